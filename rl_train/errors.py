@@ -1,0 +1,19 @@
+"""The failures that commands report in a few words, without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(ValueError):
+    """The user's input is wrong. Commands exit with status 2."""
+
+
+class TrainingError(RuntimeError):
+    """A run cannot go on, as after a NaN loss or on a full disk. Commands exit with status 1."""
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence to append to a message, naming the nearest of `known`; empty if none is near."""
+    by_lower_case = {candidate.lower(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.5)
+    return f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
