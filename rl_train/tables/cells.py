@@ -1,0 +1,41 @@
+"""What the text of one cell means. Shared by the reader and the encoder, so that they agree."""
+
+import re
+
+import numpy as np
+
+MISSING = ""
+# Gaps only among numbers: as categories, `NA` may be Namibia and `none` a real answer.
+GAP_WORDS = ("", "?", "-", "--", "–", "—", ".", "na", "n/a", "#n/a", "<na>", "nan", "none", "null")
+
+_WHOLE_NUMBER = re.compile(r"(-?\d+)\.0*")
+_SCIENTIFIC = re.compile(r"-?\d\.\d+[eE][+-]\d+")
+
+
+def category(value: object) -> str:
+    """The one spelling of a category or label, whichever program or format it came through."""
+    if value is None or (isinstance(value, float | np.floating) and np.isnan(value)):
+        return MISSING
+    text = str(value).strip()
+    if text == "?":
+        return MISSING
+    if text.lower() in ("true", "false"):
+        return text.lower()
+    # Not by way of float, which would merge long ids, and the postcode 01234 with 1234.
+    if whole := _WHOLE_NUMBER.fullmatch(text):
+        return whole[1]
+    if _SCIENTIFIC.fullmatch(text) and abs(float(text)) < 2**53 and float(text).is_integer():
+        return str(int(float(text)))
+    return text
+
+
+def number(value: object) -> float:
+    """The value as a float, NaN for a gap. Raises ValueError or TypeError if it is neither."""
+    if value is None or (isinstance(value, str) and value.strip().lower() in GAP_WORDS):
+        return np.nan
+    return float(value)  # type: ignore[arg-type]
+
+
+def name_key(name: str) -> str:
+    """Equal for two spellings of one column's name."""
+    return name.strip().casefold()

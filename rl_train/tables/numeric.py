@@ -1,0 +1,108 @@
+"""Decides whether a column holds numbers, and how they are written."""
+
+from rl_train.errors import UserError
+from rl_train.tables.cells import GAP_WORDS
+from rl_train.tables.source import Source
+
+_EXPONENT = r"([eE][+-]?\d+)?"
+_DECIMAL_POINT = rf"[+-]?(\d*|[1-9]\d{{0,2}}([,'’\pZ]\d{{3}})+)(\.\d*)?{_EXPONENT}"
+_DECIMAL_COMMA = rf"[+-]?(\d*|[1-9]\d{{0,2}}([.'’\pZ]\d{{3}})+)(,\d+)?{_EXPONENT}"
+# Wider than what can be read: `$5`, `12%` and `5 kg` must be refused, not become categories.
+_DIGITS = r"(\d*[.,]?\d+|\d{1,3}([,.'’\pZ]\d{2,3})*[,.'’\pZ]\d{3}([.,]\d+)?)"
+_NUMBER_LIKE = (
+    rf"['(<>~=+−-]*([A-Z]{{0,2}}\p{{Sc}}\pZ?|[A-Z]{{3}}\pZ)?-?"
+    rf"({_DIGITS}{_EXPONENT}(\pZ?[%\p{{Sc}}]|\pZ[\pL°/]{{1,5}})?|\d+[.,]\d+[\pL°/]{{1,3}})[)-]?"
+)
+
+
+def _is_gap(text: str) -> str:
+    return f"lower({text}) IN {GAP_WORDS!r}"
+
+
+def _plain(text: str) -> str:
+    # DuckDB, like Python, would read the code `1_2` as twelve.
+    return f"(CASE WHEN NOT contains({text}, '_') THEN try_cast({text} AS DOUBLE) END)"
+
+
+def holds_numbers(source: Source, column: int) -> bool:
+    """Whether half or more of the values, by rows or by distinct values, look like numbers.
+
+    Counting both ways catches a few words among many numbers, and one word that fills most rows.
+    """
+    text = f"c{column}"
+    known, plain = source.one(
+        f"SELECT count(*), count({_plain(text)}) FROM cells WHERE NOT {_is_gap(text)}"
+    )
+    if 2 * plain >= known:
+        return known > 0
+    by_rows, by_values = source.one(
+        f"SELECT sum(rows * is_number) / sum(rows), avg(is_number) FROM ("
+        f"SELECT count(*) AS rows, "
+        f"({_plain(text)} IS NOT NULL OR regexp_full_match({text}, ?))::INTEGER AS is_number "
+        f"FROM cells WHERE NOT {_is_gap(text)} GROUP BY {text})",
+        _NUMBER_LIKE,
+    )
+    return max(by_rows, by_values) >= 0.5
+
+
+def number_expression(source: Source, column: int, advice: str = "") -> str:
+    """SQL for the column as finite doubles, NULL for a gap. Refuses any other cell.
+
+    `advice` ends the message about a cell that is not a number.
+    """
+    text = f"c{column}"
+    value = _plain(text)
+    bad = _first(source, column, f"NOT coalesce(isfinite({value}), false)")
+    # Where semicolons separate the cells, a comma is the usual decimal mark: 1.200 may be 1200.
+    if bad or (source.layout and source.layout.delimiter == ";"):
+        value = _localised(source, column)
+        bad = _first(source, column, f"NOT coalesce(isfinite({value}), false)")
+    if bad:
+        row, cell, is_infinite = bad
+        cause = "is not finite." if is_infinite else "is not a plain number."
+        hint = "Correct it or leave it empty; remove a row of units or totals."
+        raise UserError(
+            f"{source.place(row, column)}: {cell[:40]!r} {cause} {hint}"
+            + ("" if is_infinite else advice)
+        )
+    return f"(CASE WHEN NOT {_is_gap(text)} THEN {value} END)"
+
+
+def _localised(source: Source, column: int) -> str:
+    """SQL that reads the column by the one decimal mark that fits it."""
+    text = f"replace(c{column}, '−', '-')"
+    with_point = _reading(text, _DECIMAL_POINT, r"[,''’\pZ]")
+    with_comma = _reading(text, _DECIMAL_COMMA, r"[.''’\pZ]")
+    only_point = _first(source, column, f"{with_point} IS NOT NULL AND {with_comma} IS NULL")
+    only_comma = _first(source, column, f"{with_comma} IS NOT NULL AND {with_point} IS NULL")
+    if only_point and only_comma:
+        earlier, later = sorted([only_point, only_comma])
+        raise UserError(
+            f"{source.place(later[0], column)}: {later[1]!r} and the earlier {earlier[1]!r} use "
+            f"different decimal marks. Write all numbers like 1200.5."
+        )
+    if only_comma:
+        return with_comma
+    if not only_point and (either := _first(source, column, f"{with_point} <> {with_comma}")):
+        raise UserError(
+            f"{source.place(either[0], column)}: the mark in {either[1]!r} could be for decimals "
+            f"or for thousands. Write numbers like 1200 or 1.2."
+        )
+    return with_point
+
+
+def _reading(text: str, pattern: str, group_marks: str) -> str:
+    digits = f"replace(regexp_replace({text}, '{group_marks}', '', 'g'), ',', '.')"
+    quoted = pattern.replace("'", "''")
+    return (
+        f"(CASE WHEN regexp_full_match({text}, '{quoted}') THEN try_cast({digits} AS DOUBLE) END)"
+    )
+
+
+def _first(source: Source, column: int, condition: str) -> tuple:
+    """The row, text and infiniteness of the first cell, gaps aside, that meets the condition."""
+    text = f"c{column}"
+    return source.one(
+        f"SELECT rowid, {text}, isinf({_plain(text)}) FROM cells "
+        f"WHERE {condition} AND NOT {_is_gap(text)} LIMIT 1"
+    )

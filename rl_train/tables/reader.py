@@ -1,0 +1,185 @@
+"""A CSV, TSV, Parquet or JSON Lines file as labels, numbers and encoded features."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import psutil
+
+from rl_train.errors import UserError, did_you_mean
+from rl_train.tables import cells
+from rl_train.tables.encoder import CategoryColumn, Column, Encoder, NumberColumn
+from rl_train.tables.numeric import holds_numbers, number_expression
+from rl_train.tables.source import Source
+from rl_train.tables.structure import check_structure
+
+MAX_CATEGORIES = 1000
+# A column is an id if this share of its values are distinct. A few rows are no evidence of that.
+_ID_SHARE, _ID_MIN_ROWS = 0.9, 50
+_BATCH_CELLS = 2**21
+
+_ALL_ROWS = slice(None)
+
+
+class Table:
+    """The file as it was when opened. Methods that take `rows` read just that slice of it."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        if re.match(r"[A-Za-z][\w+.-]+://", str(path)):
+            raise UserError(f"{path} is a URL. Download the file and give its local path.")
+        self.path = Path(path).expanduser()
+        if not os.path.isfile(self.path):  # noqa: PTH113 (Path.is_file can raise)
+            cause = "is not a file" if os.path.exists(self.path) else "does not exist"  # noqa: PTH110
+            raise UserError(f"{self.path} {cause}.")
+        self._source = Source(self.path)
+        check_structure(self._source)
+        self.columns = [name for name in self._source.names if name]
+        self.num_rows = self._source.num_rows
+        self._by_key = {cells.name_key(name): name for name in self.columns}
+        self._number_expressions: dict[int, str] = {}
+
+    def find(self, name: str) -> str:
+        """The column that `name` means, ignoring case and surrounding spaces."""
+        if found := self._by_key.get(cells.name_key(name)):
+            return found
+        shown = ", ".join(repr(each[:40]) for each in self.columns[:8])
+        more = ", ..." if len(self.columns) > 8 else "."
+        layout = self._source.layout
+        header = f"The header on line {layout.header.line} has" if layout else "It has"
+        hint = did_you_mean(name.strip(), self.columns) or f" {header} {shown}{more}"
+        raise UserError(f"{self.path} has no column {name!r}.{hint}")
+
+    def place(self, row: int, column: str) -> str:
+        """'file, line N, column C' for the row at index `row`, to start a message with."""
+        return self._source.place(row, self._index(column))
+
+    def labels(self, column: str, rows: slice = _ALL_ROWS) -> np.ndarray:
+        """A column of labels or arms as strings. A missing one is refused."""
+        index = self._index(column)
+        (texts,) = self._fetch([f"c{index}"], rows)
+        spelling = {text: cells.category(text) for text in set(texts)}
+        gaps = {text for text in spelling if text.lower() in cells.GAP_WORDS}
+        if gaps and not holds_numbers(self._source, index):
+            gaps = {text for text in gaps if spelling[text] == cells.MISSING}
+        if gaps:
+            row = next(row for row, text in enumerate(texts) if text in gaps)
+            raise self._missing(range(self.num_rows)[rows][row], column)
+        return np.array([spelling[text] for text in texts], dtype=str)
+
+    def numbers(self, column: str, rows: slice = _ALL_ROWS) -> np.ndarray:
+        """A column of rewards or the like as float64, unscaled. A gap or NaN is refused."""
+        (values,) = self._fetch([self._numbers(self._index(column))], rows)
+        if (gaps := np.flatnonzero(np.isnan(values))).size:
+            raise self._missing(range(self.num_rows)[rows][gaps[0]], column)
+        return values
+
+    def fit_encoder(self, columns: Iterable[str], categorical: Iterable[str] = ()) -> Encoder:
+        """Fits on `columns`. Those in `categorical` are categories even if they hold numbers."""
+        forced = {self._index(name) for name in categorical}
+        indexes = dict.fromkeys(self._index(name) for name in columns)
+        if not indexes:
+            raise UserError(f"{self.path} has no feature columns.")
+        return Encoder([self._fit(index, index in forced) for index in indexes])
+
+    def encode(
+        self, encoder: Encoder, rows: slice = _ALL_ROWS, unseen: Counter[str] | None = None
+    ) -> np.ndarray:
+        """Features of shape [rows, encoder.width]. Unseen categories are counted in `unseen`."""
+        start, stop, _ = rows.indices(self.num_rows)
+        count = max(stop - start, 0)
+        self._check_memory(count, encoder)
+        names = [column.name for column in encoder.columns]
+        expressions = [self._expression(column) for column in encoder.columns]
+        features = np.empty((count, encoder.width))
+        size = max(1, _BATCH_CELLS // encoder.width)
+        for first in range(0, count, size):
+            values = self._fetch(expressions, slice(start + first, min(start + first + size, stop)))
+            batch = dict(zip(names, values, strict=True))
+            features[first : first + size] = encoder.encode(batch, unseen)
+        return features
+
+    def batches(self, size: int = 65_536) -> Iterator[slice]:
+        """Consecutive values for `rows` that cover the table, to read it in bounded memory."""
+        for start in range(0, self.num_rows, size):
+            yield slice(start, min(start + size, self.num_rows))
+
+    def _index(self, name: str) -> int:
+        index = self._source.names.index(self.find(name))
+        if index in self._source.nested:
+            raise UserError(
+                f"{self.path}, column {name!r}: it holds lists or objects. Give each value a "
+                f"column of its own."
+            )
+        return index
+
+    def _missing(self, row: int, column: str) -> UserError:
+        return UserError(
+            f"{self.place(row, column)}: the value is missing. Fill it in, or remove the row if "
+            f"it holds units, totals or a note."
+        )
+
+    def _numbers(self, index: int, advice: str = "") -> str:
+        if index not in self._number_expressions:
+            self._number_expressions[index] = number_expression(self._source, index, advice)
+        return self._number_expressions[index]
+
+    def _expression(self, column: Column) -> str:
+        index = self._index(column.name)
+        return self._numbers(index) if isinstance(column, NumberColumn) else f"c{index}"
+
+    def _fetch(self, expressions: list[str], rows: slice) -> list[np.ndarray]:
+        start, stop, step = rows.indices(self.num_rows)
+        if step != 1:
+            raise ValueError(f"rows must be consecutive, not {rows}.")
+        selected = ", ".join(f"{each} AS value{i}" for i, each in enumerate(expressions))
+        query = f"SELECT {selected} FROM cells WHERE rowid >= {start} AND rowid < {stop}"
+        arrays = self._source.database.execute(query).fetchnumpy().values()
+        return [np.ma.filled(array, np.nan) for array in arrays]
+
+    def _fit(self, index: int, categorical: bool) -> Column:
+        name = self._source.names[index]
+        if categorical or not holds_numbers(self._source, index):
+            return CategoryColumn(name, self._categories(index))
+        value = self._numbers(index, " If the column holds categories, list it as categorical.")
+        try:
+            mean, deviation, known = self._source.one(
+                f"SELECT avg(x), stddev_pop(x), count(x) FROM (SELECT {value} AS x FROM cells)"
+            )
+        except duckdb.OutOfRangeException:
+            mean = np.inf
+        if not np.isfinite(mean):
+            row, text = self._source.one(
+                f"SELECT rowid, c{index} FROM cells ORDER BY abs({value}) DESC, rowid LIMIT 1"
+            )
+            raise UserError(f"{self.place(row, name)}: {text!r} is too large to standardise.")
+        return NumberColumn(name, mean, deviation, known < self.num_rows)
+
+    def _categories(self, index: int) -> tuple[str, ...]:
+        where = f"{self.path}, column {self._source.names[index]!r}"
+        (count,) = self._source.one(f"SELECT count(DISTINCT c{index}) FROM cells")
+        if self.num_rows >= _ID_MIN_ROWS and count >= _ID_SHARE * self.num_rows:
+            raise UserError(
+                f"{where}: {count:,} different values in {self.num_rows:,} rows, like an id or a "
+                f"timestamp. Leave it out of the features."
+            )
+        if count > MAX_CATEGORIES:
+            raise UserError(
+                f"{where}: {count:,} categories, and the limit is {MAX_CATEGORIES:,}. Group the "
+                f"rare ones, or leave it out of the features."
+            )
+        (texts,) = self._source.one(f"SELECT list(DISTINCT c{index}) FROM cells")
+        return tuple(sorted({cells.category(text) for text in texts}))
+
+    def _check_memory(self, count: int, encoder: Encoder) -> None:
+        needed, available = 8 * count * encoder.width, psutil.virtual_memory().available
+        if needed > available:
+            widest = max(encoder.columns, key=lambda column: len(column.feature_names))
+            raise UserError(
+                f"{self.path}: {count:,} rows of {encoder.width:,} features need "
+                f"{needed / 1e9:.1f} GB, and {available / 1e9:.1f} GB is available. Use fewer "
+                f"rows or columns; {widest.name!r} makes {len(widest.feature_names):,} features."
+            )
