@@ -1,6 +1,7 @@
 """What the text of one cell means. Shared by the reader and the encoder, so that they agree."""
 
 import re
+import unicodedata
 
 import numpy as np
 
@@ -16,7 +17,7 @@ def category(value: object) -> str:
     """The one spelling of a category or label, whichever program or format it came through."""
     if value is None or (isinstance(value, float | np.floating) and np.isnan(value)):
         return MISSING
-    text = str(value).strip()
+    text = unicodedata.normalize("NFC", str(value).strip())
     if text == "?":
         return MISSING
     if text.lower() in ("true", "false"):
@@ -33,9 +34,18 @@ def number(value: object) -> float:
     """The value as a float, NaN for a gap. Raises ValueError or TypeError if it is neither."""
     if value is None or (isinstance(value, str) and value.strip().lower() in GAP_WORDS):
         return np.nan
+    if isinstance(value, str) and "_" in value:  # `float` would read the code 1_2 as twelve
+        raise ValueError(value)
     return float(value)  # type: ignore[arg-type]
 
 
 def name_key(name: str) -> str:
     """Equal for two spellings of one column's name."""
-    return name.strip().casefold()
+    return unicodedata.normalize("NFC", name.strip()).casefold()
+
+
+def likeness_key(text: str) -> str:
+    """Equal for two categories that are probably one, typed in two ways."""
+    key = unicodedata.normalize("NFKC", text).casefold().removesuffix(".")
+    # In short codes case carries meaning: the letters a and A, the genotypes Aa and AA.
+    return key if len(key) > 2 or text.endswith(".") else text

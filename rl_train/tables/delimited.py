@@ -34,15 +34,19 @@ class Layout:
     path: Path
     delimiter: str
     header: Record
+    num_titles: int  # rows above the header that hold anything
 
-    def rows(self) -> Iterator[Record]:
-        return (r for r in _records(self.path, self.delimiter) if r.line > self.header.line)
+    def rows(self, strict: bool = False) -> Iterator[Record]:
+        records = _records(self.path, self.delimiter, strict)
+        return (record for record in records if record.line > self.header.line)
 
-    def refuse_ragged_rows(self) -> None:
-        """Raises for the first row that does not fit the header. Slow: for use after a failure."""
+    def count_checked_rows(self) -> int:
+        """Counts the rows, refusing one that does not fit the header or is badly quoted. Slow."""
         width = len(self.header.cells)
         needed = max(i for i, name in enumerate(self.header.cells) if name) + 1
-        for row in self.rows():
+        count = 0
+        for row in self.rows(strict=True):
+            count += 1
             if len(row.cells) < needed or any(row.cells[width:]):
                 hint = (
                     f"Put quotes round a value that contains {self.delimiter!r}."
@@ -53,6 +57,7 @@ class Layout:
                     f"{self.path}, line {row.line}: {len(row.cells)} value(s), but the header on "
                     f"line {self.header.line} has {width}. {hint}"
                 )
+        return count
 
 
 def find_layout(path: Path) -> Layout:
@@ -63,7 +68,8 @@ def find_layout(path: Path) -> Layout:
     sample = samples[delimiter]
     if not sample:
         raise UserError(f"{path} is empty.")
-    return Layout(path, delimiter, _header(sample))
+    header = _header(sample)
+    return Layout(path, delimiter, header, sample.index(header))
 
 
 def _sample(path: Path, delimiter: str) -> list[Record]:
@@ -92,10 +98,10 @@ def _header(sample: list[Record]) -> Record:
     return sample[-1]
 
 
-def _records(path: Path, delimiter: str) -> Iterator[Record]:
+def _records(path: Path, delimiter: str, strict: bool = False) -> Iterator[Record]:
     """The rows that hold anything."""
     with path.open(encoding="utf-8-sig", newline="") as file:
-        reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
+        reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=strict)
         line = 1
         try:
             for position, raw in enumerate(reader):
@@ -104,4 +110,6 @@ def _records(path: Path, delimiter: str) -> Iterator[Record]:
                     yield Record(position, line, cells)
                 line = reader.line_num + 1
         except csv.Error as error:
-            raise UserError(f"{path}, line {line}: {error}. Is a quote left open?") from None
+            raise UserError(
+                f"{path}, line {line}: {error}. Look for a stray or unclosed quote."
+            ) from None

@@ -15,7 +15,7 @@ from rl_train.tables import cells
 from rl_train.tables.encoder import CategoryColumn, Column, Encoder, NumberColumn
 from rl_train.tables.numeric import holds_numbers, number_expression
 from rl_train.tables.source import Source
-from rl_train.tables.structure import check_structure
+from rl_train.tables.structure import check_spellings, check_structure
 
 MAX_CATEGORIES = 1000
 # A column is an id if this share of its values are distinct. A few rows are no evidence of that.
@@ -32,15 +32,13 @@ class Table:
         if re.match(r"[A-Za-z][\w+.-]+://", str(path)):
             raise UserError(f"{path} is a URL. Download the file and give its local path.")
         self.path = Path(path).expanduser()
-        if not os.path.isfile(self.path):  # noqa: PTH113 (Path.is_file can raise)
-            cause = "is not a file" if os.path.exists(self.path) else "does not exist"  # noqa: PTH110
-            raise UserError(f"{self.path} {cause}.")
         self._source = Source(self.path)
         check_structure(self._source)
         self.columns = [name for name in self._source.names if name]
         self.num_rows = self._source.num_rows
         self._by_key = {cells.name_key(name): name for name in self.columns}
         self._number_expressions: dict[int, str] = {}
+        self._checked_labels: set[int] = set()
 
     def find(self, name: str) -> str:
         """The column that `name` means, ignoring case and surrounding spaces."""
@@ -68,6 +66,9 @@ class Table:
         if gaps:
             row = next(row for row, text in enumerate(texts) if text in gaps)
             raise self._missing(range(self.num_rows)[rows][row], column)
+        if index not in self._checked_labels:
+            check_spellings(self._source, index)
+            self._checked_labels.add(index)
         return np.array([spelling[text] for text in texts], dtype=str)
 
     def numbers(self, column: str, rows: slice = _ALL_ROWS) -> np.ndarray:
@@ -143,15 +144,19 @@ class Table:
     def _fit(self, index: int, categorical: bool) -> Column:
         name = self._source.names[index]
         if categorical or not holds_numbers(self._source, index):
-            return CategoryColumn(name, self._categories(index))
+            categories = self._categories(index)
+            if not categorical:
+                advice = " If they do differ, list the column as categorical."
+                check_spellings(self._source, index, advice)
+            return CategoryColumn(name, categories)
         value = self._numbers(index, " If the column holds categories, list it as categorical.")
         try:
             mean, deviation, known = self._source.one(
                 f"SELECT avg(x), stddev_pop(x), count(x) FROM (SELECT {value} AS x FROM cells)"
             )
         except duckdb.OutOfRangeException:
-            mean = np.inf
-        if not np.isfinite(mean):
+            mean = deviation = np.inf
+        if not np.isfinite([mean, deviation]).all():
             row, text = self._source.one(
                 f"SELECT rowid, c{index} FROM cells ORDER BY abs({value}) DESC, rowid LIMIT 1"
             )

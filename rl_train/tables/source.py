@@ -52,6 +52,8 @@ class Source:
                 f"{path}: {suffix} files are not read. Use CSV, TSV, Parquet or JSON Lines."
             )
         with self._explaining_errors():
+            if not path.is_file():
+                raise UserError(f"{path} {'is not a file' if path.exists() else 'does not exist'}.")
             if not path.stat().st_size:
                 raise UserError(f"{path} is empty.")
             if suffix in (".parquet", ".pq"):
@@ -120,21 +122,28 @@ class Source:
         self.names = layout.header.cells
         raw = [f"raw{i}" for i in range(len(self.names))]
         last_named = max(i for i, name in enumerate(self.names) if name)
-        # Padding lets a line of spaces through. No cell equals `nullstr`: NULL marks a short row.
+        # Padding lets titles through. No cell equals `nullstr`, so NULL marks a short row.
+        # OFFSET stands in for `skip`, which miscounts when line endings are mixed.
         query = f"""
             SELECT {_stripped(raw)},
                 CASE WHEN raw{last_named} IS NULL THEN error('short row') END AS complete
-            FROM read_csv(?, auto_detect = false, header = false, hive_partitioning = false,
-                delim = ?, skip = ?, columns = ?, quote = '"', escape = '"', strict_mode = true,
-                null_padding = true, parallel = false, nullstr = ?, allow_quoted_nulls = false)
-            WHERE regexp_matches(concat({", ".join(raw)}), '[^{_SPACES}]')
+            FROM (
+                FROM read_csv(?, auto_detect = false, header = false, hive_partitioning = false,
+                    delim = ?, columns = ?, quote = '"', escape = '"', null_padding = true,
+                    parallel = false, nullstr = ?, allow_quoted_nulls = false, strict_mode = ?)
+                WHERE regexp_matches(concat({", ".join(raw)}), '[^{_SPACES}]')
+                OFFSET {layout.num_titles + 1})
         """
-        skip, types = layout.header.position + 1, dict.fromkeys(raw, "VARCHAR")
+        options = (self._literal_path, layout.delimiter, dict.fromkeys(raw, "VARCHAR"), "\n")
         try:
-            self._create(query, self._literal_path, layout.delimiter, skip, types, "\n")
+            self._create(query, *options, True)
         except duckdb.InvalidInputException:
-            layout.refuse_ragged_rows()
-            raise
+            # Strict mode also refuses mixed line endings, as in a file that two programs wrote to.
+            # Lenient mode drops surplus cells silently, so it is safe only once rows are checked.
+            expected = layout.count_checked_rows()
+            self._create(query, *options, False)
+            if self.one("SELECT count(*) FROM cells") != (expected,):
+                raise
 
     def _create(self, query: str, *parameters: object) -> None:
         self.database.execute(f"CREATE TABLE cells AS {query}", parameters)
@@ -163,8 +172,6 @@ def _stripped(texts: Sequence[str]) -> str:
 
 def _cause(message: str) -> str:
     """DuckDB's message, without its advice about options that users cannot set."""
-    if "state machine" in message:
-        return "it mixes Windows and Unix line endings, or has a stray quote. Save it again."
     if "Malformed JSON" in message:
         detail = message.partition(", at byte")[2].partition(" in ")[2].partition(".")[0]
         return f"{detail}. JSON Lines needs one whole object on each line, in UTF-8."

@@ -1,7 +1,7 @@
-"""Refuses a file whose header or rows are not what they seem."""
+"""Refuses a file whose header, rows or categories are not what they seem."""
 
 from rl_train.errors import UserError
-from rl_train.tables.cells import name_key
+from rl_train.tables.cells import category, likeness_key, name_key
 from rl_train.tables.source import Source
 
 _TOTAL = r"(?i)((grand |sub-?)?totals?|sum)( ?:| ?\(.*\))?"
@@ -16,6 +16,19 @@ def check_structure(source: Source) -> None:
         _check_unnamed_columns(source)
         _check_repeated_header(source)
         _check_total_row(source)
+
+
+def check_spellings(source: Source, column: int, advice: str = "") -> None:
+    """Refuses `Oslo` beside `oslo` or `Oslo.`: merging them and keeping both are each a guess."""
+    query = f"SELECT c{column}, min(rowid) AS first FROM cells GROUP BY ALL ORDER BY first"
+    seen: dict[str, str] = {}
+    for text, row in source.database.execute(query).fetchall():
+        value = category(text)
+        if value and (earlier := seen.setdefault(likeness_key(value), value)) != value:
+            raise UserError(
+                f"{source.place(row, column)}: {value!r} looks like another spelling of the "
+                f"earlier {earlier!r}. Spell them alike.{advice}"
+            )
 
 
 def _header_place(source: Source) -> str:
@@ -65,7 +78,7 @@ def _check_total_row(source: Source) -> None:
     """Under a category column, `Total` would pass as one more category beside outsized numbers."""
     footer = source.num_rows - _FOOTER_ROWS
     rows = source.one(
-        f"SELECT min(rowid) FILTER (regexp_full_match(COLUMNS('^c[0-9]'), ?)) "
+        f"SELECT min(CASE WHEN regexp_full_match(COLUMNS('^c[0-9]'), ?) THEN rowid END) "
         f"FROM cells WHERE rowid >= {footer}",
         _TOTAL,
     )
