@@ -1,0 +1,9 @@
+"""The agents. Each is built as `agent(observation_spec, action_spec, **settings)`."""
+
+from rl_train.agents.dqn import DQN
+from rl_train.agents.lints import LinTS
+from rl_train.agents.linucb import LinUCB
+from rl_train.agents.sac import SAC
+from rl_train.agents.uniform import Uniform
+
+__all__ = ["DQN", "SAC", "LinTS", "LinUCB", "Uniform"]

@@ -1,0 +1,23 @@
+"""The environments."""
+
+from rl_train.envs.acrobot import Acrobot
+from rl_train.envs.cartpole import CartPole
+from rl_train.envs.dataset_bandit import DatasetBandit
+from rl_train.envs.drifting_linear_bandit import DriftingLinearBandit
+from rl_train.envs.gym_env import GymEnv
+from rl_train.envs.linear_bandit import LinearBandit
+from rl_train.envs.mountain_car import MountainCar
+from rl_train.envs.pendulum import Pendulum
+from rl_train.envs.wheel_bandit import WheelBandit
+
+__all__ = [
+    "Acrobot",
+    "CartPole",
+    "DatasetBandit",
+    "DriftingLinearBandit",
+    "GymEnv",
+    "LinearBandit",
+    "MountainCar",
+    "Pendulum",
+    "WheelBandit",
+]

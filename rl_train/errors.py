@@ -17,3 +17,16 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     by_lower_case = {candidate.lower(): candidate for candidate in known}
     nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.5)
     return f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM stopped the work, and what was done so far is saved."""
+
+
+def message_of(error: BaseException) -> str:
+    """The error's own words, without the call stack that gin appends to them."""
+    return str(error).split("\n  In call to configurable")[0].split("\n  No values supplied")[0]
+
+
+class RunWarning(UserWarning):
+    """Something that the user should know, after which the run goes on."""

@@ -1,0 +1,21 @@
+"""Linear Thompson sampling (Agrawal and Goyal, 2013), with a model for each arm."""
+
+import tensorflow as tf
+
+from rl_train import exploration
+from rl_train.agents.linear import LinearAgent
+from rl_train.configuration.registry import configurable
+from rl_train.interfaces import Decision
+from rl_train.keys import Keys
+
+
+@configurable
+class LinTS(LinearAgent):
+    """For each decision, plays the best arm under weights drawn from N(θ, α² A⁻¹)."""
+
+    def _explore(
+        self, means: tf.Tensor, widths: tf.Tensor, keys: Keys, mask: tf.Tensor | None
+    ) -> Decision:
+        # Only the product of the drawn weights with x matters, and that is one normal number.
+        draws = means + widths * keys.normal([means.shape[1]], tf.float64)
+        return Decision(exploration.best_action(draws, mask))

@@ -1,0 +1,19 @@
+"""LinUCB with disjoint models (Li, Chu, Langford and Schapire, 2010)."""
+
+import tensorflow as tf
+
+from rl_train import exploration
+from rl_train.agents.linear import LinearAgent
+from rl_train.configuration.registry import configurable
+from rl_train.interfaces import Decision
+from rl_train.keys import Keys
+
+
+@configurable
+class LinUCB(LinearAgent):
+    """Plays the arm with the highest upper confidence bound, xᵀθ + α √(xᵀA⁻¹x)."""
+
+    def _explore(
+        self, means: tf.Tensor, widths: tf.Tensor, keys: Keys, mask: tf.Tensor | None
+    ) -> Decision:
+        return exploration.greedy(means + widths, mask)

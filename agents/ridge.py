@@ -1,0 +1,115 @@
+"""A ridge regression for each arm, updated online in float64.
+
+With A = prior_weight * I + Σ w x xᵀ and b = Σ w r x, an arm's weights are A⁻¹b and the width of
+its prediction is √(xᵀA⁻¹x). The sums are the truth. Beside them lies a square root S of A⁻¹ = S Sᵀ,
+which has half the dynamic range of A⁻¹ and cannot lose positive definiteness, so a raw timestamp
+can stand beside a 0/1 feature.
+"""
+
+import numpy as np
+import psutil
+import tensorflow as tf
+
+from rl_train import specs
+from rl_train.errors import UserError
+
+
+class Ridge:
+    """`half_life` is in rows, whichever arm they went to. The prior is never forgotten."""
+
+    def __init__(
+        self, num_arms: int, width: int, prior_weight: float, half_life: float | None = None
+    ) -> None:
+        # Two stacks of matrices, each with room for its update and its checkpoint.
+        needed = 6 * 8 * num_arms * width**2
+        if needed > psutil.virtual_memory().available:
+            raise UserError(
+                f"A linear model of {width:,} features for {num_arms:,} arms needs "
+                f"{needed / 1e9:,.1f} GB, which is more than is free. Use fewer features."
+            )
+        self._num_arms, self._width = num_arms, width
+        self._prior_weight = prior_weight
+        self._half_life = half_life
+        self._gram = specs.zero_variable([num_arms, width, width], tf.float64)
+        self._moment = specs.zero_variable([num_arms, width], tf.float64)
+        self._counts = specs.zero_variable([num_arms], tf.int64)
+        self._root = specs.zero_variable([num_arms, width, width], tf.float64)
+        self._weights = specs.zero_variable([num_arms, width], tf.float64)
+        self.variables = {
+            "gram": self._gram,
+            "moment": self._moment,
+            "counts": self._counts,
+            "root": self._root,
+            "weights": self._weights,
+        }
+
+    def initialize(self) -> None:
+        specs.clear(self.variables)
+        root = np.eye(self._width) / np.sqrt(self._prior_weight)
+        self._root.assign(np.broadcast_to(root, self._root.shape))
+
+    def means(self, features: tf.Tensor) -> tf.Tensor:
+        """[B, arms], from [B, width]."""
+        return tf.matmul(features, self._weights, transpose_b=True)
+
+    def widths(self, features: tf.Tensor) -> tf.Tensor:
+        """[B, arms], from [B, width]."""
+        # `root` holds Sᵀ, so that all arms' Sᵀx are one matrix product.
+        rows = tf.reshape(self._root, [-1, self._width])
+        projected = tf.matmul(features, rows, transpose_b=True)
+        projected = tf.reshape(projected, [-1, self._num_arms, self._width])
+        return tf.sqrt(tf.reduce_sum(tf.square(projected), axis=2))
+
+    def add(self, features: tf.Tensor, arms: tf.Tensor, rewards: tf.Tensor) -> None:
+        """Takes in rows in time order. A row that is not finite is left out."""
+        size = features.shape[0]
+        usable = tf.reduce_all(tf.math.is_finite(features), axis=1) & tf.math.is_finite(rewards)
+        features, rewards = specs.select_rows(
+            usable, (features, rewards), (tf.zeros_like(features), tf.zeros_like(rewards))
+        )
+        pulls = (
+            tf.one_hot(arms, self._num_arms, dtype=tf.int64) * tf.cast(usable, tf.int64)[:, None]
+        )
+        self._counts.assign_add(tf.reduce_sum(pulls, axis=0))
+
+        decay = 0.5 ** (1 / self._half_life) if self._half_life else 1.0
+        row_weights = tf.cast(pulls, tf.float64) * decay ** np.arange(size)[::-1, None]
+        weighted = tf.reshape(row_weights[:, :, None] * features[:, None, :], [size, -1])
+        gram = tf.reshape(tf.matmul(weighted, features, transpose_a=True), self._gram.shape)
+        moment = tf.reshape(tf.reduce_sum(weighted * rewards[:, None], axis=0), self._moment.shape)
+        self._gram.assign(decay**size * self._gram + gram)
+        self._moment.assign(decay**size * self._moment + moment)
+
+        if self._half_life:
+            # Fading the data under a fixed prior is no low-rank change.
+            self._solve()
+        else:
+            self._update_root(features, arms, rewards)
+
+    def _update_root(self, features: tf.Tensor, arms: tf.Tensor, rewards: tf.Tensor) -> None:
+        """Potter's square-root form of recursive least squares, one row at a time."""
+
+        def add_row(row: tf.Tensor) -> list[tf.Tensor]:
+            x, arm = features[row], arms[row]
+            root, weights = tf.gather(self._root, arm), tf.gather(self._weights, arm)
+            projected = tf.reduce_sum(root * x, axis=1)
+            shrink = 1 / (1 + tf.reduce_sum(tf.square(projected)))
+            gain = shrink * tf.reduce_sum(root * projected[:, None], axis=0)
+            root -= projected[:, None] * gain / (1 + tf.sqrt(shrink))
+            weights += gain * (rewards[row] - tf.reduce_sum(weights * x))
+            self._root.scatter_update(tf.IndexedSlices(root[None], arm[None]))
+            self._weights.scatter_update(tf.IndexedSlices(weights[None], arm[None]))
+            return [row + 1]
+
+        tf.while_loop(lambda row: row < features.shape[0], add_row, [tf.constant(0)])
+
+    def _solve(self) -> None:
+        # The relative term is the sums' own rounding error. Without it, a prior that vanishes
+        # beside two huge, collinear features would leave the matrix singular.
+        diagonal = tf.linalg.diag_part(self._gram) * (1 + 1e-14) + self._prior_weight
+        factor = tf.linalg.cholesky(tf.linalg.set_diag(self._gram, diagonal))
+        identity = tf.eye(self._width, batch_shape=[self._num_arms], dtype=tf.float64)
+        root = tf.linalg.triangular_solve(factor, identity)
+        projected = tf.reduce_sum(root * self._moment[:, None, :], axis=2)
+        self._root.assign(root)
+        self._weights.assign(tf.reduce_sum(root * projected[:, :, None], axis=1))

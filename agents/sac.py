@@ -1,0 +1,175 @@
+"""Soft actor-critic with a learned temperature (Haarnoja et al., 2018, arXiv:1812.05905).
+
+Inside the agent, actions lie in [-1, 1]: they are scaled to the bounds on the way out and back on
+the way in. So the entropy target and the critics do not depend on the actions' units.
+"""
+
+import math
+from dataclasses import KW_ONLY, field
+
+import tensorflow as tf
+
+from rl_train import exploration, specs
+from rl_train.agents.neural import NeuralAgent
+from rl_train.configuration.checks import Count, CountOrZero, Fraction, Positive, Rate
+from rl_train.configuration.registry import configurable
+from rl_train.errors import UserError
+from rl_train.interfaces import Batch, Decision, Update
+from rl_train.keys import Keys
+from rl_train.networks import MLP, Architecture, Network
+from rl_train.optimizers import Adam, Gradients, Optimizer, UpdateRule
+from rl_train.specs import Nest, Variables
+
+LOG_STD_RANGE = (-20.0, 2.0)
+
+
+def squashed_gaussian(
+    mean: tf.Tensor, log_std: tf.Tensor, noise: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """tanh(mean + std * noise) [B, D] and its log density [B] (the paper's equation 26)."""
+    import tensorflow_probability as tfp  # A second's work, which other agents need not wait for.
+
+    unsquashed = mean + tf.exp(log_std) * noise
+    log_density = tfp.distributions.Normal(0.0, 1.0).log_prob(noise) - log_std
+    log_density -= tfp.bijectors.Tanh().forward_log_det_jacobian(unsquashed, event_ndims=0)
+    return tf.tanh(unsquashed), tf.reduce_sum(log_density, axis=1)
+
+
+def soft_value(q_values: tf.Tensor, log_density: tf.Tensor, temperature: tf.Tensor) -> tf.Tensor:
+    """min_i Q_i(s, a) - α log π(a|s) (equation 3), from [2, B] and [B]."""
+    return tf.minimum(q_values[0], q_values[1]) - temperature * log_density
+
+
+@configurable
+class SAC(NeuralAgent):
+    """The first `random_steps` actions are uniform. `target_entropy` defaults to minus the number
+    of action dimensions. The target critics move by `target_rate` after every update.
+    """
+
+    observation_spec: Nest
+    action_spec: Nest
+    _: KW_ONLY
+    actor: Architecture = field(default_factory=MLP)
+    critic: Architecture = field(default_factory=MLP)
+    optimizer: UpdateRule = field(default_factory=Adam)
+    batch_size: Count = 256
+    discount: Fraction = 0.99
+    target_rate: Rate = 0.005
+    initial_temperature: Positive = 1.0
+    target_entropy: float | None = None
+    random_steps: CountOrZero = 1_000
+
+    statistic_names = ("critic_loss", "actor_loss", "temperature_loss", "temperature", "entropy")
+
+    def __post_init__(self) -> None:
+        self._low, self._high = specs.action_bounds("SAC", self.action_spec)
+        if (self._low >= self._high).any():
+            raise UserError("SAC needs every action's lower bound to be below its upper bound.")
+        self._size = math.prod(self.action_spec.shape)
+        critic_spec = (self.observation_spec, tf.TensorSpec([self._size]))
+        self._actor = self.actor.build(self.observation_spec, 2 * self._size)
+        self._critics = [self.critic.build(critic_spec, 1) for _ in range(2)]
+        self._targets = [self.critic.build(critic_spec, 1) for _ in range(2)]
+        self._log_temperature = tf.Variable(0.0)
+        self._parameters = {
+            "actor": self._actor.variables,
+            "critic": specs.named("", [critic.variables for critic in self._critics]),
+            "temperature": {"log": self._log_temperature},
+        }
+        self._optimizers = {
+            name: Optimizer(self.optimizer, variables)
+            for name, variables in self._parameters.items()
+        }
+
+    def initialize(self, keys: Keys) -> None:
+        self._actor.initialize(keys.fold("actor"))
+        for number, (critic, target) in enumerate(zip(self._critics, self._targets, strict=True)):
+            critic.initialize(keys.fold(f"critic {number}"))
+            specs.assign(target.variables, critic.variables)
+        self._log_temperature.assign(math.log(self.initial_temperature))
+        for optimizer in self._optimizers.values():
+            optimizer.initialize()
+
+    def act(
+        self,
+        observation: Nest,
+        keys: Keys,
+        step: tf.Tensor,
+        *,
+        explore: bool = False,
+        mask: tf.Tensor | None = None,
+    ) -> Decision:
+        if not explore:
+            return Decision(self._to_bounds(tf.tanh(self._gaussian(observation)[0])))
+        sampled, _ = self._sample(observation, keys.fold("policy").normal([self._size]))
+        random = exploration.uniform(self.action_spec, keys.fold("random")).action
+        return Decision(tf.where(step < self.random_steps, random, self._to_bounds(sampled)))
+
+    def gradients(self, batch: Batch, keys: Keys) -> tuple[dict[str, Gradients], Update]:
+        noise = keys.normal([2, batch.reward.shape[0], self._size])
+        temperature = tf.exp(self._log_temperature)
+        target_entropy = -self._size if self.target_entropy is None else self.target_entropy
+
+        next_action, next_log_density = self._sample(batch.next_observation, noise[0])
+        next_q_values = _q_values(self._targets, batch.next_observation, next_action)
+        target = tf.cast(batch.reward, tf.float32) + batch.discount * soft_value(
+            next_q_values, next_log_density, temperature
+        )
+        with tf.GradientTape(persistent=True) as tape:
+            taken = self._from_bounds(batch.action)
+            errors = target - _q_values(self._critics, batch.observation, taken)
+            action, log_density = self._sample(batch.observation, noise[1])
+            q_values = _q_values(self._critics, batch.observation, action)
+            row_losses = {
+                "critic": 0.5 * tf.reduce_sum(tf.square(errors), axis=0),
+                "actor": -soft_value(q_values, log_density, temperature),
+                "temperature": -self._log_temperature * (log_density + target_entropy),
+            }
+            losses = {
+                name: tf.reduce_mean(batch.weight * rows) for name, rows in row_losses.items()
+            }
+        gradients = {name: tape.gradient(losses[name], self._parameters[name]) for name in losses}
+        statistics = {f"{name}_loss": loss for name, loss in losses.items()}
+        statistics |= {"temperature": temperature, "entropy": -tf.reduce_mean(log_density)}
+        return gradients, Update(tf.reduce_mean(tf.abs(errors), axis=0), statistics)
+
+    def apply(self, gradients: dict[str, Gradients], step: tf.Tensor) -> None:
+        for name, optimizer in self._optimizers.items():
+            optimizer.apply(gradients[name], step)
+        for critic, target in zip(self._critics, self._targets, strict=True):
+            target.move_towards(critic, self.target_rate)
+
+    def policy_variables(self) -> Variables:
+        return specs.named("actor", self._actor.variables)
+
+    def learner_variables(self) -> Variables:
+        state = {
+            "critic": self._parameters["critic"],
+            "temperature": self._parameters["temperature"],
+            "target/critic": [target.variables for target in self._targets],
+            "optimizer": {
+                name: optimizer.variables for name, optimizer in self._optimizers.items()
+            },
+        }
+        return specs.named("", state)
+
+    def _gaussian(self, observation: Nest) -> tuple[tf.Tensor, tf.Tensor]:
+        mean, log_std = tf.split(self._actor(observation), 2, axis=1)
+        return mean, tf.clip_by_value(log_std, *LOG_STD_RANGE)
+
+    def _sample(self, observation: Nest, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        return squashed_gaussian(*self._gaussian(observation), noise)
+
+    def _to_bounds(self, action: tf.Tensor) -> tf.Tensor:
+        action = tf.cast(tf.reshape(action, [-1, *self.action_spec.shape]), self.action_spec.dtype)
+        scaled = (action + 1) / 2 * (self._high - self._low) + self._low
+        # Rounding can step just outside, and some environments assert on their bounds.
+        return tf.minimum(tf.maximum(scaled, self._low), self._high)
+
+    def _from_bounds(self, action: tf.Tensor) -> tf.Tensor:
+        unit = (action - self._low) / (self._high - self._low) * 2 - 1
+        return tf.cast(tf.reshape(unit, [-1, self._size]), tf.float32)
+
+
+def _q_values(critics: list[Network], observation: Nest, action: tf.Tensor) -> tf.Tensor:
+    return tf.stack([critic((observation, action))[:, 0] for critic in critics])

@@ -1,0 +1,51 @@
+"""Balance a pole on a cart (Barto, Sutton and Anderson, 1983), as Gymnasium's CartPole-v1."""
+
+import math
+
+import tensorflow as tf
+
+from rl_train import specs
+from rl_train.configuration.checks import Count, Positive
+from rl_train.configuration.registry import configurable
+from rl_train.interfaces import TensorEnv
+from rl_train.keys import Keys
+
+GRAVITY = 9.8
+CART_MASS = 1.0
+POLE_MASS = 0.1
+FORCE = 10.0
+TIME_STEP = 0.02
+POSITION_LIMIT = 2.4
+ANGLE_LIMIT = math.radians(12)
+
+
+@configurable
+class CartPole(TensorEnv):
+    """The state is the cart's position and velocity, and the pole's angle and spin."""
+
+    max_episode_steps: Count | None = 500
+    pole_half_length: Positive = 0.5
+
+    observation_spec = tf.TensorSpec([4])
+    action_spec = specs.discrete_spec(2)
+
+    def reset(self, keys: Keys) -> tf.Tensor:
+        return keys.uniform([4], -0.05, 0.05, tf.float64)
+
+    def observe(self, state: tf.Tensor) -> tf.Tensor:
+        return tf.cast(state, tf.float32)
+
+    def step(
+        self, state: tf.Tensor, action: tf.Tensor, keys: Keys
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        _, velocity, angle, spin = tf.unstack(state, axis=1)
+        force = FORCE * tf.cast(2 * action - 1, tf.float64)
+        cos, sin = tf.cos(angle), tf.sin(angle)
+        mass, lever = CART_MASS + POLE_MASS, POLE_MASS * self.pole_half_length
+        push = (force + lever * tf.square(spin) * sin) / mass
+        inertia = self.pole_half_length * (4 / 3 - POLE_MASS * tf.square(cos) / mass)
+        spin_change = (GRAVITY * sin - cos * push) / inertia
+        acceleration = push - lever * spin_change * cos / mass
+        state += TIME_STEP * tf.stack([velocity, acceleration, spin, spin_change], axis=1)
+        fallen = (tf.abs(state[:, 0]) > POSITION_LIMIT) | (tf.abs(state[:, 2]) > ANGLE_LIMIT)
+        return state, tf.ones_like(angle), fallen

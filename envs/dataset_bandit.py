@@ -1,0 +1,91 @@
+"""A classification table as a bandit: a row is a context and a class is an arm."""
+
+import hashlib
+from dataclasses import KW_ONLY
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import tensorflow as tf
+
+from rl_train import specs
+from rl_train.configuration.checks import local_path
+from rl_train.configuration.registry import configurable
+from rl_train.errors import UserError
+from rl_train.interfaces import Bandit, Draw
+from rl_train.keys import Keys
+from rl_train.tables.encoder import Encoder
+
+MAX_CLASSES = 1_000
+
+
+@configurable
+class DatasetBandit(Bandit):
+    """The row's own class pays 1 and any other 0. Arms are the classes in sorted order.
+
+    The table is the file at `path`, with its classes in the column `label`, or a `builtin` one.
+    `features` defaults to all other columns; those in `categorical` are categories even if they
+    hold numbers. The seed shuffles the rows, and a longer run goes through them again.
+    """
+
+    path: Path | None = None
+    label: str | None = None
+    _: KW_ONLY
+    builtin: Literal["digits"] | None = None
+    features: tuple[str, ...] | None = None
+    categorical: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if (self.path is None) == (self.builtin is None):
+            raise UserError("Set one of DatasetBandit.path and DatasetBandit.builtin.")
+        self.encoder, contexts, labels = self._read_digits() if self.builtin else self._read_file()
+        self.name = self.path.name if self.path else self.builtin
+        classes, class_of_row = np.unique(labels, return_inverse=True)
+        if not 2 <= len(classes) <= MAX_CLASSES:
+            raise UserError(
+                f"{self.name}: column {self.label!r} must hold from 2 to {MAX_CLASSES:,} classes, "
+                f"and holds {len(classes):,}."
+            )
+        self.arms = classes.tolist()
+        self.observation_spec = tf.TensorSpec([self.encoder.width], tf.float64)
+        self.action_spec = specs.discrete_spec(len(classes))
+        digest = hashlib.sha256(np.ascontiguousarray(contexts))
+        digest.update(class_of_row)
+        self.fingerprint = digest.hexdigest()
+        # Variables, because XLA would copy a constant into the compiled program.
+        self._contexts = tf.Variable(contexts, trainable=False)
+        self._class_of_row = tf.Variable(class_of_row, trainable=False)
+
+    def initial_state(self, keys: Keys) -> tf.Tensor:
+        return tf.argsort(keys.uniform(self._class_of_row.shape, dtype=tf.float64), stable=True)
+
+    def draw(self, state: tf.Tensor, steps: tf.Tensor, keys: Keys) -> tuple[tf.Tensor, Draw]:
+        rows = tf.gather(state, steps % state.shape[0])
+        rewards = tf.one_hot(tf.gather(self._class_of_row, rows), len(self.arms), dtype=tf.float64)
+        context = tf.gather(self._contexts, rows)
+        return state, Draw(context=context, expected_rewards=rewards, rewards=rewards)
+
+    def _read_file(self) -> tuple[Encoder, np.ndarray, np.ndarray]:
+        from rl_train.tables.reader import Table
+
+        assert self.path is not None
+        if self.label is None:
+            raise UserError("Set DatasetBandit.label to the column that holds each row's class.")
+        table = Table(self.path)
+        label = table.find(self.label)
+        others = [column for column in table.columns if column != label]
+        columns = others if self.features is None else [table.find(name) for name in self.features]
+        if label in columns:
+            raise UserError(f"{label!r} is the label, so it cannot be in DatasetBandit.features.")
+        labels = table.labels(label)
+        encoder = table.fit_encoder(columns, self.categorical)
+        return encoder, table.encode(encoder), labels
+
+    def _read_digits(self) -> tuple[Encoder, np.ndarray, np.ndarray]:
+        from sklearn.datasets import load_digits
+
+        if self.label or self.features or self.categorical:
+            raise UserError("DatasetBandit.label, .features and .categorical go with .path only.")
+        digits = load_digits()
+        encoder = Encoder.for_numbers(digits.feature_names, digits.data)
+        return encoder, encoder.encode_matrix(digits.data), digits.target.astype(str)

@@ -1,0 +1,119 @@
+"""Checkpoints on disk: atomic, verified, and in parts that load separately.
+
+A checkpoint is a folder `step_N` with a manifest and one NumPy archive for each part. It is
+written under another name and renamed, so a folder with a checkpoint's name was complete. The
+archives carry checksums, which reading verifies. `tf.train.Checkpoint` is not used because it
+reads a path as a glob pattern: it cannot restore from a folder named `a[1]`.
+"""
+
+import json
+import re
+import shutil
+import warnings
+import zipfile
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rl_train import files
+from rl_train.errors import RunWarning, UserError
+
+FORMAT_VERSION = 1
+PARTS = ("policy", "learner", "loop", "replay")
+REPLAYS_KEPT = 2
+
+Parts = dict[str, dict[str, np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    step: int
+    parts: Parts
+    progress: dict[str, Any]
+    """What the outer loop keeps in Python, as JSON."""
+
+
+class Unreadable(Exception):
+    """A checkpoint is damaged, lacks a part, or has been pruned."""
+
+
+class Checkpointer:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def steps(self) -> list[int]:
+        """The steps that have a checkpoint, oldest first."""
+        names = (path.name for path in self.folder.glob("step_*"))
+        return sorted(int(name[5:]) for name in names if re.fullmatch(r"step_\d+", name))
+
+    def path(self, step: int) -> Path:
+        return self.folder / f"step_{step:012d}"
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        path = self.path(checkpoint.step)
+        partial = path.with_suffix(files.PARTIAL_SUFFIX)
+        partial.mkdir(parents=True)
+        try:
+            for part, arrays in checkpoint.parts.items():
+                np.savez(partial / f"{part}.npz", allow_pickle=False, **arrays)
+            manifest = {
+                "format_version": FORMAT_VERSION,
+                "step": checkpoint.step,
+                "progress": checkpoint.progress,
+            }
+            (partial / "manifest.json").write_text(json.dumps(manifest, indent=2))
+            for written in [*partial.iterdir(), partial]:
+                files.sync(written)
+            partial.rename(path)
+            files.sync(self.folder)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+
+    def load(self, step: int, parts: Iterable[str] = PARTS) -> Checkpoint:
+        path = self.path(step)
+        try:
+            manifest = json.loads((path / "manifest.json").read_bytes())
+            files.check_version(path, manifest["format_version"], FORMAT_VERSION)
+            loaded = {part: _read_arrays(path / f"{part}.npz") for part in parts}
+            return Checkpoint(step, loaded, manifest["progress"])
+        except UserError:
+            raise
+        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+            raise Unreadable(f"Checkpoint {path.name} cannot be read ({error}).") from None
+
+    def resume_point(self) -> Checkpoint | None:
+        """The newest whole checkpoint. Damaged ones after it are set aside, with a warning."""
+        damaged = []
+        for step in reversed(self.steps()):
+            try:
+                checkpoint = self.load(step)
+            except Unreadable as error:
+                warnings.warn(str(error), RunWarning, stacklevel=1)
+                damaged.append(self.path(step))
+                continue
+            for path in damaged:
+                shutil.rmtree(path.with_suffix(".damaged"), ignore_errors=True)
+                path.rename(path.with_suffix(".damaged"))
+            return checkpoint
+        return None
+
+    def prune(self, keep: int) -> None:
+        steps = self.steps()
+        for step in steps[:-keep]:
+            # Renamed first, so that a kill cannot leave half a checkpoint under a good name.
+            doomed = self.path(step).rename(self.path(step).with_suffix(files.PARTIAL_SUFFIX))
+            shutil.rmtree(doomed)
+        for step in steps[:-REPLAYS_KEPT]:
+            (self.path(step) / "replay.npz").unlink(missing_ok=True)
+
+    def remove_leftovers(self) -> None:
+        for path in self.folder.glob(f"*{files.PARTIAL_SUFFIX}"):
+            shutil.rmtree(path)
+
+
+def _read_arrays(path: Path) -> dict[str, np.ndarray]:
+    with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
+        return dict(archive)

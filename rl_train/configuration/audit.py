@@ -1,0 +1,101 @@
+"""Refuses bindings that gin would accept although they have no effect."""
+
+import inspect
+import warnings
+from pathlib import Path
+
+from gin import config as gin_config
+
+from rl_train.configuration.catalog import shipped_folder
+from rl_train.configuration.gin_files import MACRO, Binding, Source, short_name
+from rl_train.errors import RunWarning, UserError, did_you_mean
+
+
+def check_names(source: Source) -> None:
+    """Every macro is both set and used, and every scope is one that something refers to."""
+    macros = {binding.scope for binding in source.bindings if binding.selector == MACRO}
+    used_macros, scopes = set(), {""}
+    for binding in source.bindings:
+        for reference in gin_config.iterate_references([binding.value]):
+            scope, selector = reference.config_key
+            if selector != MACRO:
+                scopes.update(_prefixes(scope))
+            elif scope in macros:
+                used_macros.add(scope)
+            else:
+                raise UserError(
+                    f"{binding.place}: %{scope} is never set.{did_you_mean(scope, macros)}"
+                )
+
+    for binding in source.bindings:
+        if binding.selector == MACRO and binding.scope not in used_macros:
+            raise UserError(
+                f"{binding.place}: nothing uses a macro named {binding.scope!r}."
+                + (did_you_mean(binding.scope, used_macros) or _nearest_setting(binding.scope))
+            )
+        if binding.selector != MACRO and binding.scope not in scopes:
+            raise UserError(
+                f"{binding.place}: nothing uses a scope named {binding.scope!r}."
+                + did_you_mean(binding.scope, scopes)
+            )
+
+
+def check_effects(source: Source) -> None:
+    """Call once the run is built. A file may hold settings for parts that are not in use, as a
+    base file does, so there it is a warning; on the command line it is an error.
+    """
+    built = list(gin_config._OPERATIVE_CONFIG)
+    for binding in source.bindings:
+        # A user's own function may be called only later, during training.
+        if not binding.selector.startswith("rl_train.") or _takes_effect(binding, built):
+            continue
+        in_use = [
+            f"{scope}/{short_name(selector)}.{binding.parameter}".lstrip("/")
+            for scope, selector in built
+            if binding.parameter in _parameters(selector)
+        ]
+        name = f"{binding.scope}/{short_name(binding.selector)}.{binding.parameter}".lstrip("/")
+        message = f"{binding.place}: {name} has no effect in this experiment."
+        if in_use:
+            message += f" Did you mean {' or '.join(in_use)}?"
+        if binding.on_command_line:
+            raise UserError(message)
+        if not Path(binding.place).is_relative_to(shipped_folder()):
+            warnings.warn(message, RunWarning, stacklevel=1)
+
+
+def _takes_effect(binding: Binding, built: list[tuple[str, str]]) -> bool:
+    """Whether something was built for which this is the binding with the narrowest scope."""
+    for scope, selector in built:
+        if selector == binding.selector:
+            bound_in = [
+                prefix
+                for prefix in _prefixes(scope)
+                if binding.parameter in gin_config._CONFIG.get((prefix, selector), {})
+            ]
+            if bound_in[-1:] == [binding.scope]:
+                return True
+    return False
+
+
+def _prefixes(scope: str) -> list[str]:
+    parts = scope.split("/") if scope else []
+    return ["/".join(parts[:length]) for length in range(len(parts) + 1)]
+
+
+def _parameters(selector: str) -> list[str]:
+    return list(inspect.signature(gin_config._REGISTRY[selector].wrapped).parameters)
+
+
+def _nearest_setting(name: str) -> str:
+    settings = {
+        f"{short_name(selector)}.{parameter}": parameter
+        for selector, _ in gin_config._REGISTRY.items()
+        if selector.startswith("rl_train.")
+        for parameter in _parameters(selector)
+    }
+    wanted = "learning_rate" if "lr" in name.lower().split("_") else name
+    exact = [setting for setting, parameter in settings.items() if parameter == wanted]
+    if exact:
+        return f" Did you mean {' or '.join(exact)}?"
+    return did_you_mean(wanted, settings) or " A setting is written Name.setting = value."

@@ -1,0 +1,187 @@
+"""Reads gin files and bindings into gin's configuration.
+
+This walks gin's parser itself, because gin's own loader looks for an `include` in the working
+folder, recurses for ever on a cycle, and forgets where each binding came from.
+"""
+
+import contextlib
+import importlib
+import inspect
+import sys
+import tokenize
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import gin
+from gin import config as gin_config
+from gin import config_parser
+
+from rl_train.configuration.catalog import shipped_folder
+from rl_train.errors import UserError, did_you_mean
+
+MAX_FILE_BYTES = 1_000_000
+MACRO = "gin.macro"
+
+
+@dataclass(frozen=True)
+class Binding:
+    scope: str
+    selector: str
+    """The configurable's full name, or MACRO with the macro's name as the scope."""
+    parameter: str
+    value: Any
+    place: str
+    on_command_line: bool
+
+
+@dataclass
+class Source:
+    """All that a set of gin files and bindings said, in order."""
+
+    bindings: list[Binding] = field(default_factory=list)
+    imports: list[str] = field(default_factory=list)
+    import_folders: list[str] = field(default_factory=list)
+
+
+def short_name(selector: str) -> str:
+    return gin_config._REGISTRY.minimal_selector(selector)
+
+
+@contextlib.contextmanager
+def configured(
+    gin_files: Sequence[Path], bindings: Sequence[str], import_folders: Sequence[str] = ()
+) -> Iterator[Source]:
+    """Gin holds exactly these files and bindings inside the block, and nothing after it.
+
+    The user's modules are looked for in the working folder, beside the files, and in
+    `import_folders`, after everything that is installed.
+    """
+    for package in ("rl_train.plan", "rl_train.agents", "rl_train.envs"):
+        importlib.import_module(package)
+    beside = [path.parent for path in gin_files if not path.is_relative_to(shipped_folder())]
+    folders = list(dict.fromkeys(map(str, [Path.cwd(), *beside, *import_folders])))
+    added = [folder for folder in folders if folder not in sys.path]
+    sys.path.extend(added)
+    gin.clear_config()
+    try:
+        source = Source(import_folders=folders)
+        for path in gin_files:
+            _read_file(path, source, including=())
+        for binding in bindings:
+            _read_text(binding.strip(), source, including=())
+        yield source
+    finally:
+        gin.clear_config()
+        for folder in added:
+            sys.path.remove(folder)
+
+
+def _read_file(path: Path, source: Source, including: tuple[Path, ...]) -> None:
+    path = path.resolve()
+    if path in including:
+        cycle = " -> ".join(each.name for each in (*including[including.index(path) :], path))
+        raise UserError(f"These gin files include each other: {cycle}.")
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise UserError(f"{path} is over {MAX_FILE_BYTES:,} bytes, too large for a gin file.")
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except OSError as error:
+        raise UserError(f"{path} cannot be read: {error.strerror}.") from None
+    _read_text(text, source, (*including, path))
+
+
+def _read_text(text: str, source: Source, including: tuple[Path, ...]) -> None:
+    def place(line: int | None) -> str:
+        return f"{including[-1]}, line {line}" if including else f"The binding {text!r}"
+
+    parser = None
+    try:
+        parser = config_parser.ConfigParser(text, _Delegate())
+        for statement in parser:
+            where = place(statement.location.line_num)
+            if isinstance(statement, config_parser.IncludeStatement):
+                _read_file(_find_include(statement.filename, including, where), source, including)
+            elif isinstance(statement, config_parser.ImportStatement):
+                _import(statement, source, where)
+            elif isinstance(statement, config_parser.BindingStatement):
+                source.bindings.append(_bind(statement, where, on_command_line=not including))
+    except _UnknownName as error:
+        assert parser is not None
+        raise UserError(f"{place(parser.current_token.start[0])}: {error.words}") from None
+    except SyntaxError as error:
+        raise UserError(
+            f"{place(error.lineno)} cannot be read: {(error.text or '').strip()[:80]!r}. A binding "
+            "is Name.setting = value, with no indent, text in straight quotes, True or False, "
+            "and numbers like 0.5 or 10_000."
+        ) from None
+    except tokenize.TokenError as error:
+        raise UserError(f"{place(error.args[1][0])}: a bracket or quote is never closed.") from None
+
+
+class _UnknownName(Exception):
+    def __init__(self, words: str) -> None:
+        self.words = words
+
+
+class _Delegate(gin_config.ParserDelegate):
+    def configurable_reference(self, scoped_selector: str, evaluate: bool) -> Any:
+        _look_up(scoped_selector.rpartition("/")[2])
+        return super().configurable_reference(scoped_selector, evaluate)
+
+
+def _look_up(selector: str) -> gin_config.Configurable:
+    matches = gin_config._REGISTRY.matching_selectors(selector)
+    if len(matches) == 1:
+        return gin_config._REGISTRY[matches[0]]
+    if matches:
+        raise _UnknownName(f"{selector!r} could be any of {', '.join(matches)}. Write it in full.")
+    known = [configurable.name for _, configurable in gin_config._REGISTRY.items()]
+    hint = did_you_mean(selector, known) or " A class of your own needs an `import` line first."
+    raise _UnknownName(f"nothing is named {selector!r}.{hint}")
+
+
+def _bind(statement: config_parser.BindingStatement, where: str, on_command_line: bool) -> Binding:
+    scope, selector, parameter, value, _ = statement
+    if not parameter:
+        scope, selector, parameter = f"{scope}/{selector}".lstrip("/"), MACRO, "value"
+    try:
+        configurable = _look_up(selector)
+        gin.bind_parameter((scope, selector, parameter), value)
+    except _UnknownName as error:
+        raise UserError(f"{where}: {error.words}") from None
+    except ValueError:
+        known = set(inspect.signature(configurable.wrapped).parameters)
+        known -= set(configurable.denylist or ())
+        hint = did_you_mean(parameter, known) or f" It has {', '.join(sorted(known))}."
+        raise UserError(f"{where}: {selector} has no setting {parameter!r}.{hint}") from None
+    return Binding(scope, configurable.selector, parameter, value, where, on_command_line)
+
+
+def _import(statement: config_parser.ImportStatement, source: Source, where: str) -> None:
+    try:
+        importlib.import_module(statement.module)
+    except (ImportError, SyntaxError) as error:
+        raise UserError(f"{where}: {statement.module} cannot be imported: {error}.") from None
+    if statement.module not in source.imports:
+        source.imports.append(statement.module)
+
+
+def _find_include(name: str, including: tuple[Path, ...], where: str) -> Path:
+    """Beside the including file, then among the shipped files."""
+    beside = including[-1].parent / name if including else Path(name)
+    shipped = shipped_folder() / name
+    # A file may build on the shipped one of its own name.
+    if beside.is_file() and not (shipped.is_file() and including[-1:] == (beside.resolve(),)):
+        return beside
+    if shipped.is_file():
+        return shipped
+    known = [
+        path.relative_to(shipped_folder()).as_posix() for path in shipped_folder().rglob("*.gin")
+    ]
+    raise UserError(
+        f"{where}: {name!r} is neither beside that file nor shipped.{did_you_mean(name, known)}"
+    )

@@ -1,0 +1,210 @@
+"""The inner loop: act, step, store, sample, update.
+
+Both kinds of environment share one step body. A tensor environment runs it inside a compiled
+`tf.while_loop` whose length is a tensor, so there is one program however the run is cut into
+chunks. For a host environment Python calls the compiled body once a step.
+"""
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from rl_train import specs, tensor_batch
+from rl_train.errors import RunWarning, UserError
+from rl_train.host_batch import HostBatch
+from rl_train.interfaces import Agent, Bandit, Env, HostEnv, TensorEnv, Transition
+from rl_train.keys import Keys
+from rl_train.metrics import Metrics, Totals
+from rl_train.plan import Plan
+from rl_train.replay import ReplayBuffer
+from rl_train.specs import Nest
+
+
+def compiled(function: Callable[..., Any]) -> Any:
+    return tf.function(function, jit_compile=True, autograph=False)
+
+
+class Driver(ABC):
+    def __init__(self, env: Env, agent: Agent, plan: Plan) -> None:
+        self._agent = agent
+        self._num_envs = plan.num_envs
+        self._rounds = plan.rounds
+        self._round_steps = plan.round_steps
+        # A variable, so that another seed needs no new compilation.
+        self._seed = specs.zero_variable(dtype=tf.int64)
+        self._step = specs.zero_variable(dtype=tf.int64)
+        self._updates = specs.zero_variable(dtype=tf.int64)
+        statistic_names = agent.statistic_names if agent.learns else ()
+        self.metrics = Metrics(env.observation_spec, plan.num_envs, statistic_names)
+        self._variables = {
+            "step": self._step,
+            "updates": self._updates,
+            **specs.named("metrics", self.metrics.variables),
+        }
+
+        self._sees_rows_once = agent.batch_size is None
+        if (
+            agent.learns
+            and self._sees_rows_once
+            and (plan.rounds.updates != 1 or plan.rounds.warmup_steps)
+        ):
+            raise UserError(
+                f"{type(agent).__name__} learns from every step exactly once, so Rounds.updates "
+                "must be 1 and Rounds.warmup_steps 0."
+            )
+        capacity = plan.round_steps if self._sees_rows_once else plan.replay.capacity
+        self.replay = ReplayBuffer(
+            tensor_batch.transition_spec(env), capacity, plan.num_envs, agent.discount
+        )
+
+    @property
+    def step(self) -> int:
+        return int(self._step.numpy())
+
+    @abstractmethod
+    def run(self, num_steps: int) -> None:
+        """Takes `num_steps` steps, a multiple of the number of environments."""
+
+    def initialize(self, seed: int) -> None:
+        specs.clear([self._step, self._updates])
+        self._seed.assign(seed)
+        self.metrics.initialize()
+
+    def totals(self) -> Totals:
+        return {"step": self.step, "updates": int(self._updates.numpy()), **self.metrics.totals()}
+
+    def snapshot(self) -> dict[str, np.ndarray]:
+        return {name: variable.numpy() for name, variable in self._variables.items()}
+
+    def restore(self, arrays: dict[str, np.ndarray]) -> None:
+        for name, variable in self._variables.items():
+            variable.assign(arrays[name])
+
+    def _keys(self, stream: str) -> Keys:
+        return Keys(self._seed).fold(stream)
+
+    def _next_steps(self) -> tf.Tensor:
+        """The number of each environment's next step."""
+        return self._step + tf.range(self._num_envs, dtype=tf.int64)
+
+    def _act(self, observation: Nest) -> tf.Tensor:
+        keys = self._keys("act").fold(self._next_steps())
+        return self._agent.act(observation, keys, self._step.value(), explore=True).action
+
+    def _learn(self, transition: Transition, expected_rewards: tf.Tensor | None = None) -> None:
+        """Takes in one step of each environment, and makes the updates that are then due."""
+        step = self._step.value()
+        self.metrics.record_step(transition, expected_rewards, step)
+        self._step.assign_add(self._num_envs)
+        if not self._agent.learns:
+            return
+        self.replay.add(transition, step)
+        step += self._num_envs
+        if self._sees_rows_once and self._round_steps == self._num_envs:
+            self._update(step)
+            return
+        due = step // self._round_steps if self._sees_rows_once else self._rounds.updates_due(step)
+        _repeat(due - self._updates, lambda: self._update(step))
+
+    def _update(self, step: tf.Tensor) -> None:
+        keys = self._keys("update").fold(self._updates.value())
+        if self._agent.batch_size is None:
+            batch = self.replay.in_order()
+        else:
+            batch = self.replay.sample(self._agent.batch_size, keys.fold("replay"), step)
+        update = self._agent.update(batch, keys.fold("agent"), step)
+        self.metrics.record_update(update.statistics, step)
+        self._updates.assign_add(1)
+
+
+class TensorDriver(Driver):
+    def __init__(self, env: TensorEnv | Bandit, agent: Agent, plan: Plan) -> None:
+        super().__init__(env, agent, plan)
+        self._env = env
+        self._state = specs.zero_variables(self._initial_state())
+        self._variables |= specs.named("state", self._state)
+        self._run = compiled(lambda count: _repeat(count, self._advance))
+
+    def run(self, num_steps: int) -> None:
+        self._run(tf.constant(num_steps // self._num_envs, tf.int64))
+
+    def initialize(self, seed: int) -> None:
+        super().initialize(seed)
+        specs.assign(self._state, self._initial_state())
+
+    def _initial_state(self) -> Nest:
+        return tensor_batch.initial_state(self._env, self._keys("problem"), self._num_envs)
+
+    def _advance(self) -> None:
+        steps = self._next_steps()
+        state, transition, expected_rewards = tensor_batch.advance(
+            self._env, specs.read(self._state), self._act, steps, self._keys("env").fold(steps)
+        )
+        specs.assign(self._state, state)
+        self._learn(transition, expected_rewards)
+
+
+class HostDriver(Driver):
+    def __init__(self, envs: Sequence[HostEnv], agent: Agent, plan: Plan) -> None:
+        env = envs[0]
+        super().__init__(env, agent, plan)
+        self._batch = HostBatch(envs)
+        # The next action is saved, not worked out again: a program that only acts could round
+        # differently from the one that learns and then acts.
+        self._action: np.ndarray | None = None
+        observation_spec = specs.batched(env.observation_spec, plan.num_envs)
+        self._first_action = compiled(self._act)
+        self._learn_and_act = compiled(self._step_body).get_concrete_function(
+            specs.batched(tensor_batch.transition_spec(env), plan.num_envs), observation_spec
+        )
+
+    def run(self, num_steps: int) -> None:
+        action = self._action
+        if action is None:
+            action = self._first_action(self._batch.observation()).numpy()
+        for _ in range(num_steps // self._num_envs):
+            if not np.isfinite(action).all():
+                self.metrics.check()  # Names the cause, before a simulator chokes on the action.
+            transition = self._batch.step(action)
+            action = self._learn_and_act(transition, self._batch.observation()).numpy()
+        self._action = action
+
+    def initialize(self, seed: int) -> None:
+        super().initialize(seed)
+        self._batch.initialize(seed)
+        self._action = None
+
+    def snapshot(self) -> dict[str, np.ndarray]:
+        pending = {} if self._action is None else {"action": self._action}
+        return super().snapshot() | self._batch.snapshot() | pending
+
+    def restore(self, arrays: dict[str, np.ndarray]) -> None:
+        super().restore(arrays)
+        self._action = arrays.get("action")
+        abandoned = self._batch.restore(arrays)
+        if abandoned.any():
+            warnings.warn(
+                f"Replaying the seed and actions did not reproduce {abandoned.sum()} of "
+                f"{self._num_envs} open episodes. Going on with new ones, so this run will differ "
+                "from an unbroken one.",
+                RunWarning,
+                stacklevel=1,
+            )
+            self.metrics.abandon_episodes(abandoned)
+            self._action = None
+
+    def _step_body(self, transition: Transition, observation: Nest) -> tf.Tensor:
+        self._learn(transition)
+        return self._act(observation)
+
+
+def _repeat(count: tf.Tensor, body: Callable[[], None]) -> None:
+    def iteration(done: tf.Tensor) -> list[tf.Tensor]:
+        body()
+        return [done + 1]
+
+    tf.while_loop(lambda done: done < count, iteration, [tf.zeros_like(count)])

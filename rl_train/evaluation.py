@@ -1,0 +1,143 @@
+"""Greedy episodes on environments and a random stream that training never touches.
+
+Every episode is played to its end, so short ones count no more than long ones, and every
+evaluation of a run starts from the same states.
+"""
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from rl_train import exploration, host_batch, specs, tensor_batch
+from rl_train.driver import compiled
+from rl_train.errors import TrainingError
+from rl_train.interfaces import Agent, Bandit, Env, HostEnv, TensorEnv
+from rl_train.keys import Keys
+from rl_train.metrics import Row
+from rl_train.plan import Evaluation, Plan
+from rl_train.specs import Nest
+
+MAX_HOST_ENVS = 10
+
+
+class Evaluator(ABC):
+    def __init__(self, env: Env, agent: Agent, episodes: int, settings: Evaluation) -> None:
+        self._action_spec = env.action_spec
+        self._agent = agent
+        self._episodes = episodes
+        self._settings = settings
+
+    def evaluate(self, seed: int, step: int) -> Row:
+        returns, lengths = self._play(seed, step)
+        if not np.isfinite(returns).all():
+            raise TrainingError(f"At step {step:,}, an evaluation's return was NaN or infinite.")
+        return {
+            "eval_return": float(np.mean(returns)),
+            "eval_return_sd": float(np.std(returns, ddof=1)) if len(returns) > 1 else None,
+            "eval_episode_length": float(np.mean(lengths)),
+        }
+
+    @abstractmethod
+    def _play(self, seed: int, step: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each episode's return and length."""
+
+    def _act(self, observation: Nest, keys: Keys, step: tf.Tensor) -> tf.Tensor:
+        action = self._agent.act(observation, keys.fold("act"), step).action
+        if not self._settings.epsilon:
+            return action
+        random = exploration.uniform(self._action_spec, keys.fold("random")).action
+        explores = keys.fold("explore").uniform() < self._settings.epsilon
+        return specs.select_rows(explores, random, action)
+
+
+def _episode_keys(seed: tf.Tensor, episodes: tf.Tensor, time: tf.Tensor) -> Keys:
+    return Keys(seed).fold("evaluation").fold(episodes).fold(time)
+
+
+class TensorEvaluator(Evaluator):
+    """Plays all episodes side by side, in one compiled program."""
+
+    def __init__(
+        self, env: TensorEnv | Bandit, agent: Agent, episodes: int, settings: Evaluation
+    ) -> None:
+        super().__init__(env, agent, episodes, settings)
+        self._env = env
+        self._compiled_play = compiled(self._play_all)
+
+    def _play(self, seed: int, step: int) -> tuple[np.ndarray, np.ndarray]:
+        # A bandit's seed defines the problem, so that much is shared with training.
+        stream = "problem" if isinstance(self._env, Bandit) else "evaluation start"
+        state = tensor_batch.initial_state(self._env, Keys(seed).fold(stream), self._episodes)
+        returns, lengths = self._compiled_play(state, np.array(seed), np.array(step))
+        return returns.numpy(), lengths.numpy()
+
+    def _play_all(self, state: Nest, seed: tf.Tensor, step: tf.Tensor) -> Nest:
+        episodes = tf.range(self._episodes, dtype=tf.int64)
+
+        def unfinished(time: tf.Tensor, state: Nest, open_: tf.Tensor, *_: Nest) -> tf.Tensor:
+            return tf.reduce_any(open_) & (time < self._settings.max_episode_steps)
+
+        def play_step(
+            time: tf.Tensor, state: Nest, open_: tf.Tensor, returns: tf.Tensor, lengths: tf.Tensor
+        ) -> Nest:
+            keys = _episode_keys(seed, episodes, time)
+            state, transition, _ = tensor_batch.advance(
+                self._env,
+                state,
+                lambda observation: self._act(observation, keys, step),
+                step + episodes,
+                keys.fold("env"),
+            )
+            return (
+                time + 1,
+                state,
+                open_ & ~(transition.terminated | transition.truncated),
+                returns + tf.where(open_, transition.reward, 0),
+                lengths + tf.cast(open_, tf.int64),
+            )
+
+        zeros = tf.zeros_like(episodes)
+        start = (zeros[0], state, zeros == 0, tf.cast(zeros, tf.float64), zeros)
+        return tf.while_loop(unfinished, play_step, start)[-2:]
+
+
+class HostEvaluator(Evaluator):
+    """Plays the episodes in groups, one on each environment."""
+
+    def __init__(
+        self, envs: Sequence[HostEnv], agent: Agent, episodes: int, settings: Evaluation
+    ) -> None:
+        super().__init__(envs[0], agent, episodes, settings)
+        self._envs = envs
+        self._compiled_act = compiled(self._act_in_group)
+
+    def _play(self, seed: int, step: int) -> tuple[np.ndarray, np.ndarray]:
+        returns, lengths = np.zeros(self._episodes), np.zeros(self._episodes, int)
+        spec = self._envs[0].observation_spec
+        for first in range(0, self._episodes, len(self._envs)):
+            observations = [
+                host_batch.conform(spec, env.reset(host_batch.evaluation_seed(seed, first + index)))
+                for index, env in enumerate(self._envs)
+            ]
+            open_ = list(range(min(len(self._envs), self._episodes - first)))
+            for time in range(self._settings.max_episode_steps):
+                counters = np.array([seed, step, first, time])
+                actions = self._compiled_act(host_batch.stack(observations), counters).numpy()
+                for index in open_.copy():
+                    observation, reward, *endings = self._envs[index].step(actions[index])
+                    observations[index] = host_batch.conform(spec, observation)
+                    returns[first + index] += reward
+                    lengths[first + index] += 1
+                    if any(endings):
+                        open_.remove(index)
+                if not open_:
+                    break
+        return returns, lengths
+
+    def _act_in_group(self, observation: Nest, counters: tf.Tensor) -> tf.Tensor:
+        seed, step, first, time = tf.unstack(counters)
+        episodes = first + tf.range(len(self._envs), dtype=tf.int64)
+        return self._act(observation, _episode_keys(seed, episodes, time), step)

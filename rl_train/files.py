@@ -1,0 +1,61 @@
+"""Writing files so that a kill or a full disk never leaves half of one."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from rl_train.errors import UserError
+
+PARTIAL_SUFFIX = ".partial"
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a path to write to, which takes the place of `path` once the block has succeeded."""
+    partial = path.with_name(path.name + PARTIAL_SUFFIX)
+    try:
+        yield partial
+        sync(partial)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def sync(path: Path) -> None:
+    """Waits until a file, or a folder's list of names, is on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, record: dict[str, Any]) -> None:
+    write_text(path, json.dumps(record, indent=2, ensure_ascii=False) + "\n")
+
+
+def read_json(path: Path, newest_version: int) -> dict[str, Any]:
+    """A stored record, unless it is damaged or was written by a later release."""
+    try:
+        record = json.loads(path.read_bytes())
+        version = record["format_version"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{path} is damaged: {error}") from None
+    check_version(path, version, newest_version)
+    return record
+
+
+def check_version(path: Path, version: int, newest_version: int) -> None:
+    if version > newest_version:
+        raise UserError(
+            f"{path} has format version {version}, and this release reads up to "
+            f"{newest_version}. Upgrade rl_train."
+        )

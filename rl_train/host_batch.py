@@ -1,0 +1,134 @@
+"""Parallel copies of a host environment, with auto-reset, that can be saved and restored."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from rl_train import specs
+from rl_train.errors import UserError
+from rl_train.interfaces import HostEnv, Transition
+from rl_train.specs import Nest
+
+_TRAINING, _EVALUATION = 0, 1
+
+
+def training_seed(seed: int, env_index: int, episode: int) -> int:
+    return _episode_seed(seed, _TRAINING, env_index, episode)
+
+
+def evaluation_seed(seed: int, episode: int) -> int:
+    return _episode_seed(seed, _EVALUATION, 0, episode)
+
+
+def _episode_seed(seed: int, *stream: int) -> int:
+    # 31 bits, because some simulators keep their seed in a C int.
+    return int(np.random.SeedSequence(seed, spawn_key=stream).generate_state(1)[0] >> 1)
+
+
+def conform(spec: Nest, observation: Nest) -> Nest:
+    """A copy in the spec's dtypes: an environment may write its next observation over this one."""
+    if isinstance(spec, dict):
+        return {key: conform(spec[key], observation[key]) for key in spec}
+    if isinstance(spec, tuple):
+        return tuple(conform(*pair) for pair in zip(spec, observation, strict=True))
+    array = np.array(observation, dtype=spec.dtype.as_numpy_dtype)
+    if array.shape != tuple(spec.shape):
+        raise UserError(
+            f"The environment returned an observation of shape {array.shape}, "
+            f"and its observation space says {tuple(spec.shape)}."
+        )
+    return array
+
+
+def stack(observations: Sequence[Nest]) -> Nest:
+    if isinstance(observations[0], np.ndarray):
+        return np.array(observations)
+    return tf.nest.map_structure(lambda *rows: np.array(rows), *observations)
+
+
+class _Episode:
+    """An open episode, as the seed and actions that lead to it."""
+
+    def __init__(self, env: HostEnv, number: int, seed: int) -> None:
+        self._env = env
+        self.number = number
+        self.actions: list[np.ndarray] = []
+        self.total_reward = 0.0
+        self.observation = conform(env.observation_spec, env.reset(seed))
+
+    def step(self, action: np.ndarray) -> tuple[Nest, float, bool, bool]:
+        observation, reward, terminated, truncated = self._env.step(action.copy())
+        self.actions.append(action)
+        self.total_reward += reward
+        self.observation = conform(self._env.observation_spec, observation)
+        return self.observation, reward, terminated, truncated
+
+    def replay(self, actions: np.ndarray) -> bool:
+        """Whether the episode is still open after these actions."""
+        return not any(any(self.step(action)[2:]) for action in actions)
+
+    def outcome(self) -> dict[str, np.ndarray]:
+        return {
+            "total_reward": np.array(self.total_reward, np.float64),
+            **specs.named("observation", self.observation),
+        }
+
+
+class HostBatch:
+    def __init__(self, envs: Sequence[HostEnv]) -> None:
+        self._envs = envs
+        self._seed = 0
+        self._episodes: list[_Episode] = []
+
+    def initialize(self, seed: int) -> None:
+        self._seed = seed
+        self._episodes = [self._begin(index, 0) for index in range(len(self._envs))]
+
+    def observation(self) -> Nest:
+        return stack([episode.observation for episode in self._episodes])
+
+    def step(self, actions: np.ndarray) -> Transition:
+        observation = self.observation()
+        results = [
+            episode.step(action) for episode, action in zip(self._episodes, actions, strict=True)
+        ]
+        next_observations, rewards, terminated, truncated = zip(*results, strict=True)
+        for index, episode in enumerate(self._episodes):
+            if terminated[index] or truncated[index]:
+                self._episodes[index] = self._begin(index, episode.number + 1)
+        return Transition(
+            observation,
+            actions,
+            np.array(rewards, np.float64),
+            stack(next_observations),
+            np.array(terminated, bool),
+            np.array(truncated, bool),
+        )
+
+    def snapshot(self) -> dict[str, np.ndarray]:
+        episodes = [
+            {"number": np.array(episode.number), "actions": np.array(episode.actions)}
+            | episode.outcome()
+            for episode in self._episodes
+        ]
+        return specs.named("episode", episodes)
+
+    def restore(self, arrays: dict[str, np.ndarray]) -> np.ndarray:
+        """Replays each open episode. Returns which ones came out differently and were dropped."""
+        abandoned = np.zeros(len(self._envs), bool)
+        for index in range(len(self._envs)):
+            prefix = f"episode/{index}/"
+            episode = self._begin(index, int(arrays[prefix + "number"]))
+            reproduced = episode.replay(arrays[prefix + "actions"]) and all(
+                np.array_equal(value, arrays[prefix + name])
+                for name, value in episode.outcome().items()
+            )
+            abandoned[index] = not reproduced
+            self._episodes[index] = (
+                episode if reproduced else self._begin(index, episode.number + 1)
+            )
+        return abandoned
+
+    def _begin(self, index: int, number: int) -> _Episode:
+        return _Episode(self._envs[index], number, training_seed(self._seed, index, number))

@@ -1,0 +1,179 @@
+"""What agents and environments implement, and the records that pass between them.
+
+Tensors have a leading batch axis, written B.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from rl_train.keys import Keys
+from rl_train.specs import Nest, Variables
+
+
+class Transition(NamedTuple):
+    """One step of each environment. `next_observation` is the one before any reset."""
+
+    observation: Nest
+    action: tf.Tensor
+    reward: tf.Tensor
+    next_observation: Nest
+    terminated: tf.Tensor
+    truncated: tf.Tensor
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batch:
+    """Rows to learn from. A row's target is `reward + discount * value(next_observation)`."""
+
+    observation: Nest
+    action: tf.Tensor
+    reward: tf.Tensor
+    """[B] float64."""
+    next_observation: Nest
+    discount: tf.Tensor
+    """[B] float32: the agent's discount, or 0 where the episode terminated."""
+    weight: tf.Tensor
+    """[B] float32: each row's factor in the loss."""
+    index: tf.Tensor
+    """[B] int32: where the replay keeps each row."""
+
+
+@dataclass(frozen=True)
+class Decision:
+    action: tf.Tensor
+    probability: tf.Tensor | None = None
+    """[B]: the total probability of choosing `action`, or None where it has no closed form."""
+
+
+@dataclass(frozen=True)
+class Update:
+    errors: tf.Tensor
+    """[B]: how far off each row's prediction was."""
+    statistics: dict[str, tf.Tensor]
+    """A scalar for each of the agent's `statistic_names`."""
+
+
+class Agent(ABC):
+    """Chooses actions and learns from batches. It is built as `agent(observation_spec, action_spec)`.
+
+    `act` and `update` are compiled by XLA. `step` is an int64 scalar: the steps taken so far.
+    """
+
+    batch_size: int | None = None
+    """Rows sampled for an update. With None, `update` gets every row exactly once, in order."""
+
+    discount: float = 1.0
+
+    learns: bool = True
+    """Whether `update` is called at all."""
+
+    statistic_names: tuple[str, ...] = ("loss",)
+    """What `update` reports. Each is logged, and training stops if one is not finite."""
+
+    @abstractmethod
+    def initialize(self, keys: Keys) -> None:
+        """Puts every variable in its starting state, as a function of one key."""
+
+    @abstractmethod
+    def act(
+        self,
+        observation: Nest,
+        keys: Keys,
+        step: tf.Tensor,
+        *,
+        explore: bool = False,
+        mask: tf.Tensor | None = None,
+    ) -> Decision:
+        """An action for each row. `keys` is [B]; `mask` is [B, actions], True where allowed."""
+
+    @abstractmethod
+    def update(self, batch: Batch, keys: Keys, step: tf.Tensor) -> Update:
+        """Learns from one batch. `keys` is one key."""
+
+    @abstractmethod
+    def policy_variables(self) -> Variables:
+        """All that `act` reads."""
+
+    def learner_variables(self) -> Variables:
+        """All other state: critics, target networks and the optimisers' moments."""
+        return {}
+
+
+class Env(ABC):  # noqa: B024
+    observation_spec: Nest
+    action_spec: tf.TensorSpec
+
+    name: str | None = None
+    """What plots and summaries call it, if not its class."""
+
+    fingerprint: str | None = None
+    """A digest of any outside data. A run is continued only on the data that it started with."""
+
+
+class TensorEnv(Env):
+    """An environment as pure, batched functions in TensorFlow ops.
+
+    The loop resets finished episodes and applies `max_episode_steps`.
+    """
+
+    max_episode_steps: int | None = None
+
+    @abstractmethod
+    def reset(self, keys: Keys) -> Nest:
+        """A starting state for each of the [B] keys."""
+
+    @abstractmethod
+    def observe(self, state: Nest) -> Nest:
+        """What the agent sees of a state."""
+
+    @abstractmethod
+    def step(self, state: Nest, action: tf.Tensor, keys: Keys) -> tuple[Nest, tf.Tensor, tf.Tensor]:
+        """The next state, the reward [B], and whether the episode terminated [B]."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Draw:
+    """A batch of bandit decisions. The agent sees the context and its own arm's reward."""
+
+    context: Nest
+    expected_rewards: tf.Tensor
+    """[B, arms] float64. Only the metrics see them."""
+    rewards: tf.Tensor
+    """[B, arms] float64: what each arm pays if it is chosen."""
+
+
+class Bandit(Env):
+    """An environment of one-step episodes whose expected rewards are known."""
+
+    def initial_state(self, keys: Keys) -> Nest:
+        """Whatever the seed fixes for the whole run, such as weights or an order of rows."""
+        return ()
+
+    @abstractmethod
+    def draw(self, state: Nest, steps: tf.Tensor, keys: Keys) -> tuple[Nest, Draw]:
+        """The next state, and the decisions numbered `steps` ([B] int64, consecutive).
+
+        A decision must depend only on the initial state, its own number and its own key. Then
+        agents meet the same contexts at any batch size.
+        """
+
+
+class HostEnv(Env):
+    """One environment that is stepped from Python, with NumPy values.
+
+    A restart replays the open episode's seed and actions, so an episode should depend on no more.
+    """
+
+    @abstractmethod
+    def reset(self, seed: int) -> Nest:
+        """The first observation of an episode."""
+
+    @abstractmethod
+    def step(self, action: Nest) -> tuple[Nest, float, bool, bool]:
+        """The next observation, the reward, `terminated` and `truncated`."""
+
+    def close(self) -> None:
+        """Releases whatever the environment holds."""

@@ -1,0 +1,69 @@
+"""The settings of a run: what `train_eval.*` binds."""
+
+import math
+from collections.abc import Callable
+from dataclasses import KW_ONLY, field
+
+import tensorflow as tf
+
+from rl_train.configuration.checks import Count, CountOrZero, Fraction
+from rl_train.configuration.registry import REQUIRED, configurable
+from rl_train.interfaces import Agent, Env
+from rl_train.replay import Replay
+
+
+@configurable
+class Rounds:
+    """The ratio of steps to updates: `updates` after every `steps`, once warm-up is over."""
+
+    steps: Count = 1
+    updates: Count = 1
+    warmup_steps: CountOrZero = 0
+
+    def updates_due(self, step: tf.Tensor) -> tf.Tensor:
+        """How many updates a run has made when it has taken `step` steps."""
+        return tf.maximum(step // self.steps - self.warmup_steps // self.steps, 0) * self.updates
+
+
+@configurable
+class Evaluation:
+    """An evaluation episode is cut off after `max_episode_steps`; `epsilon` of it is random."""
+
+    max_episode_steps: Count = 10_000
+    epsilon: Fraction = 0.0
+
+
+@configurable
+class Checkpoints:
+    """How many of the newest checkpoints to keep."""
+
+    keep: Count = 3
+
+
+@configurable
+class Plan:
+    GIN_NAME = "train_eval"
+
+    env: Callable[[], Env] = REQUIRED
+    agent: Callable[..., Agent] = REQUIRED
+    _: KW_ONLY
+    num_steps: Count = 100_000
+    seed: CountOrZero = 0
+    num_envs: Count = 1
+    rounds: Rounds = field(default_factory=Rounds)
+    replay: Replay = field(default_factory=Replay)
+    log_every: Count = 1_000
+    eval_every: Count | None = 10_000
+    eval_episodes: CountOrZero = 10
+    eval_env: Callable[[], Env] | None = None
+    evaluation: Evaluation = field(default_factory=Evaluation)
+    checkpoint_every: Count | None = 50_000
+    checkpoints: Checkpoints = field(default_factory=Checkpoints)
+
+    @property
+    def round_steps(self) -> int:
+        """The fewest steps that end on a whole round and a whole step of every environment."""
+        return math.lcm(self.rounds.steps, self.num_envs)
+
+    def rounded(self, steps: int) -> int:
+        return -(-steps // self.round_steps) * self.round_steps

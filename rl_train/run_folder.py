@@ -1,0 +1,83 @@
+"""A run's folder: its lock, what it is a run of, its metric rows and its summary."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from rl_train import files
+from rl_train.checkpoints import Checkpointer
+from rl_train.configuration.checks import local_path
+from rl_train.errors import UserError
+
+FORMAT_VERSION = 1
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = local_path(path)
+        self.header_path = self.path / "run.json"
+        self.config_path = self.path / "config.gin"
+        self.metrics_path = self.path / "metrics.jsonl"
+        self.summary_path = self.path / "summary.json"
+        self.curves_path = self.path / "curves.png"
+        self.tensorboard_path = self.path / "tensorboard"
+        self.checkpointer = Checkpointer(self.path / "checkpoints")
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Held by the one process that trains here. Readers need no lock."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = filelock.FileLock(self.path / ".lock", blocking=False).acquire()
+        except filelock.Timeout:
+            raise UserError(f"Another process is training in {self.path}.") from None
+        except (FileExistsError, NotADirectoryError, PermissionError) as error:
+            raise UserError(f"{self.path} cannot be a run's folder: {error.strerror}.") from None
+        with lock:
+            yield
+
+    def header(self) -> dict[str, Any] | None:
+        """What this is a run of: its settings, thread count and versions. None for a new folder."""
+        return _read_if_there(self.header_path)
+
+    def summary(self) -> dict[str, Any] | None:
+        """None until the run has finished."""
+        return _read_if_there(self.summary_path)
+
+    def rows(self) -> list[dict[str, Any]]:
+        """The metric rows so far. A line that is still being written is left out."""
+        if not self.metrics_path.exists():
+            return []
+        try:
+            return [json.loads(line) for line in self.metrics_path.read_bytes().split(b"\n")[:-1]]
+        except ValueError as error:
+            raise UserError(f"{self.metrics_path} is damaged: {error}") from None
+
+    def create(self, header: dict[str, Any]) -> None:
+        own = (self.config_path, self.metrics_path, self.summary_path, self.curves_path)
+        for path in (*own, self.tensorboard_path, self.checkpointer.folder):
+            if path.exists():
+                raise UserError(
+                    f"{self.path} holds {path.name} but no {self.header_path.name}, so it is not a "
+                    "run that can be continued. Choose another --root_dir."
+                )
+        self.write_header(header)
+
+    def write_header(self, header: dict[str, Any]) -> None:
+        files.write_json(self.header_path, {"format_version": FORMAT_VERSION, **header})
+
+    def write_summary(self, summary: dict[str, Any]) -> dict[str, Any]:
+        summary = {"format_version": FORMAT_VERSION, **summary}
+        files.write_json(self.summary_path, summary)
+        return summary
+
+
+def _read_if_there(path: Path) -> dict[str, Any] | None:
+    try:
+        return files.read_json(path, FORMAT_VERSION)
+    except (FileNotFoundError, NotADirectoryError):
+        return None

@@ -1,0 +1,123 @@
+"""What observations and actions look like, and how a network sees them."""
+
+import math
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+# This is the class that `tf_agents.specs` exports. Importing TF-Agents for it costs over a second.
+from tensorflow.python.framework.tensor import BoundedTensorSpec
+
+from rl_train.errors import UserError
+
+Nest = Any
+"""A tensor or spec, or dicts and tuples of them."""
+
+Variables = dict[str, tf.Variable]
+"""State under the stable names that checkpoints use."""
+
+
+def discrete_spec(count: int) -> BoundedTensorSpec:
+    return BoundedTensorSpec((), tf.int32, 0, count - 1)
+
+
+def is_discrete(spec: Nest) -> bool:
+    """Whether the spec is one choice among several: a bounded integer scalar."""
+    return isinstance(spec, BoundedTensorSpec) and spec.dtype.is_integer and spec.shape.rank == 0
+
+
+def num_choices(spec: BoundedTensorSpec) -> int:
+    return int(spec.maximum) - int(spec.minimum) + 1
+
+
+def discrete_actions(agent: str, spec: Nest) -> int:
+    """The number of actions, for an agent that needs them discrete."""
+    if not is_discrete(spec):
+        raise UserError(
+            f"{agent} needs discrete actions, and this environment's are continuous. Use SAC."
+        )
+    return num_choices(spec)
+
+
+def action_bounds(agent: str, spec: Nest) -> tuple[np.ndarray, np.ndarray]:
+    """The lowest and highest action, for an agent that needs them continuous."""
+    if is_discrete(spec):
+        raise UserError(
+            f"{agent} needs continuous actions, and this environment's are discrete. "
+            "Use DQN, or LinUCB for a bandit."
+        )
+    if (
+        not isinstance(spec, BoundedTensorSpec)
+        or not np.isfinite(spec.maximum - spec.minimum).all()
+    ):
+        raise UserError(f"{agent} needs finite bounds on every action, and got {spec}.")
+    return np.broadcast_to(spec.minimum, spec.shape), np.broadcast_to(spec.maximum, spec.shape)
+
+
+def flat_size(spec: Nest) -> int:
+    """The width of `flatten`'s rows."""
+    return sum(
+        num_choices(leaf) if is_discrete(leaf) else math.prod(leaf.shape)
+        for leaf in tf.nest.flatten(spec)
+    )
+
+
+def flatten(spec: Nest, batch: Nest, dtype: tf.DType = tf.float32) -> tf.Tensor:
+    """A batch as rows of numbers: discrete parts one-hot, a dict's keys in sorted order."""
+    columns = [
+        tf.one_hot(tf.cast(value, tf.int32) - int(leaf.minimum), num_choices(leaf), dtype=dtype)
+        if is_discrete(leaf)
+        else tf.reshape(tf.cast(value, dtype), [-1, math.prod(leaf.shape)])
+        for leaf, value in zip(tf.nest.flatten(spec), tf.nest.flatten(batch), strict=True)
+    ]
+    return tf.concat(columns, axis=1) if len(columns) > 1 else columns[0]
+
+
+def batched(spec: Nest, size: int | None) -> Nest:
+    return tf.nest.map_structure(lambda leaf: tf.TensorSpec([size, *leaf.shape], leaf.dtype), spec)
+
+
+def select_rows(condition: tf.Tensor, where_true: Nest, where_false: Nest) -> Nest:
+    """`tf.where` over the first axis of every part."""
+
+    def select(yes: tf.Tensor, no: tf.Tensor) -> tf.Tensor:
+        return tf.where(tf.reshape(condition, [-1] + [1] * (yes.shape.rank - 1)), yes, no)
+
+    return tf.nest.map_structure(select, where_true, where_false)
+
+
+def named(prefix: str, nest: Nest) -> dict[str, Any]:
+    """The leaves of a nest by path: `{"a": {"b": x}}` under "p" is `{"p/a/b": x}`."""
+    if not tf.nest.is_nested(nest):
+        return {prefix: nest}
+    if hasattr(nest, "_asdict"):
+        nest = nest._asdict()
+    children = sorted(nest.items()) if isinstance(nest, dict) else enumerate(nest)
+    return {
+        path: leaf
+        for name, child in children
+        for path, leaf in named(f"{prefix}/{name}" if prefix else str(name), child).items()
+    }
+
+
+def zero_variable(shape: Any = (), dtype: tf.DType = tf.float32) -> tf.Variable:
+    return tf.Variable(tf.zeros(shape, dtype), trainable=False)
+
+
+def zero_variables(spec: Nest) -> Nest:
+    return tf.nest.map_structure(lambda leaf: zero_variable(leaf.shape, leaf.dtype), spec)
+
+
+def read(variables: Nest) -> Nest:
+    return tf.nest.map_structure(tf.convert_to_tensor, variables)
+
+
+def assign(variables: Nest, values: Nest) -> None:
+    for variable, value in zip(tf.nest.flatten(variables), tf.nest.flatten(values), strict=True):
+        variable.assign(value, read_value=False)
+
+
+def clear(variables: Nest) -> None:
+    for variable in tf.nest.flatten(variables):
+        variable.assign(tf.zeros(variable.shape, variable.dtype), read_value=False)
