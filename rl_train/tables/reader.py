@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import numpy as np
@@ -21,6 +22,7 @@ MAX_CATEGORIES = 1000
 # A column is an id if this share of its values are distinct. A few rows are no evidence of that.
 _ID_SHARE, _ID_MIN_ROWS = 0.9, 50
 _BATCH_CELLS = 2**21
+_COLUMNS_PER_QUERY = 16  # DuckDB holds over 1 MB for each column of a query, however short
 
 _ALL_ROWS = slice(None)
 
@@ -136,9 +138,12 @@ class Table:
         start, stop, step = rows.indices(self.num_rows)
         if step != 1:
             raise ValueError(f"rows must be consecutive, not {rows}.")
-        selected = ", ".join(f"{each} AS value{i}" for i, each in enumerate(expressions))
-        query = f"SELECT {selected} FROM cells WHERE rowid >= {start} AND rowid < {stop}"
-        arrays = self._source.database.execute(query).fetchnumpy().values()
+        arrays: list[Any] = []
+        for first in range(0, len(expressions), _COLUMNS_PER_QUERY):
+            group = expressions[first : first + _COLUMNS_PER_QUERY]
+            selected = ", ".join(f"{each} AS value{i}" for i, each in enumerate(group))
+            query = f"SELECT {selected} FROM cells WHERE rowid >= {start} AND rowid < {stop}"
+            arrays += self._source.database.execute(query).fetchnumpy().values()
         return [np.ma.filled(array, np.nan) for array in arrays]
 
     def _fit(self, index: int, categorical: bool) -> Column:

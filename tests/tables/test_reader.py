@@ -155,3 +155,9 @@ def test_a_matrix_larger_than_memory_is_refused(column_of, monkeypatch):
     with pytest.raises(UserError, match="3 rows of 3 features need"):
         table.encode(encoder)
     assert table.encode(encoder, slice(2)).shape == (2, 3)
+
+
+def test_a_wide_table_is_read_in_little_memory(table_of, monkeypatch):
+    monkeypatch.setattr("rl_train.tables.source._MEMORY_LIMIT", "100MB")
+    table = table_of("\n".join(",".join(f"{row}{i}" for i in range(100)) for row in "p13"))
+    np.testing.assert_allclose(table.encode(table.fit_encoder(table.columns)).T, [[-1, 1]] * 100)
