@@ -45,6 +45,8 @@ class Source:
             }
         )
         self.database.execute("SET enable_progress_bar = false")
+        # This pass is quadratic in the columns: ten seconds to plan the loading of a thousand.
+        self.database.execute("SET disabled_optimizers = 'common_subexpressions'")
         self._literal_path = glob.escape(str(path.absolute()))
         suffix = path.suffix.lower()
         if suffix in _NOT_TABLES:
