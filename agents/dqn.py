@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from rl_train import exploration, specs
 from rl_train.agents.neural import NeuralAgent, chosen
-from rl_train.configuration.checks import Count, Fraction, Rate
+from rl_train.configuration.checks import BatchSize, Count, Fraction, Rate
 from rl_train.configuration.registry import configurable
 from rl_train.interfaces import Batch, Decision, Update
 from rl_train.keys import Keys
@@ -45,7 +45,7 @@ class DQN(NeuralAgent):
     network: Architecture = field(default_factory=MLP)
     optimizer: UpdateRule = field(default_factory=Adam)
     epsilon: Fraction | Linear = 0.1
-    batch_size: Count = 64
+    batch_size: BatchSize = 64
     discount: Fraction = 0.99
     double: bool = False
     loss: Literal["huber", "squared"] = "huber"

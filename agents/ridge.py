@@ -7,11 +7,9 @@ can stand beside a 0/1 feature.
 """
 
 import numpy as np
-import psutil
 import tensorflow as tf
 
-from rl_train import specs
-from rl_train.errors import UserError
+from rl_train import memory, specs
 
 
 class Ridge:
@@ -21,12 +19,8 @@ class Ridge:
         self, num_arms: int, width: int, prior_weight: float, half_life: float | None = None
     ) -> None:
         # Two stacks of matrices, each with room for its update and its checkpoint.
-        needed = 6 * 8 * num_arms * width**2
-        if needed > psutil.virtual_memory().available:
-            raise UserError(
-                f"A linear model of {width:,} features for {num_arms:,} arms needs "
-                f"{needed / 1e9:,.1f} GB, which is more than is free. Use fewer features."
-            )
+        what = f"A linear model of {width:,} features for {num_arms:,} arms"
+        memory.require(6 * 8 * num_arms * width**2, what)
         self._num_arms, self._width = num_arms, width
         self._prior_weight = prior_weight
         self._half_life = half_life

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from rl_train import exploration, specs
 from rl_train.agents.neural import NeuralAgent
-from rl_train.configuration.checks import Count, CountOrZero, Fraction, Positive, Rate
+from rl_train.configuration.checks import BatchSize, CountOrZero, Fraction, Positive, Rate
 from rl_train.configuration.registry import configurable
 from rl_train.errors import UserError
 from rl_train.interfaces import Batch, Decision, Update
@@ -52,7 +52,7 @@ class SAC(NeuralAgent):
     actor: Architecture = field(default_factory=MLP)
     critic: Architecture = field(default_factory=MLP)
     optimizer: UpdateRule = field(default_factory=Adam)
-    batch_size: Count = 256
+    batch_size: BatchSize = 256
     discount: Fraction = 0.99
     target_rate: Rate = 0.005
     initial_temperature: Positive = 1.0

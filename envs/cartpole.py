@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import tensorflow as tf
 
 from rl_train import specs
@@ -17,6 +18,7 @@ FORCE = 10.0
 TIME_STEP = 0.02
 POSITION_LIMIT = 2.4
 ANGLE_LIMIT = math.radians(12)
+_BOUNDS = np.array([2 * POSITION_LIMIT, np.inf, 2 * ANGLE_LIMIT, np.inf])
 
 
 @configurable
@@ -26,7 +28,7 @@ class CartPole(TensorEnv):
     max_episode_steps: Count | None = 500
     pole_half_length: Positive = 0.5
 
-    observation_spec = tf.TensorSpec([4])
+    observation_spec = specs.BoundedTensorSpec([4], tf.float32, -_BOUNDS, _BOUNDS)
     action_spec = specs.discrete_spec(2)
 
     def reset(self, keys: Keys) -> tf.Tensor:

@@ -11,6 +11,7 @@ import re
 import shutil
 import warnings
 import zipfile
+import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -64,6 +65,7 @@ class Checkpointer:
                 "step": checkpoint.step,
                 "progress": checkpoint.progress,
             }
+            manifest["crc32"] = _checksum(manifest)
             (partial / "manifest.json").write_text(json.dumps(manifest, indent=2))
             for written in [*partial.iterdir(), partial]:
                 files.sync(written)
@@ -77,6 +79,8 @@ class Checkpointer:
         try:
             manifest = json.loads((path / "manifest.json").read_bytes())
             files.check_version(path, manifest["format_version"], FORMAT_VERSION)
+            if manifest.pop("crc32") != _checksum(manifest):
+                raise ValueError("its manifest fails its checksum")
             loaded = {part: _read_arrays(path / f"{part}.npz") for part in parts}
             return Checkpoint(step, loaded, manifest["progress"])
         except UserError:
@@ -112,6 +116,10 @@ class Checkpointer:
     def remove_leftovers(self) -> None:
         for path in self.folder.glob(f"*{files.PARTIAL_SUFFIX}"):
             shutil.rmtree(path)
+
+
+def _checksum(manifest: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(manifest).encode())
 
 
 def _read_arrays(path: Path) -> dict[str, np.ndarray]:

@@ -37,7 +37,7 @@ class ProgressLine:
         self._total = total
         self._console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
         self._bar: Progress | None = None
-        self._printed = float("-inf")
+        self._printed = time.monotonic()
         # Rates count from the first update, which is after compilation.
         self._first: tuple[float, float] | None = None
         if self._console.is_terminal:

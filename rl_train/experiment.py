@@ -134,7 +134,7 @@ class Experiment:
         self, trainer: Trainer, record: Record, threads: int, import_folders: Sequence[str] = ()
     ) -> None:
         self.trainer = trainer
-        self._record = record
+        self.record = record
         self._threads = threads
         self._import_folders = list(import_folders)
 
@@ -145,7 +145,7 @@ class Experiment:
         display: Display,
         on_evaluation: OnEvaluation | None = None,
     ) -> Summary:
-        record = copy.deepcopy(self._record)
+        record = copy.deepcopy(self.record)
         record.values["train_eval.seed"] = str(seed)
         try:
             with folder.locked(), signals.stop_requests() as stop, contextlib.closing(display):

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, field
+from typing import Literal
 
 import tensorflow as tf
 
-from rl_train.configuration.checks import Count, CountOrZero, Fraction
+from rl_train.configuration.checks import BatchSize, Count, CountOrZero, Fraction
 from rl_train.configuration.registry import REQUIRED, configurable
 from rl_train.interfaces import Agent, Env
 from rl_train.replay import Replay
@@ -49,12 +50,12 @@ class Plan:
     _: KW_ONLY
     num_steps: Count = 100_000
     seed: CountOrZero = 0
-    num_envs: Count = 1
+    num_envs: BatchSize = 1
     rounds: Rounds = field(default_factory=Rounds)
     replay: Replay = field(default_factory=Replay)
     log_every: Count = 1_000
     eval_every: Count | None = 10_000
-    eval_episodes: CountOrZero = 10
+    eval_episodes: Literal[0] | BatchSize = 10
     eval_env: Callable[[], Env] | None = None
     evaluation: Evaluation = field(default_factory=Evaluation)
     checkpoint_every: Count | None = 50_000

@@ -3,10 +3,9 @@
 import math
 
 import numpy as np
-import psutil
 import tensorflow as tf
 
-from rl_train import specs
+from rl_train import memory, specs
 from rl_train.configuration.checks import Count
 from rl_train.configuration.registry import configurable
 from rl_train.errors import UserError
@@ -74,12 +73,9 @@ class ReplayBuffer:
 def _check_size(spec: Transition, capacity: int) -> None:
     row_bytes = sum(math.prod(leaf.shape) * leaf.dtype.size for leaf in tf.nest.flatten(spec))
     # A checkpoint holds a second copy in memory while it is written or read.
-    needed_per_row = 2 * row_bytes
-    available = psutil.virtual_memory().available
-    most = min(available // needed_per_row, MAX_CAPACITY)
-    if capacity > most:
-        raise UserError(
-            f"A replay of {capacity:,} steps needs {capacity * needed_per_row / 1e9:,.1f} GB "
-            f"({row_bytes:,} bytes a step, and a copy while saving), and {available / 1e9:,.1f} GB "
-            f"are free. Set Replay.capacity to at most {most:,}."
-        )
+    most = min(memory.available() // (2 * row_bytes), MAX_CAPACITY)
+    what = f"A replay of {capacity:,} steps ({row_bytes:,} bytes each, and a copy while saving)"
+    advice = f"Set Replay.capacity to at most {most:,}."
+    memory.require(2 * row_bytes * capacity, what, advice)
+    if capacity > MAX_CAPACITY:
+        raise UserError(f"{what} is past the limit. {advice}")

@@ -75,6 +75,8 @@ class Trainer:
         return {"policy": self.agent.policy_variables(), "learner": self.agent.learner_variables()}
 
     def _make_env(self, factory: Callable[[], Env]) -> Any:
+        if isinstance(factory, type) and issubclass(factory, Agent):
+            raise UserError("train_eval.env must make an environment, not an agent.")
         env = factory()
         if not isinstance(env, TensorEnv | Bandit | HostEnv):
             raise UserError(
@@ -86,6 +88,8 @@ class Trainer:
         return env
 
     def _make_agent(self) -> Agent:
+        if isinstance(self.plan.agent, type) and issubclass(self.plan.agent, Env):
+            raise UserError("train_eval.agent must make an Agent, not an environment.")
         agent = self.plan.agent(self.env.observation_spec, self.env.action_spec)
         if not isinstance(agent, Agent):
             raise UserError(f"train_eval.agent must make an Agent, not {type(agent).__name__}.")

@@ -22,6 +22,7 @@ class Limit:
 
 Count = Annotated[int, Limit("of at least 1", lambda value: 1 <= value < 2**62)]
 CountOrZero = Annotated[int, Limit("of at least 0", lambda value: 0 <= value < 2**62)]
+BatchSize = Annotated[int, Limit("from 1 to 1,000,000", lambda value: 1 <= value <= 10**6)]
 Positive = Annotated[float, Limit("above 0", lambda value: value > 0)]
 NonNegative = Annotated[float, Limit("of at least 0", lambda value: value >= 0)]
 Fraction = Annotated[float, Limit("from 0 to 1", lambda value: 0 <= value <= 1)]
@@ -73,8 +74,8 @@ def _convert(value: Any, annotation: Any) -> Any:
             except _Mismatch:
                 continue
     elif kind is Literal:
-        if value in parts:
-            return value
+        if value in parts and not isinstance(value, bool):
+            return parts[parts.index(value)]
     elif kind in (int, float):
         is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
         if is_number and math.isfinite(value) and (kind is float or value == int(value)):

@@ -109,7 +109,7 @@ def _read_text(text: str, source: Source, including: tuple[Path, ...]) -> None:
                 _import(statement, source, where)
             elif isinstance(statement, config_parser.BindingStatement):
                 source.bindings.append(_bind(statement, where, on_command_line=not including))
-    except _UnknownName as error:
+    except _BadName as error:
         assert parser is not None
         raise UserError(f"{place(parser.current_token.start[0])}: {error.words}") from None
     except SyntaxError as error:
@@ -122,14 +122,16 @@ def _read_text(text: str, source: Source, including: tuple[Path, ...]) -> None:
         raise UserError(f"{place(error.args[1][0])}: a bracket or quote is never closed.") from None
 
 
-class _UnknownName(Exception):
+class _BadName(Exception):
     def __init__(self, words: str) -> None:
         self.words = words
 
 
 class _Delegate(gin_config.ParserDelegate):
     def configurable_reference(self, scoped_selector: str, evaluate: bool) -> Any:
-        _look_up(scoped_selector.rpartition("/")[2])
+        configurable = _look_up(scoped_selector.rpartition("/")[2])
+        if evaluate and "observation_spec" in (configurable.denylist or ()):
+            raise _BadName(f"write @{scoped_selector} with no (): the loop builds the agent.")
         return super().configurable_reference(scoped_selector, evaluate)
 
 
@@ -138,10 +140,10 @@ def _look_up(selector: str) -> gin_config.Configurable:
     if len(matches) == 1:
         return gin_config._REGISTRY[matches[0]]
     if matches:
-        raise _UnknownName(f"{selector!r} could be any of {', '.join(matches)}. Write it in full.")
+        raise _BadName(f"{selector!r} could be any of {', '.join(matches)}. Write it in full.")
     known = [configurable.name for _, configurable in gin_config._REGISTRY.items()]
     hint = did_you_mean(selector, known) or " A class of your own needs an `import` line first."
-    raise _UnknownName(f"nothing is named {selector!r}.{hint}")
+    raise _BadName(f"nothing is named {selector!r}.{hint}")
 
 
 def _bind(statement: config_parser.BindingStatement, where: str, on_command_line: bool) -> Binding:
@@ -151,7 +153,7 @@ def _bind(statement: config_parser.BindingStatement, where: str, on_command_line
     try:
         configurable = _look_up(selector)
         gin.bind_parameter((scope, selector, parameter), value)
-    except _UnknownName as error:
+    except _BadName as error:
         raise UserError(f"{where}: {error.words}") from None
     except ValueError:
         known = set(inspect.signature(configurable.wrapped).parameters)

@@ -1,0 +1,88 @@
+"""Shortcuts that many test modules use."""
+
+import multiprocessing
+import os
+import signal
+
+import numpy as np
+
+import rl_train  # isort: skip  (sets TensorFlow's environment variables)
+import tensorflow as tf
+
+from rl_train import Batch, Keys
+from rl_train.plan import Plan
+from rl_train.run_folder import RunFolder
+from rl_train.trainer import Trainer
+
+STEP = np.int64(0)
+TIMINGS = ("wall_time", "steps_per_second")
+
+
+def row_keys(count, seed=0):
+    return Keys(seed).fold(tf.range(count))
+
+
+def built(agent_class, observation_spec, action_spec, seed=0, **settings):
+    agent = agent_class(observation_spec, action_spec, **settings)
+    agent.initialize(Keys(seed))
+    return agent
+
+
+def batch_of(observation, action, reward, next_observation=None, discount=0.0, weight=1.0):
+    size = len(reward)
+    return Batch(
+        observation=tf.constant(observation),
+        action=tf.constant(action),
+        reward=tf.constant(reward, tf.float64),
+        next_observation=tf.constant(observation if next_observation is None else next_observation),
+        discount=tf.constant(np.broadcast_to(discount, size), tf.float32),
+        weight=tf.constant(np.broadcast_to(weight, size), tf.float32),
+        index=tf.range(size),
+    )
+
+
+def trained(env, agent, steps, seed=0, **settings):
+    """A trainer after `steps` steps, with nothing written to disk."""
+    trainer = Trainer(Plan(env, agent, **{"eval_episodes": 0, **settings}))
+    trainer.initialize(seed)
+    trainer.driver.run(steps)
+    return trainer
+
+
+def run(gin_file, *bindings, root_dir="run", **options):
+    return rl_train.run_experiment(gin_file, bindings, root_dir=root_dir, quiet=True, **options)
+
+
+def rows(root_dir):
+    """The metric rows without their timings."""
+    return [without_timings(row) for row in RunFolder(root_dir).rows()]
+
+
+def without_timings(row):
+    return {name: value for name, value in row.items() if name not in TIMINGS}
+
+
+def start_process(function, *arguments):
+    """A new process. It forks from one that has imported TensorFlow but never run an op."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["rl_train.experiment", "rl_train.agents", "rl_train.plots"])
+    process = context.Process(target=function, args=arguments)
+    process.start()
+    return process
+
+
+def exit_code_of(function, *arguments):
+    process = start_process(function, *arguments)
+    process.join(300)
+    process.kill()
+    return process.exitcode
+
+
+def run_and_die(gin_file, bindings, root_dir, fatal_step=None):
+    """Sends itself SIGKILL at the first evaluation from `fatal_step` on."""
+
+    def die(row):
+        if fatal_step is not None and row["step"] >= fatal_step:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    run(gin_file, *bindings, root_dir=root_dir, on_evaluation=die)
