@@ -9,7 +9,6 @@ import numpy as np
 import tensorflow as tf
 
 from rl_train import specs
-from rl_train.configuration.checks import local_path
 from rl_train.configuration.registry import configurable
 from rl_train.errors import UserError
 from rl_train.interfaces import Bandit, Draw
@@ -49,8 +48,8 @@ class DatasetBandit(Bandit):
         self.arms = classes.tolist()
         self.observation_spec = tf.TensorSpec([self.encoder.width], tf.float64)
         self.action_spec = specs.discrete_spec(len(classes))
-        digest = hashlib.sha256(np.ascontiguousarray(contexts))
-        digest.update(class_of_row)
+        digest = hashlib.sha256(np.ascontiguousarray(contexts).data)
+        digest.update(class_of_row.data)
         self.fingerprint = digest.hexdigest()
         # Variables, because XLA would copy a constant into the compiled program.
         self._contexts = tf.Variable(contexts, trainable=False)

@@ -33,7 +33,7 @@ class Display:
 class ProgressLine:
     """A bar on a terminal, and a plain line now and then anywhere else."""
 
-    def __init__(self, done: float, total: float) -> None:
+    def __init__(self, done: int, total: int) -> None:
         self._total = total
         self._console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
         self._bar: Progress | None = None

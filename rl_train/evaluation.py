@@ -4,9 +4,8 @@ Every episode is played to its end, so short ones count no more than long ones, 
 evaluation of a run starts from the same states.
 """
 
-import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -17,7 +16,7 @@ from rl_train.errors import TrainingError
 from rl_train.interfaces import Agent, Bandit, Env, HostEnv, TensorEnv
 from rl_train.keys import Keys
 from rl_train.metrics import Row
-from rl_train.plan import Evaluation, Plan
+from rl_train.plan import Evaluation
 from rl_train.specs import Nest
 
 MAX_HOST_ENVS = 10

@@ -57,7 +57,7 @@ class Update:
 
 
 class Agent(ABC):
-    """Chooses actions and learns from batches. It is built as `agent(observation_spec, action_spec)`.
+    """Chooses actions and learns from batches. Built as `agent(observation_spec, action_spec)`.
 
     `act` and `update` are compiled by XLA. `step` is an int64 scalar: the steps taken so far.
     """
@@ -102,7 +102,7 @@ class Agent(ABC):
         return {}
 
 
-class Env(ABC):  # noqa: B024
+class Env(ABC):
     observation_spec: Nest
     action_spec: tf.TensorSpec
 

@@ -129,7 +129,7 @@ class Loop:
             self._save()
 
     def _close(self) -> Row:
-        """Completes the last step's row. No state changes, so a longer run leaves no trace of it."""
+        """Completes the last step's row. It changes no state, so a longer run drops it."""
         if not self._log.rows or self._log.rows[-1]["step"] != self._step:
             self._log.append(self._row(self._totals()))
         if self._trainer.evaluator and "eval_return" not in self._log.rows[-1]:

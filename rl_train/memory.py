@@ -11,6 +11,5 @@ def available() -> int:
 
 def require(size: int, what: str, advice: str = "") -> None:
     if size > (free := available()):
-        raise UserError(
-            f"{what} needs {size / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB are free. {advice}".strip()
-        )
+        shortfall = f"{what} needs {size / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB are free."
+        raise UserError(f"{shortfall} {advice}".strip())

@@ -19,7 +19,7 @@ from rl_train.specs import Variables
 
 
 class Trainer:
-    """Once built and compiled, it serves any number of seeds. Close it to close its environments."""
+    """Once built and compiled, it serves any number of seeds. It must be closed."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
@@ -75,7 +75,7 @@ class Trainer:
         return {"policy": self.agent.policy_variables(), "learner": self.agent.learner_variables()}
 
     def _make_env(self, factory: Callable[[], Env]) -> Any:
-        if isinstance(factory, type) and issubclass(factory, Agent):
+        if _is_class_of(factory, Agent):
             raise UserError("train_eval.env must make an environment, not an agent.")
         env = factory()
         if not isinstance(env, TensorEnv | Bandit | HostEnv):
@@ -88,7 +88,7 @@ class Trainer:
         return env
 
     def _make_agent(self) -> Agent:
-        if isinstance(self.plan.agent, type) and issubclass(self.plan.agent, Env):
+        if _is_class_of(self.plan.agent, Env):
             raise UserError("train_eval.agent must make an Agent, not an environment.")
         agent = self.plan.agent(self.env.observation_spec, self.env.action_spec)
         if not isinstance(agent, Agent):
@@ -130,6 +130,10 @@ def assign_all(variables: Variables, arrays: dict[str, np.ndarray]) -> None:
         )
     for name, variable in variables.items():
         variable.assign(arrays[name])
+
+
+def _is_class_of(factory: Any, kind: type) -> bool:
+    return isinstance(factory, type) and issubclass(factory, kind)
 
 
 def _values(variables: Variables) -> dict[str, np.ndarray]:

@@ -47,7 +47,7 @@ def test_a_users_module_runs_with_no_noise_and_keeps_its_thread_count():
 
 def test_a_terminal_gets_a_bar(monkeypatch):
     reader, writer = pty.openpty()
-    with open(writer, "w") as terminal:
+    with os.fdopen(writer, "w") as terminal:
         monkeypatch.setattr(sys, "stderr", terminal)
         monkeypatch.setenv("TERM", "xterm")
         assert (

@@ -82,7 +82,7 @@ def record_from_gin(source: Source, built: list[tuple[str, Any]]) -> Record:
             continue
         bound = gin_config._get_bindings(key[1], key[0].split("/") if key[0] else [])
         for parameter, value in values.items():
-            name = _name(*key, parameter)
+            name = _name(key[0], key[1], parameter)
             value = _without_macros(value)
             if not any(gin_config.iterate_references([value])):
                 value = settings.get(key, {}).get(parameter, value)

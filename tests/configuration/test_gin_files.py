@@ -112,9 +112,11 @@ def test_a_users_class_comes_in_by_import_and_is_recorded():
     write(
         "study/my_long_pole.py",
         "import gin\nfrom rl_train.envs import CartPole\n"
-        "@gin.configurable\ndef long_pole(length=1.0, limit=7):\n    return CartPole(limit, length)\n",
+        "@gin.configurable\ndef long_pole(length=1.0, limit=7):\n"
+        "    return CartPole(limit, length)\n",
     )
-    text = "import my_long_pole\ninclude 'dqn_cartpole.gin'\ntrain_eval.env = @long_pole\nlong_pole.length = 2"
+    text = "import my_long_pole\ninclude 'dqn_cartpole.gin'\n"
+    text += "train_eval.env = @long_pole\nlong_pole.length = 2"
     with GinPlan.open([Path(write("study/mine.gin", text))], []) as plan:
         experiment = plan.build(threads=1)
     assert experiment.trainer.env.pole_half_length == 2

@@ -1,0 +1,28 @@
+PYTHON ?= python3.11
+BIN := .venv/bin
+# The linters need a newer typing-extensions than TF-Agents allows, so they live apart.
+LINT := .venv-lint/bin
+
+.PHONY: run test lint
+
+run: .venv/ready
+	$(BIN)/python -m rl_train.run --gin_file=linucb_digits
+
+test: .venv/ready
+	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal
+
+lint: .venv/ready .venv-lint/ready
+	$(LINT)/ruff check .
+	$(LINT)/ruff format --check .
+	$(LINT)/mypy --python-executable=$(BIN)/python
+	$(LINT)/lint-imports
+
+.venv/ready: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint=constraints.txt --editable='.[test]'
+	touch $@
+
+.venv-lint/ready: Makefile
+	$(PYTHON) -m venv .venv-lint
+	$(LINT)/pip install --quiet ruff==0.17.8 mypy==2.5.0 import-linter==2.18
+	touch $@
