@@ -32,6 +32,7 @@ class Driver(ABC):
     def __init__(self, env: Env, agent: Agent, plan: Plan) -> None:
         self._agent = agent
         self._num_envs = plan.num_envs
+        self._exploration_hold = plan.exploration_hold
         self._rounds = plan.rounds
         self._round_steps = plan.round_steps
         # A variable, so that another seed needs no new compilation.
@@ -92,7 +93,8 @@ class Driver(ABC):
         return self._step + tf.range(self._num_envs, dtype=tf.int64)
 
     def _act(self, observation: Nest) -> tf.Tensor:
-        keys = self._keys("act").fold(self._next_steps())
+        held_for = self._step % (self._exploration_hold * self._num_envs)
+        keys = self._keys("act").fold(self._next_steps() - held_for)
         return self._agent.act(observation, keys, self._step.value(), explore=True).action
 
     def _learn(self, transition: Transition, expected_rewards: tf.Tensor | None = None) -> None:

@@ -51,6 +51,8 @@ class Plan:
     num_steps: Count = 100_000
     seed: CountOrZero = 0
     num_envs: BatchSize = 1
+    exploration_hold: Count = 1
+    """An environment's exploration draws the same random numbers for this many steps running."""
     rounds: Rounds = field(default_factory=Rounds)
     replay: Replay = field(default_factory=Replay)
     log_every: Count = 1_000

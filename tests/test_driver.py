@@ -53,6 +53,14 @@ def test_l8_one_compilation_serves_every_seed_and_chunk_length():
     assert trainer.driver._run.experimental_get_tracing_count() == 1
 
 
+def test_a_held_random_action_lasts_for_each_environment_separately():
+    agent, settings = partial(DQN, epsilon=1.0), {"num_envs": 2, "exploration_hold": 5}
+    actions = trained(Forever, agent, 400, **settings).driver.replay.snapshot(400)["action"]
+    blocks = actions.reshape(40, 5, 2)
+    assert (blocks == blocks[:, :1]).all()
+    assert 0.3 < (blocks[:, 0, 0] == blocks[:, 0, 1]).mean() < 0.7
+
+
 def test_l6_return_is_missing_until_an_episode_has_ended():
     driver = trained(partial(Forever, length=5), Uniform, 8, num_envs=2).driver
     timing = {"timed_steps": 0, "seconds": 0}
