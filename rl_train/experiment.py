@@ -138,6 +138,20 @@ class Experiment:
         self._threads = threads
         self._import_folders = list(import_folders)
 
+    def description(self) -> dict[str, Any]:
+        """Who plays what, as reports name and group runs."""
+        env, prefix = self.trainer.env, self.record.values["train_eval.env"].lstrip("@") + "."
+        settings = {
+            name.removeprefix(prefix): value
+            for name, value in self.record.identity().items()
+            if name.startswith(prefix)
+        }
+        name = env.name or type(env).__name__
+        return {
+            "agent": type(self.trainer.agent).__name__,
+            "problem": {"name": name, "settings": settings, "data": env.fingerprint},
+        }
+
     def run(
         self,
         folder: RunFolder,
@@ -171,14 +185,13 @@ class Experiment:
     def _claim(self, folder: RunFolder, record: Record) -> None:
         """Marks a new folder as this run's, or checks that an old one is."""
         machine_now = {"threads": self._threads, "versions": machine.versions()}
-        fingerprint = self.trainer.env.fingerprint
         header = folder.header()
         if header is None:
-            origin = {"data": fingerprint, "import_folders": self._import_folders}
+            origin = {**self.description(), "import_folders": self._import_folders}
             folder.create({"settings": record.identity(), **origin, **machine_now})
             return
         differences = record.differences(header["settings"])
-        if header["data"] != fingerprint:
+        if header["problem"]["data"] != self.trainer.env.fingerprint:
             differences.append("the environment's data")
         if differences:
             shown = differences[:8] + ["and more"] * (len(differences) > 8)
@@ -198,15 +211,14 @@ class Experiment:
     def _conclude(self, folder: RunFolder, seed: int, last_row: dict[str, Any]) -> Summary:
         from rl_train import plots  # Half a second that training need not wait for.
 
-        names = (type(self.trainer.agent).__name__, _env_name(self.trainer.env))
-        plots.save_curves(
-            folder.rows(), f"{names[0]} on {names[1]}, seed {seed}", folder.curves_path
-        )
+        description = self.description()
+        agent, env = description["agent"], description["problem"]["name"]
+        plots.save_curves(folder.rows(), f"{agent} on {env}, seed {seed}", folder.curves_path)
         # Written last: it marks the run as finished.
         return folder.write_summary(
             {
-                "agent": names[0],
-                "env": names[1],
+                "agent": agent,
+                "env": env,
                 "seed": seed,
                 "steps": last_row["step"],
                 **{name: last_row[name] for name in _SUMMARY_FIGURES if name in last_row},
@@ -215,10 +227,6 @@ class Experiment:
                 "versions": machine.versions(),
             }
         )
-
-
-def _env_name(env: Env) -> str:
-    return env.name or type(env).__name__
 
 
 def _what_stands(folder: RunFolder) -> str:

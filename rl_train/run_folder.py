@@ -25,6 +25,7 @@ class RunFolder:
         self.summary_path = self.path / "summary.json"
         self.curves_path = self.path / "curves.png"
         self.tensorboard_path = self.path / "tensorboard"
+        self.failure_path = self.path / "failure.txt"
         self.checkpointer = Checkpointer(self.path / "checkpoints")
 
     @contextlib.contextmanager

@@ -1,0 +1,43 @@
+"""Which variant of a sweep did best."""
+
+import json
+import statistics
+from collections import defaultdict
+from typing import Any
+
+from rl_train.studies.manifest import StudyFolder, Variant
+
+
+def score(summary: dict[str, Any]) -> float | None:
+    """Higher is better: minus the regret of a bandit run, or else the last policy's return."""
+    if "cumulative_regret" in summary:
+        return -summary["cumulative_regret"]
+    return summary.get("eval_return")
+
+
+def finished_summary(study: StudyFolder, variant: Variant, seed: int) -> dict[str, Any] | None:
+    """None while the run has yet to reach the variant's length."""
+    summary = study.run_folder(variant, seed).summary()
+    return summary if summary and summary["steps"] >= variant.steps else None
+
+
+def sweeps(variants: list[Variant]) -> list[list[Variant]]:
+    """Sets of rivals: the variants of one experiment that face the same problem."""
+    groups = defaultdict(list)
+    for variant in variants:
+        problem = json.dumps(variant.problem, sort_keys=True)
+        groups[variant.experiment, problem, variant.steps].append(variant)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def ranked(study: StudyFolder, rivals: list[Variant]) -> list[Variant]:
+    """Best first, by mean score. A variant with a failed or unfinished run is not ranked: the
+    mean of its survivors would flatter it.
+    """
+    means = []
+    for variant in rivals:
+        summaries = [finished_summary(study, variant, seed) for seed in variant.seeds]
+        scores = [value for each in summaries if each and (value := score(each)) is not None]
+        if scores and len(scores) == len(summaries):
+            means.append((statistics.fmean(scores), variant))
+    return [variant for _, variant in sorted(means, key=lambda pair: -pair[0])]
