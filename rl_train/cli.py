@@ -4,7 +4,7 @@ import argparse
 import importlib
 import sys
 
-COMMANDS = ("run",)
+COMMANDS = ("run", "study", "report")
 
 
 def main() -> int:

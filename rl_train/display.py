@@ -34,7 +34,7 @@ class ProgressLine:
     """A bar on a terminal, and a plain line now and then anywhere else."""
 
     def __init__(self, done: int, total: int) -> None:
-        self._total = total
+        self.total = total
         self._console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
         self._bar: Progress | None = None
         self._printed = time.monotonic()
@@ -54,16 +54,17 @@ class ProgressLine:
 
     def show(self, done: float, *fields: str) -> None:
         if rate := self.rate(done):
-            left = datetime.timedelta(seconds=round((self._total - done) / rate))
+            left = datetime.timedelta(seconds=round((self.total - done) / rate))
             fields = (*fields, f"{left} left")
         text = "  ".join(filter(None, fields))
         if self._bar:
-            self._bar.update(self._task, completed=done, description=text)
-        elif rate and (
-            done >= self._total or time.monotonic() > self._printed + PLAIN_LINE_SECONDS
-        ):
+            self._bar.update(self._task, completed=done, total=self.total, description=text)
+        elif rate and (done >= self.total or time.monotonic() > self._printed + PLAIN_LINE_SECONDS):
             self._printed = time.monotonic()
             self._console.print(text)
+
+    def say(self, text: str) -> None:
+        self._console.print(text)
 
     def close(self) -> None:
         if self._bar:

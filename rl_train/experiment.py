@@ -19,7 +19,7 @@ from rl_train.errors import RunWarning, TrainingError, UserError, message_of
 from rl_train.interfaces import Agent, Env
 from rl_train.loop import Loop, OnEvaluation
 from rl_train.plan import Plan
-from rl_train.run_folder import RunFolder
+from rl_train.run_folder import RunFolder, locked
 from rl_train.trainer import Trainer
 
 Summary = dict[str, Any]
@@ -158,11 +158,12 @@ class Experiment:
         seed: int,
         display: Display,
         on_evaluation: OnEvaluation | None = None,
+        draws_curves: bool = True,
     ) -> Summary:
         record = copy.deepcopy(self.record)
         record.values["train_eval.seed"] = str(seed)
         try:
-            with folder.locked(), signals.stop_requests() as stop, contextlib.closing(display):
+            with locked(folder.path), signals.stop_requests() as stop, contextlib.closing(display):
                 self._claim(folder, record)
                 plan = self.trainer.plan
                 summary = folder.summary()
@@ -171,6 +172,8 @@ class Experiment:
                     return summary
                 files.write_text(folder.config_path, record.text())
                 last_row = Loop(self.trainer, folder, seed, display, on_evaluation).run(stop)
+                if draws_curves:
+                    self._draw_curves(folder, seed)
                 summary = self._conclude(folder, seed, last_row)
                 display.finish(folder, summary, trained=True)
                 return summary
@@ -208,17 +211,20 @@ class Experiment:
                     stacklevel=1,
                 )
 
-    def _conclude(self, folder: RunFolder, seed: int, last_row: dict[str, Any]) -> Summary:
+    def _draw_curves(self, folder: RunFolder, seed: int) -> None:
         from rl_train import plots  # Half a second that training need not wait for.
 
-        description = self.description()
-        agent, env = description["agent"], description["problem"]["name"]
-        plots.save_curves(folder.rows(), f"{agent} on {env}, seed {seed}", folder.curves_path)
+        about = self.description()
+        title = f"{about['agent']} on {about['problem']['name']}, seed {seed}"
+        plots.save_curves(folder.rows(), title, folder.curves_path)
+
+    def _conclude(self, folder: RunFolder, seed: int, last_row: dict[str, Any]) -> Summary:
+        about = self.description()
         # Written last: it marks the run as finished.
         return folder.write_summary(
             {
-                "agent": agent,
-                "env": env,
+                "agent": about["agent"],
+                "env": about["problem"]["name"],
                 "seed": seed,
                 "steps": last_row["step"],
                 **{name: last_row[name] for name in _SUMMARY_FIGURES if name in last_row},

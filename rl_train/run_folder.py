@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,20 @@ from rl_train.errors import UserError
 FORMAT_VERSION = 1
 
 
+@contextlib.contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Held by the one process that trains in a folder. Readers need no lock."""
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(path / ".lock", blocking=False).acquire()
+    except filelock.Timeout:
+        raise UserError(f"Another process is training in {path}.") from None
+    except (FileExistsError, NotADirectoryError, PermissionError) as error:
+        raise UserError(f"{path} cannot be a run's folder: {error.strerror}.") from None
+    with lock:
+        yield
+
+
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = local_path(path)
@@ -27,19 +42,6 @@ class RunFolder:
         self.tensorboard_path = self.path / "tensorboard"
         self.failure_path = self.path / "failure.txt"
         self.checkpointer = Checkpointer(self.path / "checkpoints")
-
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """Held by the one process that trains here. Readers need no lock."""
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock = filelock.FileLock(self.path / ".lock", blocking=False).acquire()
-        except filelock.Timeout:
-            raise UserError(f"Another process is training in {self.path}.") from None
-        except (FileExistsError, NotADirectoryError, PermissionError) as error:
-            raise UserError(f"{self.path} cannot be a run's folder: {error.strerror}.") from None
-        with lock:
-            yield
 
     def header(self) -> dict[str, Any] | None:
         """What this is a run of: its settings, thread count and versions. None for a new folder."""
@@ -57,6 +59,15 @@ class RunFolder:
             return [json.loads(line) for line in self.metrics_path.read_bytes().split(b"\n")[:-1]]
         except ValueError as error:
             raise UserError(f"{self.metrics_path} is damaged: {error}") from None
+
+    def last_step(self) -> int:
+        """The step of the last whole row, from the end of the file alone."""
+        try:
+            with self.metrics_path.open("rb") as file:
+                file.seek(max(0, file.seek(0, os.SEEK_END) - 4096))
+                return json.loads(file.read().split(b"\n")[-2])["step"]
+        except (OSError, IndexError, ValueError):
+            return 0
 
     def create(self, header: dict[str, Any]) -> None:
         own = (self.config_path, self.metrics_path, self.summary_path, self.curves_path)

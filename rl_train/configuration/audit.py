@@ -11,6 +11,14 @@ from rl_train.configuration.gin_files import MACRO, Binding, Source, short_name
 from rl_train.errors import RunWarning, UserError, did_you_mean
 
 
+class NoEffect(UserError):
+    """A binding from the command line changes nothing in this experiment."""
+
+    def __init__(self, message: str, argument: str) -> None:
+        super().__init__(message)
+        self.argument = argument
+
+
 def check_names(source: Source) -> None:
     """Every macro is both set and used, and every scope is one that something refers to."""
     macros = {binding.scope for binding in source.bindings if binding.selector == MACRO}
@@ -29,15 +37,16 @@ def check_names(source: Source) -> None:
 
     for binding in source.bindings:
         if binding.selector == MACRO and binding.scope not in used_macros:
-            raise UserError(
-                f"{binding.place}: nothing uses a macro named {binding.scope!r}."
-                + (did_you_mean(binding.scope, used_macros) or _nearest_setting(binding.scope))
+            kind, hint = (
+                "macro",
+                did_you_mean(binding.scope, used_macros) or _nearest_setting(binding.scope),
             )
-        if binding.selector != MACRO and binding.scope not in scopes:
-            raise UserError(
-                f"{binding.place}: nothing uses a scope named {binding.scope!r}."
-                + did_you_mean(binding.scope, scopes)
-            )
+        elif binding.selector != MACRO and binding.scope not in scopes:
+            kind, hint = "scope", did_you_mean(binding.scope, scopes)
+        else:
+            continue
+        message = f"{binding.place}: nothing uses a {kind} named {binding.scope!r}.{hint}"
+        raise NoEffect(message, binding.argument) if binding.argument else UserError(message)
 
 
 def check_effects(source: Source) -> None:
@@ -58,8 +67,8 @@ def check_effects(source: Source) -> None:
         message = f"{binding.place}: {name} has no effect in this experiment."
         if in_use:
             message += f" Did you mean {' or '.join(in_use)}?"
-        if binding.on_command_line:
-            raise UserError(message)
+        if binding.argument:
+            raise NoEffect(message, binding.argument)
         if not Path(binding.place).is_relative_to(shipped_folder()):
             warnings.warn(message, RunWarning, stacklevel=1)
 

@@ -33,7 +33,8 @@ class Binding:
     parameter: str
     value: Any
     place: str
-    on_command_line: bool
+    argument: str | None
+    """The command-line binding that this came from, or None if it is from a file."""
 
 
 @dataclass
@@ -108,7 +109,7 @@ def _read_text(text: str, source: Source, including: tuple[Path, ...]) -> None:
             elif isinstance(statement, config_parser.ImportStatement):
                 _import(statement, source, where)
             elif isinstance(statement, config_parser.BindingStatement):
-                source.bindings.append(_bind(statement, where, on_command_line=not including))
+                source.bindings.append(_bind(statement, where, None if including else text))
     except _BadName as error:
         assert parser is not None
         raise UserError(f"{place(parser.current_token.start[0])}: {error.words}") from None
@@ -146,7 +147,7 @@ def _look_up(selector: str) -> gin_config.Configurable:
     raise _BadName(f"nothing is named {selector!r}.{hint}")
 
 
-def _bind(statement: config_parser.BindingStatement, where: str, on_command_line: bool) -> Binding:
+def _bind(statement: config_parser.BindingStatement, where: str, argument: str | None) -> Binding:
     scope, selector, parameter, value, _ = statement
     if not parameter:
         scope, selector, parameter = f"{scope}/{selector}".lstrip("/"), MACRO, "value"
@@ -160,7 +161,7 @@ def _bind(statement: config_parser.BindingStatement, where: str, on_command_line
         known -= set(configurable.denylist or ())
         hint = did_you_mean(parameter, known) or f" It has {', '.join(sorted(known))}."
         raise UserError(f"{where}: {selector} has no setting {parameter!r}.{hint}") from None
-    return Binding(scope, configurable.selector, parameter, value, where, on_command_line)
+    return Binding(scope, configurable.selector, parameter, value, where, argument)
 
 
 def _import(statement: config_parser.ImportStatement, source: Source, where: str) -> None:

@@ -50,21 +50,24 @@ class Record:
         }
 
     def differences(self, stored: dict[str, str]) -> list[str]:
-        """A line for each departure from a stored identity.
-
-        A default that the stored run lacks is none: a later release may have more settings.
-        """
-        current = self.identity()
-        return [
-            f"{name}: {stored.get(name, 'not set')} there, {current.get(name, 'not set')} here"
-            for name in {**current, **stored}
-            if stored.get(name) != current.get(name) and (name in stored or name in self.chosen)
-        ]
+        return differences(stored, self.identity(), self.chosen)
 
     def _add(self, name: str, value: Any) -> None:
         self.values[name] = _gin_text(value)
         if isinstance(value, Path):
             self.paths.add(name)
+
+
+def differences(stored: dict[str, str], current: dict[str, str], chosen: set[str]) -> list[str]:
+    """A line for each departure from a stored identity.
+
+    A default that the stored run lacks is none: a later release may have more settings.
+    """
+    return [
+        f"{name}: {stored.get(name, 'not set')} there, {current.get(name, 'not set')} here"
+        for name in {**current, **stored}
+        if stored.get(name) != current.get(name) and (name in stored or name in chosen)
+    ]
 
 
 def record_from_gin(source: Source, built: list[tuple[str, Any]]) -> Record:

@@ -1,0 +1,82 @@
+"""Workers as processes on this machine, each pinned to its own cores."""
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from multiprocessing.connection import Connection
+from typing import Any
+
+from rl_train.studies.pool import Pool, Worker
+from rl_train.studies.tasks import Outcome, Tasks
+
+
+def cores() -> list[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+@contextlib.contextmanager
+def local_pool(workers: int | None, threads: int, most: int) -> Iterator[Pool]:
+    available = cores()
+    size = min(workers or max(1, len(available) // threads), most)
+
+    def start(index: int) -> Worker:
+        return LocalWorker(available[index % len(available) :: size])
+
+    with contextlib.closing(Pool(start, size)) as pool:
+        yield pool
+
+
+class LocalWorker(Worker):
+    def __init__(self, own_cores: list[int]) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._connection, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=(theirs, own_cores))
+        self._process.start()
+        theirs.close()
+        self._caller = ThreadPoolExecutor(1)
+
+    def call(self, method: str, *arguments: Any) -> Future[Outcome]:
+        def exchange() -> Outcome:
+            self._connection.send((method, arguments))
+            return self._connection.recv()
+
+        return self._caller.submit(exchange)
+
+    def stop(self) -> None:
+        self._process.terminate()  # A run answers SIGTERM by saving.
+
+    def join(self) -> None:
+        self._process.join()
+        self._caller.shutdown()
+        self._connection.close()
+
+
+def _serve(connection: Connection, own_cores: list[int]) -> None:
+    # Ctrl-C then reaches only the study, which stops its workers in order.
+    os.setpgrp()
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, own_cores)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    tasks = Tasks()
+    try:
+        while True:
+            method, arguments = connection.recv()
+            connection.send(getattr(tasks, method)(*arguments))
+    except (KeyboardInterrupt, EOFError, ConnectionError):
+        tasks.close()
+        os._exit(0)  # TensorFlow takes a second to unload, and has nothing to save.
+
+
+def _end_with_parent() -> None:
+    """An orphan would keep its run locked against the study that resumes it."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)

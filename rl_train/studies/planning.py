@@ -1,0 +1,127 @@
+"""From gin files and sweeps to the study's variants, checked before anything trains."""
+
+import hashlib
+import json
+import re
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+from rl_train.configuration.record import differences
+from rl_train.errors import RunWarning, TrainingError, UserError
+from rl_train.studies.manifest import StudyFolder, Variant
+from rl_train.studies.pool import Job, Pool
+from rl_train.studies.tasks import Description, Recipe
+
+Recipes = dict[str, Recipe]
+"""By `Variant.folder`."""
+
+
+def plan_study(
+    study: StudyFolder,
+    pool: Pool,
+    experiments: dict[str, str],
+    combinations: list[dict[str, str]],
+    bindings: Sequence[str],
+    threads: int,
+) -> tuple[list[Variant], Recipes]:
+    """All variants, those of earlier commands too, and a recipe for each that this one names.
+
+    `experiments` maps names to gin files. A sweep or binding applies to the experiments on which
+    it has an effect, and must have one on some.
+    """
+    bindings = [binding.strip() for binding in bindings]
+    jobs = {}
+    for name, gin_file in experiments.items():
+        for values in combinations:
+            recipe = Recipe(
+                gin_file, (*bindings, *map(_binding, values.items())), threads, Path.cwd()
+            )
+            jobs[Job("describe", (recipe,), group=name)] = name, values
+    described = _describe(pool, jobs)
+
+    used = {binding for each in described.values() for binding in each.recipe.bindings}
+    for description in described.values():
+        for binding, reason in description.dropped.items():
+            if binding not in used:
+                raise UserError(reason.replace("this experiment", "any of these experiments"))
+
+    variants, recipes = study.variants(), {}
+    for job, (name, values) in jobs.items():
+        description = described[job]
+        values = {
+            key: text
+            for key, text in values.items()
+            if _binding((key, text)) not in description.dropped
+        }
+        variant = _merge(variants, name, values, description)
+        recipes[variant.folder] = description.recipe
+    return variants, recipes
+
+
+def _describe(pool: Pool, jobs: dict[Job, tuple[str, dict[str, str]]]) -> dict[Job, Description]:
+    described, warned = {}, set()
+    for job, outcome in pool.run(jobs):
+        if outcome.error:
+            raise (UserError if outcome.is_users else TrainingError)(
+                f"{jobs[job][0]}: {outcome.error}"
+            )
+        for message in set(outcome.warnings) - warned:
+            warnings.warn(message, RunWarning, stacklevel=1)
+        warned.update(outcome.warnings)
+        described[job] = outcome.value
+    return described
+
+
+def _merge(
+    variants: list[Variant], name: str, values: dict[str, str], described: Description
+) -> Variant:
+    """The variant that the study has for these values, or a new one added to it."""
+    for variant in variants:
+        if variant.experiment != name:
+            continue
+        if variant.values != values:
+            # The same settings may be spelt another way, or have been there before the sweep was.
+            if not described.settings.keys() >= values.keys() | variant.values.keys():
+                continue
+            if (variant.settings, variant.problem) != (described.settings, described.problem):
+                continue
+            variant.values = variant.values | values
+        changed = differences(variant.settings, described.settings, described.chosen)
+        if variant.problem["data"] != described.problem["data"]:
+            changed.append("the environment's data")
+        if described.steps < variant.steps:
+            changed.append(f"train_eval.num_steps: {variant.steps} there, {described.steps} here")
+        if changed:
+            raise UserError(
+                f"This study already holds a different {name}. Choose another --root_dir.\n  "
+                + "\n  ".join(changed[:8])
+            )
+        variant.steps = described.steps
+        return variant
+    folder = _folder(name, values)
+    variants.append(
+        Variant(
+            name,
+            values,
+            folder,
+            described.agent,
+            described.problem,
+            described.steps,
+            described.settings,
+        )
+    )
+    return variants[-1]
+
+
+def _binding(item: tuple[str, str]) -> str:
+    return " = ".join(item)
+
+
+def _folder(name: str, values: dict[str, str]) -> str:
+    if not values:
+        return name
+    # The digest keeps apart values that differ only in what a file name cannot hold.
+    words = re.sub(r"[^\w.=,+-]+", "_", ",".join(map("=".join, values.items())), flags=re.ASCII)
+    digest = hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:6]
+    return f"{name}/{words[:80]}-{digest}"

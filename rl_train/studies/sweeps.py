@@ -1,0 +1,56 @@
+"""Reads `--sweep` flags."""
+
+import itertools
+import math
+import tokenize
+from collections.abc import Sequence
+
+from gin import config_parser
+
+from rl_train.errors import UserError
+
+MAX_COMBINATIONS = 10_000
+
+
+class _Text(str):
+    """A reference or macro, left as it was written: only a worker can resolve it."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+class _Delegate(config_parser.ParserDelegate):
+    def configurable_reference(self, name: str, evaluate: bool) -> _Text:
+        return _Text(f"@{name}{'()' * evaluate}")
+
+    def macro(self, name: str) -> _Text:
+        return _Text(f"%{name}")
+
+
+def combinations(sweeps: Sequence[str]) -> list[dict[str, str]]:
+    """Every combination of the sweeps' values, as gin text by binding name."""
+    values = dict(map(_parse, sweeps))
+    if len(values) < len(sweeps):
+        raise UserError("A setting is swept twice. Give all its values in one --sweep.")
+    if (count := math.prod(map(len, values.values()))) > MAX_COMBINATIONS:
+        raise UserError(
+            f"The sweeps make {count:,} combinations; the limit is {MAX_COMBINATIONS:,}."
+        )
+    return [
+        dict(zip(values, chosen, strict=True)) for chosen in itertools.product(*values.values())
+    ]
+
+
+def _parse(sweep: str) -> tuple[str, list[str]]:
+    try:
+        (statement,) = config_parser.ConfigParser(sweep.strip(), _Delegate())
+    except (SyntaxError, tokenize.TokenError, ValueError):
+        statement = None
+    values = getattr(statement, "value", None)
+    if not isinstance(values, list) or not values:
+        raise UserError(
+            f"The sweep {sweep!r} must be a setting and a list, like LinUCB.alpha=[0.1,1]."
+        )
+    # 1 and 1.0 are one value.
+    distinct = [value for index, value in enumerate(values) if value not in values[:index]]
+    return sweep.partition("=")[0].strip(), list(map(repr, distinct))
