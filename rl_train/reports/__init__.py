@@ -1,0 +1,1 @@
+"""Reports: the tables, verdicts and figures that compare runs."""

@@ -1,0 +1,151 @@
+"""What a report is made from: runs, grouped into entries, lineups and problems."""
+
+import enum
+import statistics
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+
+class State(enum.StrEnum):
+    FINISHED = "finished"
+    UNFINISHED = "unfinished"
+    NOT_STARTED = "not started"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class Metric:
+    key: str
+    name: str
+    sign: int
+    """1 if higher is better, and -1 if lower is."""
+
+
+REGRET = Metric("cumulative_regret", "Cumulative regret", -1)
+EVALUATION_RETURN = Metric("eval_return", "Evaluation return", 1)
+TRAINING_RETURN = Metric("return", "Training return", 1)
+
+
+@dataclass
+class Run:
+    seed: int
+    state: State
+    rows: list[dict[str, Any]] = field(default_factory=list)
+    summary: dict[str, Any] = field(default_factory=dict)
+    """Empty unless the run has finished."""
+    reason: str = ""
+    """Why it failed."""
+
+    def final(self, metric: Metric) -> float | None:
+        if self.state != State.FINISHED:
+            return None
+        values = (row.get(metric.key) for row in (self.summary, *reversed(self.rows)))
+        return next((value for value in values if value is not None), None)
+
+
+def finals(runs: list[Run], metric: Metric) -> dict[int, float]:
+    """The closing figure by seed, of the runs that have one."""
+    return {run.seed: value for run in runs if (value := run.final(metric)) is not None}
+
+
+def all_finished(runs: list[Run]) -> bool:
+    return bool(runs) and all(run.state == State.FINISHED for run in runs)
+
+
+@dataclass(eq=False)
+class Entry:
+    """The runs of one experiment at one combination of swept values."""
+
+    values: dict[str, str]
+    runs: list[Run]
+    fresh_runs: list[Run] = field(default_factory=list)
+    setting: str = ""
+    """The swept values in a few words."""
+
+
+@dataclass(eq=False)
+class Lineup:
+    """One experiment on one problem: a single entry, or the rivals of a sweep."""
+
+    experiment: str
+    agent: str
+    problem: dict[str, Any]
+    steps: int
+    source: str
+    """The name of the folder that it came from."""
+    entries: list[Entry]
+    ranked: list[Entry] = field(default_factory=list)
+    """A sweep's complete entries, best first."""
+    name: str = ""
+    family: str = ""
+    """Lineups of one family look alike in every figure."""
+
+    @property
+    def is_sweep(self) -> bool:
+        return len(self.entries) > 1
+
+    @property
+    def is_uniform(self) -> bool:
+        return self.agent == "Uniform"
+
+    @property
+    def swept(self) -> list[str]:
+        """The bindings that its entries differ in."""
+        names = dict.fromkeys(name for entry in self.entries for name in entry.values)
+        return [name for name in names if len({e.values.get(name) for e in self.entries}) > 1]
+
+    @property
+    def shown(self) -> Entry:
+        """The entry that stands for it: the winner, or until there is one, the most advanced."""
+        if self.ranked:
+            return self.ranked[0]
+        return max(
+            self.entries,
+            key=lambda entry: sum(len(run.rows) for run in entry.runs if run.state != State.FAILED),
+        )
+
+    def label(self, entry: Entry | None = None) -> str:
+        return f"{self.name} {(entry or self.shown).setting}".rstrip()
+
+
+@dataclass(eq=False)
+class Problem:
+    """The lineups that can be compared: the same environment and the same length."""
+
+    lineups: list[Lineup]
+    title: str = ""
+
+    @property
+    def steps(self) -> int:
+        return self.lineups[0].steps
+
+    @property
+    def sweeps(self) -> list[Lineup]:
+        return [lineup for lineup in self.lineups if lineup.is_sweep]
+
+    @property
+    def runs(self) -> list[Run]:
+        entries = (entry for lineup in self.lineups for entry in lineup.entries)
+        return [run for entry in entries for run in (*entry.runs, *entry.fresh_runs)]
+
+    @cached_property
+    def metric(self) -> Metric:
+        """One that every finished run has, so that like is compared with like."""
+        records = [row for run in self.runs for row in (run.summary, *run.rows)]
+        summaries = [run.summary for run in self.runs if run.summary]
+        for metric in (REGRET, EVALUATION_RETURN):
+            if any(metric.key in row for row in records) and all(
+                metric.key in summary for summary in summaries
+            ):
+                return metric
+        return TRAINING_RETURN
+
+    def best_first(self, entries: list[Entry]) -> list[Entry]:
+        """By the mean of the finished runs. Entries that have none come last."""
+
+        def badness(entry: Entry) -> float:
+            values = finals(entry.runs, self.metric).values()
+            return -self.metric.sign * statistics.fmean(values) if values else float("inf")
+
+        return sorted(entries, key=badness)
