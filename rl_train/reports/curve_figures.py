@@ -41,7 +41,7 @@ def comparison(problem: Problem, lines: list[Line], against_time: bool) -> Figur
 def overview(panels: dict[Problem, list[Line]]) -> Figure:
     columns = 2 if len(panels) == 4 else min(len(panels), 3 if len(panels) <= 9 else 4)
     rows = math.ceil(len(panels) / columns)
-    width, height = (5.6, 3.5) if len(panels) == 1 else (3.7, 2.7)
+    width, height = (5.6, 3.5) if len(panels) == 1 else (3.8, 2.8)
     figure = Figure(figsize=(width * columns, height * rows), layout="constrained")
     families = defaultdict(list)
     for number, (problem, lines) in enumerate(panels.items(), start=1):
@@ -49,12 +49,12 @@ def overview(panels: dict[Problem, list[Line]]) -> Figure:
         _draw_panel(axes, problem, lines, against_time=False, title_width=int(9.5 * width))
         for line in lines:
             families[line.lineup.family.lower()].append(line)
-    handles, labels = [], []
-    for first, *others in families.values():
-        one_name = all(other.lineup.name == first.lineup.name for other in others)
-        handles.append(Line2D([], [], **first.look))
-        labels.append(first.lineup.name if one_name else first.lineup.family)
+    firsts = [lines[0] for lines in families.values()]
     every_line = [line for lines in panels.values() for line in lines]
+    # One key cannot say both ddqn_cartpole and ddqn_acrobot, so it says ddqn.
+    by_name = len({line.lineup.name for line in every_line}) == len(families)
+    labels = [line.lineup.name if by_name else line.lineup.family for line in firsts]
+    handles = [Line2D([], [], **line.look) for line in firsts]
     looks.add_legend(figure, handles, labels, _note(list(panels), every_line))
     return figure
 

@@ -66,9 +66,10 @@ def progress(problems: list[Problem]) -> str:
 
 def examine(problem: Problem) -> Findings:
     metric = problem.metric
-    labels = {lineup.shown: lineup.label() for lineup in problem.lineups}
-    rows = {labels[entry]: entry for entry in problem.best_first(list(labels))}
-    pairs = _pairs(rows, metric)
+    lineups = {lineup.shown: lineup for lineup in problem.lineups}
+    order = problem.best_first(list(lineups))
+    rows = {lineups[entry].label(): entry for entry in order}
+    pairs = _pairs({lineups[entry].name: entry for entry in order}, metric)
     subtitle = f"{problem.steps:,} steps."
     if any(run.rows or run.summary for run in problem.runs):
         direction = "higher" if metric.sign > 0 else "lower"
@@ -129,20 +130,21 @@ def _pairs(entries: dict[str, Entry], metric: Metric) -> list[_Pair]:
 
 
 def _verdicts(pairs: list[_Pair]) -> list[str]:
+    """Whom the leader beats, and every difference that may be noise."""
     beaten, close = defaultdict(list), defaultdict(list)
     for pair in pairs:
-        if pair.adjusted_p is not None:
-            (beaten if estimates.is_clear(pair.adjusted_p) else close)[pair.ahead].append(
-                pair.behind
-            )
-    verdicts = []
-    for name in dict.fromkeys(pair.ahead for pair in pairs):
-        if name in beaten:
-            verdicts.append(f"{name} beats {wording.listed(beaten[name])}.")
-        if name in close:
-            verdicts.append(f"{name} is within the noise of {wording.listed(close[name])}.")
+        if estimates.is_clear(pair.adjusted_p):
+            beaten[pair.ahead].append(pair.behind)
+        elif pair.adjusted_p is not None:
+            close[pair.ahead].append(pair.behind)
+    verdicts = [f"{a} is within the noise of {wording.listed(b)}." for a, b in close.items()]
+    if beaten:
+        best = next(iter(beaten))
+        verdicts.insert(0, f"{best} beats {wording.listed(beaten[best])}.")
     if any(pair.adjusted_p is None for pair in pairs):
         verdicts.append("One seed cannot tell a difference from noise, so it gets no verdict.")
+    if len(beaten) > 1:
+        verdicts.append("In every other pair, the upper row beats the lower.")
     return verdicts
 
 

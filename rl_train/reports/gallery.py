@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -12,7 +13,11 @@ from rl_train.reports.looks import Looks
 from rl_train.reports.results import Lineup, Problem
 from rl_train.reports.sensitivity import sensitivity
 
-_PRINT_DPI = 200
+_FOR_PRINT: dict[Any, Any] = {
+    "savefig.dpi": 200,
+    "figure.constrained_layout.h_pad": 0.08,
+    "figure.constrained_layout.w_pad": 0.08,
+}
 
 
 @dataclass
@@ -36,7 +41,7 @@ def draw_all(problems: list[Problem], folder: Path) -> Gallery:
     looks = Looks(problems)
     panels = {problem: curve_figures.lines_of(problem, looks) for problem in problems}
     stems = naming.file_stems(problem.title for problem in problems)
-    with plots.styled(), matplotlib.rc_context({"savefig.dpi": _PRINT_DPI}):
+    with plots.styled(), matplotlib.rc_context(_FOR_PRINT):
         gallery = Gallery(_save(curve_figures.overview(panels), folder / "overview"))
         for (problem, lines), stem in zip(panels.items(), stems, strict=True):
             if lines:

@@ -92,16 +92,19 @@ def _separate_namesakes(lineups: list[Lineup]) -> None:
 
 
 def _describe_settings(lineup: Lineup) -> None:
+    """A value that only chose the problem is in the problem's title already."""
     swept, in_title = lineup.swept, lineup.problem["settings"]
-    for entry in lineup.entries:
-        entry.setting = setting_text(
-            {
-                name: value
-                for name, value in entry.values.items()
-                if name in swept
-                or not (name.rpartition(".")[2] in in_title or name == "train_eval.num_steps")
-            }
-        )
+
+    def matters(name: str) -> bool:
+        chose_problem = name.rpartition(".")[2] in in_title or name == "train_eval.num_steps"
+        return name in swept or not chose_problem
+
+    texts = [
+        setting_text({name: value for name, value in entry.values.items() if matters(name)})
+        for entry in lineup.entries
+    ]
+    for entry, text in zip(lineup.entries, _numbered(texts, "{} ({})"), strict=True):
+        entry.setting = text
 
 
 def _name_lines(problems: list[Problem]) -> None:

@@ -32,8 +32,7 @@ th:first-child, td:first-child { text-align: left; white-space: normal; }
   gap: 1.5rem; align-items: start; margin: 1rem 0; }
 img { display: block; width: 100%; height: auto; }
 .overview img { width: auto; max-width: 100%; margin: auto; }
-.sweep { align-items: center; }
-.sweep table { font-size: .85rem; }
+.sweep img { max-width: 34rem; margin: auto; }
 summary { cursor: pointer; color: #005a8e; }
 dt { font-weight: 600; margin-top: .6rem; }
 dd { margin: 0; color: #3b4554; }
@@ -101,7 +100,7 @@ def _section(section: Findings, gallery: Gallery) -> list[str]:
         parts += [
             f"<h3>{escape(heading)}</h3>",
             _list([sweep.verdict], "verdicts"),
-            f'<div class="row sweep">{image}{_table(sweep.table, "ranked")}</div>',
+            f'<div class="sweep">{image}{_table(sweep.table, "ranked")}</div>',
         ]
     return parts
 
