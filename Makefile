@@ -3,13 +3,16 @@ BIN := .venv/bin
 # The linters need a newer typing-extensions than TF-Agents allows, so they live apart.
 LINT := .venv-lint/bin
 
-.PHONY: run test lint
+.PHONY: run test lint regret control speed
 
 run: .venv/ready
 	$(BIN)/python -m rl_train.run --gin_file=linucb_digits
 
 test: .venv/ready
 	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal
+
+regret control speed: .venv/ready
+	$(BIN)/python benchmarks/$@.py
 
 lint: .venv/ready .venv-lint/ready
 	$(LINT)/ruff check .
@@ -19,7 +22,7 @@ lint: .venv/ready .venv-lint/ready
 
 .venv/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint=constraints.txt --editable='.[test]'
+	$(BIN)/pip install --quiet --constraint=constraints.txt --editable='.[test,ray]'
 	touch $@
 
 .venv-lint/ready: Makefile

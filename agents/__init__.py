@@ -3,7 +3,9 @@
 from rl_train.agents.dqn import DQN
 from rl_train.agents.lints import LinTS
 from rl_train.agents.linucb import LinUCB
+from rl_train.agents.neural_epsilon_greedy import NeuralEpsilonGreedy
+from rl_train.agents.neural_linear import NeuralLinear
 from rl_train.agents.sac import SAC
 from rl_train.agents.uniform import Uniform
 
-__all__ = ["DQN", "SAC", "LinTS", "LinUCB", "Uniform"]
+__all__ = ["DQN", "SAC", "LinTS", "LinUCB", "NeuralEpsilonGreedy", "NeuralLinear", "Uniform"]

@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 import tensorflow as tf
 
 from rl_train import exploration, specs
-from rl_train.agents.ridge import Ridge
+from rl_train.agents.ridge import Ridge, with_intercept
 from rl_train.configuration.checks import NonNegative, Positive
 from rl_train.interfaces import Agent, Batch, Decision, Update
 from rl_train.keys import Keys
@@ -31,10 +31,8 @@ class LinearAgent(Agent):
         self._ridge = Ridge(num_arms, width, self.prior_weight, self.half_life)
 
     @abstractmethod
-    def _explore(
-        self, means: tf.Tensor, widths: tf.Tensor, keys: Keys, mask: tf.Tensor | None
-    ) -> Decision:
-        """Chooses from each arm's predicted reward and `alpha` times its width, both [B, arms]."""
+    def _explore(self, features: tf.Tensor, keys: Keys, mask: tf.Tensor | None) -> Decision:
+        """Chooses an arm for each row of [B, width]."""
 
     def initialize(self, keys: Keys) -> None:
         self._ridge.initialize()
@@ -49,10 +47,9 @@ class LinearAgent(Agent):
         mask: tf.Tensor | None = None,
     ) -> Decision:
         features = self._features(observation)
-        means = self._ridge.means(features)
-        if not explore:
-            return exploration.greedy(means, mask)
-        return self._explore(means, self.alpha * self._ridge.widths(features), keys, mask)
+        if explore:
+            return self._explore(features, keys, mask)
+        return exploration.greedy(self._ridge.means(features), mask)
 
     def update(self, batch: Batch, keys: Keys, step: tf.Tensor) -> Update:
         features = self._features(batch.observation)
@@ -65,6 +62,4 @@ class LinearAgent(Agent):
 
     def _features(self, observation: Nest) -> tf.Tensor:
         features = specs.flatten(self.observation_spec, observation, tf.float64)
-        if not self.intercept:
-            return features
-        return tf.concat([features, tf.ones_like(features[:, :1])], axis=1)
+        return with_intercept(features) if self.intercept else features

@@ -13,9 +13,6 @@ from rl_train.keys import Keys
 class LinTS(LinearAgent):
     """For each decision, plays the best arm under weights drawn from N(θ, α² A⁻¹)."""
 
-    def _explore(
-        self, means: tf.Tensor, widths: tf.Tensor, keys: Keys, mask: tf.Tensor | None
-    ) -> Decision:
-        # Only the product of the drawn weights with x matters, and that is one normal number.
-        draws = means + widths * keys.normal([means.shape[1]], tf.float64)
-        return Decision(exploration.best_action(draws, mask))
+    def _explore(self, features: tf.Tensor, keys: Keys, mask: tf.Tensor | None) -> Decision:
+        scores = self._ridge.thompson_scores(features, self.alpha, keys)
+        return Decision(exploration.best_action(scores, mask))

@@ -13,7 +13,6 @@ from rl_train.keys import Keys
 class LinUCB(LinearAgent):
     """Plays the arm with the highest upper confidence bound, xᵀθ + α √(xᵀA⁻¹x)."""
 
-    def _explore(
-        self, means: tf.Tensor, widths: tf.Tensor, keys: Keys, mask: tf.Tensor | None
-    ) -> Decision:
-        return exploration.greedy(means + widths, mask)
+    def _explore(self, features: tf.Tensor, keys: Keys, mask: tf.Tensor | None) -> Decision:
+        bounds = self._ridge.means(features) + self.alpha * self._ridge.widths(features)
+        return exploration.greedy(bounds, mask)

@@ -10,6 +10,11 @@ import numpy as np
 import tensorflow as tf
 
 from rl_train import memory, specs
+from rl_train.keys import Keys
+
+
+def with_intercept(features: tf.Tensor) -> tf.Tensor:
+    return tf.concat([features, tf.ones_like(features[:, :1])], axis=1)
 
 
 class Ridge:
@@ -54,6 +59,14 @@ class Ridge:
         projected = tf.reshape(projected, [-1, self._num_arms, self._width])
         return tf.sqrt(tf.reduce_sum(tf.square(projected), axis=2))
 
+    def thompson_scores(
+        self, features: tf.Tensor, scale: float | tf.Tensor, keys: Keys
+    ) -> tf.Tensor:
+        """xᵀθ for θ drawn from N(weights, scale² A⁻¹), anew for each row. [B, arms]."""
+        # Only the product with x matters, and that is one normal number.
+        noise = keys.normal([self._num_arms], tf.float64)
+        return self.means(features) + scale * self.widths(features) * noise
+
     def add(self, features: tf.Tensor, arms: tf.Tensor, rewards: tf.Tensor) -> None:
         """Takes in rows in time order. A row that is not finite is left out."""
         size = features.shape[0]
@@ -68,9 +81,7 @@ class Ridge:
 
         decay = 0.5 ** (1 / self._half_life) if self._half_life else 1.0
         row_weights = tf.cast(pulls, tf.float64) * decay ** np.arange(size)[::-1, None]
-        weighted = tf.reshape(row_weights[:, :, None] * features[:, None, :], [size, -1])
-        gram = tf.reshape(tf.matmul(weighted, features, transpose_a=True), self._gram.shape)
-        moment = tf.reshape(tf.reduce_sum(weighted * rewards[:, None], axis=0), self._moment.shape)
+        gram, moment = self._sums(features, row_weights, rewards)
         self._gram.assign(decay**size * self._gram + gram)
         self._moment.assign(decay**size * self._moment + moment)
 
@@ -79,6 +90,24 @@ class Ridge:
             self._solve()
         else:
             self._update_root(features, arms, rewards)
+
+    def refit(self, features: tf.Tensor, arms: tf.Tensor, rewards: tf.Tensor) -> None:
+        """Forgets everything and fits these rows. A row with arm -1 is left out."""
+        pulls = tf.one_hot(arms, self._num_arms, dtype=tf.int64)
+        self._counts.assign(tf.reduce_sum(pulls, axis=0))
+        sums = self._sums(features, tf.cast(pulls, tf.float64), rewards)
+        specs.assign((self._gram, self._moment), sums)
+        self._solve()
+
+    def _sums(
+        self, features: tf.Tensor, row_weights: tf.Tensor, rewards: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Σ w x xᵀ and Σ w r x for each arm, from weights [B, arms]."""
+        weighted = row_weights[:, :, None] * features[:, None, :]
+        weighted = tf.reshape(weighted, [features.shape[0], -1])
+        gram = tf.matmul(weighted, features, transpose_a=True)
+        moment = tf.matmul(row_weights * rewards[:, None], features, transpose_a=True)
+        return tf.reshape(gram, self._gram.shape), moment
 
     def _update_root(self, features: tf.Tensor, arms: tf.Tensor, rewards: tf.Tensor) -> None:
         """Potter's square-root form of recursive least squares, one row at a time."""

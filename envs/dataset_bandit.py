@@ -3,13 +3,14 @@
 import hashlib
 from dataclasses import KW_ONLY
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import tensorflow as tf
 
 from rl_train import specs
 from rl_train.configuration.registry import configurable
+from rl_train.envs.reward_table import RewardTable
 from rl_train.errors import UserError
 from rl_train.interfaces import Bandit, Draw
 from rl_train.keys import Keys
@@ -25,6 +26,9 @@ class DatasetBandit(Bandit):
     The table is the file at `path`, with its classes in the column `label`, or a `builtin` one.
     `features` defaults to all other columns; those in `categorical` are categories even if they
     hold numbers. The seed shuffles the rows, and a longer run goes through them again.
+
+    `rewards` replaces the arms and their pay, as {arm: {class: reward}} or {arm: reward}. A reward
+    is a number, or a list of numbers that are equally likely.
     """
 
     path: Path | None = None
@@ -33,6 +37,7 @@ class DatasetBandit(Bandit):
     builtin: Literal["digits"] | None = None
     features: tuple[str, ...] | None = None
     categorical: tuple[str, ...] = ()
+    rewards: dict[Any, Any] | None = None
 
     def __post_init__(self) -> None:
         if (self.path is None) == (self.builtin is None):
@@ -45,9 +50,10 @@ class DatasetBandit(Bandit):
                 f"{self.name}: column {self.label!r} must hold from 2 to {MAX_CLASSES:,} classes, "
                 f"and holds {len(classes):,}."
             )
-        self.arms = classes.tolist()
+        self._table = RewardTable(classes.tolist(), self.rewards)
+        self.arms = self._table.arms
         self.observation_spec = tf.TensorSpec([self.encoder.width], tf.float64)
-        self.action_spec = specs.discrete_spec(len(classes))
+        self.action_spec = specs.discrete_spec(len(self.arms))
         digest = hashlib.sha256(np.ascontiguousarray(contexts).data)
         digest.update(class_of_row.data)
         self.fingerprint = digest.hexdigest()
@@ -60,9 +66,9 @@ class DatasetBandit(Bandit):
 
     def draw(self, state: tf.Tensor, steps: tf.Tensor, keys: Keys) -> tuple[tf.Tensor, Draw]:
         rows = tf.gather(state, steps % state.shape[0])
-        rewards = tf.one_hot(tf.gather(self._class_of_row, rows), len(self.arms), dtype=tf.float64)
+        means, rewards = self._table.draw(tf.gather(self._class_of_row, rows), keys)
         context = tf.gather(self._contexts, rows)
-        return state, Draw(context=context, expected_rewards=rewards, rewards=rewards)
+        return state, Draw(context=context, expected_rewards=means, rewards=rewards)
 
     def _read_file(self) -> tuple[Encoder, np.ndarray, np.ndarray]:
         from rl_train.tables.reader import Table

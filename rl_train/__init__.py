@@ -29,6 +29,7 @@ if TYPE_CHECKING:
         Draw,
         HostEnv,
         TensorEnv,
+        Transition,
         Update,
     )
     from rl_train.keys import Keys
@@ -56,6 +57,7 @@ __all__ = [
     "Rounds",
     "TensorEnv",
     "TrainingError",
+    "Transition",
     "Update",
     "UserError",
     "run_experiment",

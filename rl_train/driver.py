@@ -7,8 +7,7 @@ chunks. For a host environment Python calls the compiled body once a step.
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -22,10 +21,7 @@ from rl_train.metrics import Metrics, Totals
 from rl_train.plan import Plan
 from rl_train.replay import ReplayBuffer
 from rl_train.specs import Nest
-
-
-def compiled(function: Callable[..., Any]) -> Any:
-    return tf.function(function, jit_compile=True, autograph=False)
+from rl_train.xla import compiled, repeat
 
 
 class Driver(ABC):
@@ -105,12 +101,13 @@ class Driver(ABC):
         if not self._agent.learns:
             return
         self.replay.add(transition, step)
+        self._agent.observe(transition, step)
         step += self._num_envs
         if self._sees_rows_once and self._round_steps == self._num_envs:
             self._update(step)
             return
         due = step // self._round_steps if self._sees_rows_once else self._rounds.updates_due(step)
-        _repeat(due - self._updates, lambda: self._update(step))
+        repeat(due - self._updates, lambda: self._update(step))
 
     def _update(self, step: tf.Tensor) -> None:
         keys = self._keys("update").fold(self._updates.value())
@@ -129,7 +126,7 @@ class TensorDriver(Driver):
         self._env = env
         self._state = specs.zero_variables(self._initial_state())
         self._variables |= specs.named("state", self._state)
-        self._run = compiled(lambda count: _repeat(count, self._advance))
+        self._run = compiled(lambda count: repeat(count, self._advance))
 
     def run(self, num_steps: int) -> None:
         self._run(tf.constant(num_steps // self._num_envs, tf.int64))
@@ -202,11 +199,3 @@ class HostDriver(Driver):
     def _step_body(self, transition: Transition, observation: Nest) -> tf.Tensor:
         self._learn(transition)
         return self._act(observation)
-
-
-def _repeat(count: tf.Tensor, body: Callable[[], None]) -> None:
-    def iteration(done: tf.Tensor) -> list[tf.Tensor]:
-        body()
-        return [done + 1]
-
-    tf.while_loop(lambda done: done < count, iteration, [tf.zeros_like(count)])

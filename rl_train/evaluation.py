@@ -11,13 +11,13 @@ import numpy as np
 import tensorflow as tf
 
 from rl_train import exploration, host_batch, specs, tensor_batch
-from rl_train.driver import compiled
 from rl_train.errors import TrainingError
 from rl_train.interfaces import Agent, Bandit, Env, HostEnv, TensorEnv
 from rl_train.keys import Keys
 from rl_train.metrics import Row
 from rl_train.plan import Evaluation
 from rl_train.specs import Nest
+from rl_train.xla import compiled
 
 MAX_HOST_ENVS = 10
 

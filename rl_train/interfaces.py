@@ -93,6 +93,9 @@ class Agent(ABC):
     def update(self, batch: Batch, keys: Keys, step: tf.Tensor) -> Update:
         """Learns from one batch. `keys` is one key."""
 
+    def observe(self, transition: Transition, step: tf.Tensor) -> None:  # noqa: B027
+        """Sees each step once, before the updates that follow it, beside any sampled batches."""
+
     @abstractmethod
     def policy_variables(self) -> Variables:
         """All that `act` reads."""

@@ -82,12 +82,16 @@ class DenseNetwork(Network):
                 )
 
     def __call__(self, inputs: Nest) -> tf.Tensor:
+        return self.features(inputs) @ self._layers[-1]["kernel"] + self._layers[-1]["bias"]
+
+    def features(self, inputs: Nest) -> tf.Tensor:
+        """What the output layer sees."""
         if self._rescale:
             inputs = tf.nest.map_structure(_rescaled, self._input_spec, inputs)
         values = specs.flatten(self._input_spec, inputs)
         for layer in self._layers[:-1]:
             values = self._activation(values @ layer["kernel"] + layer["bias"])
-        return values @ self._layers[-1]["kernel"] + self._layers[-1]["bias"]
+        return values
 
 
 def _rescaled(spec: tf.TensorSpec, values: tf.Tensor) -> tf.Tensor:

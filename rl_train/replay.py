@@ -36,8 +36,7 @@ class ReplayBuffer:
     def add(self, transition: Transition, step: tf.Tensor) -> None:
         """Stores one step of each environment; the first of them is step number `step`."""
         rows = tf.cast(step % self.capacity, tf.int32) + tf.range(self._num_envs)
-        for column, values in zip(*map(tf.nest.flatten, (self._storage, transition)), strict=True):
-            column.scatter_update(tf.IndexedSlices(values, rows))
+        specs.scatter(self._storage, rows, transition)
 
     def sample(self, size: int, keys: Keys, step: tf.Tensor) -> Batch:
         """Rows drawn uniformly, with replacement, once `step` steps have been added."""

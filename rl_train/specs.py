@@ -118,6 +118,12 @@ def assign(variables: Nest, values: Nest) -> None:
         variable.assign(value, read_value=False)
 
 
+def scatter(variables: Nest, rows: tf.Tensor, values: Nest) -> None:
+    """Writes `values` over those rows of each variable, in place."""
+    for variable, value in zip(tf.nest.flatten(variables), tf.nest.flatten(values), strict=True):
+        variable.scatter_update(tf.IndexedSlices(value, rows))
+
+
 def clear(variables: Nest) -> None:
     for variable in tf.nest.flatten(variables):
         variable.assign(tf.zeros(variable.shape, variable.dtype), read_value=False)

@@ -35,6 +35,7 @@ CASES = {
     "linucb-host": ("linucb_linear", SHORT + ON_SIGN),
     "lints-tensor": ("lints_digits", SHORT),
     "lints-host": ("lints_linear", SHORT + ON_SIGN),
+    "neurallinear-tensor": ("neurallinear_wheel", [*DEEP, "NeuralLinear.window = 64"]),
     "uniform-tensor": ("uniform_linear", SHORT),
     "uniform-host": ("uniform_linear", SHORT + ON_CARTPOLE),
 }

@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
-from rl_train.errors import TrainingError
+from rl_train.errors import TrainingError, UserError
 from rl_train.studies.tasks import Outcome
 
 MAX_ATTEMPTS = 3
@@ -103,6 +103,8 @@ class Pool:
             self._failed_starts = 0
             if job:
                 yield job, future.result()
+            elif refusal := future.result().error:
+                raise UserError(refusal)
             return
         self._failed_starts += job is None
         if self._failed_starts >= MAX_ATTEMPTS * len(self._slots):

@@ -101,3 +101,31 @@ def test_b2_a_table_that_cannot_be_played_is_refused(tmp_path, table, settings, 
     (tmp_path / "t.csv").write_text(table)
     with pytest.raises(UserError, match=message):
         DatasetBandit("t.csv", **settings)
+
+
+COSTS = {"pass": 0, "eat": {"a": 5, "b": [5, -35], "c": [1, 2, 6]}}
+
+
+def test_a_reward_table_gives_exact_means_and_rewards_at_equal_odds(tmp_path):
+    (tmp_path / "t.csv").write_text(TABLE)
+    env = DatasetBandit("t.csv", "kind", rewards=COSTS)
+    _, means, rewards = draws(env, 4000)
+    assert env.arms == ["pass", "eat"]
+    assert not np.any([means[:, 0], rewards[:, 0]])
+    for mean, outcomes in ((5, {5}), (-15, {5, -35}), (3, {1, 2, 6})):
+        paid = rewards[means[:, 1] == mean, 1]
+        assert (set(paid), paid.mean()) == (outcomes, pytest.approx(mean, rel=0.1))
+
+
+@pytest.mark.parametrize(
+    ("eat", "message"),
+    [
+        ({"a": 1, "b": 1}, "no reward for the class 'c'"),
+        ({"a": 1, "b": 1, "C": 1}, "class 'C', which the table lacks. Did you mean 'c'"),
+        ("5", "must be a number"),
+    ],
+)
+def test_a_reward_table_that_does_not_fit_is_refused(tmp_path, eat, message):
+    (tmp_path / "t.csv").write_text(TABLE)
+    with pytest.raises(UserError, match=message):
+        DatasetBandit("t.csv", "kind", rewards={"pass": 0, "eat": eat})

@@ -1,6 +1,9 @@
 """Tiny environments with known answers. Importing this registers the host ones."""
 
 import itertools
+import os
+import signal
+from pathlib import Path
 
 import rl_train  # isort: skip  (sets TensorFlow's environment variables)
 import gym
@@ -88,6 +91,18 @@ class ShortOrLong(rl_train.TensorEnv):
         return state - 1, tf.ones_like(state, tf.float32), state == 1
 
 
+class Parity(rl_train.Bandit):
+    """Arm 1 pays where the two features have the same sign, and arm 0 elsewhere."""
+
+    observation_spec = tf.TensorSpec([2])
+    action_spec = specs.discrete_spec(2)
+
+    def draw(self, state, steps, keys):
+        context = keys.uniform([2], -1.0, 1.0)
+        pay = tf.one_hot(tf.cast(context[:, 0] * context[:, 1] > 0, tf.int32), 2, dtype=tf.float64)
+        return state, rl_train.Draw(context=context, expected_rewards=pay, rewards=pay)
+
+
 class HostCounter(gymnasium.Env):
     """Pays 1 a step and shows the time, in an array that it writes over."""
 
@@ -140,6 +155,24 @@ class Sign(gymnasium.Env):
         return self.shown, float(action == self.shown["cue"] - 6), True, False, {}
 
 
+class Trapped(HostCounter):
+    """At its 30th step it raises, or kills its process: always, or until `flag` exists."""
+
+    def __init__(self, trap=None, flag=None):
+        super().__init__()
+        self.trap, self.flag = trap, flag
+
+    def step(self, action):
+        if self.trap and self.time[0] == 29 and not (self.flag and Path(self.flag).exists()):
+            if self.flag:
+                Path(self.flag).touch()
+            if self.trap == "raise":
+                raise ZeroDivisionError("the simulator broke")
+            os.kill(os.getpid(), signal.SIGKILL)
+        observation, _, *rest = super().step(action)
+        return observation, self.np_random.normal(action), *rest
+
+
 class Joystick(HostCounter):
     action_space = spaces.MultiDiscrete([2, 2])
 
@@ -162,6 +195,6 @@ class OldWalk(gym.Env):
         return [self.position], 1.0, action == 1, {}
 
 
-for env in (HostCounter, Unrepeatable, Sign, Joystick):
+for env in (HostCounter, Unrepeatable, Sign, Trapped, Joystick):
     gymnasium.register(f"{env.__name__}-v0", env, max_episode_steps=200)
 gym.register("OldWalk-v0", entry_point=OldWalk, max_episode_steps=4)

@@ -1,0 +1,105 @@
+"""Thompson sampling on a learned last layer (Riquelme, Tucker and Snoek, 2018).
+
+A network learns to predict rewards. Its last hidden layer gives the features of a Bayesian linear
+regression for each arm, and that regression chooses the arms. Features must stand still for the
+regression's sums to hold, so they come from a frozen copy of the network. Each time the copy is
+renewed, the regression is fitted again on recent rows.
+"""
+
+from dataclasses import KW_ONLY
+
+import tensorflow as tf
+
+from rl_train import exploration, memory, specs
+from rl_train.agents.reward_network import RewardNetworkAgent
+from rl_train.agents.ridge import Ridge, with_intercept
+from rl_train.configuration.checks import BatchSize, Count, NonNegative, Positive
+from rl_train.configuration.registry import configurable
+from rl_train.errors import UserError
+from rl_train.interfaces import Decision, Transition
+from rl_train.keys import Keys
+from rl_train.specs import Nest, Variables
+from rl_train.xla import repeat
+
+
+@configurable
+class NeuralLinear(RewardNetworkAgent):
+    """`alpha` is the reward noise that the posterior assumes, as in LinTS. Every `refit_every`
+    steps the features are renewed and the regression is fitted on the last `window` steps.
+    """
+
+    _: KW_ONLY
+    alpha: NonNegative = 1.0
+    prior_weight: Positive = 1.0
+    refit_every: Count = 100
+    window: BatchSize = 2_000
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.network.layers:
+            raise UserError("NeuralLinear needs a network with at least one hidden layer.")
+        width = self.network.layers[-1] + 1
+        row_size = (
+            specs.flat_size(self.observation_spec)
+            + sum(self.network.layers)
+            + self._num_arms * width
+        )
+        memory.require(16 * self.window * row_size, f"NeuralLinear.window = {self.window:,}")
+        self._frozen = self.network.build(self.observation_spec, self._num_arms)
+        self._ridge = Ridge(self._num_arms, width, self.prior_weight)
+        row = {
+            "observation": self.observation_spec,
+            "arm": tf.TensorSpec((), tf.int32),
+            "reward": tf.TensorSpec((), tf.float64),
+        }
+        self._recent = specs.zero_variables(specs.batched(row, self.window))
+
+    def initialize(self, keys: Keys) -> None:
+        super().initialize(keys)
+        specs.assign(self._frozen.variables, self._network.variables)
+        self._ridge.initialize()
+        specs.clear(self._recent)
+        self._recent["arm"].assign(tf.fill([self.window], -1))
+
+    def act(
+        self,
+        observation: Nest,
+        keys: Keys,
+        step: tf.Tensor,
+        *,
+        explore: bool = False,
+        mask: tf.Tensor | None = None,
+    ) -> Decision:
+        features = self._features(observation)
+        if not explore:
+            return exploration.greedy(self._ridge.means(features), mask)
+        scores = self._ridge.thompson_scores(features, self.alpha, keys)
+        return Decision(exploration.best_action(scores, mask))
+
+    def observe(self, transition: Transition, step: tf.Tensor) -> None:
+        size = transition.reward.shape[0]
+        if size > self.window:
+            raise UserError("NeuralLinear.window must be at least train_eval.num_envs.")
+        observation, arm, reward = transition[:3]
+        rows = (step + tf.range(size, dtype=tf.int64)) % self.window
+        specs.scatter(
+            self._recent, rows, {"observation": observation, "arm": arm, "reward": reward}
+        )
+        self._ridge.add(self._features(observation), arm, reward)
+        is_due = (step + size) // self.refit_every > step // self.refit_every
+        repeat(tf.cast(is_due, tf.int32), self._refit)
+
+    def policy_variables(self) -> Variables:
+        return specs.named("", {"features": self._frozen.variables, "ridge": self._ridge.variables})
+
+    def learner_variables(self) -> Variables:
+        network = specs.named("reward", self._network.variables)
+        return super().learner_variables() | network | specs.named("recent", self._recent)
+
+    def _refit(self) -> None:
+        specs.assign(self._frozen.variables, self._network.variables)
+        recent = specs.read(self._recent)
+        self._ridge.refit(self._features(recent["observation"]), recent["arm"], recent["reward"])
+
+    def _features(self, observation: Nest) -> tf.Tensor:
+        return with_intercept(tf.cast(self._frozen.features(observation), tf.float64))

@@ -1,0 +1,128 @@
+"""The regret benchmark: five agents on every problem, 20 seeds each.
+
+Every agent that learns gets the same tuning budget on each problem: three values of its one
+exploration setting, on seeds that the benchmark itself does not use.
+"""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from publish import publish, run_study
+
+from rl_train.studies import ranking
+from rl_train.studies.manifest import StudyFolder
+
+ROOT = Path("runs/regret")
+SEEDS = 20
+FIRST_TUNING_SEED = 1000
+ALPHAS = (0.1, 0.3, 1.0)  # Times the problem's reward scale.
+EPSILONS = (0.003, 0.02, 0.1)
+AGENTS = {
+    "Uniform": None,
+    "LinUCB": "LinUCB.alpha",
+    "LinTS": "LinTS.alpha",
+    "NeuralEpsilonGreedy": "NeuralEpsilonGreedy.epsilon",
+    "NeuralLinear": "NeuralLinear.alpha",
+}
+
+
+@dataclass
+class Problem:
+    gin: str
+    reward_scale: float = 1
+    tuning_seeds: int = 2
+    for_linear: str = ""
+    for_neural: str = ""
+
+
+def problems():
+    every_8 = "Rounds.steps = 8"
+    found = {
+        "linear": Problem("include 'base/linear.gin'", for_neural=every_8),
+        "drifting": Problem(
+            "include 'base/drifting.gin'",
+            for_linear="{agent}.half_life = 216",
+            # The neural agents forget through a short replay.
+            for_neural=f"{every_8}\nReplay.capacity = 1_000",
+        ),
+    }
+    for delta in (0.5, 0.8, 0.95):
+        gin = f"include 'base/wheel.gin'\nWheelBandit.delta = {delta}"
+        found[f"wheel_{delta}"] = Problem(gin, reward_scale=30, for_neural=every_8)
+    found["digits"] = Problem("include 'base/digits.gin'")
+
+    def table(name, steps):
+        return (
+            "include 'base/bandit.gin'\ntrain_eval.env = @DatasetBandit\n"
+            f"train_eval.num_steps = {steps}\nDatasetBandit.label = 'label'\n{path_of(name)}"
+        )
+
+    def path_of(name):
+        return f"DatasetBandit.path = {str(data / name)!r}"
+
+    data = Path(os.environ.get("RL_TRAIN_DATA", "data")).absolute()
+    if (data / "mushroom.csv").exists():
+        found["mushroom"] = Problem(table("mushroom.csv", 8_124))
+        gin = f"include 'base/mushroom_costs.gin'\n{path_of('mushroom.csv')}"
+        found["mushroom_costs"] = Problem(gin, reward_scale=15, tuning_seeds=10)
+    if (data / "shuttle.csv").exists():
+        found["shuttle"] = Problem(table("shuttle.csv", 10_000))
+    return found
+
+
+def write_gin(folder, name, problem, agent, setting=""):
+    lines = [problem.gin, f"train_eval.agent = @{agent}", setting]
+    if agent.startswith("Neural"):
+        lines += [f"include 'base/{agent.lower()}.gin'", problem.for_neural]
+    elif agent.startswith("Lin"):
+        lines.append(problem.for_linear.format(agent=agent))
+    path = ROOT / folder / f"{agent.lower()}_{name}.gin"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("\n".join(filter(None, lines)) + "\n", encoding="utf-8")
+    return path
+
+
+def tune(all_problems):
+    """The best value by experiment name. Problems with the same grid and seeds share a study."""
+    best = {}
+    for scale, seeds in sorted(
+        {(each.reward_scale, each.tuning_seeds) for each in all_problems.values()}
+    ):
+        files = [
+            write_gin("untuned", name, problem, agent)
+            for name, problem in all_problems.items()
+            for agent, setting in AGENTS.items()
+            if setting and (problem.reward_scale, problem.tuning_seeds) == (scale, seeds)
+        ]
+        alphas = [round(alpha * scale, 3) for alpha in ALPHAS]
+        sweeps = [
+            f"--sweep={setting}={alphas if setting.endswith('alpha') else list(EPSILONS)}"
+            for setting in filter(None, AGENTS.values())
+        ]
+        study = StudyFolder(ROOT / f"tuning_{scale}")
+        flags = [f"--seeds={seeds}", f"--first_seed={FIRST_TUNING_SEED}", "--fresh_seeds=0"]
+        run_study(*files, *sweeps, *flags, f"--root_dir={study.path}")
+        for rivals in ranking.sweeps(study.variants()):
+            winner = ranking.ranked(study, rivals)[0]
+            (best[winner.experiment],) = winner.values.values()
+    return best
+
+
+def main():
+    all_problems = problems()
+    best = tune(all_problems)
+    files = []
+    table = ["| Problem | " + " | ".join(filter(None, AGENTS.values())) + " |", "|---" * 5 + "|"]
+    for name, problem in all_problems.items():
+        values = {agent: best.get(f"{agent.lower()}_{name}") for agent in AGENTS}
+        for agent, value in values.items():
+            setting = f"{AGENTS[agent]} = {value}" if value else ""
+            files.append(write_gin("tuned", name, problem, agent, setting))
+        table.append(f"| {name} | " + " | ".join(filter(None, values.values())) + " |")
+    run_study(*files, f"--seeds={SEEDS}", f"--root_dir={ROOT / 'study'}")
+    publish(ROOT / "study", "regret", "\n### Tuned values\n\n" + "\n".join(table) + "\n")
+
+
+if __name__ == "__main__":
+    main()

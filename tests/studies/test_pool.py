@@ -1,0 +1,43 @@
+from concurrent.futures import Future
+
+import pytest
+
+from rl_train import TrainingError
+from rl_train.studies.pool import Job, Pool, Worker
+from rl_train.studies.tasks import Outcome
+
+
+class Instant(Worker):
+    def __init__(self, dies_on=()):
+        self.seen, self.dies_on = [], dies_on
+
+    def call(self, method, *arguments):
+        self.seen += arguments
+        future = Future()
+        if method in self.dies_on:
+            future.set_exception(EOFError())
+        else:
+            future.set_result(Outcome())
+        return future
+
+    def stop(self):
+        pass
+
+
+def test_a_worker_keeps_to_its_group_until_only_others_are_left():
+    workers = [Instant(), Instant()]
+    jobs = [Job("train", (group,), group) for group in "abababbb"]
+    assert len(list(Pool(workers.__getitem__, 2).run(jobs))) == 8
+    assert ["".join(worker.seen) for worker in workers] == ["aaab", "bbbb"]
+
+
+def test_a_job_that_kills_every_worker_fails_alone():
+    jobs = [Job("poison", ()), Job("train", ())]
+    outcomes = dict(Pool(lambda _: Instant(dies_on=["poison"]), 1).run(jobs))
+    assert "died 3 times" in outcomes[jobs[0]].error
+    assert outcomes[jobs[1]].error is None
+
+
+def test_workers_that_never_start_end_the_study():
+    with pytest.raises(TrainingError, match="do not start"):
+        list(Pool(lambda _: Instant(dies_on=["ready"]), 2).run([Job("train", ())]))
