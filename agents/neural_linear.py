@@ -19,7 +19,6 @@ from rl_train.errors import UserError
 from rl_train.interfaces import Decision, Transition
 from rl_train.keys import Keys
 from rl_train.specs import Nest, Variables
-from rl_train.xla import repeat
 
 
 @configurable
@@ -87,7 +86,7 @@ class NeuralLinear(RewardNetworkAgent):
         )
         self._ridge.add(self._features(observation), arm, reward)
         is_due = (step + size) // self.refit_every > step // self.refit_every
-        repeat(tf.cast(is_due, tf.int32), self._refit)
+        tf.cond(is_due, self._refit, lambda: None)
 
     def policy_variables(self) -> Variables:
         return specs.named("", {"features": self._frozen.variables, "ridge": self._ridge.variables})

@@ -55,7 +55,7 @@ class Driver(ABC):
             )
         capacity = plan.round_steps if self._sees_rows_once else plan.replay.capacity
         self.replay = ReplayBuffer(
-            tensor_batch.transition_spec(env), capacity, plan.num_envs, agent.discount
+            tensor_batch.transition_spec(env), capacity, plan.num_envs, agent.discount, plan.replay.n_step
         )
 
     @property
@@ -194,6 +194,7 @@ class HostDriver(Driver):
                 stacklevel=1,
             )
             self.metrics.abandon_episodes(abandoned)
+            self.replay.end_episodes(abandoned, self.step)
             self._action = None
 
     def _step_body(self, transition: Transition, observation: Nest) -> tf.Tensor:

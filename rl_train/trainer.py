@@ -56,8 +56,8 @@ class Trainer:
     def restore(self, parts: Parts) -> None:
         for part, variables in self._agent_parts().items():
             assign_all(variables, parts[part])
-        self.driver.restore(parts["loop"])
         self.driver.replay.restore(parts["replay"])
+        self.driver.restore(parts["loop"])
 
     def parameters_sha256(self) -> str:
         """A digest of all that the agent has learned, the optimiser's state included."""

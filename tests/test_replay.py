@@ -37,6 +37,28 @@ def test_samples_are_whole_rows_from_among_the_newest(capacity, num_envs, additi
     np.testing.assert_array_equal(batch.next_observation, batch.reward + 1)
 
 
+@given(st.integers(2, 30), st.integers(1, 3), st.integers(1, 25), st.integers(2, 6), st.randoms())
+def test_l2_n_step_returns_equal_a_plain_python_reference(capacity, num_envs, additions, n_step, random):
+    replay, steps = ReplayBuffer(SPEC, capacity, num_envs, 0.9, n_step), additions * num_envs
+    rewards = np.array([random.uniform(-1, 1) for _ in range(steps)])
+    endings = np.array(random.choices(["none", "terminated", "truncated"], [5, 1, 1], k=steps))
+    for step in range(0, steps, num_envs):
+        now = np.arange(step, step + num_envs, dtype=np.uint8)
+        flags = (endings[now] == "terminated", endings[now] == "truncated")
+        replay.add(Transition(now, now, rewards[now], now + 100, *flags), np.int64(step))
+
+    batch = replay.sample(40, Keys(0), np.int64(steps))
+    for row, first in enumerate(batch.observation.numpy().tolist()):
+        total, discount = 0.0, 1.0
+        for last in range(first, steps, num_envs)[:n_step]:
+            total, discount = total + discount * rewards[last], discount * 0.9
+            if endings[last] != "none":
+                break
+        expected = (total, discount * (endings[last] != "terminated"), last + 100)
+        got = (batch.reward, batch.discount, batch.next_observation)
+        assert tuple(column[row].numpy() for column in got) == pytest.approx(expected, abs=1e-6)
+
+
 def test_sampling_is_uniform():
     batch = filled(20, 2, 13).sample(20_000, Keys(0), np.int64(26))
     assert stats.chisquare(np.bincount(batch.index)).pvalue > 0.01
