@@ -153,6 +153,17 @@ class Encoder:
                 unseen[column.name] += 1
         return out
 
+    def plain_row(self, row: Mapping[str, Any]) -> dict[str, float | str | None]:
+        """The row's raw values as JSON can hold them. They encode as the row itself does."""
+        plain: dict[str, float | str | None] = {}
+        for column in self.columns:
+            value = _look_up(row, column.name)
+            if isinstance(column, NumberColumn):
+                plain[column.name] = None if math.isnan(number := column.parse(value)) else number
+            else:
+                plain[column.name] = cells.category(value)
+        return plain
+
     def to_json(self) -> str:
         columns = [
             {"kind": "number" if isinstance(column, NumberColumn) else "category", **asdict(column)}

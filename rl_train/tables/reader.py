@@ -28,13 +28,16 @@ _ALL_ROWS = slice(None)
 
 
 class Table:
-    """The file as it was when opened. Methods that take `rows` read just that slice of it."""
+    """The file as it was when opened. Methods that take `rows` read just that slice of it.
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    A `frugal` table keeps little of the file in memory, and the rest on disk.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], frugal: bool = False) -> None:
         if re.match(r"[A-Za-z][\w+.-]+://", str(path)):
             raise UserError(f"{path} is a URL. Download the file and give its local path.")
         self.path = Path(path).expanduser()
-        self._source = Source(self.path)
+        self._source = Source(self.path, frugal)
         check_structure(self._source)
         self.columns = [name for name in self._source.names if name]
         self.num_rows = self._source.num_rows
@@ -73,6 +76,20 @@ class Table:
             self._checked_labels.add(index)
         return np.array([spelling[text] for text in texts], dtype=str)
 
+    def ids(self, column: str, rows: slice = _ALL_ROWS) -> list[str]:
+        """A column in which nearly every value differs, as strings. A missing one is refused."""
+        ids = [cells.category(text) for text in self.texts(column, rows)]
+        if cells.MISSING in ids:
+            raise self._missing(range(self.num_rows)[rows][ids.index(cells.MISSING)], column)
+        return ids
+
+    def texts(self, column: str, rows: slice = _ALL_ROWS) -> list[str]:
+        """A column's cells as they were written, less surrounding spaces."""
+        return self._fetch([f"c{self._index(column)}"], rows)[0].tolist()
+
+    def count_distinct(self, column: str) -> int:
+        return self._source.one(f"SELECT count(DISTINCT c{self._index(column)}) FROM cells")[0]
+
     def numbers(self, column: str, rows: slice = _ALL_ROWS) -> np.ndarray:
         """A column of rewards or the like as float64, unscaled. A gap or NaN is refused."""
         (values,) = self._fetch([self._numbers(self._index(column))], rows)
@@ -94,6 +111,8 @@ class Table:
         """Features of shape [rows, encoder.width]. Unseen categories are counted in `unseen`."""
         start, stop, _ = rows.indices(self.num_rows)
         count = max(stop - start, 0)
+        if not encoder.width:
+            return np.empty((count, 0))
         self._check_memory(count, encoder)
         names = [column.name for column in encoder.columns]
         expressions = [self._expression(column) for column in encoder.columns]

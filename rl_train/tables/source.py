@@ -20,6 +20,7 @@ from rl_train.errors import UserError
 from rl_train.tables.delimited import Layout, find_layout
 
 _MEMORY_LIMIT = "1GB"
+_FRUGAL_BASE_MB, _FRUGAL_COLUMN_MB = 96, 2
 _NOT_TABLES = (".xlsx", ".xls", ".ods", ".gz", ".zip", ".zst", ".pkl", ".pickle", ".npy", ".npz")
 _JSON_LINES = (".jsonl", ".ndjson", ".json")
 # What `str.strip` removes, less the exotic: the encoder strips the same values in Python.
@@ -29,8 +30,9 @@ _SPACES = " \t\r\n\u00a0\u2009\u202f\u3000"
 class Source:
     """The cells of one file, and the means to say where in the file a cell is."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, frugal: bool = False) -> None:
         self.path = path
+        self._frugal = frugal
         self.names: list[str] = []  # '' where the header has no name
         self.nested: set[int] = set()  # columns that hold lists or objects
         self.layout: Layout | None = None
@@ -148,7 +150,16 @@ class Source:
                 raise
 
     def _create(self, query: str, *parameters: object) -> None:
-        self.database.execute(f"CREATE TABLE cells AS {query}", parameters)
+        create = f"CREATE TABLE cells AS {query}"
+        if self._frugal:
+            megabytes = _FRUGAL_BASE_MB + _FRUGAL_COLUMN_MB * len(self.names)
+            self.database.execute(f"SET memory_limit = '{min(megabytes, 1000)}MB'")
+            try:
+                self.database.execute(create, parameters)
+                return
+            except duckdb.OutOfMemoryException:  # as with very long cells
+                self.database.execute(f"SET memory_limit = '{_MEMORY_LIMIT}'")
+        self.database.execute(create, parameters)
 
     @contextmanager
     def _explaining_errors(self) -> Iterator[None]:

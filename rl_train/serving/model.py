@@ -1,0 +1,167 @@
+"""A served model and its file: `model.npz` in the model's folder, arrays beside a JSON record."""
+
+import contextlib
+import json
+import os
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rl_train import files
+from rl_train.configuration.checks import local_path
+from rl_train.errors import UserError, did_you_mean
+from rl_train.serving.linear import AGENTS, Settings, Sums
+from rl_train.tables import cells
+from rl_train.tables.encoder import Encoder
+
+FORMAT_VERSION = 1
+FILE_NAME = "model.npz"
+MAX_ARMS = 1_000
+
+
+@dataclass
+class Model:
+    agent: str
+    settings: Settings
+    arms: list[str]
+    encoder: Encoder
+    sums: Sums
+    retired: list[str] = field(default_factory=list)
+    generation: int = 0
+    """How many logs it has learnt from. The ledger of seen ids is kept in step by this number."""
+
+    @property
+    def width(self) -> int:
+        return self.encoder.width + self.settings.intercept
+
+    def index(self, arm: object) -> int:
+        if (name := cells.category(arm)) not in self.arms:
+            raise UserError(f"The model has no arm {name!r}.{did_you_mean(name, self.arms)}")
+        return self.arms.index(name)
+
+    def add_arm(self, arm: object) -> None:
+        """A new arm starts from the prior. A retired one comes back with what it had learnt."""
+        name = cells.category(arm)
+        if name in self.retired:
+            self.retired.remove(name)
+        if name in self.arms:
+            return
+        if not name or len(self.arms) >= MAX_ARMS:
+            raise UserError(f"An arm needs a name, and a model holds up to {MAX_ARMS:,} arms.")
+        for other in self.arms:
+            if cells.likeness_key(other) == cells.likeness_key(name):
+                raise UserError(f"{name!r} looks like another spelling of the arm {other!r}.")
+        self.arms.append(name)
+        arrays = (self.sums.gram, self.sums.moment, self.sums.counts)
+        self.sums = Sums(*(np.concatenate([each, np.zeros_like(each[:1])]) for each in arrays))
+
+    def retire_arm(self, arm: object) -> None:
+        name = self.arms[self.index(arm)]
+        if name not in self.retired:
+            if len(self.retired) + 1 == len(self.arms):
+                raise UserError(f"{name!r} is the last arm in use, so it cannot be retired.")
+            self.retired.append(name)
+
+    def check(self) -> None:
+        if self.agent not in AGENTS:
+            raise UserError(f"Only LinUCB and LinTS can be served from NumPy, not {self.agent}.")
+        shape = (len(self.arms), self.width)
+        found = (self.sums.gram.shape, self.sums.moment.shape, self.sums.counts.shape)
+        if found != ((*shape, self.width), shape, shape[:1]) or len(set(self.arms)) < shape[0]:
+            raise UserError(f"Arrays of shapes {found} do not fit (arms, inputs) = {shape}.")
+        if not (np.isfinite(self.sums.gram).all() and np.isfinite(self.sums.moment).all()):
+            raise UserError("The model's sums are not finite: a feature or reward is too large.")
+
+    def write(self, folder: Path) -> None:
+        """One rename replaces the file, so a reader finds the old model or the new one."""
+        self.check()
+        record = {
+            "format_version": FORMAT_VERSION,
+            "agent": self.agent,
+            "settings": asdict(self.settings),
+            "arms": self.arms,
+            "retired": self.retired,
+            "generation": self.generation,
+            "encoder": json.loads(self.encoder.to_json()),
+        }
+        text = np.frombuffer(json.dumps(record).encode(), np.uint8)
+        with files.replacing(folder / FILE_NAME) as partial, partial.open("wb") as file:
+            np.savez(file, json=text, **vars(self.sums))
+        files.sync(folder)
+
+    @classmethod
+    def read(cls, folder: Path) -> "Model":
+        path = existing_file(folder)
+        try:
+            with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
+                record = json.loads(stored["json"].tobytes())
+                files.check_version(path, record["format_version"], FORMAT_VERSION)
+                sums = Sums(stored["gram"], stored["moment"], stored["counts"])
+            settings = Settings.of(record["agent"], record["settings"])
+            encoder = Encoder.from_json(json.dumps(record["encoder"]))
+            model = cls(record["agent"], settings, record["arms"], encoder, sums)
+            model.retired, model.generation = record["retired"], record["generation"]
+        except UserError:
+            raise
+        except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
+            raise UserError(f"{path} is damaged, or is not a model of rl_train.") from None
+        model.check()
+        return model
+
+
+def save_model(
+    path: str | os.PathLike[str],
+    agent: str,
+    settings: Mapping[str, Any],
+    arms: Sequence[object],
+    encoder: Encoder,
+    gram: np.ndarray,
+    moment: np.ndarray,
+    counts: np.ndarray,
+) -> None:
+    """Makes `path` the folder of a new model, from a linear agent's `ridge/` arrays."""
+    if agent not in AGENTS:
+        raise UserError(f"Only LinUCB and LinTS can be served from NumPy, not {agent}.")
+    sums = Sums(np.asarray(gram, float), np.asarray(moment, float), np.asarray(counts, np.int64))
+    names = [cells.category(arm) for arm in arms]
+    model = Model(agent, Settings.of(agent, settings), names, encoder, sums)
+    model.check()
+    folder = local_path(path)
+    with locked(folder):
+        refuse_existing(folder)
+        model.write(folder)
+
+
+def existing_file(folder: Path) -> Path:
+    if not (path := folder / FILE_NAME).is_file():
+        raise UserError(
+            f"{folder} is not a model's folder: it has no {FILE_NAME}. "
+            f"`python -m rl_train.logged fit` makes one."
+        )
+    return path
+
+
+def refuse_existing(folder: Path) -> None:
+    if (folder / FILE_NAME).exists():
+        raise UserError(
+            f"{folder} already holds a model. Choose another folder, or add rows to this model "
+            f"with `python -m rl_train.logged update`."
+        )
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Writers take turns. Readers need no lock."""
+    import filelock  # Serving alone must not need it.
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(folder / ".lock").acquire()
+    except (FileExistsError, NotADirectoryError, PermissionError) as error:
+        raise UserError(f"{folder} cannot be used as a folder: {error.strerror}.") from None
+    with lock:
+        yield
