@@ -68,6 +68,12 @@ def number_expression(source: Source, column: int, advice: str = "") -> str:
     return f"(CASE WHEN NOT {_is_gap(text)} THEN {value} END)"
 
 
+def truth_expression(source: Source, column: int) -> str | None:
+    """SQL for a column of nothing but `true`, `false` and gaps, as 1, 0 and NULL."""
+    value = f"(CASE lower(c{column}) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END)::DOUBLE"
+    return None if _first(source, column, f"{value} IS NULL") else value
+
+
 def _localised(source: Source, column: int) -> str:
     """SQL that reads the column by the one decimal mark that fits it."""
     text = f"replace(c{column}, '−', '-')"

@@ -1,5 +1,6 @@
 """A CSV, TSV, Parquet or JSON Lines file as labels, numbers and encoded features."""
 
+import functools
 import os
 import re
 from collections import Counter
@@ -14,7 +15,7 @@ import psutil
 from rl_train.errors import UserError, did_you_mean
 from rl_train.tables import cells
 from rl_train.tables.encoder import CategoryColumn, Column, Encoder, NumberColumn
-from rl_train.tables.numeric import holds_numbers, number_expression
+from rl_train.tables.numeric import holds_numbers, number_expression, truth_expression
 from rl_train.tables.source import Source
 from rl_train.tables.structure import check_spellings, check_structure
 
@@ -43,6 +44,8 @@ class Table:
         self.num_rows = self._source.num_rows
         self._by_key = {cells.name_key(name): name for name in self.columns}
         self._number_expressions: dict[int, str] = {}
+        self._truth_expressions: dict[int, str | None] = {}
+        self._holds_numbers = functools.cache(functools.partial(holds_numbers, self._source))
         self._checked_labels: set[int] = set()
 
     def find(self, name: str) -> str:
@@ -66,11 +69,14 @@ class Table:
         (texts,) = self._fetch([f"c{index}"], rows)
         spelling = {text: cells.category(text) for text in set(texts)}
         gaps = {text for text in spelling if text.lower() in cells.GAP_WORDS}
-        if gaps and not holds_numbers(self._source, index):
+        if gaps and not self._holds_numbers(index):
             gaps = {text for text in gaps if spelling[text] == cells.MISSING}
         if gaps:
             row = next(row for row, text in enumerate(texts) if text in gaps)
-            raise self._missing(range(self.num_rows)[rows][row], column)
+            error = self._missing(range(self.num_rows)[rows][row], column)
+            if spelling[texts[row]]:
+                raise UserError(f"{error} Among numbers, {texts[row]!r} is read as a gap.")
+            raise error
         if index not in self._checked_labels:
             check_spellings(self._source, index)
             self._checked_labels.add(index)
@@ -91,8 +97,14 @@ class Table:
         return self._source.one(f"SELECT count(DISTINCT c{self._index(column)}) FROM cells")[0]
 
     def numbers(self, column: str, rows: slice = _ALL_ROWS) -> np.ndarray:
-        """A column of rewards or the like as float64, unscaled. A gap or NaN is refused."""
-        (values,) = self._fetch([self._numbers(self._index(column))], rows)
+        """A column of rewards or the like as float64, unscaled. A gap or NaN is refused.
+
+        A column of `true` and `false` reads as 1 and 0.
+        """
+        index = self._index(column)
+        if index not in self._truth_expressions:
+            self._truth_expressions[index] = truth_expression(self._source, index)
+        (values,) = self._fetch([self._truth_expressions[index] or self._numbers(index)], rows)
         if (gaps := np.flatnonzero(np.isnan(values))).size:
             raise self._missing(range(self.num_rows)[rows][gaps[0]], column)
         return values

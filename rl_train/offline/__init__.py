@@ -1,0 +1,1 @@
+"""Judges bandits on logs of past decisions, and fits them to such logs."""

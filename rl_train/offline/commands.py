@@ -1,0 +1,99 @@
+"""What `rl_train.logged` does with its flags."""
+
+import argparse
+import shlex
+import warnings
+from dataclasses import fields
+
+from rl_train.configuration.checks import CountOrZero, Fraction, checked, local_path
+from rl_train.errors import RunWarning, UserError
+from rl_train.offline import learning
+from rl_train.offline.candidates import UNIFORM, candidates
+from rl_train.offline.log import Columns, Log
+from rl_train.reports.naming import printable
+from rl_train.serving.model import locked
+from rl_train.tables.encoder import Encoder
+
+_MAX_LISTED = 12
+
+
+def evaluate(flags: argparse.Namespace) -> None:
+    # `fit` and `update` need not wait for scikit-learn and Matplotlib.
+    from rl_train.offline import evaluation, findings, outputs
+
+    floor = checked("--floor", flags.floor, Fraction)
+    replay_steps = checked("--replay_steps", flags.replay_steps, CountOrZero)
+    seed = checked("--seed", flags.seed, CountOrZero)
+    folder = local_path(flags.root_dir)
+    if folder.is_file() or (folder / "checkpoints").exists() or (folder / "results.csv").exists():
+        raise UserError(f"{folder} is a file, or holds a run or a study. Choose another folder.")
+    judged = candidates(flags.agents.split(","), flags.gin_bindings, flags.sweep)
+    log = Log(path := local_path(flags.log), _columns(flags))
+    arms, encoder = log.find_arms(), log.fit_encoder()
+    rows = log.read_all(encoder, arms)
+    about = [
+        f"{len(rows):,} decisions among {_listed('arm', arms)}.",
+        f"{_features(encoder)}.",
+        f"LinUCB and LinTS are judged as they are served, with an exploration floor of {floor:g}.",
+    ]
+    if repeats := log.table.num_rows - len(rows):
+        about.insert(1, f"{repeats:,} more row(s) repeat a decision id, and are left out.")
+    del log  # It holds the file's text.
+
+    found = findings.Findings(evaluation.evaluate(rows, judged, floor, replay_steps, seed))
+    print(outputs.as_text(found, about))
+    with locked(folder):
+        page = outputs.write(found, f"Policies judged on {path.name}", about, folder)
+    print(f"\nReport: {page}")
+    if (winner := found.evaluation.winner) and winner.candidate.agent != UNIFORM:
+        best = winner.candidate
+        own = [each for each in flags.gin_bindings if each.strip().startswith(f"{best.agent}.")]
+        words = [f"--agent={best.source}", *(f"--gin_bindings={b}" for b in (*own, *best.swept))]
+        print(f"To serve the winner, give `logged fit` these: {printable(shlex.join(words))}")
+    print(found.conclusion())
+
+
+def fit(flags: argparse.Namespace) -> None:
+    (candidate,) = candidates([flags.agent], flags.gin_bindings)
+    folder = local_path(flags.model)
+    learnt = learning.fit(local_path(flags.log), _columns(flags), candidate, folder)
+    print(f"Fitted {candidate.agent} on {_counted(learnt)}.")
+    print(f"{_features(learnt.model.encoder)}.")
+    print(f"{_listed('arm', learnt.model.arms)}.\nModel: {folder}")
+
+
+def update(flags: argparse.Namespace) -> None:
+    if flags.log is None and not (flags.add_arm or flags.retire_arm):
+        raise UserError("Give --log, --add_arm or --retire_arm.")
+    if flags.log is not None and None in (flags.action, flags.reward):
+        raise UserError("--log needs --action and --reward, the names of those columns.")
+    path = None if flags.log is None else local_path(flags.log)
+    folder = local_path(flags.model)
+    learnt = learning.update(path, _columns(flags), folder, flags.add_arm, flags.retire_arm)
+    for column, count in learnt.unseen.items():
+        message = f"Column {column!r}: {count:,} value(s) that the model was not fitted on"
+        warnings.warn(f"{message} count as no category.", RunWarning, stacklevel=1)
+    model = learnt.model
+    if path:
+        print(f"Added {_counted(learnt)}.")
+    in_use = _listed("arm", [arm for arm in model.arms if arm not in model.retired])
+    print(f"The model has learnt from {model.sums.counts.sum():,} rows, and serves {in_use}.")
+
+
+def _columns(flags: argparse.Namespace) -> Columns:
+    return Columns(**{field.name: getattr(flags, field.name) for field in fields(Columns)})
+
+
+def _counted(learnt: learning.Learnt) -> str:
+    skipped = f", and skipped {learnt.skipped:,} already counted" if learnt.skipped else ""
+    return f"{learnt.added:,} row{'s' * (learnt.added != 1)}{skipped}"
+
+
+def _features(encoder: Encoder) -> str:
+    return _listed("feature column", [column.name for column in encoder.columns])
+
+
+def _listed(noun: str, names: list[str]) -> str:
+    shown = [printable(name[:40]) for name in names[:_MAX_LISTED]]
+    shown += [f"and {len(names) - _MAX_LISTED:,} more"] * (len(names) > _MAX_LISTED)
+    return f"{len(names):,} {noun}{'s' * (len(names) != 1)}: {', '.join(shown) or 'none'}"

@@ -1,0 +1,142 @@
+"""Policies, a reward model and propensities for each row, fitted on the other folds' rows."""
+
+import functools
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression, RidgeCV
+
+from rl_train.offline.candidates import UNIFORM, Candidate
+from rl_train.offline.estimators import Terms
+from rl_train.offline.log import Rows
+from rl_train.serving import probabilities
+from rl_train.serving.linear import LinearPolicy, Settings, Sums
+
+NUM_FOLDS = 5
+MIN_ESTIMATED_PROPENSITY = 1e-4
+
+_NUISANCE_ROWS = 50_000  # More would add time, and next to no accuracy.
+_INSTABILITY_ROWS = 10_000
+_PENALTIES = np.logspace(-1, 6, 8)
+_CHUNK_CELLS = 2**17  # Scoring is fastest when a chunk stays in the processor's cache.
+
+
+def split(num_rows: int, random: np.random.Generator) -> list[np.ndarray]:
+    """Each fold's rows, in random order."""
+    return np.array_split(random.permutation(num_rows), NUM_FOLDS)
+
+
+class CrossFit:
+    def __init__(self, rows: Rows, folds: list[np.ndarray], floor: float) -> None:
+        self._rows, self._folds, self._floor = rows, folds, floor
+        self._num_arms = rows.allowed.shape[1]
+        self._predicted = predict_rewards(rows, folds)
+        # A sweep of alpha or of the prior needs the sums only once.
+        self._fold_sums = functools.lru_cache(maxsize=1)(self._sum_folds)
+
+    def terms(self, candidate: Candidate) -> Terms:
+        rows = self._rows
+        weights, direct = np.empty(len(rows)), np.empty(len(rows))
+        residuals = rows.rewards - self._predicted[np.arange(len(rows)), rows.arms]
+        disagreements = []
+        for number, fold in enumerate(self._folds):
+            others = [other for other in range(NUM_FOLDS) if other != number]
+            weights[fold], direct[fold] = self._judge(self.policy(candidate, others), fold)
+            sample = fold[:_INSTABILITY_ROWS]
+            first, second = (
+                self._judge(self.policy(candidate, half), sample)[0]
+                for half in (others[::2], others[1::2])
+            )
+            disagreements.append((first - second) * residuals[sample])
+        instability = float(np.mean(np.concatenate(disagreements) ** 2) / 2)
+        return Terms(weights, rows.rewards, direct, residuals, instability)
+
+    def policy(self, candidate: Candidate, folds: Sequence[int]) -> LinearPolicy | None:
+        """Fitted on these folds. None stands for the uniform policy."""
+        if candidate.agent == UNIFORM:
+            return None
+        settings = candidate.settings
+        sums = self._fold_sums(Settings(intercept=settings.intercept, half_life=settings.half_life))
+        total = functools.reduce(Sums.__add__, (sums[fold] for fold in folds))
+        return LinearPolicy(candidate.agent, settings, total)
+
+    def _sum_folds(self, settings: Settings) -> list[Sums]:
+        width = self._rows.features.shape[1] + settings.intercept
+        found = [Sums.zeros(self._num_arms, width) for _ in self._folds]
+        for sums, fold in zip(found, self._folds, strict=True):
+            rows, ages = self._rows[fold], len(self._rows) - 1 - fold
+            sums.add(settings.inputs(rows.features), rows.arms, rows.rewards, settings.decay**ages)
+        return found
+
+    def _judge(
+        self, policy: LinearPolicy | None, indexes: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's importance weight, and the reward that the model expects of the policy."""
+        size = max(16, _CHUNK_CELLS // (self._num_arms * max(48, self._rows.features.shape[1])))
+        weights, direct = [], []
+        for start in range(0, len(indexes), size):
+            chunk = indexes[start : start + size]
+            rows = self._rows[chunk]
+            if policy is None:
+                chances = probabilities.uniform(rows.allowed)
+            else:
+                inputs = policy.settings.inputs(rows.features)
+                chances = policy.probabilities(inputs, rows.allowed, self._floor)
+            weights.append(chances[np.arange(len(rows)), rows.arms] / rows.propensities)
+            direct.append(np.einsum("ba,ba->b", chances, self._predicted[chunk]))
+        return np.concatenate(weights), np.concatenate(direct)
+
+
+def predict_rewards(rows: Rows, folds: list[np.ndarray]) -> np.ndarray:
+    """[rows, arms], by a ridge regression for each arm that picks its own penalty."""
+    num_arms = rows.allowed.shape[1]
+    predicted = np.empty((len(rows), num_arms))
+    for fold, training in zip(folds, _complements(folds), strict=True):
+        arms, rewards = rows.arms[training], rows.rewards[training]
+        slopes = np.zeros((rows.features.shape[1], num_arms))
+        levels = np.full(num_arms, rewards.mean())
+        for arm in range(num_arms):
+            own = training[arms == arm][:_NUISANCE_ROWS]
+            if len(own) >= 10 and len(slopes):
+                ridge = RidgeCV(_PENALTIES).fit(rows.features[own], rows.rewards[own])
+                slopes[:, arm], levels[arm] = ridge.coef_, ridge.intercept_
+            elif len(own) >= 10:
+                levels[arm] = rows.rewards[own].mean()
+        expected = rows.features[fold] @ slopes + levels
+        predicted[fold] = expected.clip(rewards.min(), rewards.max())
+    return predicted
+
+
+def estimate_propensities(rows: Rows, folds: list[np.ndarray]) -> np.ndarray:
+    """By multinomial logistic regression, whose penalty is chosen within the training rows."""
+    estimated = np.empty(len(rows))
+    for fold, training in zip(folds, _complements(folds), strict=True):
+        training = training[:_NUISANCE_ROWS]
+        checking, fitting = (rows[each] for each in np.split(training, [len(training) // 4]))
+        best, best_score = 0.0, -np.inf
+        for strength in (1e-6, 1e-3, 1e-2, 1e-1, 1.0, 10.0, 100.0):
+            score = np.log(_logistic(fitting, checking, strength)).mean()
+            if score > best_score:
+                best, best_score = strength, score
+        estimated[fold] = _logistic(rows[training], rows[fold], best)
+    return estimated
+
+
+def _logistic(training: Rows, rows: Rows, strength: float) -> np.ndarray:
+    """The chance of each row's own arm."""
+    counts = np.bincount(training.arms, minlength=rows.allowed.shape[1])
+    chances = np.tile(counts / counts.sum(), (len(rows), 1))
+    if rows.features.shape[1] and np.count_nonzero(counts) > 1:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            warnings.filterwarnings("ignore", "The number of unique classes")
+            model = LogisticRegression(C=strength).fit(training.features, training.arms)
+        chances[:, model.classes_] = model.predict_proba(rows.features)
+    chances = np.maximum(chances, MIN_ESTIMATED_PROPENSITY) * rows.allowed
+    return chances[np.arange(len(rows)), rows.arms] / chances.sum(axis=1)
+
+
+def _complements(folds: list[np.ndarray]) -> list[np.ndarray]:
+    return [np.concatenate(folds[:number] + folds[number + 1 :]) for number in range(len(folds))]
