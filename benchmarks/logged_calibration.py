@@ -1,6 +1,6 @@
 """How often `logged evaluate` is right, on logs simulated from scikit-learn's digits.
 
-    python benchmarks/logged_calibration.py [--logs=200] [--rows=3000] [--first_seed=1000]
+    python benchmarks/logged_calibration.py [--logs=200] [--rows=2000] [--first_seed=1000]
 
 The logger favours one arm for each image, right for half of them, and plays uniformly half the
 time. Rows are drawn from the table, so a policy's true value is its mean over the table.
@@ -11,6 +11,7 @@ from collections import defaultdict
 
 import numpy as np
 from sklearn.datasets import load_digits
+from threadpoolctl import threadpool_limits
 
 from rl_train.offline import crossfit, estimators, evaluation, verdicts
 from rl_train.offline.candidates import candidates
@@ -79,7 +80,7 @@ def any_fixed_policy_better(images, rows, random):
         direct = (policy[images] * predicted).sum(axis=1)
         found = estimators.estimate(estimators.Terms(weights, rows.rewards, direct, residuals))
         overlap = estimators.Overlap.of(weights)
-        outcomes.add(verdicts.judge(found["dr"].difference, overlap, events, 20, False).outcome)
+        outcomes.add(verdicts.judge([found["dr"].difference], overlap, events, 20, False).outcome)
     return verdicts.BETTER in outcomes
 
 
@@ -92,9 +93,10 @@ def verdicts_on_noise(rows, random):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--logs", type=int, default=200)
-    parser.add_argument("--rows", type=int, default=3000)
+    parser.add_argument("--rows", type=int, default=2000)
     parser.add_argument("--first_seed", type=int, default=1000)
     flags = parser.parse_args()
+    threadpool_limits(1)
     found = defaultdict(list)
     for seed in range(flags.first_seed, flags.first_seed + flags.logs):
         random = np.random.default_rng(seed)

@@ -5,6 +5,8 @@ import shlex
 import warnings
 from dataclasses import fields
 
+from threadpoolctl import threadpool_limits
+
 from rl_train.configuration.checks import CountOrZero, Fraction, checked, local_path
 from rl_train.errors import RunWarning, UserError
 from rl_train.offline import learning
@@ -40,7 +42,9 @@ def evaluate(flags: argparse.Namespace) -> None:
         about.insert(1, f"{repeats:,} more row(s) repeat a decision id, and are left out.")
     del log  # It holds the file's text.
 
-    found = findings.Findings(evaluation.evaluate(rows, judged, floor, replay_steps, seed))
+    # The products are small, so more threads gain nothing, and on a busy machine they lose much.
+    with threadpool_limits(1):
+        found = findings.Findings(evaluation.evaluate(rows, judged, floor, replay_steps, seed))
     print(outputs.as_text(found, about))
     with locked(folder):
         page = outputs.write(found, f"Policies judged on {path.name}", about, folder)
@@ -56,7 +60,8 @@ def evaluate(flags: argparse.Namespace) -> None:
 def fit(flags: argparse.Namespace) -> None:
     (candidate,) = candidates([flags.agent], flags.gin_bindings)
     folder = local_path(flags.model)
-    learnt = learning.fit(local_path(flags.log), _columns(flags), candidate, folder)
+    with threadpool_limits(1):
+        learnt = learning.fit(local_path(flags.log), _columns(flags), candidate, folder)
     print(f"Fitted {candidate.agent} on {_counted(learnt)}.")
     print(f"{_features(learnt.model.encoder)}.")
     print(f"{_listed('arm', learnt.model.arms)}.\nModel: {folder}")
@@ -69,7 +74,8 @@ def update(flags: argparse.Namespace) -> None:
         raise UserError("--log needs --action and --reward, the names of those columns.")
     path = None if flags.log is None else local_path(flags.log)
     folder = local_path(flags.model)
-    learnt = learning.update(path, _columns(flags), folder, flags.add_arm, flags.retire_arm)
+    with threadpool_limits(1):
+        learnt = learning.update(path, _columns(flags), folder, flags.add_arm, flags.retire_arm)
     for column, count in learnt.unseen.items():
         message = f"Column {column!r}: {count:,} value(s) that the model was not fitted on"
         warnings.warn(f"{message} count as no category.", RunWarning, stacklevel=1)

@@ -33,13 +33,14 @@ class CrossFit:
         self._rows, self._folds, self._floor = rows, folds, floor
         self._num_arms = rows.allowed.shape[1]
         self._predicted = predict_rewards(rows, folds)
+        self._residuals = rows.rewards - self._predicted[np.arange(len(rows)), rows.arms]
         # A sweep of alpha or of the prior needs the sums only once.
         self._fold_sums = functools.lru_cache(maxsize=1)(self._sum_folds)
 
     def terms(self, candidate: Candidate) -> Terms:
-        rows = self._rows
+        """Each fold judges the policy fitted on all the others."""
+        rows, residuals = self._rows, self._residuals
         weights, direct = np.empty(len(rows)), np.empty(len(rows))
-        residuals = rows.rewards - self._predicted[np.arange(len(rows)), rows.arms]
         disagreements = []
         for number, fold in enumerate(self._folds):
             others = [other for other in range(NUM_FOLDS) if other != number]
@@ -52,6 +53,20 @@ class CrossFit:
             disagreements.append((first - second) * residuals[sample])
         instability = float(np.mean(np.concatenate(disagreements) ** 2) / 2)
         return Terms(weights, rows.rewards, direct, residuals, instability)
+
+    def forward_terms(self, candidate: Candidate) -> Terms:
+        """Each fold but the first judges the policy fitted on the folds before it.
+
+        An arm that is lucky over the whole log is picked for every fold of `terms`, and then looks
+        good in each. Here no two folds vouch for each other, so the errors form a martingale.
+        """
+        judged = [
+            self._judge(self.policy(candidate, range(number)), self._folds[number])
+            for number in range(1, NUM_FOLDS)
+        ]
+        weights, direct = np.concatenate(judged, axis=1)
+        indexes = np.concatenate(self._folds[1:])
+        return Terms(weights, self._rows.rewards[indexes], direct, self._residuals[indexes])
 
     def policy(self, candidate: Candidate, folds: Sequence[int]) -> LinearPolicy | None:
         """Fitted on these folds. None stands for the uniform policy."""

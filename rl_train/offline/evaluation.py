@@ -8,7 +8,7 @@ import numpy as np
 from rl_train import memory
 from rl_train.errors import UserError
 from rl_train.offline import crossfit, estimators, verdicts
-from rl_train.offline.candidates import Candidate
+from rl_train.offline.candidates import UNIFORM, Candidate
 from rl_train.offline.estimators import Estimate, Mean, Overlap
 from rl_train.offline.log import Rows
 from rl_train.offline.replay import Replay, replay
@@ -55,7 +55,7 @@ def evaluate(
     what = f"Cross-fitting {width:,} features for {num_arms:,} arms"
     memory.require((2 * crossfit.NUM_FOLDS + 4) * 8 * num_arms * width**2, what)
 
-    folds = crossfit.split(len(rows), np.random.default_rng([seed, 0]))
+    folds = crossfit.split(len(rows), np.random.default_rng([seed, 1]))
     if estimated := bool(np.isnan(rows.propensities[0])):
         rows = replace(rows, propensities=crossfit.estimate_propensities(rows, folds))
     fitted = crossfit.CrossFit(rows, folds, floor)
@@ -64,11 +64,14 @@ def evaluate(
     for candidate in candidates:
         terms = fitted.terms(candidate)
         estimates, overlap = estimators.estimate(terms), Overlap.of(terms.weights)
-        difference = estimates["dr"].difference
-        verdict = verdicts.judge(difference, overlap, events, len(candidates), estimated)
+        differences = [estimates["dr"].difference]
+        if candidate.agent != UNIFORM:
+            forward = estimators.estimate(fitted.forward_terms(candidate))
+            differences.append(forward["dr"].difference)
+        verdict = verdicts.judge(differences, overlap, events, len(candidates), estimated)
         if num_arms == 1:
             verdict = Verdict(verdicts.CANNOT_TELL, "The log has only one arm.")
-        random = np.random.default_rng([seed, 1])  # All candidates are offered the same rows.
+        random = np.random.default_rng([seed, 2])  # All candidates are offered the same rows.
         run = replay(rows, candidate, floor, replay_steps, random) if replay_steps else None
         results.append(Result(candidate, estimates, overlap, verdict, run))
     return Evaluation(Mean.of(rows.rewards), results, estimated, floor)

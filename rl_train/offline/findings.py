@@ -85,10 +85,10 @@ class Findings:
 
     def _verdict(self, result: Result) -> str:
         start = f"{name_of(result)}{self.label}: {result.verdict.outcome}"
-        if result.verdict.reason:
+        if result.verdict.span is None:
             return f"{start}. {result.verdict.reason}"
         count = len(self.evaluation.results)
-        low, high = result.estimates["dr"].difference.interval(count)
+        low, high = result.verdict.span
         allowing = f", allowing for {count} candidates" if count > 1 else ""
         span = f"{self._number(low, '+')} to {self._number(high, '+')}"
         return f"{start}. The difference is {span}{allowing}."

@@ -21,7 +21,8 @@ _METHODS = {
     "Value": "The mean reward that the candidate would have earned on these rows. Each fifth of "
     "the rows judges a policy and a reward model fitted on the other four fifths.",
     "Difference": "The value less the logging policy's, paired by row. A verdict rests on the "
-    "doubly robust difference, with its interval widened for the number of candidates.",
+    "doubly robust difference, widened for the number of candidates. Its range also takes in a "
+    "stricter check, in which each fifth judges a policy fitted only on the fifths before it.",
     "Effective rows": "The effective sample size: how many equally weighted rows the weighted "
     "ones are worth.",
     "Mean weight, largest row": "The overlap. The mean weight is near 1 when the logger sometimes "

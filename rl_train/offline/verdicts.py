@@ -1,5 +1,6 @@
 """Whether a log shows that a candidate beats the policy that wrote it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +20,9 @@ WEIGHT_TOLERANCE, ESTIMATED_WEIGHT_TOLERANCE = 0.02, 0.1
 class Verdict:
     outcome: str
     reason: str = ""
+    """Why the log cannot tell."""
+    span: tuple[float, float] | None = None
+    """Otherwise, the range of the difference that the outcome rests on."""
 
 
 def event_rate(rewards: np.ndarray) -> float:
@@ -27,13 +31,18 @@ def event_rate(rewards: np.ndarray) -> float:
 
 
 def judge(
-    difference: Mean, overlap: Overlap, events: float, num_candidates: int, estimated: bool
+    differences: Sequence[Mean],
+    overlap: Overlap,
+    events: float,
+    num_candidates: int,
+    estimated: bool,
 ) -> Verdict:
-    """`difference` is the doubly robust one, and `events` the log's event rate."""
+    """All of `differences` must agree. `events` is the log's event rate."""
     if reason := _obstacle(overlap, events, estimated):
         return Verdict(CANNOT_TELL, reason)
-    low, high = difference.interval(num_candidates)
-    return Verdict(BETTER if low > 0 else WORSE if high < 0 else NO_DIFFERENCE)
+    lows, highs = zip(*(each.interval(num_candidates) for each in differences), strict=True)
+    low, high = min(lows), max(highs)
+    return Verdict(BETTER if low > 0 else WORSE if high < 0 else NO_DIFFERENCE, span=(low, high))
 
 
 def _obstacle(overlap: Overlap, events: float, estimated: bool) -> str:
