@@ -22,7 +22,7 @@ lint: .venv/ready .venv-lint/ready
 
 .venv/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint=constraints.txt --editable='.[test,ray]'
+	$(BIN)/pip install --quiet --constraint=constraints.txt --editable='.[test,ray,video]'
 	touch $@
 
 .venv-lint/ready: Makefile

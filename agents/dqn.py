@@ -82,6 +82,9 @@ class DQN(NeuralAgent):
             return exploration.greedy(values, mask)
         return exploration.epsilon_greedy(values, value_at(self.epsilon, step), keys, mask)
 
+    def scores(self, observation: Nest, dtype: tf.DType | None = None) -> tf.Tensor:
+        return self._online(observation)
+
     def gradients(self, batch: Batch, keys: Keys) -> tuple[Gradients, Update]:
         next_values = self._target(batch.next_observation)
         selector = self._online(batch.next_observation) if self.double else next_values

@@ -51,6 +51,12 @@ class LinearAgent(Agent):
             return self._explore(features, keys, mask)
         return exploration.greedy(self._ridge.means(features), mask)
 
+    def scores(self, observation: Nest, dtype: tf.DType | None = None) -> tf.Tensor:
+        return self._ridge.means(self._features(observation, dtype or tf.float64))
+
+    def after_warm_start(self) -> None:
+        self._ridge.solve()  # The source may have had another prior weight.
+
     def update(self, batch: Batch, keys: Keys, step: tf.Tensor) -> Update:
         features = self._features(batch.observation)
         errors = batch.reward - tf.gather(self._ridge.means(features), batch.action, batch_dims=1)
@@ -60,6 +66,6 @@ class LinearAgent(Agent):
     def policy_variables(self) -> Variables:
         return specs.named("ridge", self._ridge.variables)
 
-    def _features(self, observation: Nest) -> tf.Tensor:
-        features = specs.flatten(self.observation_spec, observation, tf.float64)
+    def _features(self, observation: Nest, dtype: tf.DType = tf.float64) -> tf.Tensor:
+        features = specs.flatten(self.observation_spec, observation, dtype)
         return with_intercept(features) if self.intercept else features

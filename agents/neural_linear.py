@@ -75,6 +75,15 @@ class NeuralLinear(RewardNetworkAgent):
         scores = self._ridge.thompson_scores(features, self.alpha, keys)
         return Decision(exploration.best_action(scores, mask))
 
+    def scores(self, observation: Nest, dtype: tf.DType | None = None) -> tf.Tensor:
+        return self._ridge.means(self._features(observation, dtype or tf.float64))
+
+    def after_warm_start(self) -> None:
+        # A regression on narrower features does not carry over, but the rows behind it do.
+        if not self._ridge.variables["gram"].numpy().any():
+            self._refit()
+        self._ridge.solve()
+
     def observe(self, transition: Transition, step: tf.Tensor) -> None:
         size = transition.reward.shape[0]
         if size > self.window:
@@ -100,5 +109,5 @@ class NeuralLinear(RewardNetworkAgent):
         recent = specs.read(self._recent)
         self._ridge.refit(self._features(recent["observation"]), recent["arm"], recent["reward"])
 
-    def _features(self, observation: Nest) -> tf.Tensor:
-        return with_intercept(tf.cast(self._frozen.features(observation), tf.float64))
+    def _features(self, observation: Nest, dtype: tf.DType = tf.float64) -> tf.Tensor:
+        return with_intercept(tf.cast(self._frozen.features(observation), dtype))

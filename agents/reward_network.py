@@ -34,6 +34,9 @@ class RewardNetworkAgent(NeuralAgent):
         self._network.initialize(keys)
         self._optimizer.initialize()
 
+    def scores(self, observation: Nest, dtype: tf.DType | None = None) -> tf.Tensor:
+        return self._network(observation)
+
     def gradients(self, batch: Batch, keys: Keys) -> tuple[Gradients, Update]:
         with tf.GradientTape() as tape:
             predicted = chosen(self._network(batch.observation), batch.action)

@@ -49,7 +49,7 @@ class Ridge:
 
     def means(self, features: tf.Tensor) -> tf.Tensor:
         """[B, arms], from [B, width]."""
-        return tf.matmul(features, self._weights, transpose_b=True)
+        return tf.matmul(features, tf.cast(self._weights, features.dtype), transpose_b=True)
 
     def widths(self, features: tf.Tensor) -> tf.Tensor:
         """[B, arms], from [B, width]."""
@@ -87,7 +87,7 @@ class Ridge:
 
         if self._half_life:
             # Fading the data under a fixed prior is no low-rank change.
-            self._solve()
+            self.solve()
         else:
             self._update_root(features, arms, rewards)
 
@@ -97,7 +97,7 @@ class Ridge:
         self._counts.assign(tf.reduce_sum(pulls, axis=0))
         sums = self._sums(features, tf.cast(pulls, tf.float64), rewards)
         specs.assign((self._gram, self._moment), sums)
-        self._solve()
+        self.solve()
 
     def _sums(
         self, features: tf.Tensor, row_weights: tf.Tensor, rewards: tf.Tensor
@@ -126,7 +126,8 @@ class Ridge:
 
         tf.while_loop(lambda row: row < features.shape[0], add_row, [tf.constant(0)])
 
-    def _solve(self) -> None:
+    def solve(self) -> None:
+        """Works the weights and the root out afresh from the sums."""
         # The relative term is the sums' own rounding error. Without it, a prior that vanishes
         # beside two huge, collinear features would leave the matrix singular.
         diagonal = tf.linalg.diag_part(self._gram) * (1 + 1e-14) + self._prior_weight

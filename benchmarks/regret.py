@@ -30,6 +30,7 @@ AGENTS = {
 @dataclass
 class Problem:
     gin: str
+    steps: int
     reward_scale: float = 1
     tuning_seeds: int = 2
     for_linear: str = ""
@@ -39,9 +40,10 @@ class Problem:
 def problems():
     every_8 = "Rounds.steps = 8"
     found = {
-        "linear": Problem("include 'base/linear.gin'", for_neural=every_8),
+        "linear": Problem("include 'base/linear.gin'", 32_000, for_neural=every_8),
         "drifting": Problem(
             "include 'base/drifting.gin'",
+            32_000,
             for_linear="{agent}.half_life = 216",
             # The neural agents forget through a short replay.
             for_neural=f"{every_8}\nReplay.capacity = 1_000",
@@ -49,13 +51,13 @@ def problems():
     }
     for delta in (0.5, 0.8, 0.95):
         gin = f"include 'base/wheel.gin'\nWheelBandit.delta = {delta}"
-        found[f"wheel_{delta}"] = Problem(gin, reward_scale=30, for_neural=every_8)
-    found["digits"] = Problem("include 'base/digits.gin'")
+        found[f"wheel_{delta}"] = Problem(gin, 20_000, reward_scale=20, for_neural=every_8)
+    found["digits"] = Problem("include 'base/digits.gin'", 1_797)
 
-    def table(name, steps):
+    def table(name):
         return (
             "include 'base/bandit.gin'\ntrain_eval.env = @DatasetBandit\n"
-            f"train_eval.num_steps = {steps}\nDatasetBandit.label = 'label'\n{path_of(name)}"
+            f"DatasetBandit.label = 'label'\n{path_of(name)}"
         )
 
     def path_of(name):
@@ -63,20 +65,23 @@ def problems():
 
     data = Path(os.environ.get("RL_TRAIN_DATA", "data")).absolute()
     if (data / "mushroom.csv").exists():
-        found["mushroom"] = Problem(table("mushroom.csv", 8_124))
+        found["mushroom"] = Problem(table("mushroom.csv"), 8_124)
         gin = f"include 'base/mushroom_costs.gin'\n{path_of('mushroom.csv')}"
-        found["mushroom_costs"] = Problem(gin, reward_scale=15, tuning_seeds=10)
+        found["mushroom_costs"] = Problem(gin, 2_000, reward_scale=20, tuning_seeds=10)
     if (data / "shuttle.csv").exists():
-        found["shuttle"] = Problem(table("shuttle.csv", 10_000))
+        found["shuttle"] = Problem(table("shuttle.csv"), 10_000)
     return found
 
 
 def write_gin(folder, name, problem, agent, setting=""):
-    lines = [problem.gin, f"train_eval.agent = @{agent}", setting]
+    lines = [problem.gin, f"train_eval.num_steps = {problem.steps}", f"train_eval.agent = @{agent}"]
     if agent.startswith("Neural"):
         lines += [f"include 'base/{agent.lower()}.gin'", problem.for_neural]
     elif agent.startswith("Lin"):
         lines.append(problem.for_linear.format(agent=agent))
+    if agent == "NeuralLinear":
+        lines.append(f"NeuralLinear.refit_every = {problem.steps // 100}")
+    lines.append(setting)
     path = ROOT / folder / f"{agent.lower()}_{name}.gin"
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("\n".join(filter(None, lines)) + "\n", encoding="utf-8")
@@ -100,7 +105,7 @@ def tune(all_problems):
             f"--sweep={setting}={alphas if setting.endswith('alpha') else list(EPSILONS)}"
             for setting in filter(None, AGENTS.values())
         ]
-        study = StudyFolder(ROOT / f"tuning_{scale}")
+        study = StudyFolder(ROOT / f"tuning_{scale}_{seeds}")
         flags = [f"--seeds={seeds}", f"--first_seed={FIRST_TUNING_SEED}", "--fresh_seeds=0"]
         run_study(*files, *sweeps, *flags, f"--root_dir={study.path}")
         for rivals in ranking.sweeps(study.variants()):

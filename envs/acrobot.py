@@ -6,6 +6,7 @@ import tensorflow as tf
 from rl_train import specs
 from rl_train.configuration.checks import Count
 from rl_train.configuration.registry import configurable
+from rl_train.envs.rendering import render_twin
 from rl_train.interfaces import TensorEnv
 from rl_train.keys import Keys
 
@@ -68,3 +69,6 @@ class Acrobot(TensorEnv):
         spins = tf.clip_by_value(state[:, 2:], -MAX_SPINS, MAX_SPINS)
         above = -tf.cos(angles[:, 0]) - tf.cos(angles[:, 0] + angles[:, 1]) > 1
         return tf.concat([angles, spins], axis=1), tf.cast(above, tf.float64) - 1, above
+
+    def render(self, state: np.ndarray) -> np.ndarray:
+        return render_twin("Acrobot-v1", state=state)

@@ -8,6 +8,7 @@ import tensorflow as tf
 from rl_train import specs
 from rl_train.configuration.checks import Count, Positive
 from rl_train.configuration.registry import configurable
+from rl_train.envs.rendering import render_twin
 from rl_train.interfaces import TensorEnv
 from rl_train.keys import Keys
 
@@ -51,3 +52,6 @@ class CartPole(TensorEnv):
         state += TIME_STEP * tf.stack([velocity, acceleration, spin, spin_change], axis=1)
         fallen = (tf.abs(state[:, 0]) > POSITION_LIMIT) | (tf.abs(state[:, 2]) > ANGLE_LIMIT)
         return state, tf.ones_like(angle), fallen
+
+    def render(self, state: np.ndarray) -> np.ndarray:
+        return render_twin("CartPole-v1", state=state, length=self.pole_half_length)

@@ -52,6 +52,7 @@ class DatasetBandit(Bandit):
             )
         self._table = RewardTable(classes.tolist(), self.rewards)
         self.arms = self._table.arms
+        self.takes_matrix = self.builtin is not None
         self.observation_spec = tf.TensorSpec([self.encoder.width], tf.float64)
         self.action_spec = specs.discrete_spec(len(self.arms))
         digest = hashlib.sha256(np.ascontiguousarray(contexts).data)

@@ -37,15 +37,12 @@ class GymEnv(HostEnv):
     library: Literal["gymnasium", "gym"] | None = None
 
     def __post_init__(self) -> None:
-        env = self._make()
-        for wrapper in self.wrappers:
-            env = wrapper(env)
-        self._env = env
+        self._env = env = self._wrapped()
         self.name = self.id
         self._is_old_gym = not isinstance(env, gymnasium.Env)
         self.observation_spec = _observation_spec(env.observation_space)
         self.action_spec = _action_spec(env.action_space)
-        self._first_action = int(getattr(env.action_space, "start", 0))
+        self.first_action = int(getattr(env.action_space, "start", 0))
 
     def reset(self, seed: int) -> Nest:
         if not self._is_old_gym:
@@ -58,7 +55,7 @@ class GymEnv(HostEnv):
 
     def step(self, action: Nest) -> tuple[Nest, float, bool, bool]:
         if self.action_spec.dtype.is_integer:
-            action = int(action) + self._first_action
+            action = int(action) + self.first_action
         if self._is_old_gym:
             observation, reward, done, info = self._env.step(action)
             truncated = done and info.get("TimeLimit.truncated", False)
@@ -67,10 +64,29 @@ class GymEnv(HostEnv):
             observation, reward, terminated, truncated, _ = self._env.step(action)
         return observation, np.asarray(reward, float).item(), bool(terminated), bool(truncated)
 
+    def start_rendering(self) -> None:
+        if not self._is_old_gym and "rgb_array" in self._env.metadata.get("render_modes", ()):
+            self._env.close()
+            self._env = self._wrapped(render_mode="rgb_array")
+
+    def render(self) -> np.ndarray | None:
+        if self._is_old_gym:
+            modes = self._env.metadata.get("render_modes") or self._env.metadata.get(
+                "render.modes", ()
+            )
+            return self._env.render(mode="rgb_array") if "rgb_array" in modes else None
+        return self._env.render() if self._env.render_mode == "rgb_array" else None
+
     def close(self) -> None:
         self._env.close()
 
-    def _make(self) -> Any:
+    def _wrapped(self, **more: Any) -> Any:
+        env = self._make((self.kwargs or {}) | more)
+        for wrapper in self.wrappers:
+            env = wrapper(env)
+        return env
+
+    def _make(self, kwargs: dict[str, Any]) -> Any:
         module, _, name = self.id.strip().rpartition(":")
         try:
             if module:
@@ -81,7 +97,7 @@ class GymEnv(HostEnv):
             if self.library != "gym" and name in gymnasium.registry:
                 # Gymnasium's passive checker would warn once for every copy.
                 return gymnasium.make(
-                    name, self.max_episode_steps, disable_env_checker=True, **self.kwargs or {}
+                    name, self.max_episode_steps, disable_env_checker=True, **kwargs
                 )
             if self.library != "gymnasium" and (env := self._make_old_gym(name)) is not None:
                 return env

@@ -1,10 +1,12 @@
 """Rock a weak car out of a valley (Moore, 1990), as Gymnasium's MountainCar-v0."""
 
+import numpy as np
 import tensorflow as tf
 
 from rl_train import specs
 from rl_train.configuration.checks import Count
 from rl_train.configuration.registry import configurable
+from rl_train.envs.rendering import render_twin
 from rl_train.interfaces import TensorEnv
 from rl_train.keys import Keys
 
@@ -43,3 +45,6 @@ class MountainCar(TensorEnv):
         velocity = tf.where(position == LEFT_WALL, tf.maximum(velocity, 0), velocity)
         arrived = (position >= GOAL) & (velocity >= 0)
         return tf.stack([position, velocity], axis=1), -tf.ones_like(position), arrived
+
+    def render(self, state: np.ndarray) -> np.ndarray:
+        return render_twin("MountainCar-v0", state=state)

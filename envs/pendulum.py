@@ -6,6 +6,7 @@ import tensorflow as tf
 from rl_train import specs
 from rl_train.configuration.checks import Count, NonNegative
 from rl_train.configuration.registry import configurable
+from rl_train.envs.rendering import render_twin
 from rl_train.interfaces import TensorEnv
 from rl_train.keys import Keys
 
@@ -45,3 +46,6 @@ class Pendulum(TensorEnv):
         spin = tf.clip_by_value(spin, -MAX_SPIN, MAX_SPIN)
         state = tf.stack([angle + TIME_STEP * spin, spin], axis=1)
         return state, -cost, tf.zeros_like(cost, tf.bool)
+
+    def render(self, state: np.ndarray) -> np.ndarray:
+        return render_twin("Pendulum-v1", state=state)

@@ -20,7 +20,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 _gym_notices.clear()
 
 if TYPE_CHECKING:
-    from rl_train.experiment import run_experiment, train_eval
+    from rl_train.api import run_experiment, train_eval
     from rl_train.interfaces import (
         Agent,
         Bandit,
@@ -38,6 +38,9 @@ if TYPE_CHECKING:
     from rl_train.plan import Checkpoints, Evaluation, Rounds
     from rl_train.replay import Replay
     from rl_train.schedules import Linear
+    from rl_train.selection import EarlyStopping
+    from rl_train.shipping.policy import load_policy
+    from rl_train.warm_start import WarmStart
 
 __all__ = [
     "MLP",
@@ -48,6 +51,7 @@ __all__ = [
     "Checkpoints",
     "Decision",
     "Draw",
+    "EarlyStopping",
     "Evaluation",
     "HostEnv",
     "Keys",
@@ -60,6 +64,8 @@ __all__ = [
     "Transition",
     "Update",
     "UserError",
+    "WarmStart",
+    "load_policy",
     "run_experiment",
     "train_eval",
 ]
@@ -72,7 +78,8 @@ _HOMES = (
     "optimizers",
     "replay",
     "plan",
-    "experiment",
+    "api",
+    "shipping.policy",
 )
 
 

@@ -12,7 +12,8 @@ import shutil
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ from rl_train import files
 from rl_train.errors import RunWarning, UserError
 
 FORMAT_VERSION = 1
-PARTS = ("policy", "learner", "loop", "replay")
+PARTS = ("policy", "average", "learner", "loop", "replay")
 REPLAYS_KEPT = 2
 
 Parts = dict[str, dict[str, np.ndarray]]
@@ -104,9 +105,9 @@ class Checkpointer:
             return checkpoint
         return None
 
-    def prune(self, keep: int) -> None:
+    def prune(self, keep: int, best: int | None = None) -> None:
         steps = self.steps()
-        for step in steps[:-keep]:
+        for step in set(steps[:-keep]) - {best}:
             # Renamed first, so that a kill cannot leave half a checkpoint under a good name.
             doomed = self.path(step).rename(self.path(step).with_suffix(files.PARTIAL_SUFFIX))
             shutil.rmtree(doomed)
@@ -116,6 +117,32 @@ class Checkpointer:
     def remove_leftovers(self) -> None:
         for path in self.folder.glob(f"*{files.PARTIAL_SUFFIX}"):
             shutil.rmtree(path)
+
+
+class BackgroundSaver:
+    """Writes checkpoints on a thread, one at a time, so that only one copy waits in memory."""
+
+    def __init__(self) -> None:
+        self._writer = ThreadPoolExecutor(1)
+        self._pending: Future[None] | None = None
+
+    def start(self, write: Callable[[], None]) -> None:
+        """Call `wait` first, and before taking the copy."""
+        self._pending = self._writer.submit(write)
+
+    def wait(self) -> None:
+        """Raises whatever the last write raised."""
+        pending, self._pending = self._pending, None
+        if pending:
+            pending.result()
+
+    def is_busy(self) -> bool:
+        if self._pending and self._pending.done():
+            self.wait()
+        return self._pending is not None
+
+    def close(self) -> None:
+        self._writer.shutdown()
 
 
 def _checksum(manifest: dict[str, Any]) -> int:

@@ -4,7 +4,7 @@ import argparse
 import importlib
 import sys
 
-COMMANDS = ("run", "study", "report")
+COMMANDS = ("run", "study", "report", "export", "logged")
 
 
 def main() -> int:

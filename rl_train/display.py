@@ -17,10 +17,13 @@ PLAIN_LINE_SECONDS = 10.0
 class Display:
     """Shows nothing."""
 
-    def start(self, step: int, end: int) -> None:
+    def start(self, step: int, end: int, resumed: bool) -> None:
         pass
 
     def update(self, step: int, rows: list[Row]) -> None:
+        pass
+
+    def say(self, text: str) -> None:
         pass
 
     def finish(self, folder: RunFolder, summary: Row, trained: bool) -> None:
@@ -75,8 +78,8 @@ class RunDisplay(Display):
     def __init__(self) -> None:
         self._line: ProgressLine | None = None
 
-    def start(self, step: int, end: int) -> None:
-        if step:
+    def start(self, step: int, end: int, resumed: bool) -> None:
+        if resumed:
             print(f"Going on from step {step:,}.", flush=True)
         self._end = end
         self._line = ProgressLine(step, end)
@@ -88,10 +91,14 @@ class RunDisplay(Display):
             step, f"{step:,}/{self._end:,}", _headline(rows), f"{rate:,.0f} steps/s" if rate else ""
         )
 
+    def say(self, text: str) -> None:
+        print(text, flush=True)
+
     def finish(self, folder: RunFolder, summary: Row, trained: bool) -> None:
         self.close()
         if not trained:
-            print("This run is already finished. A larger train_eval.num_steps continues it.")
+            more = "" if "stopped_early" in summary else " A larger num_steps continues it."
+            print(f"This run is already finished.{more}")
         print(f"{summary['agent']} on {summary['env']}, seed {summary['seed']}")
         for name, value in [*_summary_lines(summary), ("curves", folder.curves_path)]:
             print(f"  {name:<20} {value}")
@@ -114,6 +121,8 @@ def _summary_lines(summary: Row) -> list[tuple[str, str]]:
         ("steps", f"{summary['steps']:,} ({summary['updates']:,} updates)"),
         ("time", f"{summary['wall_time']:,.1f} s" + (f", {rate:,.0f} steps/s" if rate else "")),
     ]
+    if "stopped_early" in summary:
+        lines.append(("stopped early", summary["stopped_early"]))
     if "eval_return" in summary:
         spread = summary["eval_return_sd"]
         note = "" if spread is None else f" (sd {spread:,.1f} over episodes)"

@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from rl_train import specs, tensor_batch
+from rl_train.averaging import WeightAverage
 from rl_train.errors import RunWarning, UserError
 from rl_train.host_batch import HostBatch
 from rl_train.interfaces import Agent, Bandit, Env, HostEnv, TensorEnv, Transition
@@ -34,14 +35,19 @@ class Driver(ABC):
         # A variable, so that another seed needs no new compilation.
         self._seed = specs.zero_variable(dtype=tf.int64)
         self._step = specs.zero_variable(dtype=tf.int64)
+        # Where a warm start took up the count. The replay and the warm-up begin there.
+        self._first_step = specs.zero_variable(dtype=tf.int64)
         self._updates = specs.zero_variable(dtype=tf.int64)
         statistic_names = agent.statistic_names if agent.learns else ()
         self.metrics = Metrics(env.observation_spec, plan.num_envs, statistic_names)
         self._variables = {
             "step": self._step,
+            "first_step": self._first_step,
             "updates": self._updates,
             **specs.named("metrics", self.metrics.variables),
         }
+
+        self.average = WeightAverage(agent, plan.weight_averaging)
 
         self._sees_rows_once = agent.batch_size is None
         if (
@@ -55,24 +61,39 @@ class Driver(ABC):
             )
         capacity = plan.round_steps if self._sees_rows_once else plan.replay.capacity
         self.replay = ReplayBuffer(
-            tensor_batch.transition_spec(env), capacity, plan.num_envs, agent.discount, plan.replay.n_step
+            tensor_batch.transition_spec(env),
+            capacity,
+            plan.num_envs,
+            agent.discount,
+            plan.replay.n_step,
         )
 
     @property
     def step(self) -> int:
         return int(self._step.numpy())
 
+    @property
+    def own_steps(self) -> int:
+        """The steps that this run has taken itself."""
+        return self.step - int(self._first_step.numpy())
+
     @abstractmethod
     def run(self, num_steps: int) -> None:
         """Takes `num_steps` steps, a multiple of the number of environments."""
 
-    def initialize(self, seed: int) -> None:
-        specs.clear([self._step, self._updates])
-        self._seed.assign(seed)
+    def initialize(self, seed: int, first_step: int = 0) -> None:
+        counters = [self._seed, self._step, self._first_step, self._updates]
+        specs.assign(counters, [seed, first_step, first_step, 0])
+        self.average.restart()
         self.metrics.initialize()
 
     def totals(self) -> Totals:
-        return {"step": self.step, "updates": int(self._updates.numpy()), **self.metrics.totals()}
+        counts = {
+            "step": self.step,
+            "own_steps": self.own_steps,
+            "updates": int(self._updates.numpy()),
+        }
+        return counts | self.metrics.totals()
 
     def snapshot(self) -> dict[str, np.ndarray]:
         return {name: variable.numpy() for name, variable in self._variables.items()}
@@ -100,13 +121,14 @@ class Driver(ABC):
         self._step.assign_add(self._num_envs)
         if not self._agent.learns:
             return
-        self.replay.add(transition, step)
+        self.replay.add(transition, step - self._first_step)
         self._agent.observe(transition, step)
         step += self._num_envs
         if self._sees_rows_once and self._round_steps == self._num_envs:
             self._update(step)
             return
-        due = step // self._round_steps if self._sees_rows_once else self._rounds.updates_due(step)
+        own = step - self._first_step
+        due = own // self._round_steps if self._sees_rows_once else self._rounds.updates_due(own)
         repeat(due - self._updates, lambda: self._update(step))
 
     def _update(self, step: tf.Tensor) -> None:
@@ -114,9 +136,12 @@ class Driver(ABC):
         if self._agent.batch_size is None:
             batch = self.replay.in_order()
         else:
-            batch = self.replay.sample(self._agent.batch_size, keys.fold("replay"), step)
+            batch = self.replay.sample(
+                self._agent.batch_size, keys.fold("replay"), step - self._first_step
+            )
         update = self._agent.update(batch, keys.fold("agent"), step)
         self.metrics.record_update(update.statistics, step)
+        self.average.update(self._updates.value())
         self._updates.assign_add(1)
 
 
@@ -126,17 +151,20 @@ class TensorDriver(Driver):
         self._env = env
         self._state = specs.zero_variables(self._initial_state())
         self._variables |= specs.named("state", self._state)
-        self._run = compiled(lambda count: repeat(count, self._advance))
+        self._run = compiled(self._advance_many)
 
     def run(self, num_steps: int) -> None:
         self._run(tf.constant(num_steps // self._num_envs, tf.int64))
 
-    def initialize(self, seed: int) -> None:
-        super().initialize(seed)
+    def initialize(self, seed: int, first_step: int = 0) -> None:
+        super().initialize(seed, first_step)
         specs.assign(self._state, self._initial_state())
 
     def _initial_state(self) -> Nest:
         return tensor_batch.initial_state(self._env, self._keys("problem"), self._num_envs)
+
+    def _advance_many(self, count: tf.Tensor) -> None:
+        repeat(count, self._advance)
 
     def _advance(self) -> None:
         steps = self._next_steps()
@@ -172,8 +200,8 @@ class HostDriver(Driver):
             action = self._learn_and_act(transition, self._batch.observation()).numpy()
         self._action = action
 
-    def initialize(self, seed: int) -> None:
-        super().initialize(seed)
+    def initialize(self, seed: int, first_step: int = 0) -> None:
+        super().initialize(seed, first_step)
         self._batch.initialize(seed)
         self._action = None
 
@@ -194,7 +222,7 @@ class HostDriver(Driver):
                 stacklevel=1,
             )
             self.metrics.abandon_episodes(abandoned)
-            self.replay.end_episodes(abandoned, self.step)
+            self.replay.end_episodes(abandoned, self.own_steps)
             self._action = None
 
     def _step_body(self, transition: Transition, observation: Nest) -> tf.Tensor:

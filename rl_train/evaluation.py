@@ -20,6 +20,7 @@ from rl_train.specs import Nest
 from rl_train.xla import compiled
 
 MAX_HOST_ENVS = 10
+EVALUATION_METRICS = ("eval_return", "eval_return_sd", "eval_episode_length")
 
 
 class Evaluator(ABC):

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from rl_train.keys import Keys
@@ -93,6 +94,15 @@ class Agent(ABC):
     def update(self, batch: Batch, keys: Keys, step: tf.Tensor) -> Update:
         """Learns from one batch. `keys` is one key."""
 
+    def scores(self, observation: Nest, dtype: tf.DType | None = None) -> tf.Tensor | None:
+        """[B, actions], if the greedy action is the one with the highest score. Export asks for
+        float32 where it must, and tells near-ties from faults by them.
+        """
+        return None
+
+    def after_warm_start(self) -> None:  # noqa: B027
+        """Works out again any state that follows from what a warm start has just loaded."""
+
     def observe(self, transition: Transition, step: tf.Tensor) -> None:  # noqa: B027
         """Sees each step once, before the updates that follow it, beside any sampled batches."""
 
@@ -136,6 +146,10 @@ class TensorEnv(Env):
     def step(self, state: Nest, action: tf.Tensor, keys: Keys) -> tuple[Nest, tf.Tensor, tf.Tensor]:
         """The next state, the reward [B], and whether the episode terminated [B]."""
 
+    def render(self, state: Nest) -> np.ndarray | None:
+        """An RGB image of one state, given in NumPy with no batch axis; None if there is none."""
+        return None
+
 
 @dataclass(frozen=True, kw_only=True)
 class Draw:
@@ -177,6 +191,13 @@ class HostEnv(Env):
     @abstractmethod
     def step(self, action: Nest) -> tuple[Nest, float, bool, bool]:
         """The next observation, the reward, `terminated` and `truncated`."""
+
+    def start_rendering(self) -> None:
+        """Called before `reset` if the episode will be rendered."""
+
+    def render(self) -> np.ndarray | None:
+        """An RGB image of the present state; None if there is none."""
+        return None
 
     def close(self) -> None:
         """Releases whatever the environment holds."""

@@ -1,18 +1,25 @@
 """The outer loop, the same for every agent: run a chunk, check it, log, evaluate, checkpoint."""
 
+import contextlib
 import dataclasses
+import functools
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from rl_train.checkpoints import Checkpoint
+import tensorflow as tf
+
+from rl_train import selection
+from rl_train.checkpoints import BackgroundSaver, Checkpoint
 from rl_train.display import Display
 from rl_train.errors import Interrupted, UserError
 from rl_train.metrics import Row, Totals, metrics_row
 from rl_train.metrics_log import MetricsLog
 from rl_train.run_folder import RunFolder
+from rl_train.stored_run import StoredRun
 from rl_train.trainer import Trainer
+from rl_train.warm_start import WarmStart
 
 CHUNK_SECONDS = 0.25
 """How long a chunk aims to run, and so how soon Ctrl-C is heard. It never changes a result."""
@@ -30,6 +37,8 @@ class Progress:
     logged: Totals = field(default_factory=dict)
     """The totals at the last logging step, where the current window starts."""
     last_row: Row | None = None
+    warm_start: Row | None = None
+    """Where the first weights came from, and which did not carry over."""
 
 
 class Loop:
@@ -52,42 +61,65 @@ class Loop:
         self._saved_step: int | None = None
         self._chunk_steps = 0
 
-    def run(self, stop: threading.Event) -> Row:
+    def run(self, stop: threading.Event, warm_start: WarmStart) -> Row:
         """Trains from where the folder left off to `num_steps`. Returns the closing figures."""
-        self._log = MetricsLog(self._folder, self._resume())
+        rows = self._resume(warm_start)
+        self._folder.summary_path.unlink(missing_ok=True)
         self._started = time.monotonic() - self._progress.wall_time
-        try:
-            self._folder.summary_path.unlink(missing_ok=True)
-            # Saving step 0 too means that a run without a checkpoint has lost it.
-            self._save()
+        self._saved_at = time.monotonic()
+        self._log, self._saver = MetricsLog(self._folder, rows), BackgroundSaver()
+        with contextlib.closing(self._log), contextlib.closing(self._saver):
+            # With the first step saved too, a run that has rows and no checkpoint has lost it.
+            self._save(and_wait=True)
             end = self._plan.rounded(self._plan.num_steps)
-            self._display.start(self._step, end)
-            while self._step < end:
-                if stop.is_set():
-                    self._save()
-                    raise Interrupted(
-                        f"Saved and stopped at step {self._step:,}. The same command goes on."
-                    )
-                self._run_chunk(end)
-                self._attend_to_intervals()
-                self._display.update(self._step, self._log.rows)
-            self._save()
-            return self._close()
-        finally:
-            self._log.close()
+            self._display.start(self._step, end, resumed=self._was_restored)
+            first, last = map(self._plan.rounded, self._plan.profile_steps or (0, 0))
+            self._train(min(first, end), stop)
+            if self._step < min(last, end):
+                with self._profiling():
+                    self._train(min(last, end), stop)
+            self._train(end, stop)
+            self._save(and_wait=True)
+            stopped_early = self._reason_to_stop() if self._step < end else None
+            return self._close() | {"stopped_early": stopped_early}
 
-    def _resume(self) -> list[Row]:
+    def _train(self, end: int, stop: threading.Event) -> None:
+        while self._step < end and not self._reason_to_stop():
+            if stop.is_set():
+                self._save(and_wait=True)
+                raise Interrupted(
+                    f"Saved and stopped at step {self._step:,}. The same command goes on."
+                )
+            self._run_chunk(end)
+            self._attend_to_intervals()
+            self._display.update(self._step, self._log.rows)
+
+    def _reason_to_stop(self) -> str | None:
+        return self._plan.early_stopping.reason(self._log.rows)
+
+    @contextlib.contextmanager
+    def _profiling(self) -> Iterator[None]:
+        tf.profiler.experimental.start(str(self._folder.tensorboard_path))
+        try:
+            yield
+        finally:
+            tf.profiler.experimental.stop()
+
+    def _resume(self, warm_start: WarmStart) -> list[Row]:
         """Restores the newest checkpoint, if there is one, and returns the rows up to it."""
         self._trainer.initialize(self._seed)
         checkpointer = self._folder.checkpointer
         checkpointer.remove_leftovers()
         checkpoint, rows = checkpointer.resume_point(), self._folder.rows()
+        self._was_restored = checkpoint is not None
         if checkpoint is None:
             if rows or checkpointer.steps():
                 raise UserError(
                     f"{self._folder.path} has been trained in, but has no usable checkpoint. "
                     "To start again, choose another --root_dir or delete this one."
                 )
+            if warm_start.source_dir:
+                self._warm_start(warm_start)
             return []
         self._trainer.restore(checkpoint.parts)
         self._progress = Progress(**checkpoint.progress)
@@ -95,6 +127,21 @@ class Loop:
         # The checkpoint's own copy of its last row is free of what `_close` adds.
         last = self._progress.last_row
         return [*(row for row in rows if row["step"] < last["step"]), last] if last else []
+
+    def _warm_start(self, settings: WarmStart) -> None:
+        assert settings.source_dir is not None
+        _, source = StoredRun(settings.source_dir).load(settings.checkpoint, ("policy", "learner"))
+        self._step = self._plan.rounded(source.step) if settings.keep_step else 0
+        if self._step >= self._plan.num_steps:
+            raise UserError(
+                f"The source is at step {source.step:,}, and WarmStart.keep_step goes on from "
+                "there: train_eval.num_steps must be larger."
+            )
+        transfer = self._trainer.warm_start(source.parts, self._seed, self._step)
+        origin = {"source_dir": str(settings.source_dir), "step": source.step}
+        self._progress.warm_start = origin | {"fresh": transfer.fresh, "widened": transfer.widened}
+        heading = f"Warm start from step {source.step:,} of {settings.source_dir}"
+        self._display.say("\n".join([heading, *transfer.lines()]))
 
     def _run_chunk(self, end: int) -> None:
         plan = self._plan
@@ -125,7 +172,13 @@ class Loop:
                 self._progress.logged = totals
             if evaluates:
                 self._report_evaluation()
-        if self._is_due(self._plan.checkpoint_every):
+        seconds = self._plan.checkpoints.every_seconds
+        is_time = (
+            not self._saver.is_busy() and seconds and time.monotonic() > self._saved_at + seconds
+        )
+        is_judged = (logs or evaluates) and self._plan.checkpoints.best_metric in self._log.rows[-1]
+        is_best = is_judged and self._best_step() == self._step
+        if is_time or is_best or self._is_due(self._plan.checkpoint_every):
             self._save()
 
     def _close(self) -> Row:
@@ -137,7 +190,7 @@ class Loop:
             self._report_evaluation()
         progress = self._progress
         rate = progress.timed_steps / progress.timed_seconds if progress.timed_steps else None
-        return self._log.rows[-1] | {"steps_per_second": rate}
+        return self._log.rows[-1] | {"steps_per_second": rate, "warm_start": progress.warm_start}
 
     def _is_due(self, every: int | None) -> bool:
         return every is not None and self._step % self._plan.rounded(every) == 0
@@ -154,20 +207,31 @@ class Loop:
         return row | {"wall_time": time.monotonic() - self._started}
 
     def _evaluate(self) -> Row:
-        assert self._trainer.evaluator is not None
-        return self._trainer.evaluator.evaluate(self._seed, self._step)
+        return self._trainer.evaluate(self._seed)
 
     def _report_evaluation(self) -> None:
         if self._on_evaluation:
             self._on_evaluation(dict(self._log.rows[-1]))
 
-    def _save(self) -> None:
-        if self._saved_step == self._step:
-            return
+    def _best_step(self) -> int | None:
+        """Among the checkpoints that there are, or are about to be."""
+        rule = self._plan.checkpoints
+        steps = {*self._folder.checkpointer.steps(), self._saved_step or 0, self._step}
+        return selection.best_step(self._log.rows, steps, rule.best_metric, rule.best_direction)
+
+    def _save(self, and_wait: bool = False) -> None:
+        """Training waits for the copy in memory, and for the write before if that is not done."""
+        if self._saved_step != self._step:
+            self._saver.wait()
+            self._saved_step, self._saved_at = self._step, time.monotonic()
+            self._progress.wall_time = self._saved_at - self._started
+            progress = dataclasses.asdict(self._progress)
+            checkpoint = Checkpoint(self._step, self._trainer.snapshot(), progress)
+            self._saver.start(functools.partial(self._write, checkpoint, self._best_step()))
+        if and_wait:
+            self._saver.wait()
+
+    def _write(self, checkpoint: Checkpoint, best: int | None) -> None:
         self._log.sync()
-        self._progress.wall_time = time.monotonic() - self._started
-        progress = dataclasses.asdict(self._progress)
-        checkpointer = self._folder.checkpointer
-        checkpointer.save(Checkpoint(self._step, self._trainer.snapshot(), progress))
-        checkpointer.prune(self._plan.checkpoints.keep)
-        self._saved_step = self._step
+        self._folder.checkpointer.save(checkpoint)
+        self._folder.checkpointer.prune(self._plan.checkpoints.keep, best)

@@ -7,10 +7,13 @@ from typing import Literal
 
 import tensorflow as tf
 
-from rl_train.configuration.checks import BatchSize, Count, CountOrZero, Fraction
+from rl_train.configuration.checks import BatchSize, Count, CountOrZero, Fraction, Positive
 from rl_train.configuration.registry import REQUIRED, configurable
+from rl_train.errors import UserError
 from rl_train.interfaces import Agent, Env
 from rl_train.replay import Replay
+from rl_train.selection import Direction, EarlyStopping
+from rl_train.warm_start import WarmStart
 
 
 @configurable
@@ -36,9 +39,22 @@ class Evaluation:
 
 @configurable
 class Checkpoints:
-    """How many of the newest checkpoints to keep."""
+    """Keeps the newest `keep`, and the best by `best_metric`. `every_seconds` saves by the clock,
+    beside `train_eval.checkpoint_every`.
+    """
 
     keep: Count = 3
+    every_seconds: Positive | None = None
+    best_metric: str = "eval_return"
+    best_direction: Direction = "max"
+
+
+@configurable
+class Stage:
+    """`num_steps` more steps, with these lines of gin laid over the experiment."""
+
+    num_steps: Count = REQUIRED
+    bindings: tuple[str, ...] = ()
 
 
 @configurable
@@ -62,6 +78,19 @@ class Plan:
     evaluation: Evaluation = field(default_factory=Evaluation)
     checkpoint_every: Count | None = 50_000
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
+    early_stopping: EarlyStopping = field(default_factory=EarlyStopping)
+    weight_averaging: Fraction | None = None
+    """The decay, for each update, of the average that evaluation and export use."""
+    warm_start: WarmStart = field(default_factory=WarmStart)
+    stages: tuple[Stage, ...] = ()
+    profile_steps: tuple[CountOrZero, ...] = ()
+    """(first, last): writes a TensorBoard profile of the steps between."""
+
+    def __post_init__(self) -> None:
+        if self.profile_steps and (
+            len(self.profile_steps) != 2 or self.profile_steps[0] >= self.profile_steps[1]
+        ):
+            raise UserError("train_eval.profile_steps must be (first, last), such as (1000, 2000).")
 
     @property
     def round_steps(self) -> int:

@@ -1,4 +1,4 @@
-"""Every figure that the package draws."""
+"""The style that all figures share, and a single run's curves."""
 
 import contextlib
 import math

@@ -10,8 +10,8 @@ import sys
 from collections.abc import Sequence
 
 from rl_train import command
+from rl_train.arguments import MODES, check_arguments
 from rl_train.configuration import catalog
-from rl_train.errors import UserError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -34,6 +34,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
     add("--root_dir", metavar="D", help="the run's folder (default: runs/<experiment>/seed_<N>)")
     add("--seed", type=int, metavar="N", help="default: train_eval.seed, which is 0 unless bound")
     add("--threads", type=int, metavar="N", help="default: 1, or what the run began with")
+    add("--mode", choices=MODES, default="train_eval", help="default: train_eval")
+    add(
+        "--checkpoint",
+        metavar="C",
+        help="to evaluate or warm-start from: latest (default), best or a step",
+    )
+    add("--source_dir", metavar="D", help="the run to warm-start from, or to follow and fine-tune")
+    add(
+        "--timeout",
+        type=float,
+        metavar="S",
+        help="continuous modes: seconds to wait for a checkpoint (default: 3600)",
+    )
+    add("--video", metavar="P", help="with --mode=eval: write an episode to this .gif or .mp4")
     add("--list", action="store_true", help="list the shipped experiments")
     return command.execute(parser, _run, arguments)
 
@@ -43,15 +57,17 @@ def _run(flags: argparse.Namespace) -> None:
         for name, description in catalog.shipped_experiments().items():
             print(f"{name:<24}{description}")
         return
-    if not flags.gin_file:
-        raise UserError("Name an experiment with --gin_file. `--list` shows the shipped ones.")
+    check_arguments(flags.mode, flags.gin_file, vars(flags))
     paths = [catalog.find_experiment(name) for name in flags.gin_file]
 
-    from rl_train.experiment import run_experiment  # TensorFlow takes seconds to import.
+    from rl_train.api import run_experiment  # TensorFlow takes seconds to import.
 
-    run_experiment(
-        paths, flags.gin_bindings, root_dir=flags.root_dir, seed=flags.seed, threads=flags.threads
-    )
+    options = {
+        name: value
+        for name, value in vars(flags).items()
+        if name not in ("gin_file", "gin_bindings", "list")
+    }
+    run_experiment(paths, flags.gin_bindings, **options)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """A run's folder: its lock, what it is a run of, its metric rows and its summary."""
 
 import contextlib
+import itertools
 import json
 import os
 from collections.abc import Iterator
@@ -18,13 +19,13 @@ FORMAT_VERSION = 1
 
 
 @contextlib.contextmanager
-def locked(path: Path) -> Iterator[None]:
+def locked(path: Path, name: str = ".lock", doing: str = "training") -> Iterator[None]:
     """Held by the one process that trains in a folder. Readers need no lock."""
     try:
         path.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(path / ".lock", blocking=False).acquire()
+        lock = filelock.FileLock(path / name, blocking=False).acquire()
     except filelock.Timeout:
-        raise UserError(f"Another process is training in {path}.") from None
+        raise UserError(f"Another process is {doing} in {path}.") from None
     except (FileExistsError, NotADirectoryError, PermissionError) as error:
         raise UserError(f"{path} cannot be a run's folder: {error.strerror}.") from None
     with lock:
@@ -40,8 +41,18 @@ class RunFolder:
         self.summary_path = self.path / "summary.json"
         self.curves_path = self.path / "curves.png"
         self.tensorboard_path = self.path / "tensorboard"
+        self.eval_path = self.path / "eval"
         self.failure_path = self.path / "failure.txt"
         self.checkpointer = Checkpointer(self.path / "checkpoints")
+
+    def stage(self, number: int) -> "RunFolder":
+        """Stages count from 1."""
+        return RunFolder(self.path / "stages" / str(number))
+
+    def stages(self) -> list["RunFolder"]:
+        """The stages that have begun."""
+        folders = map(self.stage, itertools.count(1))
+        return list(itertools.takewhile(lambda folder: folder.header_path.exists(), folders))
 
     def header(self) -> dict[str, Any] | None:
         """What this is a run of: its settings, thread count and versions. None for a new folder."""
@@ -69,7 +80,8 @@ class RunFolder:
         except (OSError, IndexError, ValueError):
             return 0
 
-    def create(self, header: dict[str, Any]) -> None:
+    def check_unused(self) -> None:
+        """For a folder with no header: a run must not write over other files."""
         own = (self.config_path, self.metrics_path, self.summary_path, self.curves_path)
         for path in (*own, self.tensorboard_path, self.checkpointer.folder):
             if path.exists():
@@ -77,7 +89,14 @@ class RunFolder:
                     f"{self.path} holds {path.name} but no {self.header_path.name}, so it is not a "
                     "run that can be continued. Choose another --root_dir."
                 )
-        self.write_header(header)
+
+    def refuse_if_any(self, differences: list[str]) -> None:
+        if differences:
+            shown = differences[:8] + ["and more"] * (len(differences) > 8)
+            raise UserError(
+                f"{self.path} holds a different run. Choose another --root_dir.\n  "
+                + "\n  ".join(shown)
+            )
 
     def write_header(self, header: dict[str, Any]) -> None:
         files.write_json(self.header_path, {"format_version": FORMAT_VERSION, **header})

@@ -1,9 +1,16 @@
 """Compiling with XLA."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
+
+# TensorFlow counts traces by source line, so it takes one trace each for several runs in a process
+# for a fault, and says so at length.
+tf.get_logger().addFilter(
+    lambda record: not re.search(r"rl_train.* triggered tf.function retracing", record.getMessage())
+)
 
 
 def compiled(function: Callable[..., Any]) -> Any:

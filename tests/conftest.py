@@ -1,15 +1,27 @@
+import os
+import shutil
+import tempfile
+
 import hypothesis
 import pytest
-
-from rl_train import machine
-
-# Child processes use the default too, and the tests compare bits with theirs.
-machine.use_threads(machine.DEFAULT_THREADS)
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, database=None
 )
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    # Many tests, and the processes that they start, compile the same programs.
+    if "TF_XLA_FLAGS" not in os.environ:
+        cache = tempfile.mkdtemp()
+        config.add_cleanup(lambda: shutil.rmtree(cache))
+        os.environ["TF_XLA_FLAGS"] = f"--tf_xla_persistent_cache_directory={cache}"
+
+    # Child processes use the default too, and the tests compare bits with theirs.
+    from rl_train import machine
+
+    machine.use_threads(machine.DEFAULT_THREADS)
 
 
 @pytest.fixture(autouse=True)

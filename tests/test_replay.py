@@ -38,7 +38,9 @@ def test_samples_are_whole_rows_from_among_the_newest(capacity, num_envs, additi
 
 
 @given(st.integers(2, 30), st.integers(1, 3), st.integers(1, 25), st.integers(2, 6), st.randoms())
-def test_l2_n_step_returns_equal_a_plain_python_reference(capacity, num_envs, additions, n_step, random):
+def test_l2_n_step_returns_equal_a_plain_python_reference(
+    capacity, num_envs, additions, n_step, random
+):
     replay, steps = ReplayBuffer(SPEC, capacity, num_envs, 0.9, n_step), additions * num_envs
     rewards = np.array([random.uniform(-1, 1) for _ in range(steps)])
     endings = np.array(random.choices(["none", "terminated", "truncated"], [5, 1, 1], k=steps))

@@ -17,6 +17,9 @@ SHORT = [
     "train_eval.eval_episodes = 2",
     "train_eval.checkpoint_every = 110",
     "Evaluation.max_episode_steps = 20",
+    # A metric that never improves, so that no checkpoint is saved for being the best.
+    "Checkpoints.best_metric = 'step'",
+    "Checkpoints.best_direction = 'min'",
 ]
 # The replay wraps round before the checkpoint.
 DEEP = [*SHORT, "Rounds.steps = 2", "Rounds.warmup_steps = 20", "Replay.capacity = 100"]
@@ -87,7 +90,7 @@ def test_r1_r2_a_finished_run_trains_no_more_until_it_is_made_longer():
 def test_a_signal_saves_and_stops(number):
     with pytest.raises(Interrupted, match="Saved and stopped at step 70"):
         run("lints_wheel", *SHORT, on_evaluation=lambda row: os.kill(os.getpid(), number))
-    assert RunFolder("run").checkpointer.steps() == [0, 70]
+    assert RunFolder("run").checkpointer.steps() == [0, 40, 70]
     assert RunFolder("run").summary() is None
     run("lints_wheel", *SHORT)
     run("lints_wheel", *SHORT, root_dir="unbroken")

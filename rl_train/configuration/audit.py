@@ -1,6 +1,7 @@
 """Refuses bindings that gin would accept although they have no effect."""
 
 import inspect
+import re
 import warnings
 from pathlib import Path
 
@@ -9,6 +10,9 @@ from gin import config as gin_config
 from rl_train.configuration.catalog import shipped_folder
 from rl_train.configuration.gin_files import MACRO, Binding, Source, short_name
 from rl_train.errors import RunWarning, UserError, did_you_mean
+
+Origin = tuple[str, str | None]
+"""A binding's `place` and `argument`."""
 
 
 class NoEffect(UserError):
@@ -24,6 +28,9 @@ def check_names(source: Source) -> None:
     macros = {binding.scope for binding in source.bindings if binding.selector == MACRO}
     used_macros, scopes = set(), {""}
     for binding in source.bindings:
+        if binding.selector == "rl_train.Stage":  # Its lines of gin are only text so far.
+            used_macros.update(re.findall(r"%([\w/]+)", str(binding.value)))
+            scopes.update(re.findall(r"@([\w/]+)/", str(binding.value)))
         for reference in gin_config.iterate_references([binding.value]):
             scope, selector = reference.config_key
             if selector != MACRO:
@@ -49,10 +56,9 @@ def check_names(source: Source) -> None:
         raise NoEffect(message, binding.argument) if binding.argument else UserError(message)
 
 
-def check_effects(source: Source) -> None:
-    """Call once the run is built. A file may hold settings for parts that are not in use, as a
-    base file does, so there it is a warning; on the command line it is an error.
-    """
+def ineffective(source: Source) -> dict[Origin, str]:
+    """Call once the run is built. Says why, for each binding that has had no effect."""
+    found = {}
     built = list(gin_config._OPERATIVE_CONFIG)
     for binding in source.bindings:
         # A user's own function may be called only later, during training.
@@ -67,9 +73,18 @@ def check_effects(source: Source) -> None:
         message = f"{binding.place}: {name} has no effect in this experiment."
         if in_use:
             message += f" Did you mean {' or '.join(in_use)}?"
-        if binding.argument:
-            raise NoEffect(message, binding.argument)
-        if not Path(binding.place).is_relative_to(shipped_folder()):
+        found[binding.place, binding.argument] = message
+    return found
+
+
+def object_to(ineffective: dict[Origin, str]) -> None:
+    """A file may hold settings for parts that are not in use, as a base file does, so there it is
+    a warning; on the command line it is an error.
+    """
+    for (place, argument), message in ineffective.items():
+        if argument:
+            raise NoEffect(message, argument)
+        if not Path(place).is_relative_to(shipped_folder()):
             warnings.warn(message, RunWarning, stacklevel=1)
 
 

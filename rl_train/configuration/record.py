@@ -20,6 +20,11 @@ _FREE_TO_CHANGE = (
     "train_eval.evaluation",
     "train_eval.checkpoint_every",
     "train_eval.checkpoints",
+    "train_eval.early_stopping",
+    "train_eval.warm_start",
+    "train_eval.profile_steps",
+    "EarlyStopping.",
+    "WarmStart.",
     "Evaluation.",
     "Checkpoints.",
 )
@@ -93,6 +98,19 @@ def record_from_gin(source: Source, built: list[tuple[str, Any]]) -> Record:
                 record.chosen.add(name)
             if parameter in bound or not _gin_text(value).startswith("<"):
                 record._add(name, value)
+    return record
+
+
+def record_as_written(source: Source) -> Record:
+    """Only what the files and bindings say. Nothing need have been built."""
+    record = Record(imports=source.imports)
+    for binding in source.bindings:
+        is_macro = binding.selector == MACRO
+        name = (
+            binding.scope if is_macro else _name(binding.scope, binding.selector, binding.parameter)
+        )
+        record._add(name, binding.value)
+    record.chosen = set(record.values)
     return record
 
 

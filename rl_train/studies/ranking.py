@@ -18,7 +18,8 @@ def score(summary: dict[str, Any]) -> float | None:
 def finished_summary(study: StudyFolder, variant: Variant, seed: int) -> dict[str, Any] | None:
     """None while the run has yet to reach the variant's length."""
     summary = study.run_folder(variant, seed).summary()
-    return summary if summary and summary["steps"] >= variant.steps else None
+    is_over = summary and (summary["steps"] >= variant.steps or "stopped_early" in summary)
+    return summary if is_over else None
 
 
 def sweeps(variants: list[Variant]) -> list[list[Variant]]:

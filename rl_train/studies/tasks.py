@@ -17,7 +17,7 @@ from rl_train.errors import RunWarning, TrainingError, UserError, message_of
 from rl_train.run_folder import RunFolder
 
 if TYPE_CHECKING:
-    from rl_train.experiment import Experiment
+    from rl_train.experiment import Runnable
 
 
 @dataclass(frozen=True)
@@ -55,10 +55,10 @@ class Description:
 class Tasks:
     def __init__(self) -> None:
         self._open = contextlib.ExitStack()
-        self._built: tuple[Recipe, Experiment] | None = None
+        self._built: tuple[Recipe, Runnable] | None = None
 
     def ready(self) -> Outcome:
-        import rl_train.experiment  # noqa: F401
+        import rl_train.gin_plan  # noqa: F401
 
         return Outcome()
 
@@ -74,12 +74,12 @@ class Tasks:
                     kept = tuple(each for each in recipe.bindings if each not in dropped)
                     recipe = replace(recipe, bindings=kept)
                     continue
-                plan, record = experiment.trainer.plan, experiment.record
+                record = experiment.record
                 outcome.value = Description(
                     recipe,
                     dropped,
                     **experiment.description(),
-                    steps=plan.rounded(plan.num_steps),
+                    steps=experiment.num_steps,
                     settings=record.identity(),
                     chosen=record.chosen,
                 )
@@ -101,8 +101,8 @@ class Tasks:
         self._built = None
         self._open.close()
 
-    def _experiment(self, recipe: Recipe) -> "Experiment":
-        from rl_train.experiment import GinPlan
+    def _experiment(self, recipe: Recipe) -> "Runnable":
+        from rl_train.gin_plan import GinPlan
 
         if self._built is None or self._built[0] != recipe:
             self.close()

@@ -20,7 +20,7 @@ def agent():
         network=MLP(()),
         epsilon=0.3,
     )
-    specs.assign(agent.policy_variables(), {"bias": [0.0] * 3, "kernel": [[1.0, 5.0, 2.0]]})
+    specs.assign(agent.policy_variables(), [np.zeros(3), np.array([[1.0, 5.0, 2.0]])])
     return agent
 
 

@@ -6,7 +6,7 @@ import pytest
 from rl_train import UserError
 from rl_train.configuration import catalog
 from rl_train.errors import RunWarning
-from rl_train.experiment import GinPlan
+from rl_train.gin_plan import GinPlan
 
 
 def build(gin_file, *bindings):
@@ -27,7 +27,10 @@ TEMPLATES = {
 }
 
 
-@pytest.mark.parametrize("name", catalog.shipped_experiments())
+# The staged one is built and stepped in test_stages.py.
+@pytest.mark.parametrize(
+    "name", sorted(catalog.shipped_experiments().keys() - {"dqn_cartpole_stages"})
+)
 def test_every_shipped_experiment_builds_and_learns(name):
     write("table.csv", "x,y\n1,a\n2,b\n")
     bindings = ["Rounds.warmup_steps = 0", *TEMPLATES.get(name, [])]

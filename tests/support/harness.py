@@ -1,8 +1,11 @@
 """Shortcuts that many test modules use."""
 
+import itertools
 import multiprocessing
 import os
 import signal
+import time
+from pathlib import Path
 
 import numpy as np
 
@@ -65,7 +68,7 @@ def without_timings(row):
 def start_process(function, *arguments):
     """A new process. It forks from one that has imported TensorFlow but never run an op."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["rl_train.experiment", "rl_train.agents", "rl_train.plots"])
+    context.set_forkserver_preload(["rl_train.api", "rl_train.agents", "rl_train.plots"])
     process = context.Process(target=function, args=arguments)
     process.start()
     return process
@@ -78,11 +81,31 @@ def exit_code_of(function, *arguments):
     return process.exitcode
 
 
+def wait_until(condition):
+    deadline = time.monotonic() + 200
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
 def run_and_die(gin_file, bindings, root_dir, fatal_step=None):
-    """Sends itself SIGKILL at the first evaluation from `fatal_step` on."""
+    """Sends itself SIGKILL at the first evaluation from `fatal_step` on, once saves are done."""
 
     def die(row):
         if fatal_step is not None and row["step"] >= fatal_step:
+            wait_until(lambda: not any(Path(root_dir).glob("checkpoints/*.partial")))
+            time.sleep(0.2)
             os.kill(os.getpid(), signal.SIGKILL)
 
     run(gin_file, *bindings, root_dir=root_dir, on_evaluation=die)
+
+
+def call_run(options):
+    """For `start_process`. With `fatal_result`, SIGKILL comes as that result is reported."""
+    count, fatal = itertools.count(1), options.pop("fatal_result", None)
+
+    def die(row):
+        if next(count) == fatal:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    rl_train.run_experiment(**options, quiet=True, on_evaluation=die)

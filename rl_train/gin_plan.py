@@ -1,0 +1,104 @@
+"""From gin files to something that runs."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from rl_train import machine
+from rl_train.configuration import audit, gin_files, registry
+from rl_train.configuration.record import record_as_written, record_from_gin
+from rl_train.errors import UserError
+from rl_train.experiment import Experiment, Runnable
+from rl_train.plan import Plan, Stage
+from rl_train.run_folder import RunFolder
+from rl_train.stages import StagedExperiment
+from rl_train.trainer import Trainer
+
+
+class GinPlan:
+    """A plan read from gin, before anything is built. It holds while its block is open."""
+
+    def __init__(
+        self, source: gin_files.Source, paths: Sequence[Path], bindings: Sequence[str]
+    ) -> None:
+        audit.check_names(source)
+        self.source, self._paths, self._bindings = source, paths, bindings
+        with registry.recording() as self._built:
+            self.plan = Plan()
+
+    @classmethod
+    @contextlib.contextmanager
+    def open(
+        cls, paths: Sequence[Path], bindings: Sequence[str], import_folders: Sequence[str] = ()
+    ) -> Iterator["GinPlan"]:
+        with gin_files.configured(paths, bindings, import_folders) as source:
+            yield cls(source, paths, bindings)
+
+    @classmethod
+    @contextlib.contextmanager
+    def of_run(cls, folder: RunFolder, bindings: Sequence[str] = ()) -> Iterator["GinPlan"]:
+        """The plan that a stored run was trained with, on its own thread count."""
+        header = folder.header() or {}
+        machine.use_threads(header["threads"])
+        with cls.open([folder.config_path], bindings, header["import_folders"]) as gin_plan:
+            yield gin_plan
+
+    def build(self, threads: int, evaluates: bool = True) -> Runnable:
+        threads = machine.use_threads(threads)
+        if self.plan.stages:
+            return self._build_stages(threads, evaluates)
+        experiment = self._build_one(threads, evaluates)
+        try:
+            audit.object_to(audit.ineffective(self.source))
+        except UserError:
+            experiment.close()
+            raise
+        return experiment
+
+    def _build_one(self, threads: int, evaluates: bool) -> Experiment:
+        with registry.recording() as built:
+            trainer = Trainer(self.plan, evaluates)
+        record = record_from_gin(self.source, self._built + built)
+        return Experiment(trainer, record, threads, self.source.import_folders)
+
+    def _build_stages(self, threads: int, evaluates: bool) -> StagedExperiment:
+        for binding in self.source.bindings:
+            if binding.argument and (binding.selector, binding.parameter) == (
+                "rl_train.train_eval",
+                "num_steps",
+            ):
+                message = f"{binding.place} has no effect: each Stage has its own num_steps."
+                raise audit.NoEffect(message, binding.argument)
+        unused: list[dict[audit.Origin, str]] = []
+
+        @contextlib.contextmanager
+        def open_stage(stage: Stage, end: int) -> Iterator[Experiment]:
+            own = [*stage.bindings, f"train_eval.num_steps = {end}"]
+            with GinPlan.open(self._paths, [*self._bindings, *own]) as gin_plan:
+                gin_plan.plan.stages = ()
+                with contextlib.closing(gin_plan._build_one(threads, evaluates)) as experiment:
+                    # A stage's config.gin is that of an ordinary run.
+                    values = experiment.record.values
+                    experiment.record.values = {
+                        k: v for k, v in values.items() if "Stage." not in k
+                    }
+                    experiment.record.values["train_eval.stages"] = "()"
+                    idle = audit.ineffective(gin_plan.source)
+                    audit.object_to(
+                        {origin: why for origin, why in idle.items() if origin[1] in own}
+                    )
+                    unused.append(idle)
+                    yield experiment
+
+        staged = StagedExperiment(
+            self.plan.stages, open_stage, record_as_written(self.source), threads
+        )
+        # What all stages share need have an effect in only one of them.
+        audit.object_to(
+            {
+                origin: why
+                for origin, why in unused[0].items()
+                if all(origin in each for each in unused)
+            }
+        )
+        return staged

@@ -1,0 +1,93 @@
+"""A GIF or video of one greedy episode."""
+
+import importlib.util
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from rl_train import files, host_batch, tensor_batch
+from rl_train.configuration.checks import local_path
+from rl_train.errors import UserError
+from rl_train.interfaces import Bandit, HostEnv, TensorEnv
+from rl_train.keys import Keys
+from rl_train.player import Player
+from rl_train.specs import Nest
+
+FRAMES_PER_SECOND = 25
+MAX_FRAMES = 1_000
+
+
+def check_video_path(video: str | Path) -> Path:
+    path = local_path(video)
+    if path.suffix.lower() not in (".gif", ".mp4"):
+        raise UserError(f"{path.name} must end in .gif or .mp4.")
+    if not all(map(importlib.util.find_spec, ("imageio", "imageio_ffmpeg"))):
+        raise UserError("--video needs imageio. Install this package with its extra, '.[video]'.")
+    return path
+
+
+def write_video(player: Player, seed: int, step: int, path: Path) -> int:
+    """Returns the number of frames."""
+    import imageio.v3 as imageio
+
+    env = player.eval_env
+    frames = []
+    if not isinstance(env, Bandit):
+        episode = (_host_episode if isinstance(env, HostEnv) else _tensor_episode)(
+            env, player, seed, step
+        )
+        shown = itertools.takewhile(lambda frame: frame is not None, episode)
+        frames = list(
+            itertools.islice(shown, min(MAX_FRAMES, player.plan.evaluation.max_episode_steps + 1))
+        )
+    if not frames:
+        raise UserError(f"{env.name or type(env).__name__} has nothing to show in a video.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    suffix = path.suffix.lower()
+    gif = {"duration": 1000 / FRAMES_PER_SECOND, "loop": 0}
+    mp4 = {"fps": FRAMES_PER_SECOND, "macro_block_size": 2, "ffmpeg_log_level": "error"}
+    with files.replacing(path) as partial:
+        partial.write_bytes(
+            imageio.imwrite(
+                "<bytes>", frames, extension=suffix, **(gif if suffix == ".gif" else mp4)
+            )
+        )
+    return len(frames)
+
+
+def _act(player: Player, observation: Nest, keys: Keys, step: int) -> tf.Tensor:
+    return player.agent.act(observation, keys.fold("act"), tf.constant(step, tf.int64)).action
+
+
+def _host_episode(
+    env: HostEnv, player: Player, seed: int, step: int
+) -> Iterator[np.ndarray | None]:
+    env.start_rendering()
+    observation, ended = env.reset(host_batch.evaluation_seed(seed, 0)), False
+    for time in itertools.count():
+        yield env.render()
+        if ended:
+            return
+        batch = host_batch.stack([host_batch.conform(env.observation_spec, observation)])
+        action = _act(player, batch, Keys(seed).fold(tf.constant([time])), step)
+        observation, _, terminated, truncated = env.step(action.numpy()[0])
+        ended = terminated or truncated
+
+
+def _tensor_episode(
+    env: TensorEnv, player: Player, seed: int, step: int
+) -> Iterator[np.ndarray | None]:
+    state, ended = (
+        tensor_batch.initial_state(env, Keys(seed).fold("evaluation start"), 1)["env"],
+        False,
+    )
+    for time in itertools.count(1):
+        yield env.render(tf.nest.map_structure(lambda rows: rows.numpy()[0], state))
+        if ended:
+            return
+        keys = Keys(seed).fold(tf.constant([time]))
+        state, _, terminated = env.step(state, _act(player, env.observe(state), keys, step), keys)
+        ended = bool(terminated[0]) or time == env.max_episode_steps

@@ -1,0 +1,136 @@
+"""Progressive training: a chain of ordinary runs, each warm-started from the one before."""
+
+import contextlib
+import json
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rl_train import files
+from rl_train.configuration.record import Record
+from rl_train.display import Display
+from rl_train.experiment import Experiment, Runnable, Summary
+from rl_train.loop import OnEvaluation
+from rl_train.plan import Stage
+from rl_train.run_folder import RunFolder, locked
+from rl_train.warm_start import WarmStart
+
+OpenStage = Callable[[Stage, int], contextlib.AbstractContextManager[Experiment]]
+"""Builds a stage that ends at the given step."""
+
+# A stage counts these from its own start; the run as a whole adds them up.
+_ADDED_UP = ("updates", "episodes", "wall_time", "cumulative_regret", "uniform_regret")
+
+
+class StagedExperiment(Runnable):
+    def __init__(
+        self, stages: Sequence[Stage], open_stage: OpenStage, record: Record, threads: int
+    ) -> None:
+        self._stages, self._open_stage, self._threads = stages, open_stage, threads
+        self.record = record
+        # Building each stage now finds a mistake in the last one before the first has trained.
+        self.num_steps = 0
+        for stage in stages:
+            with open_stage(stage, self.num_steps + stage.num_steps) as experiment:
+                self.num_steps = experiment.num_steps
+                self._description = experiment.description()
+
+    def description(self) -> dict[str, Any]:
+        return self._description
+
+    def run(
+        self,
+        folder: RunFolder,
+        seed: int,
+        display: Display,
+        on_evaluation: OnEvaluation | None = None,
+        *,
+        draws_curves: bool = True,
+        warm_start: WarmStart | None = None,
+    ) -> Summary:
+        with locked(folder.path):
+            if (header := folder.header()) is None:
+                folder.check_unused()
+            elif "stages" not in header:
+                folder.refuse_if_any(["train_eval.stages: none there"])
+            own = {
+                **self._description,
+                "settings": {"train_eval.seed": str(seed)},
+                "threads": self._threads,
+            }
+            if header is None:
+                folder.write_header(own | {"stages": len(self._stages)})
+            summary, rows, trained = self._run_stages(
+                folder, seed, display, on_evaluation, warm_start
+            )
+            if trained or (stored := folder.summary()) is None:
+                folder.write_header(own | {"stages": len(self._stages)})
+                files.write_text(folder.config_path, self.record_for(seed).text())
+                files.write_text(
+                    folder.metrics_path, "".join(json.dumps(row) + "\n" for row in rows)
+                )
+                if draws_curves:
+                    self._draw_curves(folder, seed)
+                totals = {
+                    name: rows[-1][name]
+                    for name in (*_ADDED_UP, "suboptimal_arm_rate")
+                    if name in summary
+                }
+                stored = folder.write_summary(summary | totals)
+            display.finish(folder, stored, trained)
+            return stored
+
+    def _run_stages(
+        self,
+        folder: RunFolder,
+        seed: int,
+        display: Display,
+        on_evaluation: OnEvaluation | None,
+        warm_start: WarmStart | None,
+    ) -> tuple[Summary, list[dict[str, Any]], bool]:
+        """The last stage's summary, all rows, and whether anything was trained."""
+        begun = len(folder.stages())
+        if begun > len(self._stages):
+            folder.refuse_if_any([f"train_eval.stages: {begun} there, {len(self._stages)} here"])
+        step, trained, rows = 0, False, []  # type: ignore[var-annotated]
+        for number, stage in enumerate(self._stages, start=1):
+            own = folder.stage(number)
+            with self._open_stage(stage, step + stage.num_steps) as experiment:
+                is_finished = experiment.finished_summary(own) is not None
+                if not is_finished:
+                    if number < begun:
+                        folder.refuse_if_any(
+                            [f"stage {number} is longer here, and the next has begun"]
+                        )
+                    # A refusal must lose nothing, and a follower must not think the run is over.
+                    experiment.check_folder(own, seed)
+                    folder.summary_path.unlink(missing_ok=True)
+                    display.say(f"Stage {number} of {len(self._stages)}")
+                    trained = True
+                shown = Display() if is_finished else _WithoutSummary(display)
+                summary = experiment.run(
+                    own, seed, shown, on_evaluation, draws_curves=False, warm_start=warm_start
+                )
+            step = summary["steps"]
+            rows += _continued(own.rows(), rows[-1] if rows else {})
+            warm_start = WarmStart(own.path, "latest", keep_step=True)
+        return summary, rows, trained
+
+
+def _continued(rows: list[dict[str, Any]], before: dict[str, Any]) -> list[dict[str, Any]]:
+    """A stage's rows, with totals that count from the start of the whole run."""
+    for row in rows:
+        row |= {
+            name: row[name] + before[name] for name in _ADDED_UP if name in row and name in before
+        }
+        if "suboptimal_arm_rate" in row and "suboptimal_arm_rate" in before:
+            share = before["step"] / row["step"]
+            row["suboptimal_arm_rate"] += share * (
+                before["suboptimal_arm_rate"] - row["suboptimal_arm_rate"]
+            )
+    return rows
+
+
+class _WithoutSummary(Display):
+    def __init__(self, display: Display) -> None:
+        self.start, self.update = display.start, display.update  # type: ignore[method-assign]
+        self.say, self.close = display.say, display.close  # type: ignore[method-assign]
