@@ -91,7 +91,8 @@ class StagedExperiment(Runnable):
         begun = len(folder.stages())
         if begun > len(self._stages):
             folder.refuse_if_any([f"train_eval.stages: {begun} there, {len(self._stages)} here"])
-        step, trained, rows = 0, False, []  # type: ignore[var-annotated]
+        step, trained = 0, False
+        rows: list[dict[str, Any]] = []
         for number, stage in enumerate(self._stages, start=1):
             own = folder.stage(number)
             with self._open_stage(stage, step + stage.num_steps) as experiment:

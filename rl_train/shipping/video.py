@@ -4,6 +4,7 @@ import importlib.util
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -34,7 +35,7 @@ def write_video(player: Player, seed: int, step: int, path: Path) -> int:
     import imageio.v3 as imageio
 
     env = player.eval_env
-    frames = []
+    frames: Any = []
     if not isinstance(env, Bandit):
         episode = (_host_episode if isinstance(env, HostEnv) else _tensor_episode)(
             env, player, seed, step
@@ -49,12 +50,10 @@ def write_video(player: Player, seed: int, step: int, path: Path) -> int:
     suffix = path.suffix.lower()
     gif = {"duration": 1000 / FRAMES_PER_SECOND, "loop": 0}
     mp4 = {"fps": FRAMES_PER_SECOND, "macro_block_size": 2, "ffmpeg_log_level": "error"}
+    options: dict[str, Any] = gif if suffix == ".gif" else mp4
+    content: Any = imageio.imwrite("<bytes>", frames, extension=suffix, **options)
     with files.replacing(path) as partial:
-        partial.write_bytes(
-            imageio.imwrite(
-                "<bytes>", frames, extension=suffix, **(gif if suffix == ".gif" else mp4)
-            )
-        )
+        partial.write_bytes(content)
     return len(frames)
 
 

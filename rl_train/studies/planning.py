@@ -60,7 +60,8 @@ def plan_study(
 
 
 def _describe(pool: Pool, jobs: dict[Job, tuple[str, dict[str, str]]]) -> dict[Job, Description]:
-    described, warned = {}, set()
+    described = {}
+    warned: set[str] = set()
     for job, outcome in pool.run(jobs):
         if outcome.error:
             raise (UserError if outcome.is_users else TrainingError)(

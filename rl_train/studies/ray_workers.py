@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import logging
 import os
 from collections.abc import Iterator
 from concurrent.futures import Future
@@ -43,7 +44,7 @@ def ray_pool(
         try:
             ray.init(
                 address,
-                logging_level="error",
+                logging_level=logging.ERROR,
                 log_to_driver=False,
                 **(local if address == "local" else {}),
             )
