@@ -28,7 +28,7 @@ class Candidate:
     @property
     def name(self) -> str:
         values = (binding.partition(".")[2] for binding in self.swept)
-        return " ".join([self.source.removesuffix(".gin"), *values])
+        return " ".join([self.source, *values])
 
     def width(self, num_features: int) -> int:
         if not (width := num_features + self.settings.intercept):

@@ -29,8 +29,11 @@ def evaluate(flags: argparse.Namespace) -> None:
     folder = local_path(flags.root_dir)
     if folder.is_file() or (folder / "checkpoints").exists() or (folder / "results.csv").exists():
         raise UserError(f"{folder} is a file, or holds a run or a study. Choose another folder.")
+    path = local_path(flags.log)
+    if path.resolve() in (folder.resolve() / name for name in ("evaluation.csv", "replay.csv")):
+        raise UserError(f"The results would overwrite the log {path}. Choose another --root_dir.")
     judged = candidates(flags.agents.split(","), flags.gin_bindings, flags.sweep)
-    log = Log(path := local_path(flags.log), _columns(flags))
+    log = Log(path, _columns(flags))
     arms, encoder = log.find_arms(), log.fit_encoder()
     rows = log.read_all(encoder, arms)
     about = [

@@ -19,6 +19,7 @@ from rl_train.tables.reader import Table
 
 MIN_PROPENSITY = 1e-30  # Squared weights then cannot overflow.
 _BATCH_ROWS, _BATCH_CELLS = 32_768, 2**21
+_NO_TREATMENT = ("none", "None")  # an arm, as beside the discounts 5 and 10
 # The names that `DecisionLog.export` writes need no flag.
 _USUAL_NAMES = {
     "propensity": "propensity",
@@ -78,7 +79,7 @@ class Log:
         """Gives the column `name` the role, if there is one and no flag says otherwise."""
         taken = {*self.roles.values(), *self._ignored, *map(self.table.find, self._columns.feature)}
         for column in self.table.columns:
-            if cells.name_key(column) == cells.name_key(name) and column not in taken:
+            if _letters(column) == _letters(name) and column not in taken:
                 self.roles.setdefault(role, column)
 
     def find_arms(self) -> list[str]:
@@ -90,7 +91,7 @@ class Log:
             )
         arms: set[str] = set()
         for rows in self.table.batches(_BATCH_ROWS):
-            arms.update(self.table.labels(column, rows).tolist())
+            arms.update(self.table.labels(column, rows, _NO_TREATMENT).tolist())
             if allowed := self.roles.get("allowed"):
                 arms.update(*map(decision_log.split_arms, set(self.table.texts(allowed, rows))))
                 if len(arms) > MAX_ARMS:
@@ -188,7 +189,7 @@ class Log:
         return whole if len(firsts) == count else whole[np.sort(firsts)]
 
     def _played(self, rows: slice, indexes: dict[str, int]) -> np.ndarray:
-        names = self.table.labels(self.roles["action"], rows).tolist()
+        names = self.table.labels(self.roles["action"], rows, indexes).tolist()
         played = np.array([indexes.get(name, -1) for name in names], np.intp)
         if (played < 0).any():
             hint = did_you_mean(names[played.argmin()], indexes)
@@ -218,3 +219,8 @@ class Log:
                 raise UserError(
                     f"{self.path}, column {column!r} cannot be both {other} and {role}."
                 )
+
+
+def _letters(name: str) -> str:
+    """Equal for `decision_id`, `Decision ID` and `decisionId`."""
+    return re.sub(r"[\s_-]", "", cells.name_key(name))

@@ -48,7 +48,7 @@ class DecisionLog:
         self._window = checked("window", window, NonNegative)
         self._default_reward = _checked_reward("default_reward", default_reward)
         self._clock = clock
-        self._lock = threading.Lock()
+        self._lock, self._exporting = threading.Lock(), threading.Lock()
         self._connections: dict[int, sqlite3.Connection] = {}
         self._path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -83,6 +83,7 @@ class DecisionLog:
         path.parent.mkdir(parents=True, exist_ok=True)
         count = 0
         with (
+            self._exporting,
             contextlib.closing(self._connect()) as database,
             files.replacing(path) as partial,
             partial.open("w", encoding="utf-8") as file,

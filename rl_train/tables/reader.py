@@ -4,7 +4,7 @@ import functools
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -63,12 +63,17 @@ class Table:
         """'file, line N, column C' for the row at index `row`, to start a message with."""
         return self._source.place(row, self._index(column))
 
-    def labels(self, column: str, rows: slice = _ALL_ROWS) -> np.ndarray:
-        """A column of labels or arms as strings. A missing one is refused."""
+    def labels(
+        self, column: str, rows: slice = _ALL_ROWS, known: Container[str] = ()
+    ) -> np.ndarray:
+        """A column of labels or arms as strings. A missing one is refused.
+
+        Among numbers, a word such as `n/a` is a missing label, unless it is in `known`.
+        """
         index = self._index(column)
         (texts,) = self._fetch([f"c{index}"], rows)
         spelling = {text: cells.category(text) for text in set(texts)}
-        gaps = {text for text in spelling if text.lower() in cells.GAP_WORDS}
+        gaps = {text for text in spelling if text.lower() in cells.GAP_WORDS and text not in known}
         if gaps and not self._holds_numbers(index):
             gaps = {text for text in gaps if spelling[text] == cells.MISSING}
         if gaps:
@@ -174,7 +179,7 @@ class Table:
             group = expressions[first : first + _COLUMNS_PER_QUERY]
             selected = ", ".join(f"{each} AS value{i}" for i, each in enumerate(group))
             query = f"SELECT {selected} FROM cells WHERE rowid >= {start} AND rowid < {stop}"
-            arrays += self._source.database.execute(query).fetchnumpy().values()
+            arrays += self._source.execute(query).fetchnumpy().values()
         return [np.ma.filled(array, np.nan) for array in arrays]
 
     def _fit(self, index: int, categorical: bool) -> Column:

@@ -19,8 +19,8 @@ import duckdb
 from rl_train.errors import UserError
 from rl_train.tables.delimited import Layout, find_layout
 
-_MEMORY_LIMIT = "1GB"
-_FRUGAL_BASE_MB, _FRUGAL_COLUMN_MB = 96, 2
+_MEMORY_MB = 1000
+_FRUGAL_MB = 64  # and 1 for each column
 _NOT_TABLES = (".xlsx", ".xls", ".ods", ".gz", ".zip", ".zst", ".pkl", ".pickle", ".npy", ".npz")
 _JSON_LINES = (".jsonl", ".ndjson", ".json")
 # What `str.strip` removes, less the exotic: the encoder strips the same values in Python.
@@ -41,11 +41,11 @@ class Source:
                 "autoinstall_known_extensions": False,
                 "autoload_known_extensions": False,
                 "threads": 1,  # sums then have the same bits on every run
-                "memory_limit": _MEMORY_LIMIT,
                 # DuckDB makes the folder only if it spills, and removes it on closing.
                 "temp_directory": str(Path(tempfile.gettempdir(), f"rl_train-{uuid.uuid4().hex}")),
             }
         )
+        self._limit_memory(_MEMORY_MB)
         self.database.execute("SET enable_progress_bar = false")
         # This pass is quadratic in the columns: ten seconds to plan the loading of a thousand.
         self.database.execute("SET disabled_optimizers = 'common_subexpressions'")
@@ -68,9 +68,18 @@ class Source:
                 self._load_delimited()
         self.num_rows: int = self.one("SELECT count(*) FROM cells")[0]
 
+    def execute(self, query: str, *parameters: object) -> duckdb.DuckDBPyConnection:
+        while True:
+            try:
+                return self.database.execute(query, parameters)
+            except duckdb.OutOfMemoryException:
+                if self._megabytes == _MEMORY_MB:
+                    raise
+                self._limit_memory(2 * self._megabytes)  # for long cells, or many distinct ones
+
     def one(self, query: str, *parameters: object) -> tuple[Any, ...]:
         """The first row of a query's result; empty if there is none."""
-        return self.database.execute(query, parameters).fetchone() or ()
+        return self.execute(query, *parameters).fetchone() or ()
 
     def place(self, row: int, column: int | None = None) -> str:
         """The start of a message about a row or cell. Reads the file again to count its lines."""
@@ -149,17 +158,14 @@ class Source:
             if self.one("SELECT count(*) FROM cells") != (expected,):
                 raise
 
+    def _limit_memory(self, megabytes: int) -> None:
+        self._megabytes = min(megabytes, _MEMORY_MB)
+        self.database.execute(f"SET memory_limit = '{self._megabytes}MB'")
+
     def _create(self, query: str, *parameters: object) -> None:
-        create = f"CREATE TABLE cells AS {query}"
         if self._frugal:
-            megabytes = _FRUGAL_BASE_MB + _FRUGAL_COLUMN_MB * len(self.names)
-            self.database.execute(f"SET memory_limit = '{min(megabytes, 1000)}MB'")
-            try:
-                self.database.execute(create, parameters)
-                return
-            except duckdb.OutOfMemoryException:  # as with very long cells
-                self.database.execute(f"SET memory_limit = '{_MEMORY_LIMIT}'")
-        self.database.execute(create, parameters)
+            self._limit_memory(_FRUGAL_MB + len(self.names))
+        self.execute(f"CREATE TABLE cells AS {query}", *parameters)
 
     @contextmanager
     def _explaining_errors(self) -> Iterator[None]:

@@ -22,7 +22,7 @@ def check_spellings(source: Source, column: int, advice: str = "") -> None:
     """Refuses `Oslo` beside `oslo` or `Oslo.`: merging them and keeping both are each a guess."""
     query = f"SELECT c{column}, min(rowid) AS first FROM cells GROUP BY ALL ORDER BY first"
     seen: dict[str, str] = {}
-    for text, row in source.database.execute(query).fetchall():
+    for text, row in source.execute(query).fetchall():
         value = category(text)
         if value and (earlier := seen.setdefault(likeness_key(value), value)) != value:
             raise UserError(

@@ -65,6 +65,7 @@ def test_estimated_propensities_label_every_result(run, decisions):
         ("--sweep=LinUCB.alpah=[1]", "Did you mean 'alpha'?"),
         ("--gin_bindings=LinTS.prior_weight=0", "LinTS.prior_weight must be a number above 0"),
         ("--floor=2", "--floor must be"),
+        ("--log=out/replay.csv", "would overwrite the log"),
         ("--root_dir=log.csv", "is a file"),
     ],
 )

@@ -126,3 +126,9 @@ def test_formats_agree_and_true_is_a_reward_of_one(run, decisions, target):
     logged.main(["fit", f"--log={name}", "--action=arm", "--reward=reward", "--model=other"])
     row = {"x": 0.3, "plan": "pro"}
     assert Server("other").scores(row) == Server(MODEL).scores(row)
+
+
+def test_none_is_an_arm_beside_numbers_and_usual_names_are_found_however_spelt(run):
+    rows = [{"Decision ID": n % 9, "arm": ["none", 5, 10][n % 3], "reward": 1} for n in range(12)]
+    run("fit", rows)
+    assert Server(MODEL).arms == ["10", "5", "none"] and counted() == 9

@@ -77,7 +77,7 @@ def test_a_gin_file_means_what_it_does_in_a_simulation():
     )
     found = candidates(["mine.gin", "uniform_linear"], swept=["LinTS.intercept=[False]"])
     assert [(each.name, each.agent) for each in found] == [
-        ("mine intercept=False", "LinTS"),
+        ("mine.gin intercept=False", "LinTS"),
         ("uniform_linear", "Uniform"),
     ]
     assert found[0].settings == Settings(0.3, 4.0, False, 216.0)

@@ -126,3 +126,12 @@ def test_nested_values_are_refused_only_when_used(table_of):
     assert table.numbers("a/b").tolist() == [1]
     with pytest.raises(UserError, match="column 'c': it holds lists"):
         table.fit_encoder(["c"])
+
+
+def test_a_frugal_table_takes_more_memory_where_it_must(tmp_path, monkeypatch):
+    monkeypatch.setattr("rl_train.tables.source._FRUGAL_MB", 1)
+    (path := tmp_path / "data.csv").write_text(
+        "id,x\n" + "".join(f"r{n},{n}\n" for n in range(999))
+    )
+    table = Table(path, frugal=True)
+    assert table.numbers("x").sum() == 999 * 998 / 2 and table.count_distinct("id") == 999

@@ -158,6 +158,6 @@ def test_a_matrix_larger_than_memory_is_refused(column_of, monkeypatch):
 
 
 def test_a_wide_table_is_read_in_little_memory(table_of, monkeypatch):
-    monkeypatch.setattr("rl_train.tables.source._MEMORY_LIMIT", "100MB")
+    monkeypatch.setattr("rl_train.tables.source._MEMORY_MB", 100)
     table = table_of("\n".join(",".join(f"{row}{i}" for i in range(100)) for row in "p13"))
     np.testing.assert_allclose(table.encode(table.fit_encoder(table.columns)).T, [[-1, 1]] * 100)
