@@ -1,6 +1,6 @@
 """How often `logged evaluate` is right, on logs simulated from scikit-learn's digits.
 
-    python benchmarks/logged_calibration.py [--logs=200] [--rows=2000] [--first_seed=1000]
+    python benchmarks/logged_calibration.py [--logs=200] [--rows=2000] [--first_seed=2000]
 
 The logger favours one arm for each image, right for half of them, and plays uniformly half the
 time. Rows are drawn from the table, so a policy's true value is its mean over the table.
@@ -94,7 +94,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--logs", type=int, default=200)
     parser.add_argument("--rows", type=int, default=2000)
-    parser.add_argument("--first_seed", type=int, default=1000)
+    parser.add_argument("--first_seed", type=int, default=2000)
     flags = parser.parse_args()
     threadpool_limits(1)
     found = defaultdict(list)

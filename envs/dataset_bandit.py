@@ -1,6 +1,7 @@
 """A classification table as a bandit: a row is a context and a class is an arm."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import KW_ONLY
 from pathlib import Path
 from typing import Any, Literal
@@ -17,6 +18,9 @@ from rl_train.keys import Keys
 from rl_train.tables.encoder import Encoder
 
 MAX_CLASSES = 1_000
+
+_Rows = tuple[Encoder, Callable[[Encoder], np.ndarray], np.ndarray]
+"""An encoder fitted on the table, a function that applies any encoder to it, and its labels."""
 
 
 @configurable
@@ -42,20 +46,35 @@ class DatasetBandit(Bandit):
     def __post_init__(self) -> None:
         if (self.path is None) == (self.builtin is None):
             raise UserError("Set one of DatasetBandit.path and DatasetBandit.builtin.")
-        self.encoder, contexts, labels = self._read_digits() if self.builtin else self._read_file()
         self.name = self.path.name if self.path else self.builtin
-        classes, class_of_row = np.unique(labels, return_inverse=True)
+        self.takes_matrix = self.builtin is not None
+        encoder, self._encode, self._labels = (
+            self._read_digits() if self.builtin else self._read_file()
+        )
+        classes = np.unique(self._labels).tolist()
         if not 2 <= len(classes) <= MAX_CLASSES:
             raise UserError(
                 f"{self.name}: column {self.label!r} must hold from 2 to {MAX_CLASSES:,} classes, "
                 f"and holds {len(classes):,}."
             )
-        self._table = RewardTable(classes.tolist(), self.rewards)
-        self.arms = self._table.arms
-        self.takes_matrix = self.builtin is not None
-        self.observation_spec = tf.TensorSpec([self.encoder.width], tf.float64)
+        self._load(encoder, classes)
+
+    def encode_with(self, encoder: Encoder, arms: list[str]) -> None:
+        """Takes over another table's encoding and arms, to judge an agent trained there."""
+        classes = np.unique(self._labels).tolist()
+        self._load(encoder, classes if self.rewards else arms + sorted(set(classes) - set(arms)))
+        if self.arms != arms:
+            raise UserError(f"{self.name} has the arms {self.arms}, and the agent's are {arms}.")
+
+    def _load(self, encoder: Encoder, classes: list[str]) -> None:
+        contexts = np.ascontiguousarray(self._encode(encoder))
+        numbers = {name: number for number, name in enumerate(classes)}
+        class_of_row = np.array([numbers[label] for label in self._labels], np.int64)
+        self._table = RewardTable(classes, self.rewards)
+        self.encoder, self.arms = encoder, self._table.arms
+        self.observation_spec = tf.TensorSpec([encoder.width], tf.float64)
         self.action_spec = specs.discrete_spec(len(self.arms))
-        digest = hashlib.sha256(np.ascontiguousarray(contexts).data)
+        digest = hashlib.sha256(contexts.data)
         digest.update(class_of_row.data)
         self.fingerprint = digest.hexdigest()
         # Variables, because XLA would copy a constant into the compiled program.
@@ -71,7 +90,7 @@ class DatasetBandit(Bandit):
         context = tf.gather(self._contexts, rows)
         return state, Draw(context=context, expected_rewards=means, rewards=rewards)
 
-    def _read_file(self) -> tuple[Encoder, np.ndarray, np.ndarray]:
+    def _read_file(self) -> _Rows:
         from rl_train.tables.reader import Table
 
         assert self.path is not None
@@ -85,13 +104,13 @@ class DatasetBandit(Bandit):
             raise UserError(f"{label!r} is the label, so it cannot be in DatasetBandit.features.")
         labels = table.labels(label)
         encoder = table.fit_encoder(columns, self.categorical)
-        return encoder, table.encode(encoder), labels
+        return encoder, table.encode, labels
 
-    def _read_digits(self) -> tuple[Encoder, np.ndarray, np.ndarray]:
+    def _read_digits(self) -> _Rows:
         from sklearn.datasets import load_digits
 
         if self.label or self.features or self.categorical:
             raise UserError("DatasetBandit.label, .features and .categorical go with .path only.")
         digits = load_digits()
         encoder = Encoder.for_numbers(digits.feature_names, digits.data)
-        return encoder, encoder.encode_matrix(digits.data), digits.target.astype(str)
+        return encoder, lambda chosen: chosen.encode_matrix(digits.data), digits.target.astype(str)

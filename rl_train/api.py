@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from rl_train import machine, modes
+from rl_train import machine
 from rl_train.arguments import TRAINING_MODES, check_arguments
 from rl_train.configuration import catalog
 from rl_train.configuration.checks import Count, CountOrZero, NonNegative, checked, local_path
@@ -17,6 +17,8 @@ from rl_train.experiment import Experiment, Summary
 from rl_train.gin_plan import GinPlan
 from rl_train.interfaces import Agent, Env
 from rl_train.loop import OnEvaluation
+from rl_train.modes import judging
+from rl_train.modes.fine_tuning import FineTuner
 from rl_train.plan import Plan
 from rl_train.run_folder import RunFolder
 from rl_train.stored_run import StoredRun
@@ -62,12 +64,18 @@ def run_experiment(
         if threads is not None:
             machine.use_threads(checked("The thread count", threads, Count))
         run = StoredRun(folder_for(seed or 0).path)
-        with contextlib.closing(modes.Judge(run, bindings, seed, display, on_evaluation)) as judge:
+        with contextlib.closing(
+            judging.Judge(run, bindings, seed, display, on_evaluation)
+        ) as judge:
             if mode == "eval":
-                return modes.evaluate_one(
+                return judging.evaluate_one(
                     judge, "latest" if checkpoint is None else checkpoint, video
                 )
-            return modes.evaluate_all(judge) if mode == "eval_all" else modes.follow(judge, timeout)
+            return (
+                judging.evaluate_all(judge)
+                if mode == "eval_all"
+                else judging.follow(judge, timeout)
+            )
 
     if source_dir is not None and mode != "continuous_finetune":
         bindings.append(f"WarmStart.source_dir = {str(local_path(source_dir))!r}")
@@ -86,7 +94,7 @@ def run_experiment(
             if mode != "continuous_finetune":
                 return experiment.run(folder, seed, display, on_evaluation)
             assert source_dir is not None
-            tuner = modes.FineTuner(experiment, plan, folder, seed, display, on_evaluation)
+            tuner = FineTuner(experiment, plan, folder, seed, display, on_evaluation)
             return tuner.follow(StoredRun(source_dir), timeout)
 
 

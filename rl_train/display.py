@@ -40,7 +40,7 @@ class ProgressLine:
         self.total = total
         self._console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
         self._bar: Progress | None = None
-        self._printed = time.monotonic()
+        self._printed = 0.0
         # Rates count from the first update, which is after compilation.
         self._first: tuple[float, float] | None = None
         if self._console.is_terminal:
@@ -51,7 +51,8 @@ class ProgressLine:
 
     def rate(self, done: float) -> float | None:
         now = time.monotonic()
-        self._first = self._first or (now, done)
+        if self._first is None:
+            self._first, self._printed = (now, done), now
         then, done_then = self._first
         return (done - done_then) / (now - then) if done > done_then else None
 

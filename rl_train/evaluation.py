@@ -30,8 +30,9 @@ class Evaluator(ABC):
         self._episodes = episodes
         self._settings = settings
 
-    def evaluate(self, seed: int, step: int) -> Row:
-        returns, lengths = self._play(seed, step)
+    def evaluate(self, run_seed: int, step: int, seed: int | None = None) -> Row:
+        """`seed` draws other episodes than the run's own, of the same problem."""
+        returns, lengths = self._play(run_seed, run_seed if seed is None else seed, step)
         if not np.isfinite(returns).all():
             raise TrainingError(f"At step {step:,}, an evaluation's return was NaN or infinite.")
         return {
@@ -41,7 +42,7 @@ class Evaluator(ABC):
         }
 
     @abstractmethod
-    def _play(self, seed: int, step: int) -> tuple[np.ndarray, np.ndarray]:
+    def _play(self, run_seed: int, seed: int, step: int) -> tuple[np.ndarray, np.ndarray]:
         """Each episode's return and length."""
 
     def _act(self, observation: Nest, keys: Keys, step: tf.Tensor) -> tf.Tensor:
@@ -67,10 +68,11 @@ class TensorEvaluator(Evaluator):
         self._env = env
         self._compiled_play = compiled(self._play_all)
 
-    def _play(self, seed: int, step: int) -> tuple[np.ndarray, np.ndarray]:
+    def _play(self, run_seed: int, seed: int, step: int) -> tuple[np.ndarray, np.ndarray]:
         # A bandit's seed defines the problem, so that much is shared with training.
-        stream = "problem" if isinstance(self._env, Bandit) else "evaluation start"
-        state = tensor_batch.initial_state(self._env, Keys(seed).fold(stream), self._episodes)
+        is_bandit = isinstance(self._env, Bandit)
+        keys = Keys(run_seed).fold("problem") if is_bandit else Keys(seed).fold("evaluation start")
+        state = tensor_batch.initial_state(self._env, keys, self._episodes)
         returns, lengths = self._compiled_play(state, np.array(seed), np.array(step))
         return returns.numpy(), lengths.numpy()
 
@@ -114,7 +116,7 @@ class HostEvaluator(Evaluator):
         self._envs = envs
         self._compiled_act = compiled(self._act_in_group)
 
-    def _play(self, seed: int, step: int) -> tuple[np.ndarray, np.ndarray]:
+    def _play(self, run_seed: int, seed: int, step: int) -> tuple[np.ndarray, np.ndarray]:
         returns, lengths = np.zeros(self._episodes), np.zeros(self._episodes, int)
         spec = self._envs[0].observation_spec
         for first in range(0, self._episodes, len(self._envs)):

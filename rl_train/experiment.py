@@ -12,7 +12,7 @@ import tensorflow as tf
 from rl_train import files, machine, signals
 from rl_train.configuration.record import Record
 from rl_train.display import Display
-from rl_train.errors import RunWarning, TrainingError, message_of
+from rl_train.errors import Interrupted, RunWarning, TrainingError, message_of
 from rl_train.loop import Loop, OnEvaluation
 from rl_train.run_folder import RunFolder, locked
 from rl_train.signature import Signature
@@ -116,6 +116,8 @@ class Experiment(Runnable):
                 display.finish(folder, summary, trained=False)
                 return summary
             self._warn_of_other_machine(header)
+            if (reached := max(folder.checkpointer.steps(), default=0)) > self.num_steps:
+                folder.refuse_if_any([f"it is at step {reached:,}, past train_eval.num_steps"])
             rule = self.trainer.plan.checkpoints
             best = {"metric": rule.best_metric, "direction": rule.best_direction}
             folder.write_header(header | {"best": best})
@@ -126,6 +128,8 @@ class Experiment(Runnable):
                 self._draw_curves(folder, seed)
             summary = self._conclude(folder, seed, last_row)
             display.finish(folder, summary, trained=True)
+            if stop.is_set():  # Too late to save any work here, but the caller may have more to do.
+                raise Interrupted(f"Stopped once {folder.path} had finished.")
             return summary
 
     def finished_summary(self, folder: RunFolder) -> Summary | None:
@@ -146,6 +150,10 @@ class Experiment(Runnable):
         header = folder.header()
         if header is None:
             folder.check_unused()
+        elif "stages" in header:
+            folder.refuse_if_any(["train_eval.stages: none here"])
+        # A start that was refused, as a warm start can be, has left nothing to hold to.
+        if header is None or not (folder.checkpointer.steps() or folder.last_step()):
             return {
                 **self.description(),
                 "settings": record.identity(),
@@ -154,8 +162,6 @@ class Experiment(Runnable):
                 "signature": Signature.of(self.trainer.env).to_json(),
             }
         differences = record.differences(header["settings"])
-        if "stages" in header:
-            differences = ["train_eval.stages: none here"]
         if header["problem"]["data"] != self.trainer.env.fingerprint:
             differences.append("the environment's data")
         folder.refuse_if_any(differences)

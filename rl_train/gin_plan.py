@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from rl_train import machine
 from rl_train.configuration import audit, gin_files, registry
@@ -36,11 +37,16 @@ class GinPlan:
 
     @classmethod
     @contextlib.contextmanager
-    def of_run(cls, folder: RunFolder, bindings: Sequence[str] = ()) -> Iterator["GinPlan"]:
+    def of_run(
+        cls, folder: RunFolder, bindings: Sequence[str] = (), needs_env: bool = True
+    ) -> Iterator["GinPlan"]:
         """The plan that a stored run was trained with, on its own thread count."""
         header = folder.header() or {}
         machine.use_threads(header["threads"])
-        with cls.open([folder.config_path], bindings, header["import_folders"]) as gin_plan:
+        paths = [folder.config_path]
+        if not needs_env:
+            paths, bindings = [], [_without_python_envs(folder.config_path, header), *bindings]
+        with cls.open(paths, bindings, header["import_folders"]) as gin_plan:
             yield gin_plan
 
     def build(self, threads: int, evaluates: bool = True) -> Runnable:
@@ -87,7 +93,7 @@ class GinPlan:
                     audit.object_to(
                         {origin: why for origin, why in idle.items() if origin[1] in own}
                     )
-                    unused.append(idle)
+                    unused.append(idle | audit.overridden(gin_plan.source, by=own))
                     yield experiment
 
         staged = StagedExperiment(
@@ -102,3 +108,17 @@ class GinPlan:
             }
         )
         return staged
+
+
+def _without_python_envs(config_path: Path, header: dict[str, Any]) -> str:
+    """The file's text, less what keeps gin from reading an environment that is not to be built."""
+    env = header["settings"]["train_eval.env"].lstrip("@")
+    lines = []
+    for line in config_path.read_text(encoding="utf-8").splitlines():
+        if not line.endswith(gin_files.PYTHON_OBJECT):
+            lines.append(line)
+        elif line.startswith("train_eval.env "):
+            lines.append("train_eval.env = @rl_train.GymEnv")  # A plan must name one.
+        elif not line.startswith((f"{env}.", "train_eval.eval_env ", "eval_env/")):
+            lines.append(line)
+    return "\n".join(lines)

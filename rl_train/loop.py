@@ -17,6 +17,7 @@ from rl_train.errors import Interrupted, UserError
 from rl_train.metrics import Row, Totals, metrics_row
 from rl_train.metrics_log import MetricsLog
 from rl_train.run_folder import RunFolder
+from rl_train.signature import Signature
 from rl_train.stored_run import StoredRun
 from rl_train.trainer import Trainer
 from rl_train.warm_start import WarmStart
@@ -130,7 +131,14 @@ class Loop:
 
     def _warm_start(self, settings: WarmStart) -> None:
         assert settings.source_dir is not None
-        _, source = StoredRun(settings.source_dir).load(settings.checkpoint, ("policy", "learner"))
+        folder, source = StoredRun(settings.source_dir).load(
+            settings.checkpoint, ("policy", "learner")
+        )
+        if not Signature.stored_in(folder).encodes_like(Signature.of(self._trainer.env)):
+            raise UserError(
+                f"{settings.source_dir} was trained on a table with another encoding or other "
+                "classes, so its weights would mean something else here."
+            )
         self._step = self._plan.rounded(source.step) if settings.keep_step else 0
         if self._step >= self._plan.num_steps:
             raise UserError(

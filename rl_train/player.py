@@ -11,19 +11,24 @@ from rl_train.errors import UserError
 from rl_train.evaluation import MAX_HOST_ENVS, Evaluator, HostEvaluator, TensorEvaluator
 from rl_train.interfaces import Agent, Bandit, Env, HostEnv, TensorEnv
 from rl_train.plan import Plan
+from rl_train.signature import Signature
 from rl_train.specs import Nest, Variables
 
 
 class Player:
     """An agent, its environment and its evaluator, with no replay. It must be closed."""
 
-    def __init__(self, plan: Plan, eval_episodes: int) -> None:
+    def __init__(self, plan: Plan, eval_episodes: int, trained_on: Signature | None = None) -> None:
         self.plan = plan
         self._open_envs = contextlib.ExitStack()
         with self._closing_on_error():
             self.env = self._make_env(plan.env)
+            if trained_on:
+                trained_on.impose_on(self.env)
             self.agent = make_agent(plan, self.env.observation_spec, self.env.action_spec)
             self.evaluator = self._make_evaluator(eval_episodes) if eval_episodes else None
+            if plan.eval_env and not eval_episodes:
+                self._make_env(plan.eval_env)  # So that its settings are recorded for later.
 
     def close(self) -> None:
         self._open_envs.close()
@@ -55,6 +60,7 @@ class Player:
         # A tensor environment has no state, so it can be shared.
         shared = plan.eval_env is None and not isinstance(self.env, HostEnv)
         self.eval_env = env = self.env if shared else self._make_env(factory)
+        Signature.of(self.env).impose_on(env)
         if _layout(env) != _layout(self.env):
             raise UserError(
                 "train_eval.eval_env must have the observations and actions of train_eval.env: "

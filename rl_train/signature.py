@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from rl_train import specs
 from rl_train.interfaces import Env
+from rl_train.run_folder import RunFolder
 from rl_train.specs import Nest
 from rl_train.tables.encoder import Encoder
 
@@ -30,6 +31,17 @@ class Signature:
         given = {name: getattr(env, name) for name in optional if hasattr(env, name)}
         return cls(env.observation_spec, env.action_spec, **given)
 
+    def encodes_like(self, other: "Signature") -> bool:
+        """Whether features and arms mean the same in both. Only tables can differ."""
+        if self.encoder is None or other.encoder is None:
+            return True
+        return (self.encoder.columns, self.arms) == (other.encoder.columns, other.arms)
+
+    def impose_on(self, env: Any) -> None:
+        """Makes another table's rows mean to the agent what those of its own table do."""
+        if not self.encodes_like(Signature.of(env)):
+            env.encode_with(self.encoder, self.arms)
+
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {
             "observation_spec": _spec_to_json(self.observation_spec),
@@ -38,7 +50,8 @@ class Signature:
         }
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Signature":
+    def stored_in(cls, folder: RunFolder) -> "Signature":
+        stored = (folder.header() or {})["signature"]
         read = {
             "observation_spec": _spec_from_json(stored["observation_spec"]),
             "action_spec": _spec_from_json(stored["action_spec"]),

@@ -91,12 +91,15 @@ class StagedExperiment(Runnable):
         begun = len(folder.stages())
         if begun > len(self._stages):
             folder.refuse_if_any([f"train_eval.stages: {begun} there, {len(self._stages)} here"])
-        step, trained = 0, False
+        step, trained, stops = 0, False, []
         rows: list[dict[str, Any]] = []
         for number, stage in enumerate(self._stages, start=1):
             own = folder.stage(number)
             with self._open_stage(stage, step + stage.num_steps) as experiment:
-                is_finished = experiment.finished_summary(own) is not None
+                finished = experiment.finished_summary(own)
+                if finished and finished["steps"] > experiment.num_steps:
+                    folder.refuse_if_any([f"stage {number} is shorter here"])
+                is_finished = finished is not None
                 if not is_finished:
                     if number < begun:
                         folder.refuse_if_any(
@@ -111,10 +114,12 @@ class StagedExperiment(Runnable):
                 summary = experiment.run(
                     own, seed, shown, on_evaluation, draws_curves=False, warm_start=warm_start
                 )
+            if "stopped_early" in summary:
+                stops.append(f"stage {number}: {summary['stopped_early']}")
             step = summary["steps"]
             rows += _continued(own.rows(), rows[-1] if rows else {})
             warm_start = WarmStart(own.path, "latest", keep_step=True)
-        return summary, rows, trained
+        return summary | ({"stopped_early": "; ".join(stops)} if stops else {}), rows, trained
 
 
 def _continued(rows: list[dict[str, Any]], before: dict[str, Any]) -> list[dict[str, Any]]:

@@ -52,14 +52,14 @@ class StoredRun:
             raise UserError(f"{error} Name another with --checkpoint.") from None
 
     def _best(self, folder: RunFolder) -> int:
-        """By the trainer's own rows, or if they lack the metric, by later evaluations."""
+        """By the trainer's own rows, or if they lack the metric, by later, plain evaluations."""
         rule = (folder.header() or {})["best"]
         later = [
             row
             for path in sorted(self.root.eval_path.glob("*.jsonl"))
             for row in read_results(path)
         ]
-        for rows in (folder.rows(), later):
+        for rows in (folder.rows(), [row for row in later if not row["overrides"]]):
             step = selection.best_step(rows, folder.checkpointer.steps(), **rule)
             if step is not None:
                 return step

@@ -51,7 +51,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         help="to confirm a sweep's winner (default: as --seeds)",
     )
     add("--workers", type=int, metavar="N", help="default: as many as the cores allow")
-    add("--threads", type=int, default=1, metavar="N", help="for each run (default: 1)")
+    add("--threads", type=int, metavar="N", help="for each run (default: 1, or as before)")
     add(
         "--ray_address",
         metavar="A",
@@ -65,7 +65,8 @@ def _study(flags: argparse.Namespace) -> None:
     seeds = range(first, first + checked("--seeds", flags.seeds, Count))
     fresh_seeds = checked("--fresh_seeds", flags.fresh_seeds, CountOrZero | None)
     workers = checked("--workers", flags.workers, Count | None)
-    threads = checked("--threads", flags.threads, Count)
+    study = StudyFolder(flags.root_dir)
+    threads = checked("--threads", flags.threads, Count | None) or study.threads() or 1
     experiments = _by_name(flags.experiments)
     combinations = sweeps.combinations(flags.sweep)
     most_runs = len(experiments) * len(combinations) * max(len(seeds), fresh_seeds or 0)
@@ -75,7 +76,6 @@ def _study(flags: argparse.Namespace) -> None:
         )
     if any("train_eval.seed" in text for text in (*flags.sweep, *flags.gin_bindings)):
         raise UserError("A study sets train_eval.seed itself. Use --seeds and --first_seed.")
-    study = StudyFolder(flags.root_dir)
 
     if flags.ray_address:
         from rl_train.studies.ray_workers import ray_pool

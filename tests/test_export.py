@@ -10,8 +10,10 @@ from sklearn.datasets import load_digits
 from tf_agents.drivers.dynamic_episode_driver import DynamicEpisodeDriver
 from tf_agents.environments import suite_gym, tf_py_environment
 from tf_agents.policies.tf_policy import TFPolicy
+from toy_envs import Parity
 
-from rl_train import TrainingError, UserError, export, load_policy
+from rl_train import TrainingError, UserError, export, load_policy, run_experiment, train_eval
+from rl_train.agents import LinUCB
 from rl_train.serving import Server
 from rl_train.shipping import exporter
 
@@ -164,3 +166,10 @@ def test_an_export_writes_over_nothing(capsys):
     assert export.main(["--root_dir=run", "--format=tflite", "--output=precious"]) == 2
     assert "never writes over" in capsys.readouterr().err
     assert Path("precious").read_text() == "mine"
+
+
+def test_a_policy_loads_although_gin_cannot_name_its_environment():
+    train_eval(lambda: Parity(), LinUCB, root_dir="run", num_steps=5, eval_episodes=0, quiet=True)
+    assert load_policy("run")(PLANE).shape == (1000,)
+    with pytest.raises(UserError, match=r"train_eval\.env is an object that gin cannot name"):
+        run_experiment(root_dir="run", mode="eval")

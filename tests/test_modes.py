@@ -154,3 +154,56 @@ def test_a_video_shows_the_episode_moving(video, env):
     frames = imageio.imread(video, index=...)
     assert frames.shape[:3] == (10, 500, 500)
     assert (frames[0] != frames[-1]).any()
+
+
+def test_a_run_trained_without_evaluation_keeps_its_eval_env_and_refuses_mixed_results():
+    envs = ["train_eval.env = @CartPole", "train_eval.eval_env = @eval/CartPole"]
+    run(
+        "uniform_linear",
+        *envs,
+        "eval/CartPole.max_episode_steps = 3",
+        "train_eval.num_steps = 8",
+        mode="train",
+    )
+    assert evaluate(mode="continuous_eval")["results"][-1]["eval_return"] == 3
+    with pytest.raises(UserError, match=r"Did you mean eval/CartPole\.max_episode_steps"):
+        evaluate(gin_bindings="CartPole.max_episode_steps = 7", mode="eval")
+    with pytest.raises(UserError, match="holds results with the overrides"):
+        evaluate(mode="continuous_eval", seed=5)
+
+
+def test_another_seed_draws_other_decisions_of_the_same_problem():
+    run("linucb_linear", "LinearBandit.weights = 'random'", "train_eval.num_steps = 1600")
+    own, other = (evaluate(mode="eval", seed=seed)["eval_return"] for seed in (None, 1))
+    assert own != other
+    assert min(own, other) > 15
+
+
+def test_a_held_out_table_is_encoded_as_the_training_table_was():
+    def write(name, values):
+        lines = (f"{x},{'high' if x > 0 else 'low'}" for x in values)
+        Path(name).write_text("\n".join(["x,y", *lines]))
+
+    write("train.csv", [-9, -8, 8, 9])
+    write("test.csv", [-8, *range(8, 17)])  # On its own scale, several of these would look low.
+    bindings = [
+        "DatasetBandit.path = 'train.csv'",
+        "DatasetBandit.label = 'y'",
+        "train_eval.num_steps = 40",
+    ]
+    held_out = ["train_eval.eval_env = @test/DatasetBandit", "test/DatasetBandit.path = 'test.csv'"]
+    assert (
+        run("linucb_dataset", *bindings, *held_out, "train_eval.eval_episodes = 10")["eval_return"]
+        == 1
+    )
+    assert evaluate(mode="eval")["eval_return"] == 1
+    with pytest.raises(UserError, match="another encoding"):
+        run(
+            "linucb_dataset",
+            *bindings,
+            "DatasetBandit.path = 'test.csv'",
+            root_dir="warm",
+            source_dir="run",
+        )
+    # The refused start has not claimed its folder.
+    assert run("linucb_dataset", *bindings, root_dir="warm", source_dir="run")["steps"] == 40

@@ -1,3 +1,4 @@
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -43,7 +44,7 @@ def test_totals_run_on_over_stages_and_only_the_last_stage_may_grow():
     assert (
         run("run/config.gin", root_dir="again")["parameters_sha256"] == summary["parameters_sha256"]
     )
-    for change in ("easy/Stage.num_steps = 128", "LinTS.alpha = 1"):
+    for change in ("easy/Stage.num_steps = 128", "easy/Stage.num_steps = 32", "LinTS.alpha = 1"):
         with pytest.raises(UserError, match="holds a different run"):
             run("staged.gin", change)
     assert run("staged.gin") == summary
@@ -58,6 +59,10 @@ def test_totals_run_on_over_stages_and_only_the_last_stage_may_grow():
         ("hard/Stage.bindings = ['LinTS.alfa = 1']", "Did you mean 'alpha'"),
         ("hard/Stage.bindings = ['LinUCB.alpha = 1']", "has no effect"),
         ("LinUCB.alpha = 1", "has no effect"),
+        (
+            "hard/Stage.bindings = ['WheelBandit.delta = 0.9']\nWheelBandit.delta = 0.1",
+            "every stage sets it",
+        ),
         ("train_eval.num_steps = 5", "each Stage has its own"),
     ],
 )
@@ -66,6 +71,17 @@ def test_a_mistake_in_any_stage_is_refused_before_the_first_trains(binding, mess
     with pytest.raises(UserError, match=message):
         run("staged.gin", binding)
     assert not Path("run").exists()
+
+
+def test_a_stage_that_stops_early_hands_over_and_a_late_signal_is_heard():
+    Path("staged.gin").write_text(STAGED)
+    rule = ["EarlyStopping.metric = 'episodes'", "EarlyStopping.target = 1"]
+    bindings = [f"easy/Stage.bindings = {rule}", "train_eval.eval_episodes = 1"]
+    with pytest.raises(KeyboardInterrupt):  # At the first stage's closing evaluation.
+        run("staged.gin", *bindings, on_evaluation=lambda row: signal.raise_signal(signal.SIGTERM))
+    assert len(RunFolder("run").stages()) == 1
+    summary = run("staged.gin", *bindings)
+    assert (summary["steps"], summary["stopped_early"][:8]) == (32 + 96, "stage 1:")
 
 
 def test_kills_at_random_moments_and_a_full_disk_leave_an_unbroken_runs_bits():

@@ -74,7 +74,7 @@ def test_a_study_sweeps_confirms_resumes_and_repeats_no_run(capsys):
     changed = [
         *flags,
         "--seeds=3",
-        "--sweep=LinTS.alpha=[1000]",
+        "--sweep=LinTS.alpha=[5]",
         "--gin_bindings=LinTS.intercept=False",
     ]
     assert study.main(changed) == 2

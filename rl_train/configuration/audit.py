@@ -77,6 +77,21 @@ def ineffective(source: Source) -> dict[Origin, str]:
     return found
 
 
+def overridden(source: Source, by: list[str]) -> dict[Origin, str]:
+    """The command-line bindings that a stage's own lines, `by`, set again."""
+    rebound = {
+        (each.scope, each.selector, each.parameter)
+        for each in source.bindings
+        if each.argument in by
+    }
+    return {
+        (each.place, each.argument): f"{each.place} has no effect: every stage sets it again."
+        for each in source.bindings
+        if each.argument not in (None, *by)
+        and (each.scope, each.selector, each.parameter) in rebound
+    }
+
+
 def object_to(ineffective: dict[Origin, str]) -> None:
     """A file may hold settings for parts that are not in use, as a base file does, so there it is
     a warning; on the command line it is an error.

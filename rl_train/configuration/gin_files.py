@@ -23,6 +23,7 @@ from rl_train.errors import UserError, did_you_mean
 
 MAX_FILE_BYTES = 1_000_000
 MACRO = "gin.macro"
+PYTHON_OBJECT = "# a Python object that gin cannot name"
 
 
 @dataclass(frozen=True)
@@ -114,6 +115,11 @@ def _read_text(text: str, source: Source, including: tuple[Path, ...]) -> None:
         assert parser is not None
         raise UserError(f"{place(parser.current_token.start[0])}: {error.words}") from None
     except SyntaxError as error:
+        if PYTHON_OBJECT in (line := error.text or ""):
+            raise UserError(
+                f"This run was made in Python, and its {line.split()[0]} is an object that gin "
+                "cannot name. Register it with gin.configurable before training."
+            ) from None
         raise UserError(
             f"{place(error.lineno)} cannot be read: {(error.text or '').strip()[:80]!r}. A binding "
             "is Name.setting = value, with no indent, text in straight quotes, True or False, "

@@ -2,31 +2,35 @@
 
 import functools
 import itertools
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from gin import config as gin_config
 
-from rl_train.configuration.gin_files import MACRO, Source, short_name
+from rl_train.configuration.gin_files import MACRO, PYTHON_OBJECT, Source, short_name
 from rl_train.configuration.registry import is_own, settings_of
 
-# These decide when and how a run is looked at, and not what it learns.
-_FREE_TO_CHANGE = (
+# These change neither what a run learns nor its closing figures.
+_BOOKKEEPING = (
     "train_eval.num_steps",
     "train_eval.log_every",
     "train_eval.eval_every",
-    "train_eval.eval_episodes",
-    "train_eval.evaluation",
     "train_eval.checkpoint_every",
     "train_eval.checkpoints",
+    "train_eval.profile_steps",
+    "Checkpoints.",
+)
+# These may change within a run. But runs that differ in them are not to be averaged.
+_FREE_IN_A_RUN = (
+    "train_eval.eval_episodes",
+    "train_eval.evaluation",
     "train_eval.early_stopping",
     "train_eval.warm_start",
-    "train_eval.profile_steps",
     "EarlyStopping.",
     "WarmStart.",
     "Evaluation.",
-    "Checkpoints.",
 )
 
 
@@ -42,16 +46,26 @@ class Record:
     def text(self) -> str:
         blocks = ["\n".join(f"import {module}" for module in self.imports)]
         for _, names in itertools.groupby(self.values, key=lambda name: name.rpartition(".")[0]):
-            lines = (f"{name} = {self.values[name]}" for name in names)
+            lines = (_line(name, self.values[name]) for name in names)
             blocks.append("\n".join(lines))
         return "\n\n".join(filter(None, blocks)) + "\n"
 
     def identity(self) -> dict[str, str]:
         """The values that shape training. A file may move: its content is checked instead."""
+        held = self._without(_BOOKKEEPING + _FREE_IN_A_RUN)
+        return {name: value for name, value in held.items() if name not in self.paths}
+
+    def study_identity(self) -> dict[str, str]:
+        """The values that all of a variant's runs must share."""
+        scoring = (
+            self._without(_BOOKKEEPING).keys() - self._without(_BOOKKEEPING + _FREE_IN_A_RUN).keys()
+        )
+        return self.identity() | {name: self.values[name] for name in sorted(scoring)}
+
+    def _without(self, prefixes: tuple[str, ...]) -> dict[str, str]:
+        items = self.values.items()
         return {
-            name: value
-            for name, value in self.values.items()
-            if not name.rpartition("/")[2].startswith(_FREE_TO_CHANGE) and name not in self.paths
+            name: value for name, value in items if not name.rpartition("/")[2].startswith(prefixes)
         }
 
     def differences(self, stored: dict[str, str]) -> list[str]:
@@ -150,6 +164,11 @@ def record_from_objects(plan: Any, env: Any, agent: Any) -> Record:
     describe("", plan)
     record.values = dict(sorted(record.values.items()))
     return record
+
+
+def _line(name: str, text: str) -> str:
+    outside_strings = re.sub(r"""'(?:\\.|[^'])*'|"(?:\\.|[^"])*\"""", "", text)
+    return f"{name} = {text}" + (f"  {PYTHON_OBJECT}" if "<" in outside_strings else "")
 
 
 def _name(scope: str, selector: str, parameter: str) -> str:

@@ -13,6 +13,11 @@ NAMES = {
     "dr": "Doubly robust",
 }
 
+# Each fold's rewards also shape the policies that the other folds judge, so the folds' errors are
+# correlated. The covariance comes from the part of a policy's instability that is linear in its
+# training rewards, and for a choice by threshold that part is at most 2/π.
+_LINEAR_SHARE = 2 / math.pi
+
 
 @dataclass(frozen=True)
 class Terms:
@@ -74,9 +79,7 @@ def estimate(terms: Terms) -> dict[str, Estimate]:
     weights, rewards = terms.weights, terms.rewards
     mean_weight = float(weights.mean()) or math.nan
     normalised = np.mean(weights * rewards) / mean_weight
-    # Each fold's rewards also shape the policies that the other folds judge, so the folds' errors
-    # are correlated. By Hoeffding's decomposition, the instability bounds what that adds.
-    shared = terms.instability
+    shared = _LINEAR_SHARE * terms.instability
     contributions = {
         "ips": (weights * rewards, shared),
         # A ratio, linearised by the delta method.

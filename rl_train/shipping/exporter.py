@@ -32,6 +32,8 @@ def vocabulary_path(output: Path) -> Path:
 def export(policy: Policy, kind: str, output: Path) -> list[tuple[str, str]]:
     """Returns what there is to say about the export, as (name, text)."""
     inputs = inputs_for(policy._signature, lite=kind == "tflite")
+    if policy._signature.encoder and kind != "numpy" and vocabulary_path(output).exists():
+        raise UserError(f"{vocabulary_path(output)} exists. Choose another --output.")
     raw, named = inputs.sample(OBSERVATIONS, np.random.default_rng(0))
     # TensorFlow reads paths as glob patterns, so it works in a folder with a plain name.
     with tempfile.TemporaryDirectory() as scratch:

@@ -19,8 +19,8 @@ from rl_train.stored_run import POLICY_PARTS, StoredRun, acting_weights
 def load_policy(root_dir: str | Path, checkpoint: str | int = "latest") -> "Policy":
     """The greedy policy of a run's checkpoint: 'latest', 'best' or a step."""
     folder, stored = StoredRun(root_dir).load(checkpoint, POLICY_PARTS)
-    signature = Signature.from_json((folder.header() or {})["signature"])
-    with GinPlan.of_run(folder) as gin_plan:
+    signature = Signature.stored_in(folder)
+    with GinPlan.of_run(folder, needs_env=False) as gin_plan:
         agent = make_agent(gin_plan.plan, signature.observation_spec, signature.action_spec)
     if not agent.learns:
         raise UserError(f"{type(agent).__name__} learns nothing, so it has no policy to load.")

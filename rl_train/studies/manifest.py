@@ -49,6 +49,11 @@ class StudyFolder:
         stored = [dataclasses.asdict(variant) for variant in variants]
         files.write_json(self.manifest_path, {"format_version": FORMAT_VERSION, "variants": stored})
 
+    def threads(self) -> int | None:
+        """The thread count of the runs so far."""
+        folders = (self.run_folder(each, seed) for each in self.variants() for seed in each.seeds)
+        return next((header["threads"] for folder in folders if (header := folder.header())), None)
+
     def run_folder(self, variant: Variant, seed: int) -> RunFolder:
         kind = "confirmation" if seed in variant.fresh_seeds else "runs"
         return RunFolder(self.path / kind / variant.folder / f"seed_{seed}")

@@ -93,13 +93,12 @@ def _merge(
             changed.append("the environment's data")
         if described.steps < variant.steps:
             changed.append(f"train_eval.num_steps: {variant.steps} there, {described.steps} here")
-        if changed:
-            raise UserError(
-                f"This study already holds a different {name}. Choose another --root_dir.\n  "
-                + "\n  ".join(changed[:8])
-            )
+        _refuse_if_any(name, changed)
         variant.steps = described.steps
         return variant
+    for variant in variants:
+        if variant.experiment == name:
+            _refuse_if_any(name, _unswept_differences(variant, values, described))
     folder = _folder(name, values)
     variants.append(
         Variant(
@@ -113,6 +112,29 @@ def _merge(
         )
     )
     return variants[-1]
+
+
+def _unswept_differences(
+    variant: Variant, values: dict[str, str], described: Description
+) -> list[str]:
+    """A new value's rivals must differ from it in what is swept, and nothing else."""
+    swept = {key.rpartition("/")[2] for key in (*values, *variant.values)}
+    shared = [key for key in variant.settings if key in described.settings]
+    if any("." not in key for key in swept):  # A macro may stand for any setting.
+        return []
+    held = [key for key in shared if key.rpartition("/")[2] not in swept]
+    there, here = (
+        {key: each[key] for key in held} for each in (variant.settings, described.settings)
+    )
+    return differences(there, here, set())
+
+
+def _refuse_if_any(name: str, changed: list[str]) -> None:
+    if changed:
+        raise UserError(
+            f"This study already holds a different {name}. Choose another --root_dir.\n  "
+            + "\n  ".join(changed[:8])
+        )
 
 
 def _binding(item: tuple[str, str]) -> str:

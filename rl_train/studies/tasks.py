@@ -70,6 +70,8 @@ class Tasks:
                 try:
                     experiment = self._experiment(recipe)
                 except NoEffect as error:
+                    if error.argument not in recipe.bindings:  # It is one of a stage's own.
+                        raise
                     dropped[error.argument] = str(error)
                     kept = tuple(each for each in recipe.bindings if each not in dropped)
                     recipe = replace(recipe, bindings=kept)
@@ -80,7 +82,7 @@ class Tasks:
                     dropped,
                     **experiment.description(),
                     steps=experiment.num_steps,
-                    settings=record.identity(),
+                    settings=record.study_identity(),
                     chosen=record.chosen,
                 )
         return outcome

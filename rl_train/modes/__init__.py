@@ -1,0 +1,1 @@
+"""The modes that work on the checkpoints of another process."""
