@@ -11,8 +11,11 @@ run: .venv/ready
 test: .venv/ready
 	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal
 
-regret control speed: .venv/ready
+regret control: .venv/ready
 	$(BIN)/python benchmarks/$@.py
+
+speed: .venv/ready .venv-peers/ready
+	$(BIN)/python benchmarks/speed.py $(FLAGS)
 
 lint: .venv/ready .venv-lint/ready
 	$(LINT)/ruff check .
@@ -22,10 +25,15 @@ lint: .venv/ready .venv-lint/ready
 
 .venv/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint=constraints.txt --editable='.[test,ray,video]'
+	$(BIN)/pip install --quiet --constraint=constraints.txt --editable='.[test,atari,minatar,mujoco,ray,video]'
 	touch $@
 
 .venv-lint/ready: Makefile
 	$(PYTHON) -m venv .venv-lint
 	$(LINT)/pip install --quiet ruff==0.17.8 mypy==2.5.0 import-linter==2.18
+	touch $@
+
+.venv-peers/ready: benchmarks/peers/requirements.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet --requirement=$<
 	touch $@

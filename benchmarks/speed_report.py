@@ -1,0 +1,195 @@
+"""The speed benchmark's tables. Whatever has not been measured is left out."""
+
+import math
+import re
+from statistics import median
+
+import speed_plot
+from speed_cases import (
+    FULL_REPLAYS,
+    IMPORT,
+    RUN_LENGTHS,
+    SECTIONS,
+    SGEMM,
+    TARGETS,
+    WORKLOADS,
+    Case,
+    library_label,
+    shown_workloads,
+    update_flops,
+    workload_label,
+)
+
+MARKED = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end of results -->)", re.DOTALL)
+MISSING = "–"
+
+# A workload of ours, what it is set against (the fastest, if several), the mark and the aim.
+RATE_MARKS = [
+    ("dqn_small", [Case("dqn_small", "tf_agents"), Case("dqn_small", "sb3")], 30, 50),
+    ("dqn_small", [Case("dqn_small", "rejax", replay=1_000)], 2, 3),
+    ("dqn_small_gym", [Case("dqn_small", "sb3")], 4, 10),
+    ("dqn_small_gym_8", [Case("dqn_small_gym_8", "sb3")], 10, 20),
+    ("sac_large", [Case("sac_large", "sbx")], 1.2, None),
+    ("sac_large", [Case("sac_large", "sb3")], 2, None),
+    ("linucb", [Case("linucb", "tf_agents")], 200, None),
+    ("linucb", [Case("linucb", "vowpal_wabbit")], 10, None),
+]
+
+
+def table(heading, columns, rows, note=""):
+    if not rows:
+        return ""
+    lines = [f"| {' | '.join(row)} |" for row in (columns, ["---"] * len(columns), *rows)]
+    return "\n\n".join(filter(None, [f"### {heading}", note, "\n".join(lines)]))
+
+
+def spread(values, show="{:,.0f}".format):
+    if not values:
+        return MISSING
+    low, centre, high = map(show, (min(values), median(values), max(values)))
+    return centre if low == high else f"{centre} ({low} to {high})"
+
+
+def middle(results, case, figure="rate"):
+    values = results.values(case, figure)
+    return median(values) if values else None
+
+
+def sgemm_rate(results, cores):
+    return max(results.values(SGEMM._replace(cores=cores), "rate"), default=None)
+
+
+def sgemm_share(results, case):
+    rate, peak = middle(results, case), sgemm_rate(results, case.cores)
+    flops = update_flops(case.name)
+    return rate * flops / peak if rate and peak and flops else None
+
+
+def rates(results):
+    rows = []
+    for workload, case in shown_workloads():
+        cells = []
+        for pinned in (case, case._replace(cores=2)):
+            share = sgemm_share(results, pinned)
+            cells += [spread(results.values(pinned, "rate")), f"{share:.1%}" if share else MISSING]
+        if set(cells) != {MISSING}:
+            rows.append([workload_label(workload), library_label(case), *cells])
+    note = "Steps a second: the median, and the range."
+    for cores, words in ((1, "one core"), (2, "two cores")):
+        if peak := sgemm_rate(results, cores):
+            note += f" On {words}, sgemm reaches {peak / 1e9:,.0f} GFLOP/s."
+    columns = ["Workload", "Library", "One core", "Of sgemm", "Two cores", "Of sgemm"]
+    return table("Steady rate", columns, rows, note)
+
+
+def start_up(results):
+    rows = [
+        [
+            workload_label(case.name),
+            library_label(case),
+            spread(results.values(case, "first_step"), "{:.1f}".format),
+            MISSING if case.warm else f"{middle(results, case, 'peak_mb'):,.0f}",
+        ]
+        for case in SECTIONS["rates1"]
+        if results.values(case, "first_step")
+    ]
+    columns = ["Workload", "Library", "Seconds to the first step", "Peak memory, MB"]
+    return table("Start-up and memory", columns, rows, "On one core.")
+
+
+def targets(results):
+    rows = []
+    for case in SECTIONS["target"]:
+        if times := results.times_to_target(case):
+            over = f"over {min(results.values(case, 'limit')):g} s"
+            shown = spread(times, lambda t, over=over: over if t == math.inf else f"{t:.1f} s")
+            reached = f"{len(times) - times.count(math.inf)} of {len(times)}"
+            rows.append([workload_label(case.name), library_label(case), shown, reached])
+    columns = ["Task", "Library", "Whole process", "Seeds within the limit"]
+    note = "On one core. Once most seeds are over the limit, the rest are not run."
+    return table("Time to the target score", columns, rows, note)
+
+
+def rate_marks(results):
+    for workload, peers, mark, aim in RATE_MARKS:
+        ours = middle(results, Case(workload, "rl_train"))
+        theirs = [middle(results, peer) for peer in peers]
+        if ours and all(theirs):
+            ratio, peer = ours / max(theirs), peers[theirs.index(max(theirs))]
+            what = f"{workload_label(workload)}: rate against {library_label(peer)}"
+            yield what, f"{ratio:,.2f}×", f"{mark}×", aim and f"{aim}×", ratio >= mark
+    if share := sgemm_share(results, Case("sac_large", "rl_train")):
+        yield "sac_large: share of sgemm", f"{share:.0%}", None, "85%", None
+    if rate := middle(results, Case("linucb", "rl_train")):
+        yield "linucb: decisions a second", f"{rate:,.0f}", None, "1,000,000", None
+
+
+def target_marks(results):
+    """Cold against cold, and warm against whatever is fastest."""
+    for task in TARGETS:
+        for warm in (False, True):
+            times = {
+                case: median(results.times_to_target(case))
+                for case in SECTIONS["target"]
+                if case.name == task and results.of(case) and (warm or not case.warm)
+            }
+            ours = times.get(Case(task, "rl_train", warm=warm))
+            peers = [case for case in times if case.library != "rl_train"]
+            if ours is None or not peers:
+                continue
+            peer = min(peers, key=times.get)
+            limit = min(results.values(peer, "limit"))
+            ratio = ours / min(times[peer], limit)
+            bounded = times[peer] == math.inf
+            shown = "over the limit" if ours == math.inf else f"{'under ' * bounded}{ratio:.2f}×"
+            name = "every peer" if bounded else library_label(peer)
+            what = f"{workload_label(task)}{', warm cache' * warm}: time against {name}"
+            yield what, shown, "0.5×", "0.2×", ratio <= 0.5
+
+
+def start_marks(results):
+    baseline = middle(results, IMPORT, "first_step")
+    for warm in (False, True):
+        ours = [case._replace(warm=warm) for case in WORKLOADS if case.library == "rl_train"]
+        starts = [middle(results, case, "first_step") for case in ours if results.of(case)]
+        if baseline and starts:
+            more = [seconds - baseline for seconds in starts]
+            what = f"First step{', warm cache' * warm}: time beyond `import tensorflow`"
+            yield what, f"{min(more):.1f} to {max(more):.1f} s", "4 s", "2 s", max(more) <= 4
+
+
+def marks(results):
+    rows = [
+        [what, measured, mark or MISSING, aim or MISSING, {True: "yes", False: "no"}.get(met, "–")]
+        for source in (rate_marks, target_marks, start_marks)
+        for what, measured, mark, aim, met in source(results)
+    ]
+    columns = ["rl_train", "Measured", "Mark", "Aim", "Mark met"]
+    return table("Against the marks", columns, rows, "From the medians on one core.")
+
+
+def scaling(results):
+    rows = [
+        [f"Steps a second with a full replay of {case.replay:,}", spread(values)]
+        for case in FULL_REPLAYS
+        if (values := results.values(case, "rate"))
+    ] + [
+        [f"Peak memory of {record['steps']:,} steps, MB", f"{record['peak_mb']:,.0f}"]
+        for case in RUN_LENGTHS
+        for record in results.of(case)
+    ]
+    return table("Larger replays and longer runs", ["dqn_small", "One core"], rows)
+
+
+def publish(results, docs):
+    """Replaces the marked part of speed.md, and figures/speed.png."""
+    parts = [part(results) for part in (marks, rates, start_up, targets, scaling)]
+    tables = "\n\n".join(filter(None, parts))
+    print(f"\n{tables}")
+    page = docs / "speed.md"
+    text = page.read_text(encoding="utf-8") if page.exists() else ""
+    if not MARKED.search(text):
+        raise SystemExit(f"{page} needs the lines <!-- results --> and <!-- end of results -->.")
+    page.write_text(MARKED.sub(lambda _: f"\n{tables}\n\n", text), encoding="utf-8")
+    (docs / "figures").mkdir(exist_ok=True)
+    speed_plot.draw(results, docs / "figures/speed.png")
