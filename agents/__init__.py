@@ -1,5 +1,6 @@
 """The agents. Each is built as `agent(observation_spec, action_spec, **settings)`."""
 
+from rl_train.agents.c51 import C51
 from rl_train.agents.dqn import DQN
 from rl_train.agents.lints import LinTS
 from rl_train.agents.linucb import LinUCB
@@ -8,4 +9,4 @@ from rl_train.agents.neural_linear import NeuralLinear
 from rl_train.agents.sac import SAC
 from rl_train.agents.uniform import Uniform
 
-__all__ = ["DQN", "SAC", "LinTS", "LinUCB", "NeuralEpsilonGreedy", "NeuralLinear", "Uniform"]
+__all__ = ["C51", "DQN", "SAC", "LinTS", "LinUCB", "NeuralEpsilonGreedy", "NeuralLinear", "Uniform"]

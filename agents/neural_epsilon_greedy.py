@@ -8,16 +8,17 @@ from rl_train import exploration
 from rl_train.agents.reward_network import RewardNetworkAgent
 from rl_train.configuration.checks import Fraction
 from rl_train.configuration.registry import configurable
+from rl_train.exploration import Ladder
 from rl_train.interfaces import Decision
 from rl_train.keys import Keys
-from rl_train.schedules import Linear, value_at
+from rl_train.schedules import Linear
 from rl_train.specs import Nest
 
 
 @configurable
 class NeuralEpsilonGreedy(RewardNetworkAgent):
     _: KW_ONLY
-    epsilon: Fraction | Linear = 0.05
+    epsilon: Fraction | Linear | Ladder = 0.05
 
     def __post_init__(self) -> None:
         exploration.check_epsilon("NeuralEpsilonGreedy", self.epsilon)
@@ -35,4 +36,4 @@ class NeuralEpsilonGreedy(RewardNetworkAgent):
         rewards = self._network(observation)
         if not explore:
             return exploration.greedy(rewards, mask)
-        return exploration.epsilon_greedy(rewards, value_at(self.epsilon, step), keys, mask)
+        return exploration.epsilon_greedy(rewards, self.epsilon, keys, step, mask)

@@ -18,6 +18,7 @@ from rl_train.configuration.registry import configurable
 from rl_train.errors import UserError
 from rl_train.interfaces import Decision, Transition
 from rl_train.keys import Keys
+from rl_train.networks import MLP
 from rl_train.specs import Nest, Variables
 
 
@@ -35,8 +36,8 @@ class NeuralLinear(RewardNetworkAgent):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not self.network.layers:
-            raise UserError("NeuralLinear needs a network with at least one hidden layer.")
+        if not isinstance(self.network, MLP) or not self.network.layers:
+            raise UserError("NeuralLinear needs an MLP with at least one hidden layer.")
         width = self.network.layers[-1] + 1
         row_size = (
             specs.flat_size(self.observation_spec)
@@ -46,19 +47,19 @@ class NeuralLinear(RewardNetworkAgent):
         memory.require(16 * self.window * row_size, f"NeuralLinear.window = {self.window:,}")
         self._frozen = self.network.build(self.observation_spec, self._num_arms)
         self._ridge = Ridge(self._num_arms, width, self.prior_weight)
-        row = {
+        self._row_spec = {
             "observation": self.observation_spec,
             "arm": tf.TensorSpec((), tf.int32),
             "reward": tf.TensorSpec((), tf.float64),
         }
-        self._recent = specs.zero_variables(specs.batched(row, self.window))
+        self._recent = specs.zero_variables(specs.batched(self._row_spec, self.window))
 
     def initialize(self, keys: Keys) -> None:
         super().initialize(keys)
         specs.assign(self._frozen.variables, self._network.variables)
         self._ridge.initialize()
         specs.clear(self._recent)
-        self._recent["arm"].assign(tf.fill([self.window], -1))
+        specs.assign(self._recent["arm"], tf.fill([self.window], -1))
 
     def act(
         self,
@@ -106,7 +107,7 @@ class NeuralLinear(RewardNetworkAgent):
 
     def _refit(self) -> None:
         specs.assign(self._frozen.variables, self._network.variables)
-        recent = specs.read(self._recent)
+        recent = specs.cast_like(self._row_spec, self._recent)
         self._ridge.refit(self._features(recent["observation"]), recent["arm"], recent["reward"])
 
     def _features(self, observation: Nest, dtype: tf.DType = tf.float64) -> tf.Tensor:

@@ -5,11 +5,11 @@ from dataclasses import KW_ONLY, dataclass, field
 import tensorflow as tf
 
 from rl_train import specs
-from rl_train.agents.neural import NeuralAgent, chosen
+from rl_train.agents.neural import chosen
 from rl_train.configuration.checks import BatchSize
-from rl_train.interfaces import Batch, Update
+from rl_train.interfaces import Batch, NeuralAgent, Update
 from rl_train.keys import Keys
-from rl_train.networks import MLP
+from rl_train.networks import MLP, Architecture
 from rl_train.optimizers import Adam, Gradients, Optimizer, UpdateRule
 from rl_train.specs import Nest, Variables
 
@@ -21,7 +21,7 @@ class RewardNetworkAgent(NeuralAgent):
     observation_spec: Nest
     action_spec: Nest
     _: KW_ONLY
-    network: MLP = field(default_factory=MLP)
+    network: Architecture = field(default_factory=MLP)
     optimizer: UpdateRule = field(default_factory=Adam)
     batch_size: BatchSize = 64
 

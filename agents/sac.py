@@ -10,11 +10,10 @@ from dataclasses import KW_ONLY, field
 import tensorflow as tf
 
 from rl_train import exploration, specs
-from rl_train.agents.neural import NeuralAgent
 from rl_train.configuration.checks import BatchSize, CountOrZero, Fraction, Positive, Rate
 from rl_train.configuration.registry import configurable
 from rl_train.errors import UserError
-from rl_train.interfaces import Batch, Decision, Update
+from rl_train.interfaces import Batch, Decision, NeuralAgent, Update
 from rl_train.keys import Keys
 from rl_train.networks import MLP, Architecture, Network
 from rl_train.optimizers import Adam, Gradients, Optimizer, UpdateRule
@@ -27,11 +26,10 @@ def squashed_gaussian(
     mean: tf.Tensor, log_std: tf.Tensor, noise: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """tanh(mean + std * noise) [B, D] and its log density [B] (the paper's equation 26)."""
-    import tensorflow_probability as tfp  # A second's work, which other agents need not wait for.
-
     unsquashed = mean + tf.exp(log_std) * noise
-    log_density = tfp.distributions.Normal(0.0, 1.0).log_prob(noise) - log_std
-    log_density -= tfp.bijectors.Tanh().forward_log_det_jacobian(unsquashed, event_ndims=0)
+    log_density = -0.5 * (tf.square(noise) + math.log(2 * math.pi)) - log_std
+    # log(1 - tanh²), in a form that stays finite where tanh rounds to ±1.
+    log_density -= 2 * (math.log(2) - unsquashed - tf.nn.softplus(-2 * unsquashed))
     return tf.tanh(unsquashed), tf.reduce_sum(log_density, axis=1)
 
 
@@ -106,7 +104,7 @@ class SAC(NeuralAgent):
         return Decision(tf.where(step < self.random_steps, random, self._to_bounds(sampled)))
 
     def gradients(self, batch: Batch, keys: Keys) -> tuple[dict[str, Gradients], Update]:
-        noise = keys.normal([2, batch.reward.shape[0], self._size])
+        noise = tf.unstack(keys.normal([2, self._size]), axis=1)
         temperature = tf.exp(self._log_temperature)
         target_entropy = -self._size if self.target_entropy is None else self.target_entropy
 

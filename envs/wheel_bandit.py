@@ -44,3 +44,18 @@ class WheelBandit(Bandit):
         usual = np.array([self.safe_mean] + [self.base_mean] * (NUM_ARMS - 1))
         is_high = outside & (quadrant_arm == tf.range(NUM_ARMS))
         return tf.where(is_high, np.float64(self.high_mean), usual)
+
+
+@configurable
+class WheelMeans:
+    """The arms' expected rewards at a context of TF-Agents' wheel, for `TFAgentsEnv.arm_means`."""
+
+    delta: Fraction = 0.8
+    base_means: tuple[float, ...] = (1.2, 1.0, 1.0, 1.0, 1.0)
+    high_mean: float = 50.0
+
+    def __call__(self, context: np.ndarray) -> np.ndarray:
+        means = np.array(self.base_means)
+        if np.linalg.norm(context) > self.delta:
+            means[1 + 2 * (context[0] < 0) + (context[1] < 0)] = self.high_mean
+        return means

@@ -16,11 +16,17 @@ __version__ = "0.1.0"
 # TF-Agents and TensorFlow Probability need Keras 2, and TensorFlow reads both names on import.
 os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+if _cache := os.environ.get("RL_TRAIN_CACHE"):
+    _flag = f'--tf_xla_persistent_cache_directory="{os.path.abspath(_cache)}"'  # noqa: PTH100
+    os.environ["TF_XLA_FLAGS"] = f"{_flag} {os.environ.get('TF_XLA_FLAGS', '')}"
 # gym prints its deprecation notice whenever anything imports it, as TF-Agents does.
 _gym_notices.clear()
 
 if TYPE_CHECKING:
     from rl_train.api import run_experiment, train_eval
+    from rl_train.devices import Devices
+    from rl_train.exploration import Ladder
     from rl_train.interfaces import (
         Agent,
         Bandit,
@@ -28,43 +34,56 @@ if TYPE_CHECKING:
         Decision,
         Draw,
         HostEnv,
+        NeuralAgent,
         TensorEnv,
         Transition,
         Update,
     )
     from rl_train.keys import Keys
-    from rl_train.networks import MLP
+    from rl_train.networks import CNN, MLP, Architecture, Network, TFAgentsNetwork
     from rl_train.optimizers import Adam, RMSProp
-    from rl_train.plan import Checkpoints, Evaluation, Rounds
-    from rl_train.replay import Replay
+    from rl_train.plan import Checkpoints, Evaluation, Rounds, Workers
+    from rl_train.replay import Priorities, Replay
     from rl_train.schedules import Linear
     from rl_train.selection import EarlyStopping
     from rl_train.shipping.policy import load_policy
+    from rl_train.specs import BoundedTensorSpec, discrete_spec
     from rl_train.warm_start import WarmStart
 
 __all__ = [
+    "CNN",
     "MLP",
     "Adam",
     "Agent",
+    "Architecture",
     "Bandit",
     "Batch",
+    "BoundedTensorSpec",
     "Checkpoints",
     "Decision",
+    "Devices",
     "Draw",
     "EarlyStopping",
     "Evaluation",
     "HostEnv",
     "Keys",
+    "Ladder",
     "Linear",
+    "Network",
+    "NeuralAgent",
+    "Priorities",
     "RMSProp",
     "Replay",
     "Rounds",
+    "TFAgentsNetwork",
     "TensorEnv",
     "TrainingError",
     "Transition",
     "Update",
     "UserError",
     "WarmStart",
+    "Workers",
+    "discrete_spec",
     "load_policy",
     "run_experiment",
     "train_eval",
@@ -72,7 +91,9 @@ __all__ = [
 
 _HOMES = (
     "interfaces",
+    "specs",
     "keys",
+    "exploration",
     "schedules",
     "networks",
     "optimizers",

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from rl_train import machine
+from rl_train import adapters, machine
 from rl_train.arguments import TRAINING_MODES, check_arguments
 from rl_train.configuration import catalog
 from rl_train.configuration.checks import Count, CountOrZero, NonNegative, checked, local_path
@@ -44,8 +44,9 @@ def run_experiment(
 ) -> dict[str, Any]:
     """Does what `python -m rl_train.run` does, with its flags as arguments.
 
-    Training returns the content of `summary.json`, mode `eval` the result, and the other modes
-    `{"results": [...]}`, with `best_step` too for `eval_all`. `on_evaluation` is called with each
+    Training returns the content of `summary.json`, mode `eval` the result, `check_env`
+    `{"warnings": [...]}`, and the other modes `{"results": [...]}`, with `best_step` too for
+    `eval_all`. `on_evaluation` is called with each
     evaluation's row. Gin's global configuration is cleared before and after.
     """
     names = [gin_files] if isinstance(gin_files, str | os.PathLike) else gin_files
@@ -59,6 +60,12 @@ def run_experiment(
     def folder_for(seed: int) -> RunFolder:
         name = "+".join(path.stem for path in paths)
         return RunFolder(Path("runs", name, f"seed_{seed}") if root_dir is None else root_dir)
+
+    if mode == "check_env":
+        from rl_train.modes.checking import check_env
+
+        with GinPlan.open(paths, bindings) as gin_plan:
+            return check_env(gin_plan.plan, display)
 
     if mode not in TRAINING_MODES:
         if threads is not None:
@@ -119,7 +126,7 @@ def train_eval(
     folder = RunFolder(root_dir)
     threads = machine.use_threads(_threads_for(folder, threads))
     trainer = Trainer(plan)
-    record = record_from_objects(plan, trainer.env, trainer.agent)
+    record = record_from_objects(plan, trainer.env, adapters.core(trainer.agent))
     with contextlib.closing(Experiment(trainer, record, threads)) as experiment:
         return experiment.run(
             folder, plan.seed, Display() if quiet else RunDisplay(), on_evaluation

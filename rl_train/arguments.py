@@ -6,7 +6,16 @@ from typing import Any
 from rl_train.errors import UserError, did_you_mean
 
 TRAINING_MODES = ("train_eval", "train", "continuous_finetune")
-MODES = ("train_eval", "train", "eval", "eval_all", "continuous_eval", "continuous_finetune")
+MODES = (
+    "train_eval",
+    "train",
+    "eval",
+    "eval_all",
+    "continuous_eval",
+    "continuous_finetune",
+    "check_env",
+)
+GIN_MODES = (*TRAINING_MODES, "check_env")
 
 _USED_BY = {
     "checkpoint": ("train_eval", "train", "eval"),
@@ -24,9 +33,9 @@ def check_arguments(mode: str, gin_files: Sequence[Any], given: Mapping[str, Any
             raise UserError(
                 f"--{name} has no effect in mode {mode}. It goes with {', '.join(modes)}."
             )
-    if mode in TRAINING_MODES and not gin_files:
+    if mode in GIN_MODES and not gin_files:
         raise UserError("Name an experiment with --gin_file. `--list` shows the shipped ones.")
-    if mode not in TRAINING_MODES and not gin_files and given["root_dir"] is None:
+    if mode not in GIN_MODES and not gin_files and given["root_dir"] is None:
         raise UserError(f"Mode {mode} needs --root_dir, the run's folder.")
     if mode == "continuous_finetune" and None in (given["source_dir"], given["root_dir"]):
         raise UserError("Mode continuous_finetune needs --source_dir, and a --root_dir of its own.")

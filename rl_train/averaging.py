@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
-from rl_train import specs
+from rl_train import adapters, specs
 from rl_train.errors import UserError
 from rl_train.interfaces import Agent
 
@@ -21,7 +21,7 @@ class WeightAverage:
         ):
             raise UserError(
                 f"train_eval.weight_averaging needs a policy that is a network alone, and "
-                f"{type(agent).__name__}'s is not."
+                f"{adapters.name_of(agent)}'s is not."
             )
         self.variables = specs.zero_variables(self._weights)
 

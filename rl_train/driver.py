@@ -7,15 +7,16 @@ chunks. For a host environment Python calls the compiled body once a step.
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
 
-from rl_train import specs, tensor_batch
+from rl_train import adapters, specs, tensor_batch
 from rl_train.averaging import WeightAverage
 from rl_train.errors import RunWarning, UserError
 from rl_train.host_batch import HostBatch
+from rl_train.host_call import HostCall
+from rl_train.host_workers import WorkerBatch
 from rl_train.interfaces import Agent, Bandit, Env, HostEnv, TensorEnv, Transition
 from rl_train.keys import Keys
 from rl_train.metrics import Metrics, Totals
@@ -31,6 +32,7 @@ class Driver(ABC):
         self._num_envs = plan.num_envs
         self._exploration_hold = plan.exploration_hold
         self._rounds = plan.rounds
+        self._clips_rewards = plan.replay.clip_rewards
         self._round_steps = plan.round_steps
         # A variable, so that another seed needs no new compilation.
         self._seed = specs.zero_variable(dtype=tf.int64)
@@ -47,17 +49,18 @@ class Driver(ABC):
             **specs.named("metrics", self.metrics.variables),
         }
 
-        self.average = WeightAverage(agent, plan.weight_averaging)
+        with tf.device(None):  # Beside the weights, wherever the rest lives.
+            self.average = WeightAverage(agent, plan.weight_averaging)
 
         self._sees_rows_once = agent.batch_size is None
         if (
             agent.learns
             and self._sees_rows_once
-            and (plan.rounds.updates != 1 or plan.rounds.warmup_steps)
+            and (plan.rounds.updates != 1 or plan.rounds.warmup_steps or plan.replay.priorities)
         ):
             raise UserError(
-                f"{type(agent).__name__} learns from every step exactly once, so Rounds.updates "
-                "must be 1 and Rounds.warmup_steps 0."
+                f"{adapters.name_of(agent)} learns from every step exactly once, so Rounds.updates "
+                "must be 1, Rounds.warmup_steps 0 and Replay.priorities None."
             )
         capacity = plan.round_steps if self._sees_rows_once else plan.replay.capacity
         self.replay = ReplayBuffer(
@@ -66,6 +69,8 @@ class Driver(ABC):
             plan.num_envs,
             agent.discount,
             plan.replay.n_step,
+            plan.replay.priorities,
+            env.stacks_frames and not tf.nest.is_nested(env.observation_spec),
         )
 
     @property
@@ -86,6 +91,7 @@ class Driver(ABC):
         specs.assign(counters, [seed, first_step, first_step, 0])
         self.average.restart()
         self.metrics.initialize()
+        self.replay.initialize()
 
     def totals(self) -> Totals:
         counts = {
@@ -121,6 +127,8 @@ class Driver(ABC):
         self._step.assign_add(self._num_envs)
         if not self._agent.learns:
             return
+        if self._clips_rewards:
+            transition = transition._replace(reward=tf.clip_by_value(transition.reward, -1, 1))
         self.replay.add(transition, step - self._first_step)
         self._agent.observe(transition, step)
         step += self._num_envs
@@ -136,10 +144,12 @@ class Driver(ABC):
         if self._agent.batch_size is None:
             batch = self.replay.in_order()
         else:
+            first = self._first_step.value()
             batch = self.replay.sample(
-                self._agent.batch_size, keys.fold("replay"), step - self._first_step
+                self._agent.batch_size, keys.fold("replay"), step - first, first
             )
         update = self._agent.update(batch, keys.fold("agent"), step)
+        self.replay.report_errors(batch, update.errors)
         self.metrics.record_update(update.statistics, step)
         self.average.update(self._updates.value())
         self._updates.assign_add(1)
@@ -149,7 +159,8 @@ class TensorDriver(Driver):
     def __init__(self, env: TensorEnv | Bandit, agent: Agent, plan: Plan) -> None:
         super().__init__(env, agent, plan)
         self._env = env
-        self._state = specs.zero_variables(self._initial_state())
+        self._state_spec = tf.nest.map_structure(tf.TensorSpec.from_tensor, self._initial_state())
+        self._state = specs.zero_variables(self._state_spec)
         self._variables |= specs.named("state", self._state)
         self._run = compiled(self._advance_many)
 
@@ -168,36 +179,41 @@ class TensorDriver(Driver):
 
     def _advance(self) -> None:
         steps = self._next_steps()
+        state = specs.cast_like(self._state_spec, self._state)
         state, transition, expected_rewards = tensor_batch.advance(
-            self._env, specs.read(self._state), self._act, steps, self._keys("env").fold(steps)
+            self._env, state, self._act, steps, self._keys("env").fold(steps)
         )
         specs.assign(self._state, state)
         self._learn(transition, expected_rewards)
 
 
 class HostDriver(Driver):
-    def __init__(self, envs: Sequence[HostEnv], agent: Agent, plan: Plan) -> None:
-        env = envs[0]
-        super().__init__(env, agent, plan)
-        self._batch = HostBatch(envs)
+    def __init__(
+        self, env: HostEnv, batch: HostBatch | WorkerBatch, agent: Agent, plan: Plan
+    ) -> None:
+        with plan.devices.loop_device():
+            super().__init__(env, agent, plan)
+        self._batch = batch
         # The next action is saved, not worked out again: a program that only acts could round
         # differently from the one that learns and then acts.
         self._action: np.ndarray | None = None
-        observation_spec = specs.batched(env.observation_spec, plan.num_envs)
-        self._first_action = compiled(self._act)
-        self._learn_and_act = compiled(self._step_body).get_concrete_function(
-            specs.batched(tensor_batch.transition_spec(env), plan.num_envs), observation_spec
-        )
+        observation = specs.batched(env.observation_spec, plan.num_envs)
+        step = specs.batched(tensor_batch.transition_spec(env), plan.num_envs)
+        arms = specs.num_choices(env.action_spec) if env.has_regret else 0
+        means = [tf.TensorSpec([plan.num_envs, arms], tf.float64)] * env.has_regret
+        whole = not plan.devices.spans_devices
+        self._first_action = HostCall(self._act, [observation], compile_it=False)
+        self._learn_and_act = HostCall(self._step_body, [observation, step, *means], whole)
 
     def run(self, num_steps: int) -> None:
         action = self._action
         if action is None:
-            action = self._first_action(self._batch.observation()).numpy()
+            action = self._first_action(self._batch.observation)
         for _ in range(num_steps // self._num_envs):
-            if not np.isfinite(action).all():
+            if action.dtype.kind == "f" and not np.isfinite(action).all():
                 self.metrics.check()  # Names the cause, before a simulator chokes on the action.
-            transition = self._batch.step(action)
-            action = self._learn_and_act(transition, self._batch.observation()).numpy()
+            outcome = self._batch.step(action)
+            action = self._learn_and_act(self._batch.observation, *outcome)
         self._action = action
 
     def initialize(self, seed: int, first_step: int = 0) -> None:
@@ -225,6 +241,6 @@ class HostDriver(Driver):
             self.replay.end_episodes(abandoned, self.own_steps)
             self._action = None
 
-    def _step_body(self, transition: Transition, observation: Nest) -> tf.Tensor:
-        self._learn(transition)
+    def _step_body(self, observation: Nest, *outcome: Nest) -> tf.Tensor:
+        self._learn(*outcome)
         return self._act(observation)

@@ -1,7 +1,9 @@
 """The failures that commands report in a few words, without a traceback."""
 
 import difflib
+import importlib
 from collections.abc import Iterable
+from typing import Any
 
 
 class UserError(ValueError):
@@ -30,3 +32,13 @@ def message_of(error: BaseException) -> str:
 
 class RunWarning(UserWarning):
     """Something that the user should know, after which the run goes on."""
+
+
+def import_extra(module: str, extra: str, wanted_by: str) -> Any:
+    """A module that only an optional extra installs."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise UserError(
+            f"{wanted_by} needs {error.name}. Install this package with its extra, '.[{extra}]'."
+        ) from None

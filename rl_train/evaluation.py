@@ -10,8 +10,9 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from rl_train import exploration, host_batch, specs, tensor_batch
+from rl_train import adapters, exploration, host_batch, specs, tensor_batch
 from rl_train.errors import TrainingError
+from rl_train.host_call import HostCall
 from rl_train.interfaces import Agent, Bandit, Env, HostEnv, TensorEnv
 from rl_train.keys import Keys
 from rl_train.metrics import Row
@@ -49,7 +50,8 @@ class Evaluator(ABC):
         action = self._agent.act(observation, keys.fold("act"), step).action
         if not self._settings.epsilon:
             return action
-        random = exploration.uniform(self._action_spec, keys.fold("random")).action
+        mask = adapters.mask_of(observation)
+        random = exploration.uniform(self._action_spec, keys.fold("random"), mask).action
         explores = keys.fold("explore").uniform() < self._settings.epsilon
         return specs.select_rows(explores, random, action)
 
@@ -114,7 +116,8 @@ class HostEvaluator(Evaluator):
     ) -> None:
         super().__init__(envs[0], agent, episodes, settings)
         self._envs = envs
-        self._compiled_act = compiled(self._act_in_group)
+        observation = specs.batched(envs[0].observation_spec, len(envs))
+        self._choose = HostCall(self._act_in_group, [observation, tf.TensorSpec([4], tf.int64)])
 
     def _play(self, run_seed: int, seed: int, step: int) -> tuple[np.ndarray, np.ndarray]:
         returns, lengths = np.zeros(self._episodes), np.zeros(self._episodes, int)
@@ -127,7 +130,7 @@ class HostEvaluator(Evaluator):
             open_ = list(range(min(len(self._envs), self._episodes - first)))
             for time in range(self._settings.max_episode_steps):
                 counters = np.array([seed, step, first, time])
-                actions = self._compiled_act(host_batch.stack(observations), counters).numpy()
+                actions = self._choose(host_batch.stack(observations), counters)
                 for index in open_.copy():
                     observation, reward, *endings = self._envs[index].step(actions[index])
                     observations[index] = host_batch.conform(spec, observation)

@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from rl_train import files, machine, signals
+from rl_train import adapters, files, machine, signals
 from rl_train.configuration.record import Record
 from rl_train.display import Display
 from rl_train.errors import Interrupted, RunWarning, TrainingError, message_of
@@ -91,7 +91,7 @@ class Experiment(Runnable):
         }
         name = env.name or type(env).__name__
         return {
-            "agent": type(self.trainer.agent).__name__,
+            "agent": adapters.name_of(self.trainer.agent),
             "problem": {"name": name, "settings": settings, "data": env.fingerprint},
         }
 

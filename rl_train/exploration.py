@@ -1,12 +1,25 @@
 """Choosing among discrete actions, with an optional mask of the allowed ones."""
 
+import numpy as np
 import tensorflow as tf
 
 from rl_train import specs
+from rl_train.configuration.checks import Rate
+from rl_train.configuration.registry import configurable
 from rl_train.errors import UserError
 from rl_train.interfaces import Decision
 from rl_train.keys import Keys
-from rl_train.schedules import Linear
+from rl_train.schedules import Linear, value_at
+
+
+@configurable
+class Ladder:
+    """An ε of its own for each parallel environment, falling by equal factors from `highest` to
+    `lowest`. The defaults are Ape-X's (Horgan et al., 2018).
+    """
+
+    highest: Rate = 0.4
+    lowest: Rate = 0.4**8
 
 
 def best_action(scores: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
@@ -35,8 +48,16 @@ def uniform(action_spec: tf.TensorSpec, keys: Keys, mask: tf.Tensor | None = Non
 
 
 def epsilon_greedy(
-    scores: tf.Tensor, epsilon: tf.Tensor, keys: Keys, mask: tf.Tensor | None
+    scores: tf.Tensor,
+    rate: float | Linear | Ladder,
+    keys: Keys,
+    step: tf.Tensor,
+    mask: tf.Tensor | None,
 ) -> Decision:
+    if isinstance(rate, Ladder):
+        epsilon = tf.constant(np.geomspace(rate.highest, rate.lowest, scores.shape[0]), tf.float32)
+    else:
+        epsilon = value_at(rate, step)
     best = best_action(scores, mask)
     random = uniform(specs.discrete_spec(scores.shape[1]), keys.fold("action"), mask)
     action = tf.where(keys.fold("explore").uniform() < epsilon, random.action, best)
@@ -45,7 +66,7 @@ def epsilon_greedy(
     return Decision(action, probability)
 
 
-def check_epsilon(agent: str, epsilon: float | Linear) -> None:
+def check_epsilon(agent: str, epsilon: float | Linear | Ladder) -> None:
     if isinstance(epsilon, Linear) and max(epsilon.start, epsilon.end) > 1:
         raise UserError(
             f"{agent}.epsilon is a probability, so its schedule must stay within 0 to 1."

@@ -8,7 +8,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from rl_train import command
+from rl_train import command, startup
 from rl_train.configuration.checks import local_path
 from rl_train.errors import UserError
 from rl_train.stored_run import StoredRun
@@ -34,7 +34,8 @@ def _export(flags: argparse.Namespace) -> None:
         )
     _, step = StoredRun(flags.root_dir).find(flags.checkpoint)
 
-    from rl_train.shipping import exporter, policy  # TensorFlow takes seconds to import.
+    startup.import_tensorflow()  # It takes seconds, so only now.
+    from rl_train.shipping import exporter, policy
 
     facts = exporter.export(policy.load_policy(flags.root_dir, step), flags.format, output)
     print(f"Exported step {step:,} to {output}")

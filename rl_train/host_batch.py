@@ -76,28 +76,32 @@ class _Episode:
 
 
 class HostBatch:
-    def __init__(self, envs: Sequence[HostEnv]) -> None:
-        self._envs = envs
+    """`first` is the number of the first of these environments among all of the run's."""
+
+    def __init__(self, envs: Sequence[HostEnv], first: int = 0) -> None:
+        self._envs = dict(enumerate(envs, first))
+        self._has_regret = envs[0].has_regret
         self._seed = 0
-        self._episodes: list[_Episode] = []
+        self._episodes: dict[int, _Episode] = {}
 
     def initialize(self, seed: int) -> None:
         self._seed = seed
-        self._episodes = [self._begin(index, 0) for index in range(len(self._envs))]
+        self._episodes = {index: self._begin(index, 0) for index in self._envs}
+        self._observe()
 
-    def observation(self) -> Nest:
-        return stack([episode.observation for episode in self._episodes])
-
-    def step(self, actions: np.ndarray) -> Transition:
-        observation = self.observation()
-        results = [
-            episode.step(action) for episode, action in zip(self._episodes, actions, strict=True)
-        ]
-        next_observations, rewards, terminated, truncated = zip(*results, strict=True)
-        for index, episode in enumerate(self._episodes):
-            if terminated[index] or truncated[index]:
+    def step(self, actions: np.ndarray) -> list[Nest]:
+        """The transition, followed by each action's expected reward where that is known."""
+        observation, means = self.observation, []
+        if self._has_regret:
+            means = [np.array([env.expected_rewards() for env in self._envs.values()], np.float64)]
+        results = []
+        for (index, episode), action in zip(self._episodes.items(), actions, strict=True):
+            results.append(result := episode.step(action))
+            if result[2] or result[3]:
                 self._episodes[index] = self._begin(index, episode.number + 1)
-        return Transition(
+        self._observe()
+        next_observations, rewards, terminated, truncated = zip(*results, strict=True)
+        transition = Transition(
             observation,
             actions,
             np.array(rewards, np.float64),
@@ -105,30 +109,35 @@ class HostBatch:
             np.array(terminated, bool),
             np.array(truncated, bool),
         )
+        return [transition, *means]
 
     def snapshot(self) -> dict[str, np.ndarray]:
-        episodes = [
-            {"number": np.array(episode.number), "actions": np.array(episode.actions)}
+        episodes = {
+            index: {"number": np.array(episode.number), "actions": np.array(episode.actions)}
             | episode.outcome()
-            for episode in self._episodes
-        ]
+            for index, episode in self._episodes.items()
+        }
         return specs.named("episode", episodes)
 
     def restore(self, arrays: dict[str, np.ndarray]) -> np.ndarray:
         """Replays each open episode. Returns which ones came out differently and were dropped."""
-        abandoned = np.zeros(len(self._envs), bool)
-        for index in range(len(self._envs)):
+        abandoned = []
+        for index in self._envs:
             prefix = f"episode/{index}/"
             episode = self._begin(index, int(arrays[prefix + "number"]))
             reproduced = episode.replay(arrays[prefix + "actions"]) and all(
                 np.array_equal(value, arrays[prefix + name])
                 for name, value in episode.outcome().items()
             )
-            abandoned[index] = not reproduced
+            abandoned.append(not reproduced)
             self._episodes[index] = (
                 episode if reproduced else self._begin(index, episode.number + 1)
             )
-        return abandoned
+        self._observe()
+        return np.array(abandoned)
+
+    def _observe(self) -> None:
+        self.observation = stack([episode.observation for episode in self._episodes.values()])
 
     def _begin(self, index: int, number: int) -> _Episode:
         return _Episode(self._envs[index], number, training_seed(self._seed, index, number))

@@ -40,6 +40,8 @@ class Batch:
     """[B] float32: each row's factor in the loss."""
     index: tf.Tensor
     """[B] int32: where the replay keeps each row."""
+    next_mask: tf.Tensor | None = None
+    """[B, actions] bool: the actions allowed at `next_observation`, if not all are."""
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,23 @@ class Agent(ABC):
         return {}
 
 
+class NeuralAgent(Agent):
+    """An update in two halves, so that gradients can be averaged over devices between them."""
+
+    @abstractmethod
+    def gradients(self, batch: Batch, keys: Keys) -> tuple[Nest, Update]:
+        """The gradients of a loss that is a mean over rows. `keys` is [B]. Changes nothing."""
+
+    @abstractmethod
+    def apply(self, gradients: Nest, step: tf.Tensor) -> None:
+        """Steps the optimisers and moves the targets."""
+
+    def update(self, batch: Batch, keys: Keys, step: tf.Tensor) -> Update:
+        gradients, update = self.gradients(batch, keys.fold(tf.range(batch.reward.shape[0])))
+        self.apply(gradients, step)
+        return update
+
+
 class Env(ABC):
     observation_spec: Nest
     action_spec: tf.TensorSpec
@@ -124,6 +143,14 @@ class Env(ABC):
 
     fingerprint: str | None = None
     """A digest of any outside data. A run is continued only on the data that it started with."""
+
+    has_regret: bool = False
+    """Whether each action's expected reward is known."""
+
+    stacks_frames: bool = False
+    """Whether the observation's last axis holds the latest frames, oldest first, with an episode's
+    first frame repeated at its start. The replay then stores each frame once.
+    """
 
 
 class TensorEnv(Env):
@@ -165,6 +192,8 @@ class Draw:
 class Bandit(Env):
     """An environment of one-step episodes whose expected rewards are known."""
 
+    has_regret = True
+
     def initial_state(self, keys: Keys) -> Nest:
         """Whatever the seed fixes for the whole run, such as weights or an order of rows."""
         return ()
@@ -191,6 +220,10 @@ class HostEnv(Env):
     @abstractmethod
     def step(self, action: Nest) -> tuple[Nest, float, bool, bool]:
         """The next observation, the reward, `terminated` and `truncated`."""
+
+    def expected_rewards(self) -> np.ndarray:
+        """With `has_regret`: what each action would pay now, on average."""
+        raise NotImplementedError
 
     def start_rendering(self) -> None:
         """Called before `reset` if the episode will be rendered."""

@@ -211,7 +211,7 @@ class Loop:
         return self._trainer.driver.totals() | timing
 
     def _row(self, totals: Totals) -> Row:
-        row = metrics_row(totals, self._progress.logged, self._trainer.has_regret)
+        row = metrics_row(totals, self._progress.logged, self._trainer.env.has_regret)
         return row | {"wall_time": time.monotonic() - self._started}
 
     def _evaluate(self) -> Row:

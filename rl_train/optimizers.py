@@ -1,4 +1,7 @@
-"""Gradient steps: TensorFlow's update ops, with moments under names that checkpoints can keep."""
+"""Gradient steps, on all of a network's gradients laid end to end.
+
+On a small network, one pass over that row is much faster than one for each kernel and bias.
+"""
 
 from abc import ABC, abstractmethod
 from typing import ClassVar
@@ -22,15 +25,8 @@ class UpdateRule(ABC):
     clip_norm: float | None
 
     @abstractmethod
-    def apply(
-        self,
-        variable: tf.Variable,
-        moments: Variables,
-        gradient: tf.Tensor,
-        learning_rate: tf.Tensor,
-        count: tf.Tensor,
-    ) -> None:
-        """Takes step number `count`, which starts at 1."""
+    def descent(self, moments: Variables, gradient: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+        """Updates the moments, and gives step `count`, from 1, at a learning rate of 1."""
 
 
 @configurable
@@ -45,58 +41,34 @@ class Adam(UpdateRule):
     beta_2: Fraction = 0.999
     epsilon: Positive = 1e-7
 
-    def apply(
-        self,
-        variable: tf.Variable,
-        moments: Variables,
-        gradient: tf.Tensor,
-        learning_rate: tf.Tensor,
-        count: tf.Tensor,
-    ) -> None:
-        tf.raw_ops.ResourceApplyAdam(
-            var=variable.handle,
-            m=moments["mean"].handle,
-            v=moments["square"].handle,
-            beta1_power=self.beta_1**count,
-            beta2_power=self.beta_2**count,
-            lr=learning_rate,
-            beta1=self.beta_1,
-            beta2=self.beta_2,
-            epsilon=self.epsilon,
-            grad=gradient,
-        )
+    def descent(self, moments: Variables, gradient: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+        mean = _fade(moments["mean"], gradient, self.beta_1)
+        square = _fade(moments["square"], tf.square(gradient), self.beta_2)
+        unbiasing = tf.sqrt(1 - self.beta_2**count) / (1 - self.beta_1**count)
+        return unbiasing * mean / (tf.sqrt(square) + self.epsilon)
 
 
 @configurable
 class RMSProp(UpdateRule):
     """Centred RMSProp, with `epsilon` inside the square root."""
 
-    MOMENTS = ("mean", "square", "step")
+    MOMENTS = ("mean", "square")
 
     learning_rate: Positive | Linear = 2.5e-4
     clip_norm: Positive | None = None
     decay: Fraction = 0.95
     epsilon: Positive = 1e-5
 
-    def apply(
-        self,
-        variable: tf.Variable,
-        moments: Variables,
-        gradient: tf.Tensor,
-        learning_rate: tf.Tensor,
-        count: tf.Tensor,
-    ) -> None:
-        tf.raw_ops.ResourceApplyCenteredRMSProp(
-            var=variable.handle,
-            mg=moments["mean"].handle,
-            ms=moments["square"].handle,
-            mom=moments["step"].handle,
-            lr=learning_rate,
-            rho=self.decay,
-            momentum=0.0,
-            epsilon=self.epsilon,
-            grad=gradient,
-        )
+    def descent(self, moments: Variables, gradient: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+        mean = _fade(moments["mean"], gradient, self.decay)
+        square = _fade(moments["square"], tf.square(gradient), self.decay)
+        return gradient * tf.math.rsqrt(tf.nn.relu(square - tf.square(mean)) + self.epsilon)
+
+
+def _fade(moment: tf.Variable, value: tf.Tensor, decay: float) -> tf.Tensor:
+    faded = moment + (1 - decay) * (value - moment)
+    moment.assign(faded, read_value=False)
+    return faded
 
 
 class Optimizer:
@@ -106,10 +78,8 @@ class Optimizer:
         self._rule = rule
         self._parameters = parameters
         self._count = specs.zero_variable(dtype=tf.int64)
-        self._moments = {
-            name: {moment: specs.zero_variable(parameter.shape) for moment in rule.MOMENTS}
-            for name, parameter in parameters.items()
-        }
+        self._sizes = [parameter.shape.num_elements() for parameter in parameters.values()]
+        self._moments = {name: specs.zero_variable([sum(self._sizes)]) for name in rule.MOMENTS}
         # Under the rule's name, so that one rule's moments are never taken for another's.
         self.variables = specs.named(
             type(rule).__name__.lower(), {"count": self._count, **self._moments}
@@ -119,10 +89,11 @@ class Optimizer:
         specs.clear(self.variables)
 
     def apply(self, gradients: Gradients, step: tf.Tensor) -> None:
-        ordered = [gradients[name] for name in self._parameters]
+        gradient = tf.concat([tf.reshape(gradients[name], [-1]) for name in self._parameters], 0)
         if self._rule.clip_norm is not None:
-            ordered, _ = tf.clip_by_global_norm(ordered, self._rule.clip_norm)
+            gradient = tf.clip_by_norm(gradient, self._rule.clip_norm)
         count = tf.cast(self._count.assign_add(1), tf.float32)
-        learning_rate = value_at(self._rule.learning_rate, step)
-        for (name, parameter), gradient in zip(self._parameters.items(), ordered, strict=True):
-            self._rule.apply(parameter, self._moments[name], gradient, learning_rate, count)
+        descent = self._rule.descent(self._moments, gradient, count)
+        changes = tf.split(value_at(self._rule.learning_rate, step) * descent, self._sizes)
+        for parameter, change in zip(self._parameters.values(), changes, strict=True):
+            parameter.assign_sub(tf.reshape(change, parameter.shape), read_value=False)

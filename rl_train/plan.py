@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from rl_train.configuration.checks import BatchSize, Count, CountOrZero, Fraction, Positive
 from rl_train.configuration.registry import REQUIRED, configurable
+from rl_train.devices import Devices
 from rl_train.errors import UserError
 from rl_train.interfaces import Agent, Env
 from rl_train.replay import Replay
@@ -50,6 +51,16 @@ class Checkpoints:
 
 
 @configurable
+class Workers:
+    """`processes` step the host environments, each its share; with 0 the trainer does. One that
+    takes over `timeout` seconds for a step counts as hung. They never change a result.
+    """
+
+    processes: CountOrZero = 0
+    timeout: Positive = 120.0
+
+
+@configurable
 class Stage:
     """`num_steps` more steps, with these lines of gin laid over the experiment."""
 
@@ -67,10 +78,13 @@ class Plan:
     num_steps: Count = 100_000
     seed: CountOrZero = 0
     num_envs: BatchSize = 1
+    workers: Workers = field(default_factory=Workers)
+    normalize_observations: bool = False
     exploration_hold: Count = 1
     """An environment's exploration draws the same random numbers for this many steps running."""
     rounds: Rounds = field(default_factory=Rounds)
     replay: Replay = field(default_factory=Replay)
+    devices: Devices = field(default_factory=Devices)
     log_every: Count = 1_000
     eval_every: Count | None = 10_000
     eval_episodes: Literal[0] | BatchSize = 10

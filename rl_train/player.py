@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from rl_train import adapters
+from rl_train.devices import Devices
 from rl_train.errors import UserError
 from rl_train.evaluation import MAX_HOST_ENVS, Evaluator, HostEvaluator, TensorEvaluator
 from rl_train.interfaces import Agent, Bandit, Env, HostEnv, TensorEnv
@@ -18,14 +20,20 @@ from rl_train.specs import Nest, Variables
 class Player:
     """An agent, its environment and its evaluator, with no replay. It must be closed."""
 
-    def __init__(self, plan: Plan, eval_episodes: int, trained_on: Signature | None = None) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        eval_episodes: int,
+        trained_on: Signature | None = None,
+        devices: Devices | None = None,
+    ) -> None:
         self.plan = plan
         self._open_envs = contextlib.ExitStack()
         with self._closing_on_error():
             self.env = self._make_env(plan.env)
             if trained_on:
                 trained_on.impose_on(self.env)
-            self.agent = make_agent(plan, self.env.observation_spec, self.env.action_spec)
+            self.agent = make_agent(plan, self.env.observation_spec, self.env.action_spec, devices)
             self.evaluator = self._make_evaluator(eval_episodes) if eval_episodes else None
             if plan.eval_env and not eval_episodes:
                 self._make_env(plan.eval_env)  # So that its settings are recorded for later.
@@ -72,13 +80,28 @@ class Player:
         return HostEvaluator([env, *others], self.agent, episodes, plan.evaluation)
 
 
-def make_agent(plan: Plan, observation_spec: Nest, action_spec: Nest) -> Agent:
+def make_agent(
+    plan: Plan, observation_spec: Nest, action_spec: Nest, devices: Devices | None = None
+) -> Agent:
+    """The plan's agent inside the adapters that it needs. Only training needs `devices`."""
     if _is_class_of(plan.agent, Env):
         raise UserError("train_eval.agent must make an Agent, not an environment.")
-    agent = plan.agent(observation_spec, action_spec)
-    if not isinstance(agent, Agent):
-        raise UserError(f"train_eval.agent must make an Agent, not {type(agent).__name__}.")
-    return agent
+
+    def plain(spec: Nest) -> Agent:
+        agent = plan.agent(spec, action_spec)
+        if not isinstance(agent, Agent):
+            raise UserError(f"train_eval.agent must make an Agent, not {type(agent).__name__}.")
+        return agent
+
+    def placed(spec: Nest) -> Agent:
+        return devices.place(lambda: plain(spec)) if devices else plain(spec)
+
+    def normalized(spec: Nest) -> Agent:
+        return adapters.Normalized(placed, spec) if plan.normalize_observations else placed(spec)
+
+    if adapters.has_mask(observation_spec):
+        return adapters.Masked(normalized, observation_spec, action_spec)
+    return normalized(observation_spec)
 
 
 def assign_all(variables: Variables, arrays: dict[str, np.ndarray]) -> None:

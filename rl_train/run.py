@@ -9,7 +9,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from rl_train import command
+from rl_train import command, startup
 from rl_train.arguments import MODES, check_arguments
 from rl_train.configuration import catalog
 
@@ -60,7 +60,8 @@ def _run(flags: argparse.Namespace) -> None:
     check_arguments(flags.mode, flags.gin_file, vars(flags))
     paths = [catalog.find_experiment(name) for name in flags.gin_file]
 
-    from rl_train.api import run_experiment  # TensorFlow takes seconds to import.
+    startup.import_tensorflow()  # It takes seconds, so only now.
+    from rl_train.api import run_experiment
 
     options = {
         name: value

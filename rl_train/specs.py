@@ -105,22 +105,39 @@ def zero_variable(shape: Any = (), dtype: tf.DType = tf.float32) -> tf.Variable:
     return tf.Variable(tf.zeros(shape, dtype), trainable=False)
 
 
+def stored_dtype(dtype: tf.DType) -> tf.DType:
+    """TensorFlow cannot hold an int32 variable on a GPU."""
+    return tf.int64 if dtype == tf.int32 else dtype
+
+
 def zero_variables(spec: Nest) -> Nest:
-    return tf.nest.map_structure(lambda leaf: zero_variable(leaf.shape, leaf.dtype), spec)
+    return tf.nest.map_structure(
+        lambda leaf: zero_variable(leaf.shape, stored_dtype(leaf.dtype)), spec
+    )
 
 
-def read(variables: Nest) -> Nest:
-    return tf.nest.map_structure(tf.convert_to_tensor, variables)
+def cast_like(spec: Nest, values: Nest) -> Nest:
+    """`values` as tensors with the dtypes of `spec`'s leaves."""
+    leaves = zip(tf.nest.flatten(spec), tf.nest.flatten(values), strict=True)
+    return tf.nest.pack_sequence_as(
+        values,
+        [
+            tf.cast(tf.convert_to_tensor(value, dtype_hint=leaf.dtype), leaf.dtype)
+            for leaf, value in leaves
+        ],
+    )
 
 
 def assign(variables: Nest, values: Nest) -> None:
-    for variable, value in zip(tf.nest.flatten(variables), tf.nest.flatten(values), strict=True):
+    values = tf.nest.flatten(cast_like(variables, values))
+    for variable, value in zip(tf.nest.flatten(variables), values, strict=True):
         variable.assign(value, read_value=False)
 
 
 def scatter(variables: Nest, rows: tf.Tensor, values: Nest) -> None:
     """Writes `values` over those rows of each variable, in place."""
-    for variable, value in zip(tf.nest.flatten(variables), tf.nest.flatten(values), strict=True):
+    values = tf.nest.flatten(cast_like(variables, values))
+    for variable, value in zip(tf.nest.flatten(variables), values, strict=True):
         variable.scatter_update(tf.IndexedSlices(value, rows))
 
 

@@ -1,15 +1,19 @@
 """Adds the driver to a player, and gathers all state for checkpoints."""
 
+import functools
 import hashlib
 
 import numpy as np
+import tensorflow as tf
 
-from rl_train import warm_start
+from rl_train import adapters, warm_start
 from rl_train.checkpoints import Parts
 from rl_train.driver import Driver, HostDriver, TensorDriver
 from rl_train.errors import TrainingError, UserError, did_you_mean
 from rl_train.evaluation import EVALUATION_METRICS
-from rl_train.interfaces import Bandit, HostEnv
+from rl_train.host_batch import HostBatch
+from rl_train.host_workers import WorkerBatch
+from rl_train.interfaces import HostEnv
 from rl_train.keys import Keys
 from rl_train.metrics import Row, metrics_row
 from rl_train.plan import Checkpoints, Plan
@@ -21,14 +25,17 @@ class Trainer(Player):
     """Once built and compiled, it serves any number of seeds."""
 
     def __init__(self, plan: Plan, evaluates: bool = True) -> None:
-        super().__init__(plan, plan.eval_episodes if evaluates else 0)
+        plan.devices.reserve()
+        super().__init__(plan, plan.eval_episodes if evaluates else 0, devices=plan.devices)
         with self._closing_on_error():
-            self.driver = self._make_driver()
+            try:
+                self.driver = self._make_driver()
+            except tf.errors.ResourceExhaustedError:
+                raise UserError(
+                    "The replay does not fit in the device's memory. Lower Replay.capacity, or "
+                    "on a host environment set Devices.replay_on_host = True."
+                ) from None
             self._check_watched_metrics()
-
-    @property
-    def has_regret(self) -> bool:
-        return isinstance(self.env, Bandit)
 
     def initialize(self, seed: int) -> None:
         self.agent.initialize(Keys(seed).fold("agent"))
@@ -38,9 +45,9 @@ class Trainer(Player):
         """Lays another run's weights over those from `initialize`."""
         variables = self.agent.policy_variables() | self.agent.learner_variables()
         transfer = warm_start.transfer(variables, source["policy"] | source["learner"])
-        if not self.agent.policy_variables().keys() - transfer.fresh:
+        if not adapters.core(self.agent).policy_variables().keys() - transfer.fresh:
             raise UserError(
-                f"No weights of the source fit the policy of this {type(self.agent).__name__}."
+                f"No weights of the source fit the policy of this {adapters.name_of(self.agent)}."
             )
         self.agent.after_warm_start()
         self.driver.initialize(seed, first_step)
@@ -85,14 +92,26 @@ class Trainer(Player):
         }
 
     def _make_driver(self) -> Driver:
+        plan = self.plan
         if not isinstance(self.env, HostEnv):
-            return TensorDriver(self.env, self.agent, self.plan)
-        others = [self._make_env(self.plan.env) for _ in range(self.plan.num_envs - 1)]
-        return HostDriver([self.env, *others], self.agent, self.plan)
+            if plan.workers.processes or plan.devices.spans_devices:
+                raise UserError(
+                    "Workers.processes, Devices.replicas and Devices.replay_on_host are for host "
+                    f"environments. {type(self.env).__name__} runs inside the compiled loop."
+                )
+            return TensorDriver(self.env, self.agent, plan)
+        make = functools.partial(self._make_env, plan.env)
+        if not plan.workers.processes:
+            others = [make() for _ in range(plan.num_envs - 1)]
+            return HostDriver(self.env, HostBatch([self.env, *others]), self.agent, plan)
+        # Before the replay is made, or each forked worker would hold on to a copy of it.
+        workers = WorkerBatch(make, plan.num_envs, plan.workers)
+        self._open_envs.callback(workers.close)
+        return HostDriver(self.env, workers, self.agent, plan)
 
     def _check_watched_metrics(self) -> None:
         totals = self.driver.totals() | {"timed_steps": 0, "seconds": 0}
-        logged = [*metrics_row(totals, {}, self.has_regret), "wall_time"]
+        logged = [*metrics_row(totals, {}, self.env.has_regret), "wall_time"]
         if self.evaluator and self.plan.eval_every:
             logged += EVALUATION_METRICS
         watched = {}

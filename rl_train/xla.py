@@ -1,5 +1,6 @@
 """Compiling with XLA."""
 
+import contextvars
 import re
 from collections.abc import Callable
 from typing import Any
@@ -9,12 +10,29 @@ import tensorflow as tf
 # TensorFlow counts traces by source line, so it takes one trace each for several runs in a process
 # for a fault, and says so at length.
 tf.get_logger().addFilter(
-    lambda record: not re.search(r"rl_train.* triggered tf.function retracing", record.getMessage())
+    lambda record: (
+        not re.search(r"(rl_train|compiled.<locals>|HostCall).* retracing", record.getMessage())
+    )
 )
 
 
+_tracing = contextvars.ContextVar("tracing", default=False)
+
+
 def compiled(function: Callable[..., Any]) -> Any:
-    return tf.function(function, jit_compile=True, autograph=False)
+    def traced(*arguments: Any) -> Any:
+        token = _tracing.set(True)
+        try:
+            return function(*arguments)
+        finally:
+            _tracing.reset(token)
+
+    return tf.function(traced, jit_compile=True, autograph=False)
+
+
+def is_compiling_for_cpu() -> bool:
+    """Whether the ops that are made now go into a compiled program, on a machine with no GPU."""
+    return _tracing.get() and not tf.config.list_logical_devices("GPU")
 
 
 def repeat(count: tf.Tensor, body: Callable[[], None]) -> None:

@@ -13,10 +13,9 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_configure(config):
     # Many tests, and the processes that they start, compile the same programs.
-    if "TF_XLA_FLAGS" not in os.environ:
-        cache = tempfile.mkdtemp()
+    if "RL_TRAIN_CACHE" not in os.environ:
+        os.environ["RL_TRAIN_CACHE"] = cache = tempfile.mkdtemp()
         config.add_cleanup(lambda: shutil.rmtree(cache))
-        os.environ["TF_XLA_FLAGS"] = f"--tf_xla_persistent_cache_directory={cache}"
 
     # Child processes use the default too, and the tests compare bits with theirs.
     from rl_train import machine

@@ -166,7 +166,7 @@ def test_a_run_trained_without_evaluation_keeps_its_eval_env_and_refuses_mixed_r
         mode="train",
     )
     assert evaluate(mode="continuous_eval")["results"][-1]["eval_return"] == 3
-    with pytest.raises(UserError, match=r"Did you mean eval/CartPole\.max_episode_steps"):
+    with pytest.raises(UserError, match=r"Did you mean .*eval/CartPole\.max_episode_steps"):
         evaluate(gin_bindings="CartPole.max_episode_steps = 7", mode="eval")
     with pytest.raises(UserError, match="holds results with the overrides"):
         evaluate(mode="continuous_eval", seed=5)

@@ -25,6 +25,7 @@ SHORT = [
 DEEP = [*SHORT, "Rounds.steps = 2", "Rounds.warmup_steps = 20", "Replay.capacity = 100"]
 DQN = [*DEEP, "DQN.target_every = 25", "MLP.layers = (16,)"]
 SAC = [*DEEP, "SAC.random_steps = 20", "SAC.batch_size = 16", "MLP.layers = (16,)"]
+PRIORITIZED = "Replay.priorities = @Priorities()"
 ON_CARTPOLE = ["train_eval.env = @GymEnv", "GymEnv.id = 'CartPole-v1'"]
 ON_SIGN = ["train_eval.env = @GymEnv", "GymEnv.id = 'toy_envs:Sign-v0'"]
 CASES = {
@@ -32,8 +33,9 @@ CASES = {
     "dqn-host": ("dqn_cartpole", DQN + ON_CARTPOLE),
     "ddqn-tensor": ("ddqn_acrobot", DQN),
     "ddqn-old-gym": ("ddqn_cartpole", [*DQN, *ON_CARTPOLE, "GymEnv.library = 'gym'"]),
+    "c51-prioritized": ("c51_cartpole", [*DEEP, "MLP.layers = (16,)", PRIORITIZED]),
     "sac-tensor": ("sac_pendulum", SAC),
-    "sac-host": ("sac_gym", [*SAC, "GymEnv.id = 'Pendulum-v1'"]),
+    "sac-host": ("sac_inverted_pendulum", [*SAC, PRIORITIZED]),
     "linucb-tensor": ("linucb_drifting", SHORT),
     "linucb-host": ("linucb_linear", SHORT + ON_SIGN),
     "lints-tensor": ("lints_digits", SHORT),

@@ -1,6 +1,5 @@
 """The study command, with real worker processes."""
 
-import contextlib
 import csv
 import os
 import signal
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from harness import rows, run
+from harness import is_alive, rows, run
 
 from rl_train import study
 from rl_train.run_folder import RunFolder
@@ -121,12 +120,6 @@ def test_a_killed_study_leaves_no_worker_and_resumes_to_an_unbroken_ones_results
     assert study.main(flags) == 0
     assert folder.summary()["parameters_sha256"] == run("lints_linear", length)["parameters_sha256"]
     assert rows(folder.path) == rows("run")
-
-
-def is_alive(process):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return process.status() != psutil.STATUS_ZOMBIE
-    return False
 
 
 def test_a_sweep_with_no_effect_is_refused_before_any_training(capsys):

@@ -20,7 +20,9 @@ _BOOKKEEPING = (
     "train_eval.checkpoint_every",
     "train_eval.checkpoints",
     "train_eval.profile_steps",
+    "train_eval.workers",
     "Checkpoints.",
+    "Workers.",
 )
 # These may change within a run. But runs that differ in them are not to be averaged.
 _FREE_IN_A_RUN = (

@@ -70,11 +70,10 @@ def compare(policy: Policy, raw: Any, actions: np.ndarray) -> str:
     if specs.is_discrete(signature.action_spec):
         wrong = differing = actions != live
         if (scores := policy._agent.scores(policy._encode(raw)[0])) is not None:
-            scores = scores.numpy()
-            shortfall = (
-                scores.max(axis=1) - scores[np.arange(len(live)), actions - signature.first_action]
-            )
-            wrong = differing & (shortfall > TOLERANCE * np.abs(scores).max(axis=1))
+            scores = np.ma.masked_invalid(scores.numpy())  # Actions that are not allowed.
+            taken = scores[np.arange(len(live)), actions - signature.first_action]
+            is_near = scores.max(axis=1) - taken <= TOLERANCE * np.abs(scores).max(axis=1)
+            wrong = differing & ~is_near.filled(False)
         detail = f"{len(set(live))} different actions, {differing.sum()} near-ties"
     else:
         low, high = specs.action_bounds("Export", signature.action_spec)

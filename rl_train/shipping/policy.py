@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from rl_train import adapters
 from rl_train.errors import UserError
 from rl_train.gin_plan import GinPlan
 from rl_train.interfaces import Agent
@@ -23,7 +24,7 @@ def load_policy(root_dir: str | Path, checkpoint: str | int = "latest") -> "Poli
     with GinPlan.of_run(folder, needs_env=False) as gin_plan:
         agent = make_agent(gin_plan.plan, signature.observation_spec, signature.action_spec)
     if not agent.learns:
-        raise UserError(f"{type(agent).__name__} learns nothing, so it has no policy to load.")
+        raise UserError(f"{adapters.name_of(agent)} learns nothing, so it has no policy to load.")
     assign_all(agent.policy_variables(), acting_weights(stored))
     return Policy(agent, signature, stored.step)
 

@@ -1,6 +1,5 @@
 """A GIF or video of one greedy episode."""
 
-import importlib.util
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +10,7 @@ import tensorflow as tf
 
 from rl_train import files, host_batch, tensor_batch
 from rl_train.configuration.checks import local_path
-from rl_train.errors import UserError
+from rl_train.errors import UserError, import_extra
 from rl_train.interfaces import Bandit, HostEnv, TensorEnv
 from rl_train.keys import Keys
 from rl_train.player import Player
@@ -25,8 +24,8 @@ def check_video_path(video: str | Path) -> Path:
     path = local_path(video)
     if path.suffix.lower() not in (".gif", ".mp4"):
         raise UserError(f"{path.name} must end in .gif or .mp4.")
-    if not all(map(importlib.util.find_spec, ("imageio", "imageio_ffmpeg"))):
-        raise UserError("--video needs imageio. Install this package with its extra, '.[video]'.")
+    import_extra("imageio", "video", "--video")
+    import_extra("imageio_ffmpeg", "video", "--video")
     return path
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rl_train import files
+from rl_train import files, startup
 from rl_train.configuration import catalog
 from rl_train.configuration.audit import NoEffect
 from rl_train.display import Display
@@ -58,6 +58,7 @@ class Tasks:
         self._built: tuple[Recipe, Runnable] | None = None
 
     def ready(self) -> Outcome:
+        startup.import_tensorflow()
         import rl_train.gin_plan  # noqa: F401
 
         return Outcome()

@@ -11,7 +11,7 @@ from tf_agents.networks.q_network import QNetwork
 from tf_agents.utils import common
 from toy_envs import Delayed, Forever
 
-from rl_train import MLP, Adam, Keys, Linear, UserError, specs
+from rl_train import MLP, Adam, Keys, Ladder, Linear, UserError, specs
 from rl_train.agents import DQN
 from rl_train.envs import Pendulum
 
@@ -113,6 +113,20 @@ def test_b6_the_probability_is_the_actions_total_and_matches_its_frequency(mask,
     )
     frequencies = np.bincount(decision.action, minlength=5) / size
     np.testing.assert_allclose(frequencies, probabilities, atol=0.008)
+
+
+def test_a_dueling_head_adds_centred_advantages_to_the_value():
+    agent = built(DQN, tf.TensorSpec([1]), specs.discrete_spec(2), network=MLP(()), dueling=True)
+    agent.policy_variables()["q/output/bias"].assign([10, 1, 5])
+    np.testing.assert_allclose(agent.scores(0 * ONE), [[8, 12]] * 2)
+
+
+def test_a_ladder_gives_each_environment_its_own_rate():
+    agent = tabular([0, 9], epsilon=Ladder(0.8, 0.2))
+    decision = agent.act(tf.ones([3, 1]), row_keys(3), STEP, explore=True)
+    halves = np.array([0.4, 0.2, 0.1])
+    expected = np.where(decision.action == 1, 1 - halves, halves)
+    np.testing.assert_allclose(decision.probability, expected, rtol=1e-6)
 
 
 def test_l7_acting_is_greedy_unless_asked():

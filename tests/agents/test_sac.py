@@ -46,10 +46,10 @@ def test_hand_computed_losses():
     critics = {"critic/0": [1], "critic/1": [2], "target/critic/0": [10], "target/critic/1": [6]}
     spec = ContinuousForever.action_spec
     agent = constant_agent(spec, {"actor": [0, 0], **critics}, initial_temperature=0.5)
-    noise = Keys(0).normal([2]).numpy()
+    noise = row_keys(1).normal([2]).numpy()[0]
     next_log_density, log_density = stats.norm.logpdf(noise) - np.log(1 - np.tanh(noise) ** 2)
     zero = np.zeros((1, 1), np.float32)
-    statistics = agent.gradients(batch_of(zero, zero, [3], discount=0.9), Keys(0))[1].statistics
+    statistics = agent.gradients(batch_of(zero, zero, [3], discount=0.9), row_keys(1))[1].statistics
     target = 3 + 0.9 * (6 - 0.5 * next_log_density)
     expected = {
         "critic_loss": 0.5 * ((target - 1) ** 2 + (target - 2) ** 2),
@@ -116,7 +116,7 @@ def test_losses_agree_with_tf_agents():
     reward, alive = random.normal(size=size).astype(np.float32), np.float32(np.arange(size) % 2)
     now = trajectories.transition(tf.constant(before), tf.constant(reward))
     then = trajectories.transition(tf.constant(after), tf.constant(reward), tf.constant(alive))
-    noise = Keys(0).normal([2, size, 2])
+    noise = tf.unstack(row_keys(size).normal([2, 2]), axis=1)
     with_noise(noise[0])
     critic_loss = theirs.critic_loss(
         now, tf.constant(action), then, tf.math.squared_difference, 0.9
@@ -124,7 +124,7 @@ def test_losses_agree_with_tf_agents():
     with_noise(noise[1])
     expected = [0.5 * critic_loss, theirs.actor_loss(now), theirs.alpha_loss(now)]
 
-    update = ours.gradients(batch_of(before, action, reward, after, 0.9 * alive), Keys(0))[1]
+    update = ours.gradients(batch_of(before, action, reward, after, 0.9 * alive), row_keys(size))[1]
     losses = [update.statistics[f"{name}_loss"] for name in ("critic", "actor", "temperature")]
     np.testing.assert_allclose(losses, expected, rtol=1e-3)
 

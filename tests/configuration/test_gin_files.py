@@ -33,7 +33,7 @@ TEMPLATES = {
 )
 def test_every_shipped_experiment_builds_and_learns(name):
     write("table.csv", "x,y\n1,a\n2,b\n")
-    bindings = ["Rounds.warmup_steps = 0", *TEMPLATES.get(name, [])]
+    bindings = ["Rounds.warmup_steps = 0", "Replay.capacity = 100", *TEMPLATES.get(name, [])]
     with contextlib.closing(build(name, *bindings)) as trainer:
         trainer.initialize(0)
         before = trainer.parameters_sha256()

@@ -1,13 +1,17 @@
 """Shortcuts that many test modules use."""
 
+import contextlib
 import itertools
 import multiprocessing
 import os
 import signal
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import psutil
+import pytest
 
 import rl_train  # isort: skip  (sets TensorFlow's environment variables)
 import tensorflow as tf
@@ -81,6 +85,12 @@ def exit_code_of(function, *arguments):
     return process.exitcode
 
 
+def is_alive(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
 def wait_until(condition):
     deadline = time.monotonic() + 200
     while not condition():
@@ -109,3 +119,32 @@ def call_run(options):
             os.kill(os.getpid(), signal.SIGKILL)
 
     rl_train.run_experiment(**options, quiet=True, on_evaluation=die)
+
+
+def updates_on_two_devices_equal_those_on_one():
+    """For a process of its own, because TensorFlow fixes its devices at its first op."""
+    from rl_train.agents import DQN, SAC
+    from rl_train.envs import GymEnv
+
+    for agent, name in ((DQN, "CartPole-v1"), (SAC, "Pendulum-v1")):
+        two, one = (
+            trained(
+                partial(GymEnv, name),
+                agent,
+                24,
+                num_envs=2,
+                rounds=rl_train.Rounds(2, 1, warmup_steps=16),
+                replay=rl_train.Replay(100, priorities=rl_train.Priorities()),
+                devices=rl_train.Devices(replicas),
+            )
+            for replicas in (2, 1)
+        )
+        for weight in two.agent.policy_variables().values():
+            first, second = weight.values
+            assert first.device != second.device
+            np.testing.assert_array_equal(first, second)
+        assert two.driver.totals()["updates"] == 4
+        assert two.driver.totals() == pytest.approx(one.driver.totals(), rel=1e-4)
+        for part in ("policy", "learner"):
+            for path, expected in one.snapshot()[part].items():
+                np.testing.assert_allclose(two.snapshot()[part][path], expected, 1e-3, 2e-5)

@@ -3,6 +3,7 @@
 import itertools
 import os
 import signal
+import time
 from pathlib import Path
 
 import rl_train  # isort: skip  (sets TensorFlow's environment variables)
@@ -156,7 +157,7 @@ class Sign(gymnasium.Env):
 
 
 class Trapped(HostCounter):
-    """At its 30th step it raises, or kills its process: always, or until `flag` exists."""
+    """At its 30th step it raises, hangs or kills its process: always, or until `flag` exists."""
 
     def __init__(self, trap=None, flag=None):
         super().__init__()
@@ -168,9 +169,32 @@ class Trapped(HostCounter):
                 Path(self.flag).touch()
             if self.trap == "raise":
                 raise ZeroDivisionError("the simulator broke")
+            if self.trap == "hang":
+                Path("hanging").touch()
+                time.sleep(600)
             os.kill(os.getpid(), signal.SIGKILL)
         observation, _, *rest = super().step(action)
         return observation, self.np_random.normal(action), *rest
+
+
+class Forbidden(gymnasium.Env):
+    """Action a pays a, and the cue says which one is not allowed. Taking that one raises."""
+
+    observation_space = spaces.Box(990, 1010, (1,), np.float64)
+    action_space = spaces.Discrete(3)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        return self._show()
+
+    def step(self, action):
+        assert action != self.cue
+        observation, info = self._show()
+        return observation, float(action), False, False, info
+
+    def _show(self):
+        self.cue = self.np_random.integers(1, 3)
+        return np.array([1000.0 + self.cue]), {"action_mask": np.arange(3) != self.cue}
 
 
 class Joystick(HostCounter):
@@ -195,6 +219,6 @@ class OldWalk(gym.Env):
         return [self.position], 1.0, action == 1, {}
 
 
-for env in (HostCounter, Unrepeatable, Sign, Trapped, Joystick):
+for env in (HostCounter, Unrepeatable, Sign, Trapped, Forbidden, Joystick):
     gymnasium.register(f"{env.__name__}-v0", env, max_episode_steps=200)
 gym.register("OldWalk-v0", entry_point=OldWalk, max_episode_steps=4)

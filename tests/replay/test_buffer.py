@@ -89,5 +89,5 @@ def test_l1_l3_only_termination_stops_bootstrapping_and_no_row_spans_a_reset(env
 
 
 def test_a_replay_that_cannot_fit_is_refused_before_it_is_allocated():
-    with pytest.raises(UserError, match=r"needs 92,000\.0 GB.*Replay.capacity to at most"):
+    with pytest.raises(UserError, match=r"needs 100,000\.0 GB.*Replay.capacity to at most"):
         trained(CartPole, DQN, 0, replay=Replay(10**12))

@@ -1,8 +1,7 @@
-"""Function approximators. An architecture is a setting; it builds networks for an agent."""
+"""The multilayer perceptron."""
 
 import itertools
 import math
-from abc import ABC, abstractmethod
 from typing import Literal
 
 import numpy as np
@@ -12,30 +11,8 @@ from rl_train import memory, specs
 from rl_train.configuration.checks import Count
 from rl_train.configuration.registry import configurable
 from rl_train.keys import Keys
-from rl_train.specs import Nest, Variables
-
-
-class Network(ABC):
-    variables: Variables
-
-    @abstractmethod
-    def initialize(self, keys: Keys) -> None:
-        """Draws the starting weights from one key."""
-
-    @abstractmethod
-    def __call__(self, inputs: Nest) -> tf.Tensor:
-        """[B, outputs] float32."""
-
-    def move_towards(self, other: "Network", rate: float | tf.Tensor) -> None:
-        """Polyak averaging. A rate of 1 is an exact copy."""
-        for name, variable in self.variables.items():
-            variable.assign((1 - rate) * variable + rate * other.variables[name])
-
-
-class Architecture(ABC):
-    @abstractmethod
-    def build(self, input_spec: Nest, num_outputs: int) -> Network:
-        """A new network with weights of its own."""
+from rl_train.networks.base import Architecture, Layer, Network
+from rl_train.specs import Nest
 
 
 @configurable
@@ -50,39 +27,35 @@ class MLP(Architecture):
     rescale: bool = False
 
     def build(self, input_spec: Nest, num_outputs: int) -> "DenseNetwork":
-        return DenseNetwork(self, input_spec, num_outputs)
+        return DenseNetwork(input_spec, self.layers, num_outputs, self.activation, self.rescale)
 
 
 class DenseNetwork(Network):
-    def __init__(self, settings: MLP, input_spec: Nest, num_outputs: int) -> None:
+    def __init__(
+        self,
+        input_spec: Nest,
+        layers: tuple[int, ...],
+        num_outputs: int,
+        activation: str = "relu",
+        rescale: bool = False,
+    ) -> None:
         self._input_spec = input_spec
-        self._rescale = settings.rescale
-        self._activation = getattr(tf.nn, settings.activation)
-        widths = (specs.flat_size(input_spec), *settings.layers, num_outputs)
+        self._rescale = rescale
+        self._activation = getattr(tf.nn, activation)
+        widths = (specs.flat_size(input_spec), *layers, num_outputs)
         shapes = list(itertools.pairwise(widths))
         # With its gradient, the optimiser's moments and a checkpoint's copy of them.
         memory.require(8 * 4 * sum(map(math.prod, shapes)), f"A network with layers {widths}")
-        self._layers = [
-            {
-                "kernel": tf.Variable(tf.zeros([inputs, outputs])),
-                "bias": tf.Variable(tf.zeros([outputs])),
-            }
-            for inputs, outputs in shapes
-        ]
-        self.variables = specs.named("hidden", self._layers[:-1]) | specs.named(
-            "output", self._layers[-1]
-        )
+        self._layers = [Layer(shape) for shape in shapes]
+        *hidden, output = (layer.variables for layer in self._layers)
+        self.variables = specs.named("hidden", hidden) | specs.named("output", output)
 
     def initialize(self, keys: Keys) -> None:
         for number, layer in enumerate(self._layers):
-            bound = layer["kernel"].shape[0] ** -0.5
-            for name, variable in layer.items():
-                variable.assign(
-                    keys.fold(f"{number}/{name}").uniform(variable.shape, -bound, bound)
-                )
+            layer.initialize(keys, str(number))
 
     def __call__(self, inputs: Nest) -> tf.Tensor:
-        return self.features(inputs) @ self._layers[-1]["kernel"] + self._layers[-1]["bias"]
+        return self._layers[-1](self.features(inputs))
 
     def features(self, inputs: Nest) -> tf.Tensor:
         """What the output layer sees."""
@@ -90,7 +63,7 @@ class DenseNetwork(Network):
             inputs = tf.nest.map_structure(_rescaled, self._input_spec, inputs)
         values = specs.flatten(self._input_spec, inputs)
         for layer in self._layers[:-1]:
-            values = self._activation(values @ layer["kernel"] + layer["bias"])
+            values = self._activation(layer(values))
         return values
 
 

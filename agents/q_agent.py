@@ -1,0 +1,114 @@
+"""What DQN and C51 share: ε-greedy play on a network's action values, and a target network."""
+
+from abc import abstractmethod
+from dataclasses import KW_ONLY, dataclass, field
+
+import tensorflow as tf
+
+from rl_train import exploration, specs
+from rl_train.configuration.checks import BatchSize, Count, Fraction, Rate
+from rl_train.exploration import Ladder
+from rl_train.interfaces import Decision, NeuralAgent
+from rl_train.keys import Keys
+from rl_train.networks import MLP, Architecture, Network
+from rl_train.optimizers import Adam, Gradients, Optimizer, UpdateRule
+from rl_train.schedules import Linear
+from rl_train.specs import Nest, Variables
+
+
+@dataclass(eq=False)
+class QAgent(NeuralAgent):
+    """Every `target_every` steps the target network moves `target_rate` of the way to the online
+    one: a rate of 1 is a hard copy, and a small rate at every step is a soft target.
+
+    With `double` the online network picks the next action (van Hasselt et al., 2016). With
+    `dueling` the network gives a state's value and each action's advantage (Wang et al., 2016).
+    """
+
+    observation_spec: Nest
+    action_spec: Nest
+    _: KW_ONLY
+    network: Architecture = field(default_factory=MLP)
+    optimizer: UpdateRule = field(default_factory=Adam)
+    epsilon: Fraction | Linear | Ladder = 0.1
+    batch_size: BatchSize = 64
+    discount: Fraction = 0.99
+    double: bool = False
+    dueling: bool = False
+    target_every: Count = 500
+    target_rate: Rate = 1.0
+
+    statistic_names = ("loss", "q_value")
+
+    def _build(self, outputs_each: int) -> None:
+        name = type(self).__name__
+        self._num_actions = specs.discrete_actions(name, self.action_spec)
+        exploration.check_epsilon(name, self.epsilon)
+        self._shape = (self._num_actions + self.dueling, outputs_each)
+        self._online, self._target = (
+            self.network.build(self.observation_spec, self._shape[0] * outputs_each)
+            for _ in range(2)
+        )
+        self._target_period = specs.zero_variable(dtype=tf.int64)
+        self._optimizer = Optimizer(self.optimizer, self._online.variables)
+
+    @abstractmethod
+    def _values(self, outputs: tf.Tensor) -> tf.Tensor:
+        """[B, actions], from `_outputs`."""
+
+    def _outputs(self, network: Network, observation: Nest) -> tf.Tensor:
+        """[B, actions, outputs for each]."""
+        outputs = tf.reshape(network(observation), [-1, *self._shape])
+        if not self.dueling:
+            return outputs
+        value, advantages = outputs[:, :1], outputs[:, 1:]
+        return value + advantages - tf.reduce_mean(advantages, axis=1, keepdims=True)
+
+    def _next_outputs(self, observation: Nest, mask: tf.Tensor | None) -> tf.Tensor:
+        """The target network's outputs for the best allowed action: [B, outputs for each]."""
+        outputs = self._outputs(self._target, observation)
+        values = self.scores(observation) if self.double else self._values(outputs)
+        return tf.gather(outputs, exploration.best_action(values, mask), batch_dims=1)
+
+    def initialize(self, keys: Keys) -> None:
+        self._online.initialize(keys)
+        specs.assign(self._target.variables, self._online.variables)
+        self._target_period.assign(0)
+        self._optimizer.initialize()
+
+    def act(
+        self,
+        observation: Nest,
+        keys: Keys,
+        step: tf.Tensor,
+        *,
+        explore: bool = False,
+        mask: tf.Tensor | None = None,
+    ) -> Decision:
+        values = self.scores(observation)
+        if not explore:
+            return exploration.greedy(values, mask)
+        return exploration.epsilon_greedy(values, self.epsilon, keys, step, mask)
+
+    def scores(self, observation: Nest, dtype: tf.DType | None = None) -> tf.Tensor:
+        return self._values(self._outputs(self._online, observation))
+
+    def apply(self, gradients: Gradients, step: tf.Tensor) -> None:
+        self._optimizer.apply(gradients, step)
+        period = step // self.target_every
+
+        def move_target() -> None:
+            self._target.move_towards(self._online, self.target_rate)
+
+        tf.cond(period > self._target_period, move_target, lambda: None)
+        self._target_period.assign(period)
+
+    def policy_variables(self) -> Variables:
+        return specs.named("q", self._online.variables)
+
+    def learner_variables(self) -> Variables:
+        return {
+            **specs.named("target/q", self._target.variables),
+            "target/period": self._target_period,
+            **specs.named("optimizer/q", self._optimizer.variables),
+        }

@@ -1,0 +1,49 @@
+"""Gymnasium wrappers that put observations in the forms that the loop knows."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from rl_train.adapters import MASK
+from rl_train.errors import UserError
+
+
+class StackFrames(gymnasium.wrappers.TransformObservation):
+    """Gymnasium's frame stack, with the frames on the last axis, where a CNN has its channels."""
+
+    def __init__(self, env: gymnasium.Env, count: int) -> None:
+        if not isinstance(env.observation_space, spaces.Box):
+            raise UserError("A frame stack needs Box observations.")
+        stacked: Any = gymnasium.wrappers.FrameStackObservation(env, count)
+        space = stacked.observation_space
+        moved = spaces.Box(_frames_last(space.low), _frames_last(space.high), dtype=space.dtype)
+        super().__init__(stacked, _frames_last, moved)
+
+
+def _frames_last(stack: np.ndarray) -> np.ndarray:
+    return np.stack(tuple(stack), axis=-1)
+
+
+class MaskFromInfo(gymnasium.Wrapper):
+    def __init__(self, env: gymnasium.Env) -> None:
+        super().__init__(env)
+        if not isinstance(env.action_space, spaces.Discrete):
+            raise UserError("GymEnv.mask_in_info needs Discrete actions.")
+        flags = spaces.MultiBinary(int(env.action_space.n))
+        self.observation_space = spaces.Dict({"observation": env.observation_space, MASK: flags})
+
+    def reset(self, **options: Any) -> Any:
+        observation, info = self.env.reset(**options)
+        return _joined(observation, info), info
+
+    def step(self, action: Any) -> Any:
+        observation, *outcome, info = self.env.step(action)
+        return _joined(observation, info), *outcome, info
+
+
+def _joined(observation: Any, info: dict[str, Any]) -> dict[str, Any]:
+    if MASK not in info:
+        raise UserError(f"GymEnv.mask_in_info is set, but the environment's info has no {MASK!r}.")
+    return {"observation": observation, MASK: info[MASK]}

@@ -1,0 +1,203 @@
+"""The replay buffer: a ring of transitions in time order, written in place."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from typing import Annotated
+
+import numpy as np
+import tensorflow as tf
+
+from rl_train import memory, specs
+from rl_train.configuration.checks import Count, Limit
+from rl_train.configuration.registry import configurable
+from rl_train.errors import UserError
+from rl_train.interfaces import Batch, Transition
+from rl_train.keys import Keys
+from rl_train.replay import frames
+from rl_train.replay.priorities import Priorities, PrioritySampler
+
+MAX_CAPACITY = 2**31 - 2**28
+_COPY_BYTES = 2**22
+
+
+@configurable
+class Replay:
+    """`capacity` is in steps, and is rounded up to a multiple of the number of environments.
+
+    A sampled row sums up to `n_step` rewards before it bootstraps. `clip_rewards` limits them to
+    ±1 for learning, and leaves the metrics as they are.
+    """
+
+    capacity: Count = 100_000
+    n_step: Annotated[int, Limit("from 1 to 1,000", lambda value: 1 <= value <= 1000)] = 1
+    priorities: Priorities | None = None
+    clip_rewards: bool = False
+
+
+class ReplayBuffer:
+    """Step `t` lies in row `t % capacity`, so an environment's steps are `num_envs` rows apart."""
+
+    def __init__(
+        self,
+        spec: Transition,
+        capacity: int,
+        num_envs: int,
+        discount: float,
+        n_step: int = 1,
+        priorities: Priorities | None = None,
+        stacks_frames: bool = False,
+    ) -> None:
+        self.capacity = math.ceil(capacity / num_envs) * num_envs
+        self._num_envs = num_envs
+        self._discount = discount
+        self._n_step = n_step
+        self._spec = frames.numbered(spec) if stacks_frames else spec
+        size = self.capacity * (_bytes(self._spec) + 9 * bool(priorities))
+        if stacks_frames:
+            stack = spec.observation
+            size += frames.ring_size(stack, capacity, num_envs) * _bytes(stack) // stack.shape[-1]
+        _check_size(size, self.capacity)
+        self._storage: Transition = specs.zero_variables(specs.batched(self._spec, self.capacity))
+        self._sampler = priorities and PrioritySampler(priorities, self.capacity)
+        self._frames = (
+            frames.FrameStore(spec.observation, self.capacity, num_envs) if stacks_frames else None
+        )
+        self.initialize()
+
+    def initialize(self) -> None:
+        for part in filter(None, (self._sampler, self._frames)):
+            part.initialize()
+
+    def add(self, transition: Transition, step: tf.Tensor) -> None:
+        """Stores one step of each environment; the first of them is step number `step`."""
+        rows = tf.cast(step % self.capacity, tf.int32) + tf.range(self._num_envs)
+        specs.scatter(
+            self._storage, rows, self._frames.add(transition) if self._frames else transition
+        )
+        if self._sampler:
+            self._sampler.add(rows)
+
+    def sample(self, size: int, keys: Keys, step: tf.Tensor, steps_before: tf.Tensor = 0) -> Batch:
+        """Rows drawn with replacement, once `step` steps have been added. Schedules also count
+        `steps_before`.
+        """
+        if self._sampler:
+            index = self._sampler.draw(size, keys)
+        else:
+            index = keys.integers(tf.minimum(step, self.capacity), [size])
+        batch = self._batch(index) if self._n_step == 1 else self._n_step_batch(index, step)
+        if self._sampler:
+            weight = self._sampler.weights(index, steps_before + step)
+            batch = dataclasses.replace(batch, weight=weight)
+        return self._with_frames(batch)
+
+    def in_order(self) -> Batch:
+        """Every row. They are in time order whenever the step is a multiple of the capacity."""
+        return self._with_frames(self._batch(tf.range(self.capacity)))
+
+    def report_errors(self, batch: Batch, errors: tf.Tensor) -> None:
+        if self._sampler:
+            self._sampler.update(batch.index, tf.where(batch.weight > 0, errors, 0))
+
+    def end_episodes(self, ended: np.ndarray, step: int) -> None:
+        """Marks the newest step of some environments as truncated: nothing will follow it."""
+        rows = (step - self._num_envs + np.flatnonzero(ended)) % self.capacity
+        specs.scatter(self._storage.truncated, rows, np.ones(len(rows), bool))
+        if self._frames:
+            self._frames.end_episodes(ended)
+
+    def snapshot(self, step: int) -> dict[str, np.ndarray]:
+        """The rows filled so far."""
+        filled = dict.fromkeys(specs.named("", self._storage), min(step, self.capacity))
+        if self._frames:
+            filled["frames/ring"] = self._frames.rows_filled()
+        arrays = {}
+        for name, column in self._columns().items():
+            shape = (filled.get(name, column.shape[0]), *column.shape[1:])
+            arrays[name] = array = np.empty(shape, column.dtype.as_numpy_dtype)
+            for piece, rows in _pieces(array):
+                piece[:] = tf.gather(column, rows)
+        return arrays
+
+    def restore(self, arrays: dict[str, np.ndarray]) -> None:
+        for name, column in self._columns().items():
+            for piece, rows in _pieces(arrays.pop(name)):
+                specs.scatter(column, rows, piece)
+
+    def _columns(self) -> specs.Variables:
+        columns = specs.named("", self._storage)
+        if self._sampler:
+            columns |= specs.named("priorities", self._sampler.variables)
+        if self._frames:
+            columns |= specs.named("frames", self._frames.variables | {"ring": self._frames.ring})
+        return columns
+
+    def _batch(self, index: tf.Tensor) -> Batch:
+        rows = tf.nest.map_structure(lambda column: tf.gather(column, index), self._storage)
+        rows = specs.cast_like(self._spec, rows)
+        return Batch(
+            observation=rows.observation,
+            action=rows.action,
+            reward=rows.reward,
+            next_observation=rows.next_observation,
+            # A truncated episode could have gone on, so it still bootstraps.
+            discount=tf.where(rows.terminated, 0.0, self._discount),
+            weight=tf.ones(index.shape),
+            index=index,
+        )
+
+    def _with_frames(self, batch: Batch) -> Batch:
+        if not self._frames:
+            return batch
+        return dataclasses.replace(
+            batch,
+            observation=self._frames.stacks(batch.observation),
+            next_observation=self._frames.stacks(batch.next_observation),
+            weight=tf.where(self._frames.still_holds(batch.observation), batch.weight, 0.0),
+        )
+
+    def _n_step_batch(self, index: tf.Tensor, step: tf.Tensor) -> Batch:
+        """A window stops at its episode's end of either kind, and at the newest step."""
+        storage = self._storage
+        ahead = np.arange(self._n_step, dtype=np.int64) * self._num_envs
+        first = tf.cast(index, tf.int64)[:, None]
+        rows = (first + ahead) % self.capacity
+        age = (step - 1 - first) % self.capacity
+        ended = tf.gather(storage.terminated, rows) | tf.gather(storage.truncated, rows)
+        stops = ended | (ahead + self._num_envs > age)
+        offsets = np.arange(self._n_step)
+        last = tf.reduce_min(tf.where(stops, offsets, self._n_step - 1), axis=1)
+        rewards = tf.gather(storage.reward, rows) * self._discount**offsets
+        final = self._batch(tf.gather(rows, last, batch_dims=1))
+        return dataclasses.replace(
+            self._batch(index),
+            reward=tf.reduce_sum(tf.where(offsets <= last[:, None], rewards, 0), axis=1),
+            next_observation=final.next_observation,
+            discount=final.discount * tf.gather(np.float32(self._discount**offsets), last),
+        )
+
+
+def _pieces(array: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Views and their row numbers. A column copied whole would be in memory three times."""
+    length = max(1, _COPY_BYTES // max(1, array[:1].nbytes))
+    for first in range(0, len(array), length):
+        piece = array[first : first + length]
+        yield piece, np.arange(first, first + len(piece))
+
+
+def _bytes(spec: specs.Nest) -> int:
+    return sum(
+        math.prod(leaf.shape) * specs.stored_dtype(leaf.dtype).size
+        for leaf in tf.nest.flatten(spec)
+    )
+
+
+def _check_size(size: int, capacity: int) -> None:
+    # A checkpoint holds a second copy in memory while it is written or read.
+    most = min(memory.available() * capacity // (2 * size), MAX_CAPACITY)
+    what = f"A replay of {capacity:,} steps ({size // capacity:,} bytes each, and a copy to save)"
+    advice = f"Set Replay.capacity to at most {most:,}."
+    memory.require(2 * size, what, advice)
+    if capacity > MAX_CAPACITY:
+        raise UserError(f"{what} is past the limit. {advice}")

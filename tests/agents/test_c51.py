@@ -1,0 +1,59 @@
+from functools import partial
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from harness import batch_of, built, row_keys, trained
+from tf_agents.agents.categorical_dqn.categorical_dqn_agent import project_distribution
+from toy_envs import Delayed
+
+from rl_train import MLP, Adam, Linear, UserError, specs
+from rl_train.agents import C51
+from rl_train.agents.c51 import project
+
+
+@pytest.mark.parametrize(("low", "high", "atoms"), [(-10, 10, 51), (0, 100, 7)])
+def test_the_projection_agrees_with_tf_agents(low, high, atoms):
+    random = np.random.default_rng(0)
+    support = np.linspace(low, high, atoms, dtype=np.float32)
+    discounts = random.choice([0, 0.9, 1], (64, 1))
+    rewards = random.normal(0, high / 2, (64, 1)) * random.integers(2, size=(64, 1))
+    returns = tf.constant(rewards + discounts * support, tf.float32)
+    masses = tf.constant(random.dirichlet(np.ones(atoms), 64), tf.float32)
+    ours = project(returns, masses, support)
+    theirs = project_distribution(returns, masses, tf.constant(support))
+    np.testing.assert_allclose(ours, theirs, atol=1e-5)
+    np.testing.assert_allclose(np.sum(ours, axis=1), 1, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("double", "target"),
+    # The returns are 0.5 and 1. The target network prefers action 1, and the online one action 0.
+    [(False, [0.05, 0.95, 0]), (True, [0.4, 0.6, 0])],
+)
+def test_hand_computed_loss(double, target):
+    settings = {"network": MLP(()), "num_atoms": 3, "min_return": 0, "max_return": 2}
+    agent = built(C51, tf.TensorSpec([1]), specs.discrete_spec(2), double=double, **settings)
+    online = np.array([[0.2, 0.3, 0.5], [0.6, 0.2, 0.2]])
+    later = np.array([[0.8, 0.2, 1e-30], [0.1, 0.9, 1e-30]])
+    for network, masses in ((agent._online, online), (agent._target, later)):
+        network.variables["output/bias"].assign(np.log(masses).ravel())
+    batch = batch_of(np.zeros((1, 1), np.float32), [0], [0.5], discount=0.5, weight=2)
+    _, update = agent.gradients(batch, row_keys(1))
+    cross_entropy = -np.dot(target, np.log(online[0]))
+    assert update.statistics["loss"].numpy() == pytest.approx(2 * cross_entropy)
+    assert update.statistics["q_value"].numpy() == pytest.approx(1.3)
+    entropy = -np.dot(target[:2], np.log(target[:2]))
+    np.testing.assert_allclose(update.errors, [cross_entropy - entropy], rtol=1e-5)
+
+
+def test_learns_the_value_of_a_delayed_reward():
+    agent = partial(C51, epsilon=1.0, target_every=50, optimizer=Adam(Linear(0.01, 0.0, 2000)))
+    agent = partial(agent, discount=0.9, min_return=0, max_return=2, num_atoms=9, dueling=True)
+    values = trained(Delayed, agent, 2000).agent.scores(tf.constant([0, 1]))
+    np.testing.assert_allclose(values, [[0.5, 0.9], [1, 1]], atol=0.02)
+
+
+def test_an_empty_range_of_returns_is_refused():
+    with pytest.raises(UserError, match="min_return must be below"):
+        C51(tf.TensorSpec([1]), specs.discrete_spec(2), min_return=1, max_return=1)

@@ -1,0 +1,62 @@
+import signal
+from pathlib import Path
+
+import psutil
+import pytest
+from harness import is_alive, rows, run, run_and_die, start_process, wait_until
+
+from rl_train import TrainingError
+
+APEX = [
+    "GymEnv.id = 'CartPole-v1'",
+    "train_eval.num_envs = 5",
+    "train_eval.eval_episodes = 0",
+    "train_eval.log_every = 100",
+    "Rounds.warmup_steps = 20",
+    "Replay.priorities = @Priorities()",
+    "DQN.epsilon = @Ladder()",
+]
+
+
+def trapped(trap):
+    return [
+        "train_eval.env = @GymEnv",
+        "GymEnv.id = 'toy_envs:Trapped-v0'",
+        f"GymEnv.kwargs = {{'trap': '{trap}'}}",
+        "Workers.processes = 2",
+    ]
+
+
+def test_workers_change_no_bit_and_their_number_may_change_at_a_restart():
+    alone = run("dqn_gym", *APEX, "train_eval.num_steps = 400", root_dir="alone")
+    run("dqn_gym", *APEX, "train_eval.num_steps = 200", "Workers.processes = 2")
+    spread = run("dqn_gym", *APEX, "train_eval.num_steps = 400", "Workers.processes = 3")
+    assert spread["parameters_sha256"] == alone["parameters_sha256"]
+    assert rows("run") == rows("alone")
+
+
+@pytest.mark.parametrize(
+    ("trap", "message"),
+    [
+        ("raise", r"failed: ZeroDivisionError: the simulator broke \(.*toy_envs.py, line"),
+        ("kill", r"died \(SIGKILL\)"),
+        ("hang", "gave no answer in 2 s, which is Workers.timeout"),
+    ],
+)
+def test_a_worker_that_fails_is_named_and_none_is_left(trap, message):
+    before = set(psutil.Process().children())
+    timeout = ["Workers.timeout = 2"] * (trap == "hang")
+    with pytest.raises(TrainingError, match=rf"Worker 0 \(environments 0 to 3\) {message}"):
+        run("uniform_linear", *trapped(trap), *timeout)
+    assert set(psutil.Process().children()) <= before
+
+
+def test_hung_workers_do_not_outlive_a_killed_trainer(tmp_path):
+    bindings = [*trapped("hang"), "Workers.timeout = 2"]
+    trainer = start_process(run_and_die, "uniform_linear", bindings, tmp_path / "run")
+    wait_until(Path("hanging").exists)
+    workers = psutil.Process(trainer.pid).children()
+    trainer.kill()
+    trainer.join()
+    assert (len(workers), trainer.exitcode) == (2, -signal.SIGKILL)
+    wait_until(lambda: not any(map(is_alive, workers)))
