@@ -31,7 +31,8 @@ def flags(root, stage_steps, short):
         f"{name}/Stage.num_steps = {stage_steps}" for name in ("short", "wide", "long_pole")
     ]
     bindings += [f"train_eval.checkpoint_every = {CHECKPOINT_EVERY}", "train_eval.log_every = 800"]
-    bindings += ["Replay.capacity = 50_000", f"train_eval.eval_episodes = {0 if short else 5}"]
+    bindings += [f"Replay.capacity = {5_000 if short else 50_000}", "Rounds.warmup_steps = 1_000"]
+    bindings += [f"train_eval.eval_episodes = {0 if short else 5}"]
     return ["--gin_file=dqn_cartpole_stages", f"--root_dir={root}"] + [
         f"--gin_bindings={each}" for each in bindings
     ]

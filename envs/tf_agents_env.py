@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from rl_train import specs
 from rl_train.configuration.registry import REQUIRED, configurable
@@ -107,9 +108,9 @@ class TFAgentsEnv(HostEnv):
 
     @contextlib.contextmanager
     def _own_generator(self) -> Iterator[None]:
-        others = np.random.get_bit_generator()
-        np.random.set_bit_generator(self._bits)
+        others = get_bit_generator()
+        set_bit_generator(self._bits)
         try:
             yield
         finally:
-            np.random.set_bit_generator(others)
+            set_bit_generator(others)

@@ -17,6 +17,10 @@ def pytest_configure(config):
         os.environ["RL_TRAIN_CACHE"] = cache = tempfile.mkdtemp()
         config.add_cleanup(lambda: shutil.rmtree(cache))
 
+    # Compiling takes most of the tests' time, and XLA's older code generator halves that. It copies
+    # the replay at every step, so the product cannot use it. test_run.py runs without.
+    os.environ["XLA_FLAGS"] = "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true"
+
     # Child processes use the default too, and the tests compare bits with theirs.
     from rl_train import machine
 

@@ -33,7 +33,7 @@ def test_a_users_module_runs_with_no_noise_and_keeps_its_thread_count():
         "gymnasium.register('Mine-v0', 'gymnasium.envs.classic_control:PendulumEnv', 10)\n"
     )
     flags = ["--gin_file=sac_gym", "--gin_bindings=GymEnv.id='envs.mine:Mine-v0'", "--seed=2"]
-    clean = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
+    clean = {name: value for name, value in os.environ.items() if name[:3] not in ("TF_", "XLA")}
     for more in (
         ["--threads=2", "--gin_bindings=train_eval.num_steps=20"],
         ["--gin_bindings=train_eval.num_steps=40"],

@@ -59,7 +59,7 @@ class ReplayBuffer:
             size += frames.ring_size(stack, capacity, num_envs) * _bytes(stack) // stack.shape[-1]
         _check_size(size, self.capacity)
         self._storage: Transition = specs.zero_variables(specs.batched(self._spec, self.capacity))
-        self._sampler = priorities and PrioritySampler(priorities, self.capacity)
+        self._sampler = PrioritySampler(priorities, self.capacity) if priorities else None
         self._frames = (
             frames.FrameStore(spec.observation, self.capacity, num_envs) if stacks_frames else None
         )

@@ -8,6 +8,7 @@ import signal
 import time
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -50,14 +51,16 @@ def batch_of(observation, action, reward, next_observation=None, discount=0.0, w
 
 def trained(env, agent, steps, seed=0, **settings):
     """A trainer after `steps` steps, with nothing written to disk."""
-    trainer = Trainer(Plan(env, agent, **{"eval_episodes": 0, **settings}))
+    defaults = {"eval_episodes": 0, "replay": rl_train.Replay(max(steps, 1000))}
+    trainer = Trainer(Plan(env, agent, **defaults | settings))
     trainer.initialize(seed)
     trainer.driver.run(steps)
     return trainer
 
 
-def run(gin_file, *bindings, root_dir="run", **options):
-    return rl_train.run_experiment(gin_file, bindings, root_dir=root_dir, quiet=True, **options)
+def run(gin_file, *bindings, root_dir="run", draws_curves=False, **options):
+    with contextlib.nullcontext() if draws_curves else mock.patch("rl_train.plots.save_curves"):
+        return rl_train.run_experiment(gin_file, bindings, root_dir=root_dir, quiet=True, **options)
 
 
 def rows(root_dir):
