@@ -1,23 +1,27 @@
 PYTHON ?= python3.11
 BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint=constraints.txt
 # The linters need a newer typing-extensions than TF-Agents allows, so they live apart.
 LINT := .venv-lint/bin
 
-.PHONY: run test lint regret control speed
+.PHONY: run test lint regret control deep speed
 
 run: .venv/ready
 	$(BIN)/python -m rl_train.run --gin_file=linucb_digits
 
-test: .venv/ready
+test: .venv/extras
 	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal
 
 regret control: .venv/ready
 	$(BIN)/python benchmarks/$@.py
 
+deep: .venv/extras
+	$(BIN)/python benchmarks/$@.py
+
 speed: .venv/ready .venv-peers/ready
 	$(BIN)/python benchmarks/speed.py $(FLAGS)
 
-lint: .venv/ready .venv-lint/ready
+lint: .venv/extras .venv-lint/ready
 	$(LINT)/ruff check .
 	$(LINT)/ruff format --check .
 	$(LINT)/mypy --python-executable=$(BIN)/python
@@ -25,7 +29,11 @@ lint: .venv/ready .venv-lint/ready
 
 .venv/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint=constraints.txt --editable='.[test,atari,minatar,mujoco,ray,video]'
+	$(INSTALL) --editable=.
+	touch $@
+
+.venv/extras: .venv/ready
+	$(INSTALL) --editable='.[test,atari,minatar,mujoco,ray,video]'
 	touch $@
 
 .venv-lint/ready: Makefile

@@ -5,7 +5,15 @@ from pathlib import Path
 from publish import publish, run_study
 
 ROOT = Path("runs/control")
-EXPERIMENTS = ("ddqn_mountaincar", "sac_pendulum", "ddqn_acrobot", "dqn_cartpole", "ddqn_cartpole")
+EXPERIMENTS = (
+    "ddqn_mountaincar",
+    "sac_pendulum",
+    "ddqn_acrobot",
+    "c51_acrobot",
+    "dqn_cartpole",
+    "ddqn_cartpole",
+    "c51_cartpole",
+)
 
 if __name__ == "__main__":
     run_study(*EXPERIMENTS, "--seeds=10", f"--root_dir={ROOT}")

@@ -26,7 +26,7 @@ def wheel(root_dir="run", steps=100, agent=LinUCB, **settings):
 def test_a_run_leaves_its_folder_and_calls_back_with_each_evaluation():
     results = []
     wheel(steps=50)
-    summary = wheel(eval_every=40, eval_episodes=5, draws_curves=True, on_evaluation=results.append)
+    summary = wheel(eval_every=40, eval_episodes=5, on_evaluation=results.append)
     folder = RunFolder("run")
     assert folder.summary() == summary
     assert (summary["format_version"], summary["seed"], summary["steps"], summary["updates"]) == (

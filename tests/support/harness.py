@@ -58,8 +58,8 @@ def trained(env, agent, steps, seed=0, **settings):
     return trainer
 
 
-def run(gin_file, *bindings, root_dir="run", draws_curves=False, **options):
-    with contextlib.nullcontext() if draws_curves else mock.patch("rl_train.plots.save_curves"):
+def run(gin_file, *bindings, root_dir="run", **options):
+    with mock.patch("rl_train.plots.save_curves"):  # It takes longer than most of these runs.
         return rl_train.run_experiment(gin_file, bindings, root_dir=root_dir, quiet=True, **options)
 
 
