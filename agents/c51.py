@@ -6,6 +6,7 @@ from typing import Annotated
 import numpy as np
 import tensorflow as tf
 
+from rl_train import specs
 from rl_train.agents.q_agent import QAgent
 from rl_train.configuration.checks import Limit
 from rl_train.configuration.registry import configurable
@@ -13,6 +14,7 @@ from rl_train.errors import UserError
 from rl_train.interfaces import Batch, Update
 from rl_train.keys import Keys
 from rl_train.optimizers import Gradients
+from rl_train.specs import Variables
 
 
 def project(returns: tf.Tensor, masses: tf.Tensor, support: np.ndarray) -> tf.Tensor:
@@ -43,6 +45,22 @@ class C51(QAgent):
             raise UserError("C51.min_return must be below C51.max_return.")
         self._support = np.linspace(self.min_return, self.max_return, self.num_atoms, dtype="f")
         self._build(outputs_each=self.num_atoms)
+        self._learnt_range = specs.zero_variable([2])
+
+    def initialize(self, keys: Keys) -> None:
+        super().initialize(keys)
+        self._learnt_range.assign(self._support[[0, -1]])
+
+    def after_warm_start(self) -> None:
+        low, high = self._learnt_range.numpy()
+        if (low, high) != (self._support[0], self._support[-1]):
+            raise UserError(
+                f"The source's atoms span {low:g} to {high:g}. Its weights need the same "
+                "C51.min_return and C51.max_return."
+            )
+
+    def learner_variables(self) -> Variables:
+        return super().learner_variables() | {"return_range": self._learnt_range}
 
     def gradients(self, batch: Batch, keys: Keys) -> tuple[Gradients, Update]:
         next_masses = tf.nn.softmax(self._next_outputs(batch.next_observation, batch.next_mask))

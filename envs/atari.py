@@ -42,7 +42,7 @@ class Atari(GymAdapter):
         self._open()
 
     def _make(self, **more: Any) -> Any:
-        env = gymnasium.make(
+        env: Any = gymnasium.make(
             f"ALE/{self.game}-v5",
             disable_env_checker=True,
             obs_type="grayscale",
@@ -51,4 +51,6 @@ class Atari(GymAdapter):
             max_num_frames_per_episode=FRAME_SKIP * self.max_episode_steps,
             **more,
         )
+        if self.noop_max and "NOOP" not in env.unwrapped.get_action_meanings():
+            raise UserError(f"{self.game} has no idle action, so Atari.noop_max must be 0.")
         return StackFrames(gymnasium.wrappers.AtariPreprocessing(env, self.noop_max, FRAME_SKIP), 4)

@@ -67,8 +67,9 @@ class GymEnv(GymAdapter):
                 )
             if self.library != "gymnasium" and (env := self._make_old_gym(name)) is not None:
                 return env
-        except (gymnasium.error.Error, ImportError, TypeError) as error:
-            raise UserError(f"GymEnv.id = {self.id!r} could not be made: {error}") from None
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}"
+            raise UserError(f"GymEnv.id = {self.id!r} could not be made: {cause}") from None
         raise UserError(
             f"GymEnv.id = {self.id!r} is not a registered environment."
             + (did_you_mean(name, gymnasium.registry) or " Write 'my_module:Name-v0' for your own.")
@@ -82,7 +83,4 @@ class GymEnv(GymAdapter):
             return None
         spec = copy.copy(registered[name])
         spec.max_episode_steps = self.max_episode_steps or spec.max_episode_steps
-        try:
-            return spec.make(**self.kwargs or {})
-        except gym.error.Error as error:
-            raise UserError(f"GymEnv.id = {self.id!r} could not be made: {error}") from None
+        return spec.make(**self.kwargs or {})

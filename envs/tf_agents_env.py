@@ -50,8 +50,14 @@ class TFAgentsEnv(HostEnv):
             )
         gym_spec = getattr(getattr(env, "gym", None), "spec", None)
         self.name = gym_spec.id if gym_spec else type(env).__name__
+        limit = gym_spec and gym_spec.max_episode_steps
+        if limit and getattr(env, "duration", 0) > limit:
+            raise UserError(
+                f"suite_gym cannot lift {self.name}'s time limit above {limit}. Use GymEnv, with "
+                "GymEnv.max_episode_steps."
+            )
         self.has_regret = self.arm_means is not None
-        self.observation_spec = tensor_spec.from_spec(env.observation_spec())
+        self.observation_spec = _without_lists(tensor_spec.from_spec(env.observation_spec()))
         self.action_spec = self._their_actions = tensor_spec.from_spec(env.action_spec())
         if tf.nest.is_nested(self.action_spec):
             raise UserError(
@@ -80,10 +86,11 @@ class TFAgentsEnv(HostEnv):
         action = np.asarray(action + getattr(self, "first_action", 0), spec.dtype.as_numpy_dtype)
         with self._own_generator():
             result = self._env.step(action.reshape([1] * self._env.batched + list(spec.shape)))
-        # A time limit ends an episode and leaves its discount.
-        ended, goes_on = np.all(result.is_last()), np.all(result.discount > 0)
+        ended = bool(np.all(result.is_last()))
+        # TF-Agents' time limit leaves the discount. gym's, under suite_gym, shows only in the info.
+        truncated = ended and bool(np.all(result.discount > 0) or self._info("TimeLimit.truncated"))
         reward = np.asarray(result.reward, float).item()
-        return self._observe(result), reward, bool(ended and not goes_on), bool(ended and goes_on)
+        return self._observe(result), reward, ended and not truncated, truncated
 
     def expected_rewards(self) -> np.ndarray:
         assert self.arm_means is not None
@@ -100,6 +107,12 @@ class TFAgentsEnv(HostEnv):
     def close(self) -> None:
         self._env.close()
 
+    def _info(self, key: str) -> Any:
+        with contextlib.suppress(NotImplementedError):
+            if isinstance(info := self._env.get_info(), dict):
+                return info.get(key)
+        return None
+
     def _observe(self, time_step: Any) -> Nest:
         self._observation = time_step.observation
         if self._env.batched:
@@ -114,3 +127,9 @@ class TFAgentsEnv(HostEnv):
             yield
         finally:
             set_bit_generator(others)
+
+
+def _without_lists(spec: Nest) -> Nest:
+    if isinstance(spec, dict):
+        return {key: _without_lists(part) for key, part in spec.items()}
+    return tuple(map(_without_lists, spec)) if isinstance(spec, list | tuple) else spec

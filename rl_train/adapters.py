@@ -14,6 +14,7 @@ from rl_train.keys import Keys
 from rl_train.specs import Nest, Variables
 
 MASK = "action_mask"
+NORMALIZER = "normalizer"
 NORMALIZED_LIMIT = 10.0
 
 
@@ -140,11 +141,11 @@ class Normalized(Adapter):
 
     def policy_variables(self) -> Variables:
         own = {path: moments.transform for path, moments in self._moments.items()}
-        return super().policy_variables() | specs.named("normalizer", own)
+        return super().policy_variables() | specs.named(NORMALIZER, own)
 
     def learner_variables(self) -> Variables:
         own = {path: moments.running for path, moments in self._moments.items()}
-        return super().learner_variables() | specs.named("normalizer", own)
+        return super().learner_variables() | specs.named(NORMALIZER, own)
 
     def _map(self, nest: Nest, function: Callable[["_Moments", Any], Any]) -> Nest:
         leaves = [

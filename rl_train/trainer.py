@@ -49,6 +49,11 @@ class Trainer(Player):
             raise UserError(
                 f"No weights of the source fit the policy of this {adapters.name_of(self.agent)}."
             )
+        if any(name.startswith(adapters.NORMALIZER) for name in transfer.fresh + transfer.unused):
+            raise UserError(
+                "The source's inputs were normalised otherwise, so its weights would mean "
+                "something else here. Give both the same train_eval.normalize_observations."
+            )
         self.agent.after_warm_start()
         self.driver.initialize(seed, first_step)
         return transfer

@@ -32,8 +32,15 @@ def test_a_users_module_runs_with_no_noise_and_keeps_its_thread_count():
         "import gym, gymnasium\n"
         "gymnasium.register('Mine-v0', 'gymnasium.envs.classic_control:PendulumEnv', 10)\n"
     )
-    flags = ["--gin_file=sac_gym", "--gin_bindings=GymEnv.id='envs.mine:Mine-v0'", "--seed=2"]
+    flags = [
+        "--gin_file=sac_gym",
+        "--gin_bindings=train_eval.eval_episodes=2",
+        "--gin_bindings=GymEnv.id='envs.mine:Mine-v0'",
+        "--seed=2",
+    ]
     clean = {name: value for name, value in os.environ.items() if name[:3] not in ("TF_", "XLA")}
+    # This one is left to the product's own compiler settings, and to a small network.
+    flags.append("--gin_bindings=MLP.layers=()")
     for more in (
         ["--threads=2", "--gin_bindings=train_eval.num_steps=20"],
         ["--gin_bindings=train_eval.num_steps=40"],

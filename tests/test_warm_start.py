@@ -1,12 +1,16 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import tensorflow as tf
 from harness import built, rows, run
 
 from rl_train import MLP, RMSProp, UserError, load_policy, specs
-from rl_train.agents import DQN, SAC
-from rl_train.envs import Pendulum
+from rl_train.agents import C51, DQN, SAC
+from rl_train.envs import CartPole, Pendulum
+from rl_train.plan import Plan
 from rl_train.run_folder import RunFolder
+from rl_train.trainer import Trainer
 from rl_train.warm_start import transfer
 
 SPEC = tf.TensorSpec([3])
@@ -110,3 +114,22 @@ def test_averaged_weights_are_evaluated_and_exported_and_leave_training_alone():
     )
     with pytest.raises(UserError, match="a network alone"):
         run("linucb_wheel", "train_eval.weight_averaging = 0.9", root_dir="linear")
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours", "message"),
+    [
+        ((C51, True), (C51, False), "normalised otherwise"),
+        ((C51, False), (C51, True), "normalised otherwise"),
+        ((C51, False), (partial(C51, max_return=5), False), "atoms span -10 to 10"),
+    ],
+)
+def test_a_source_whose_weights_would_mean_something_else_is_refused(theirs, ours, message):
+    source, target = (
+        Trainer(Plan(CartPole, agent, normalize_observations=normalize, eval_episodes=0))
+        for agent, normalize in (theirs, ours)
+    )
+    source.initialize(0)
+    target.initialize(0)
+    with pytest.raises(UserError, match=message):
+        target.warm_start(source.snapshot(), 0, 0)

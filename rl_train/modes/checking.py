@@ -29,7 +29,8 @@ def check_env(plan: Plan, display: Display) -> dict[str, list[str]]:
     with contextlib.closing(Player(plan, eval_episodes=0)) as player:
         env, found = player.env, _Findings()
         if isinstance(env, HostEnv):
-            _ask_gymnasium(getattr(env, "inner", None), found)
+            if not adapters.has_mask(env.observation_spec):  # It would play forbidden actions.
+                _ask_gymnasium(getattr(env, "inner", None), found)
             with found.attempt("Playing failed"):
                 rows = _play_on_host(env, seed=0)
                 _inspect(env, rows, found)

@@ -40,6 +40,10 @@ class Architecture(ABC):
         """A new network with weights of its own."""
 
 
+def product_dtype() -> tf.DType:
+    return _product_dtype.get()
+
+
 @contextlib.contextmanager
 def products_in(dtype: tf.DType) -> Iterator[None]:
     """For the layers that are traced inside the block. Their weights and outputs stay float32."""
@@ -67,5 +71,5 @@ class Layer:
 
     def __call__(self, inputs: tf.Tensor) -> tf.Tensor:
         operands = (inputs, self.variables["kernel"].value(), self.variables["bias"].value())
-        output = self._function(*(tf.cast(each, _product_dtype.get()) for each in operands))
+        output = self._function(*(tf.cast(each, product_dtype()) for each in operands))
         return tf.cast(output, tf.float32)

@@ -13,7 +13,7 @@ from rl_train import specs
 from rl_train.configuration.registry import REQUIRED, configurable
 from rl_train.errors import UserError, message_of
 from rl_train.keys import Keys
-from rl_train.networks.base import Architecture, Network
+from rl_train.networks.base import Architecture, Network, product_dtype
 from rl_train.networks.dense import DenseNetwork
 from rl_train.specs import Nest
 
@@ -21,8 +21,8 @@ from rl_train.specs import Nest
 @configurable
 class TFAgentsNetwork(Architecture):
     """`make(input_spec)` gives the network. If it takes an `action_spec`, as QNetwork does, that
-    has a choice for each output that the agent needs. If the network's output has another width
-    than that, a linear layer is added.
+    has a choice for each output that the agent needs, and `num_atoms` is then 1. If the network's
+    output has another width, a linear layer is added.
     """
 
     make: Callable[..., Any] = REQUIRED
@@ -56,6 +56,8 @@ class _Borrowed(Network):
             self._head.initialize(keys)
 
     def __call__(self, inputs: Nest) -> tf.Tensor:
+        if product_dtype() != tf.float32:
+            raise UserError("Devices.mixed_precision is for MLP and CNN, not TFAgentsNetwork.")
         output, _ = self._network(specs.cast_like(self._input_spec, inputs), training=False)
         output = tf.reshape(tf.cast(output, tf.float32), [-1, self._width])
         return self._head(output) if self._head else output
@@ -64,8 +66,9 @@ class _Borrowed(Network):
         """The network with its variables made, and the width of its output."""
         from tf_agents.networks.network import Network as TheirNetwork
 
-        wants_actions = "action_spec" in inspect.signature(self._make).parameters
-        more = {"action_spec": specs.discrete_spec(self._num_outputs)} if wants_actions else {}
+        needed = {"action_spec": specs.discrete_spec(self._num_outputs), "num_atoms": 1}
+        taken = inspect.signature(self._make).parameters
+        more = {name: value for name, value in needed.items() if name in taken}
         try:
             network = self._make(self._input_spec, **more)
         except (TypeError, ValueError) as error:
@@ -80,7 +83,7 @@ class _Borrowed(Network):
         if not isinstance(output, tf.TensorSpec):
             raise UserError(
                 f"{network.name} must give one tensor, not a distribution or several. The agent "
-                "adds its own head, so an EncodingNetwork fits any agent."
+                "adds its own head, so give it an EncodingNetwork."
             )
         if len(network.trainable_variables) != len(network.variables):
             raise UserError(

@@ -13,7 +13,7 @@ from rl_train.offline import ledger
 from rl_train.offline.candidates import Candidate
 from rl_train.offline.log import Columns, Log
 from rl_train.serving import model as models
-from rl_train.serving.linear import AGENTS, Sums
+from rl_train.serving.linear import AGENTS, LARGEST_INPUT, Sums
 from rl_train.serving.model import Model
 
 
@@ -57,8 +57,10 @@ def update(
         for arm in retire_arms:
             model.retire_arm(arm)
         learnt = Learnt(model)
-        if path:
-            stamp = _stamp(path)
+        stamp = _stamp(path) if path else None
+        # That is what a DecisionLog exports in a quiet period.
+        is_quiet = path and stamp and path.suffix == ".jsonl" and stamp[0] == 0
+        if path and not is_quiet:
             log = Log(path, columns)
             log.check_features(model.encoder)
             learnt = _learn(model, folder, log, stamp)
@@ -80,21 +82,20 @@ def _learn(model: Model, folder: Path, log: Log, stamp: tuple[int, int] | None) 
                 continue
             batch = slice(max(batch.start, first), batch.stop)
             rows = log.read(batch, model.encoder, model.arms)
+            if (too_large := np.argwhere(np.abs(rows.features) > LARGEST_INPUT)).size:
+                row, name = (
+                    batch.start + too_large[0, 0],
+                    model.encoder.feature_names[too_large[0, 1]],
+                )
+                raise UserError(f"{log.table.place(row, name)}: too large for this model.")
             if ids := log.ids(batch):
                 rows = rows[seen.claim(ids)]
             inputs = model.settings.inputs(rows.features)
-            _refuse_overflow(log, model, inputs)
             model.sums.append(inputs, rows.arms, rows.rewards, model.settings.decay)
         if added := int(model.sums.counts.sum()) - before:
             model.generation = seen.commit(log.table.num_rows, log.roles.get("decision_id"))
             model.write(folder)
     return Learnt(model, added, log.table.num_rows - added, log.unseen)
-
-
-def _refuse_overflow(log: Log, model: Model, inputs: np.ndarray) -> None:
-    if (too_large := np.abs(inputs) > 1e100).any():
-        name = model.encoder.feature_names[too_large.any(axis=0).argmax()]
-        raise UserError(f"{log.path}, column {name!r}: a value is too large for this model.")
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:

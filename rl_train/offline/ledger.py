@@ -46,12 +46,19 @@ class Ledger:
         self._size = path.stat().st_size
         query = "SELECT bytes, sha256, rows FROM logs WHERE bytes <= ?"
         known = {(b, s): rows for b, s, rows in self._database.execute(query, (self._size,))}
-        digest, seen = hashlib.sha256(), 0
+        digest, seen, seen_bytes = hashlib.sha256(), 0, 0
         with path.open("rb") as file:
             for end in sorted({self._size, *(size for size, _ in known)}):
                 while block := file.read(min(end - file.tell(), 2**20)):
                     digest.update(block)
-                seen = known.get((end, digest.hexdigest()), seen)
+                if rows := known.get((end, digest.hexdigest())):
+                    seen, seen_bytes = rows, end
+            file.seek(max(seen_bytes - 1, 0))
+            if 0 < seen_bytes < self._size and not set(file.read(2)) & set(b"\r\n"):
+                raise UserError(
+                    f"{path}: row {seen:,} was learnt from while it was only half written. Fit a "
+                    "new model, or to keep that row's error, give a log of the later rows alone."
+                )
         self._digest = digest.hexdigest()
         return seen
 

@@ -11,6 +11,9 @@ from rl_train.configuration.checks import NonNegative, Positive, checked
 from rl_train.errors import UserError, did_you_mean
 from rl_train.serving import probabilities
 
+LARGEST_INPUT = 1e100
+"""Past it, sums of squares could overflow."""
+
 AGENTS = ("LinUCB", "LinTS")
 
 
@@ -104,9 +107,9 @@ class LinearPolicy:
         return inputs @ self._weights.T, self.settings.alpha * widths
 
     def probabilities(self, inputs: np.ndarray, allowed: np.ndarray, floor: float) -> np.ndarray:
+        if np.abs(inputs).max(initial=0) > LARGEST_INPUT:
+            raise UserError("A feature is too large for this model.")
         means, spreads = self.scores(inputs)
-        if not np.isfinite(means + spreads).all():
-            raise UserError("A feature is too large for this model: its scores overflow.")
         if self.samples:
             chances = probabilities.thompson(means, spreads, allowed)
         else:

@@ -1,6 +1,7 @@
 """A GIF or video of one greedy episode."""
 
 import itertools
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,7 @@ def write_video(player: Player, seed: int, step: int, path: Path) -> int:
     """Returns the number of frames."""
     import imageio.v3 as imageio
 
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # gym opens a window even for an array.
     env = player.eval_env
     frames: Any = []
     if not isinstance(env, Bandit):

@@ -2,6 +2,7 @@ import contextlib
 from pathlib import Path
 
 import pytest
+import tensorflow as tf
 
 from rl_train import UserError
 from rl_train.configuration import catalog
@@ -27,13 +28,22 @@ TEMPLATES = {
 }
 
 
+@pytest.fixture
+def without_compiling():
+    """Two rounds take far less time than compiling them. Other tests compile every part."""
+    tf.config.run_functions_eagerly(True)
+    yield
+    tf.config.run_functions_eagerly(False)
+
+
 # The staged one is built and stepped in test_stages.py.
 @pytest.mark.parametrize(
     "name", sorted(catalog.shipped_experiments().keys() - {"dqn_cartpole_stages"})
 )
-def test_every_shipped_experiment_builds_and_learns(name):
+def test_every_shipped_experiment_builds_and_learns(name, without_compiling):
     write("table.csv", "x,y\n1,a\n2,b\n")
     bindings = ["Rounds.warmup_steps = 0", "Replay.capacity = 100", *TEMPLATES.get(name, [])]
+    bindings.append("train_eval.eval_episodes = 1")
     with contextlib.closing(build(name, *bindings)) as trainer:
         trainer.initialize(0)
         before = trainer.parameters_sha256()

@@ -30,9 +30,16 @@ def test_wheel_means_are_what_their_wheel_pays():
         assert env.step(np.int32(seed % 5))[1:] == (pytest.approx(expected), True, False)
 
 
-@pytest.mark.parametrize(("limit", "ending"), [(3, (False, True)), (200, (True, False))])
-def test_l1_their_time_limit_is_a_truncation(limit, ending):
-    env = TFAgentsEnv(partial(suite_gym.load, "CartPole-v1", max_episode_steps=limit))
+@pytest.mark.parametrize(
+    ("name", "limit", "ending"),
+    [
+        ("CartPole-v1", 3, (False, True)),
+        ("CartPole-v1", None, (True, False)),
+        ("MountainCar-v0", None, (False, True)),
+    ],
+)
+def test_l1_their_time_limits_are_truncations(name, limit, ending):
+    env = TFAgentsEnv(partial(suite_gym.load, name, max_episode_steps=limit))
     first = env.reset(7)
     while not any(result := env.step(np.int32(0))[2:]):
         pass
@@ -43,3 +50,8 @@ def test_l1_their_time_limit_is_a_truncation(limit, ending):
 def test_a_batch_of_several_is_refused():
     with pytest.raises(UserError, match=r"batch of 8\. Give it 1, and set train_eval\.num_envs"):
         TFAgentsEnv(partial(WHEEL, batch_size=8))
+
+
+def test_l4_a_time_limit_that_would_not_hold_is_refused():
+    with pytest.raises(UserError, match="time limit above 200"):
+        TFAgentsEnv(partial(suite_gym.load, "MountainCar-v0", max_episode_steps=500))

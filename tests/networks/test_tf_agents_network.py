@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from harness import run, trained
+from tf_agents.networks.categorical_q_network import CategoricalQNetwork
 from tf_agents.networks.encoding_network import EncodingNetwork
 from tf_agents.networks.q_rnn_network import QRnnNetwork
 from toy_envs import Delayed
@@ -53,3 +54,9 @@ def test_l8_the_seed_alone_sets_the_first_weights():
 def test_a_recurrent_network_is_refused():
     with pytest.raises(UserError, match="is recurrent"):
         TFAgentsNetwork(partial(QRnnNetwork, lstm_size=(4,))).build(tf.TensorSpec([3]), 2)
+
+
+def test_their_categorical_network_gives_c51_its_outputs_directly():
+    make = partial(CategoricalQNetwork, fc_layer_params=(8,))
+    network = TFAgentsNetwork(make).build(tf.TensorSpec([4]), 102)
+    assert [each.shape[-1] for each in network.variables.values()] == [8, 8, 102, 102]

@@ -47,6 +47,22 @@ def test_without_ids_a_file_counts_once_even_renamed_or_grown(run, decisions):
     assert counted() == 300
 
 
+@pytest.mark.parametrize(("rest", "status", "rows"), [("2.5\nb,3\n", 2, 2), ("\nb,3\n", 0, 3)])
+def test_a_row_that_was_half_written_is_noticed_once_it_is_whole(rest, status, rows):
+    flags = ["--log=log.csv", "--action=arm", "--reward=reward", "--model=model"]
+    Path("log.csv").write_text("arm,reward\nb,0\na,1")
+    assert logged.main(["fit", *flags]) == 0
+    Path("log.csv").write_text("arm,reward\nb,0\na,1" + rest)
+    assert (logged.main(["update", *flags]), counted()) == (status, rows)
+
+
+def test_an_export_with_no_decisions_adds_nothing(run, decisions):
+    run("fit", decisions())
+    Path("quiet.jsonl").touch()
+    flags = ["--log=quiet.jsonl", "--action=arm", "--reward=reward", "--model=model"]
+    assert (logged.main(["update", *flags]), counted()) == (0, 300)
+
+
 def test_the_id_column_is_remembered(run, decisions):
     rows = [row | {"request": f"r{n}"} for n, row in enumerate(without_ids(decisions()))]
     run("fit", rows[:200], "--decision_id=request")
@@ -61,6 +77,7 @@ def test_the_id_column_is_remembered(run, decisions):
         ("propensity", 1.5, "'1.5' is outside (0, 1]"),
         ("reward", "NaN", "the value is missing"),
         ("reward", 1e200, "too large"),
+        ("x", 1e120, "too large"),
         ("x", "12 kg", "not a plain number"),
         ("x", "0,25", "different decimal marks"),
         ("arm", "lefft", "Did you mean 'left'?"),

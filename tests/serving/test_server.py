@@ -85,7 +85,7 @@ def test_a_retired_arm_is_not_served_and_comes_back_as_it_was(model_of):
     [
         ({"age": 3, "plna": "pro"}, None, "No value for column 'plan'. Did you mean 'plna'"),
         ({"age": "old", "plan": "pro"}, None, "'age': 'old' is not a finite number"),
-        ({"age": 1e200, "plan": "pro"}, None, "too large"),
+        ({"age": 1e120, "plan": "pro"}, None, "too large"),
         ([31, "pro"], None, "must map columns"),
         (ROW, ["z"], "no arm 'z'"),
         (ROW, [], "No arm is allowed"),
