@@ -32,9 +32,10 @@ lint: .venv/extras .venv-lint/ready
 	$(INSTALL) --editable=.
 	touch $@
 
-.venv/extras: .venv/ready
+.venv/extras: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
 	$(INSTALL) --editable='.[test,atari,minatar,mujoco,ray,video]'
-	touch $@
+	touch $@ .venv/ready
 
 .venv-lint/ready: Makefile
 	$(PYTHON) -m venv .venv-lint

@@ -28,6 +28,9 @@ class HostCall:
     def __init__(
         self, function: Callable[..., tf.Tensor], arguments: list[Any], compile_it: bool = True
     ) -> None:
+        self._plain = function if tf.config.functions_run_eagerly() else None
+        if self._plain:
+            return
         leaves = tf.nest.flatten(arguments)
         sizes = {
             place: size
@@ -63,6 +66,8 @@ class HostCall:
         self._options = tuple(itertools.chain(*options.items()))
 
     def __call__(self, *arguments: Any) -> np.ndarray:
+        if self._plain:
+            return self._plain(*tf.nest.map_structure(tf.constant, arguments)).numpy()
         leaves = tf.nest.flatten(arguments)
         for place, view in self._views.items():
             view[...] = leaves[place]

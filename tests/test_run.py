@@ -30,17 +30,15 @@ def test_a_users_module_runs_with_no_noise_and_keeps_its_thread_count():
     Path("envs").mkdir()
     Path("envs/mine.py").write_text(
         "import gym, gymnasium\n"
-        "gymnasium.register('Mine-v0', 'gymnasium.envs.classic_control:PendulumEnv', 10)\n"
+        "gymnasium.register('Mine-v0', 'gymnasium.envs.classic_control:CartPoleEnv', 10)\n"
     )
     flags = [
-        "--gin_file=sac_gym",
+        "--gin_file=dqn_gym",
         "--gin_bindings=train_eval.eval_episodes=2",
         "--gin_bindings=GymEnv.id='envs.mine:Mine-v0'",
         "--seed=2",
     ]
     clean = {name: value for name, value in os.environ.items() if name[:3] not in ("TF_", "XLA")}
-    # This one is left to the product's own compiler settings, and to a small network.
-    flags.append("--gin_bindings=MLP.layers=()")
     for more in (
         ["--threads=2", "--gin_bindings=train_eval.num_steps=20"],
         ["--gin_bindings=train_eval.num_steps=40"],
@@ -48,8 +46,8 @@ def test_a_users_module_runs_with_no_noise_and_keeps_its_thread_count():
         done = subprocess.run([*COMMAND, *flags, *more], capture_output=True, text=True, env=clean)
         assert done.returncode == 0, done.stderr
         assert all("steps/s" in line and " left" in line for line in done.stderr.splitlines())
-    assert done.stdout.startswith("Going on from step 20.\nSAC on envs.mine:Mine-v0, seed 2\n")
-    assert RunFolder("runs/sac_gym/seed_2").summary()["threads"] == 2
+    assert done.stdout.startswith("Going on from step 20.\nDQN on envs.mine:Mine-v0, seed 2\n")
+    assert RunFolder("runs/dqn_gym/seed_2").summary()["threads"] == 2
 
 
 def test_a_terminal_gets_a_bar(monkeypatch):
