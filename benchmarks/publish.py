@@ -1,9 +1,10 @@
 """Runs a study, and copies its figures and tables into docs/."""
 
-import re
 import shutil
 import sys
 from pathlib import Path
+
+from page import write_results
 
 from rl_train import study
 from rl_train.reports.build import write_report
@@ -21,7 +22,4 @@ def publish(root_dir, name, more=""):
     tables = write_report([root_dir]).markdown()
     (DOCS / "figures").mkdir(exist_ok=True)
     shutil.copyfile(root_dir / "figures/overview.png", DOCS / f"figures/{name}.png")
-    page = DOCS / f"{name}.md"
-    marked = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end of results -->)", re.DOTALL)
-    text = marked.sub(lambda _: f"\n{tables.strip()}\n{more}\n", page.read_text(encoding="utf-8"))
-    page.write_text(text, encoding="utf-8")
+    write_results(DOCS / f"{name}.md", f"{tables.strip()}\n{more}")

@@ -1,10 +1,10 @@
 """The speed benchmark's tables. Whatever has not been measured is left out."""
 
 import math
-import re
 from statistics import median
 
 import speed_plot
+from page import write_results
 from speed_cases import (
     FULL_REPLAYS,
     IMPORT,
@@ -20,7 +20,6 @@ from speed_cases import (
     workload_label,
 )
 
-MARKED = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end of results -->)", re.DOTALL)
 MISSING = "–"
 
 # A workload of ours, what it is set against (the fastest, if several), the mark and the aim.
@@ -186,10 +185,6 @@ def publish(results, docs):
     parts = [part(results) for part in (marks, rates, start_up, targets, scaling)]
     tables = "\n\n".join(filter(None, parts))
     print(f"\n{tables}")
-    page = docs / "speed.md"
-    text = page.read_text(encoding="utf-8") if page.exists() else ""
-    if not MARKED.search(text):
-        raise SystemExit(f"{page} needs the lines <!-- results --> and <!-- end of results -->.")
-    page.write_text(MARKED.sub(lambda _: f"\n{tables}\n\n", text), encoding="utf-8")
+    write_results(docs / "speed.md", tables)
     (docs / "figures").mkdir(exist_ok=True)
     speed_plot.draw(results, docs / "figures/speed.png")
