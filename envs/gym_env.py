@@ -2,6 +2,7 @@
 
 import copy
 import importlib
+import warnings
 from collections.abc import Callable
 from dataclasses import KW_ONLY
 from typing import Any, Literal
@@ -12,7 +13,7 @@ from rl_train.configuration.checks import Count
 from rl_train.configuration.registry import REQUIRED, configurable
 from rl_train.envs.gym_adapter import GymAdapter
 from rl_train.envs.gym_wrappers import MaskFromInfo, StackFrames
-from rl_train.errors import UserError, did_you_mean, import_extra
+from rl_train.errors import RunWarning, UserError, did_you_mean, import_extra
 
 
 @configurable
@@ -58,7 +59,8 @@ class GymEnv(GymAdapter):
         if name.startswith("ALE/"):
             import_extra("ale_py", "atari", name)
         elif ".mujoco." in str(getattr(gymnasium.registry.get(name), "entry_point", "")):
-            import_extra("mujoco", "mujoco", name)
+            mujoco = import_extra("mujoco", "mujoco", name)
+            mujoco.set_mju_user_warning(mujoco.get_mju_user_warning() or _mujoco_warning)
         try:
             if self.library != "gym" and name in gymnasium.registry:
                 # Gymnasium's passive checker would warn once for every copy.
@@ -84,3 +86,11 @@ class GymEnv(GymAdapter):
         spec = copy.copy(registered[name])
         spec.max_episode_steps = self.max_episode_steps or spec.max_episode_steps
         return spec.make(**self.kwargs or {})
+
+
+def _mujoco_warning(message: str) -> None:
+    """MuJoCo itself would start a log file in the working folder. Its deprecations concern
+    Gymnasium's models, which the user cannot change.
+    """
+    if "deprecated" not in message:
+        warnings.warn(f"MuJoCo: {message}", RunWarning, stacklevel=1)

@@ -16,6 +16,8 @@ __version__ = "0.1.0"
 # TF-Agents and TensorFlow Probability need Keras 2, and TensorFlow reads both names on import.
 os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# XLA does not use these ops, and on some processors they announce themselves at any log level.
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 if _cache := os.environ.get("RL_TRAIN_CACHE"):
     _flag = f'--tf_xla_persistent_cache_directory="{os.path.abspath(_cache)}"'  # noqa: PTH100

@@ -8,6 +8,7 @@ from harness import trained
 from rl_train import Adam, UserError
 from rl_train.agents import DQN, Uniform
 from rl_train.envs import GymEnv
+from rl_train.errors import RunWarning
 
 
 @pytest.mark.parametrize("library", ["gymnasium", "gym"])
@@ -59,3 +60,14 @@ def test_kwargs_and_wrappers_reach_the_environment():
 def test_an_environment_that_cannot_be_used_is_refused(settings, message):
     with pytest.raises(UserError, match=message):
         trained(partial(GymEnv, **settings), Uniform, 0)
+
+
+def test_mujoco_warns_of_instability_alone_and_leaves_no_log_file(tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    with pytest.warns(RunWarning) as caught:
+        env = GymEnv("HalfCheetah-v5")
+        env.reset(0)
+        env.step(np.full(6, np.nan))
+    assert ["unstable" in str(each.message) for each in caught] == [True]
+    assert capfd.readouterr() == ("", "")
+    assert not list(tmp_path.glob("*.TXT"))
