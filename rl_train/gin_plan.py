@@ -74,7 +74,7 @@ class GinPlan:
                 "num_steps",
             ):
                 message = f"{binding.place} has no effect: each Stage has its own num_steps."
-                raise audit.NoEffect(message, binding.argument)
+                raise audit.NoEffect({binding.argument: message})
         unused: list[dict[audit.Origin, str]] = []
 
         @contextlib.contextmanager

@@ -16,11 +16,11 @@ Origin = tuple[str, str | None]
 
 
 class NoEffect(UserError):
-    """A binding from the command line changes nothing in this experiment."""
+    """Bindings from the command line change nothing in this experiment. It reads as the first."""
 
-    def __init__(self, message: str, argument: str) -> None:
-        super().__init__(message)
-        self.argument = argument
+    def __init__(self, reasons: dict[str, str]) -> None:
+        super().__init__(next(iter(reasons.values())))
+        self.reasons = reasons
 
 
 def check_names(source: Source) -> None:
@@ -53,7 +53,7 @@ def check_names(source: Source) -> None:
         else:
             continue
         message = f"{binding.place}: nothing uses a {kind} named {binding.scope!r}.{hint}"
-        raise NoEffect(message, binding.argument) if binding.argument else UserError(message)
+        raise NoEffect({binding.argument: message}) if binding.argument else UserError(message)
 
 
 def ineffective(source: Source) -> dict[Origin, str]:
@@ -97,10 +97,10 @@ def object_to(ineffective: dict[Origin, str]) -> None:
     a warning; on the command line it is an error.
     """
     for (place, argument), message in ineffective.items():
-        if argument:
-            raise NoEffect(message, argument)
-        if not Path(place).is_relative_to(shipped_folder()):
+        if not argument and not Path(place).is_relative_to(shipped_folder()):
             warnings.warn(message, RunWarning, stacklevel=1)
+    if reasons := {argument: why for (_, argument), why in ineffective.items() if argument}:
+        raise NoEffect(reasons)
 
 
 def _takes_effect(binding: Binding, built: list[tuple[str, str]]) -> bool:

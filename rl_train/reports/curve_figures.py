@@ -136,8 +136,8 @@ def _scale_return(axes: Axes, lines: list[Line]) -> None:
     means = np.concatenate([line.curve.means for line in lines])
     margins = np.nan_to_num(np.concatenate([line.curve.margins for line in lines]))
     span = np.ptp(means) or margins.max() or 1
-    low = max((means - margins).min(), means.min() - span / 2)
-    high = min((means + margins).max(), means.max() + span / 2)
+    low = max((means - margins).min(), means.min() - span)
+    high = min((means + margins).max(), means.max() + span)
     axes.set_ylim(low - span / 20, high + span / 20)
 
 

@@ -4,7 +4,9 @@ import hashlib
 import json
 import re
 import warnings
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from rl_train.configuration.record import differences
@@ -31,47 +33,60 @@ def plan_study(
     it has an effect, and must have one on some.
     """
     bindings = [binding.strip() for binding in bindings]
-    jobs = {}
-    for name, gin_file in experiments.items():
-        for values in combinations:
-            recipe = Recipe(
-                gin_file, (*bindings, *map(_binding, values.items())), threads, Path.cwd()
-            )
-            jobs[Job("describe", (recipe,), group=name)] = name, values
-    described = _describe(pool, jobs)
+    bases = {
+        name: Recipe(gin_file, tuple(bindings), threads, Path.cwd())
+        for name, gin_file in experiments.items()
+    }
+    described = _describe(pool, bases, combinations)
 
-    used = {binding for each in described.values() for binding in each.recipe.bindings}
-    for description in described.values():
+    used = {binding for *_, each in described for binding in each.recipe.bindings}
+    for *_, description in described:
         for binding, reason in description.dropped.items():
             if binding not in used:
                 raise UserError(reason.replace("this experiment", "any of these experiments"))
 
     variants, recipes = study.variants(), {}
-    for job, (name, values) in jobs.items():
-        description = described[job]
-        values = {
-            key: text
-            for key, text in values.items()
-            if _binding((key, text)) not in description.dropped
-        }
-        variant = _merge(variants, name, values, description)
-        recipes[variant.folder] = description.recipe
+    for name, values, description in described:
+        recipes[_merge(variants, name, values, description).folder] = description.recipe
     return variants, recipes
 
 
-def _describe(pool: Pool, jobs: dict[Job, tuple[str, dict[str, str]]]) -> dict[Job, Description]:
+def _describe(
+    pool: Pool, bases: dict[str, Recipe], combinations: list[dict[str, str]]
+) -> list[tuple[str, dict[str, str], Description]]:
+    """Each experiment with each set of swept values that has an effect on it, in order.
+
+    Only the first combination of a group is built. It stands for those that differ from it in
+    settings with no effect; the others are split by the remaining settings into new groups.
+    """
     described = {}
     warned: set[str] = set()
-    for job, outcome in pool.run(jobs):
-        if outcome.error:
-            raise (UserError if outcome.is_users else TrainingError)(
-                f"{jobs[job][0]}: {outcome.error}"
-            )
-        for message in set(outcome.warnings) - warned:
-            warnings.warn(message, RunWarning, stacklevel=1)
-        warned.update(outcome.warnings)
-        described[job] = outcome.value
-    return described
+    groups = [(name, list(range(len(combinations)))) for name in bases]
+    while groups:
+        jobs = {}
+        for name, group in groups:
+            swept = map(_binding, combinations[group[0]].items())
+            recipe = replace(bases[name], bindings=(*bases[name].bindings, *swept))
+            jobs[Job("describe", (recipe,), group=name)] = name, group
+        groups = []
+        for job, outcome in pool.run(jobs):
+            name, group = jobs[job]
+            if outcome.error:
+                raise (UserError if outcome.is_users else TrainingError)(f"{name}: {outcome.error}")
+            for message in set(outcome.warnings) - warned:
+                warnings.warn(message, RunWarning, stacklevel=1)
+            warned.update(outcome.warnings)
+            values = {
+                key: text
+                for key, text in combinations[group[0]].items()
+                if _binding((key, text)) not in outcome.value.dropped
+            }
+            described[list(bases).index(name), group[0]] = name, values, outcome.value
+            alike = defaultdict(list)
+            for index in group:
+                alike[tuple(combinations[index][key] for key in values)].append(index)
+            groups += [(name, others) for others in list(alike.values())[1:]]
+    return [described[place] for place in sorted(described)]
 
 
 def _merge(

@@ -71,9 +71,9 @@ class Tasks:
                 try:
                     experiment = self._experiment(recipe)
                 except NoEffect as error:
-                    if error.argument not in recipe.bindings:  # It is one of a stage's own.
+                    if not error.reasons.keys() <= set(recipe.bindings):  # One is a stage's own.
                         raise
-                    dropped[error.argument] = str(error)
+                    dropped |= error.reasons
                     kept = tuple(each for each in recipe.bindings if each not in dropped)
                     recipe = replace(recipe, bindings=kept)
                     continue
