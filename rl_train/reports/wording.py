@@ -47,4 +47,5 @@ def seeds(numbers: Iterable[int]) -> str:
 
 
 def _decimals(value: float, digits: int = 3) -> int:
-    return max(0, digits - 1 - math.floor(math.log10(abs(value)))) if value else 0
+    rounded = abs(float(f"{value:.{digits}g}"))  # So that 99.97 reads 100, not 100.0.
+    return max(0, digits - 1 - math.floor(math.log10(rounded))) if value else 0

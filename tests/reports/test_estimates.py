@@ -64,6 +64,7 @@ def test_holm_by_hand():
         (500, 1e-13, "500 ± 0"),
         (0, 0, "0 ± 0"),
         (3, None, "3.00"),
+        (99.97, None, "100"),
     ],
 )
 def test_intervals_are_written_with_the_digits_that_matter(mean, margin, text):
