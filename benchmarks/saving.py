@@ -1,6 +1,5 @@
 """How long a save holds training up with a 1 GB replay, beside the time to copy 1 GB in memory."""
 
-import statistics
 import tempfile
 import time
 from pathlib import Path
@@ -14,6 +13,21 @@ from rl_train.envs import LinearBandit
 from rl_train.loop import Loop
 
 CAPACITY, FEATURES = 250_000, 250  # A row is two observations of float64.
+
+
+def copy_times(array, keeps):
+    times, kept = [], []
+    for _ in range(5):
+        started = time.perf_counter()
+        kept.append(array.copy())
+        times.append(time.perf_counter() - started)
+        if not keeps:
+            kept.clear()
+    return times
+
+
+def listed(times):
+    return f"{', '.join(f'{seconds:.2f}' for seconds in times)} s"
 
 
 def main():
@@ -43,16 +57,14 @@ def main():
         checkpoints = list(Path(folder, "checkpoints").iterdir())
         replays = [path.stat().st_size for path in Path(folder).rglob("replay.npz")]
 
-    array, copies = np.ones(replays[0], np.uint8), []
-    for _ in range(5):
-        started = time.perf_counter()
-        array.copy()
-        copies.append(time.perf_counter() - started)
     print(
         f"{len(checkpoints)} checkpoints, {len(replays)} with a replay of {replays[0] / 1e9:.2f} GB"
     )
-    print(f"pauses: {', '.join(f'{pause:.2f}' for pause in pauses)} s")
-    print(f"a NumPy copy of that size: {statistics.median(copies):.2f} s")
+    print(f"pauses: {listed(pauses)}")
+    array = np.ones(replays[0], np.uint8)
+    # A virtual machine may be slow to provide pages that it has not used lately.
+    print(f"a NumPy copy of that size into new memory: {listed(copy_times(array, keeps=True))}")
+    print(f"and into memory just freed: {listed(copy_times(array, keeps=False))}")
 
 
 if __name__ == "__main__":
