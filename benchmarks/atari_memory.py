@@ -1,6 +1,6 @@
 """The memory of dqn_pong with its replay of 1M steps full: training, saving and restarting.
 
-Noise of Atari's shape fills the replay, because the emulator would take a quarter of an hour.
+To be quick, noise of Atari's shape fills the replay, and the network is tiny.
 It needs 18 GB of free memory and 16 GB of disk.
 """
 
@@ -39,6 +39,7 @@ def train(folder, steps):
     bindings = ["train_eval.env = @Noise", f"train_eval.num_envs = {NUM_ENVS}"]
     bindings += [f"train_eval.num_steps = {steps}", f"Rounds.warmup_steps = {STEPS - NUM_ENVS}"]
     bindings += ["train_eval.eval_episodes = 0", "train_eval.checkpoint_every = None"]
+    bindings += ["CNN.convolutions = [(1, 4, 16)]", "CNN.layers = (8,)"]
     summary = rl_train.run_experiment("dqn_pong", bindings, root_dir=folder, quiet=True)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     size = max(path.stat().st_size for path in Path(folder).rglob("replay.npz")) / 1e9
