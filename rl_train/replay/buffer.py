@@ -66,8 +66,9 @@ class ReplayBuffer:
         self.initialize()
 
     def initialize(self) -> None:
-        for part in filter(None, (self._sampler, self._frames)):
-            part.initialize()
+        for part in (self._sampler, self._frames):
+            if part:
+                part.initialize()
 
     def add(self, transition: Transition, step: tf.Tensor) -> None:
         """Stores one step of each environment; the first of them is step number `step`."""
