@@ -144,7 +144,7 @@ def parse_flags():
     add("--repeats", type=int, default=3)
     add("--seeds", type=int, default=5, help="for the time to a target")
     add("--seconds", type=float, default=2.0, help="the steady window")
-    add("--limit", type=float, default=60.0, help="seconds allowed for reaching a target")
+    add("--limit", type=float, default=40.0, help="seconds allowed for reaching a target")
     add("--root_dir", type=Path, default=Path("runs/speed"))
     add("--docs", type=Path, default=HERE.parent / "docs", help="the folder to publish in")
     return parser.parse_args()

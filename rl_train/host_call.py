@@ -15,6 +15,7 @@ from tensorflow.python.framework.ops import EagerTensor
 
 from rl_train.xla import compiled
 
+_HOST = "/job:localhost/replica:0/task:0/device:CPU:0"  # With no name, a tensor is copied there.
 _MOST_PACKED = 1_024
 _EXACT_IN_FLOAT64 = (tf.bool, tf.int32, tf.float32, tf.float64)
 
@@ -72,5 +73,5 @@ class HostCall:
         for place, view in self._views.items():
             view[...] = leaves[place]
         arrays = [self._row, *(leaves[place] for place in self._apart)]
-        inputs = [EagerTensor(array, "") for array in arrays] + self._captured
+        inputs = [EagerTensor(array, _HOST) for array in arrays] + self._captured
         return execute.execute(self._name, 1, inputs, self._options, self._context)[0].numpy()
