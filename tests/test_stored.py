@@ -1,12 +1,16 @@
 """What a release stored must open in every later one. Never rewrite the files in stored/."""
 
+import hashlib
+import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+import tensorflow as tf
 from harness import rows, run
 
-from rl_train import load_policy, logged, report
+from rl_train import export, load_policy, logged, report, run_experiment
 from rl_train.serving import DecisionLog, Server
 from rl_train.studies.manifest import StudyFolder
 
@@ -35,3 +39,51 @@ def test_a_model_serves_and_learns_from_its_decision_log():
     flags = ["--log=served.jsonl", "--action=arm", "--reward=reward", "--model=model"]
     assert logged.main(["update", *flags]) == 0
     assert Server("model").scores({"x": 1, "plan": "pro"})["b"][0] > scores["b"][0]
+
+
+@pytest.fixture(params=["dqn_gym", "sac_gym", "priorities", "neural_bandit"])
+def unfinished(request):
+    """A run that was stopped half-way, and what its release gave from there."""
+    root = f"unfinished/{request.param}"
+    return root, json.loads(Path(f"{root}.json").read_text("utf-8"))
+
+
+def arrays(root, step, part):
+    with np.load(f"{root}/checkpoints/step_{step:012d}/{part}.npz") as stored:
+        return dict(sorted(stored.items()))
+
+
+def same_command(root, released, *more):
+    bindings = [*released["gin_bindings"], *more]
+    return run(released["gin_file"], *bindings, root_dir=root, seed=released["seed"])
+
+
+@pytest.mark.filterwarnings("ignore:This run began with")
+def test_an_unfinished_run_loads_exactly_and_goes_on_as_its_release_did(unfinished):
+    root, released = unfinished
+    digest = hashlib.sha256()
+    for part in ("policy", "average", "learner"):
+        for name, array in arrays(root, released["step"], part).items():
+            digest.update(name.encode() + array.tobytes())
+    shutil.copytree(root, "no_further")
+    loaded = same_command("no_further", released, f"train_eval.num_steps = {released['step']}")
+    assert loaded["parameters_sha256"] == digest.hexdigest()
+
+    summary = same_command(root, released)
+    for row, expected in zip(rows(root), released["rows"], strict=True):
+        assert {name: row[name] for name in expected} == pytest.approx(expected, rel=1e-3)
+    policy = arrays(root, summary["steps"], "policy")
+    with np.load(f"{root}.final_policy.npz") as expected:
+        for name, array in expected.items():
+            np.testing.assert_allclose(policy[name], array, rtol=1e-3, atol=1e-4)
+
+
+def test_an_unfinished_run_is_evaluated_and_exported_as_its_release_did(unfinished):
+    root, released = unfinished
+    result = run_experiment(root_dir=root, mode="eval", quiet=True)
+    assert result["eval_return"] == pytest.approx(released["eval_return"], rel=1e-4)
+    assert export.main([f"--root_dir={root}", "--format=saved_model", "--output=exported"]) == 0
+    model = tf.saved_model.load("exported")
+    served = model.signatures["serving_default"](observation=tf.constant(released["observations"]))
+    for actions in (served["action"], load_policy(root)(released["observations"])):
+        np.testing.assert_allclose(actions, released["actions"], atol=1e-5)

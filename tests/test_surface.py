@@ -1,0 +1,68 @@
+"""A program written against a release keeps working. stored/1/surface.json is release 1's."""
+
+import json
+from pathlib import Path
+
+import pytest
+import surface
+
+RELEASED = json.loads((Path(__file__).parent / "stored/1/surface.json").read_text("utf-8"))
+POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
+
+
+def breaks(old, new):
+    """How a call that suited the `old` arguments can fail, or mean something else, with `new`."""
+    found, now = (
+        [],
+        {name: (place, kind, default) for place, (name, kind, default) in enumerate(new)},
+    )
+    for place, (name, kind, default) in enumerate(old):
+        if name not in now:
+            found.append(f"{name} is gone")
+        elif kind in POSITIONAL and now[name][:2] != (place, kind):
+            found.append(f"{name} has moved")
+        elif default not in ("<required>", now[name][2]):
+            found.append(f"{name} has another default")
+    known = {name for name, *_ in old}
+    return found + [
+        f"{name} is new and required"
+        for name, kind, default in new
+        if name not in known and default == "<required>" and not kind.startswith("VAR_")
+    ]
+
+
+def test_each_kind_of_break_is_noticed():
+    a, b = ["a", POSITIONAL[1], "<required>"], ["b", POSITIONAL[1], "1"]
+    assert breaks([a, b], [a, b, ["c", "KEYWORD_ONLY", "None"]]) == []
+    assert breaks([a, b], [a]) == ["b is gone"]
+    assert breaks([a, b], [b, a]) == ["a has moved", "b has moved"]
+    assert breaks([b], [["b", POSITIONAL[1], "2"]]) == ["b has another default"]
+    assert breaks([], [a]) == ["a is new and required"]
+
+
+@pytest.mark.parametrize("part", ["names", "gin_names"])
+def test_released_names_take_the_same_arguments(part):
+    now = getattr(surface, part)()
+    assert RELEASED[part].keys() - now.keys() == set()
+    found = {name: breaks(old, now[name]) for name, old in RELEASED[part].items()}
+    assert {name: each for name, each in found.items() if each} == {}
+
+
+def test_a_subclass_has_nothing_new_to_implement():
+    now = surface.abstract_methods()
+    for name, methods in RELEASED["abstract_methods"].items():
+        assert set(now.get(name, ())) <= set(methods)
+
+
+def test_released_experiments_are_still_shipped():
+    assert set(RELEASED["experiments"]) <= set(surface.experiments())
+
+
+def test_released_flags_take_the_same_choices_and_no_new_one_is_required():
+    now = surface.flags()
+    for command, flags in RELEASED["flags"].items():
+        assert flags.keys() <= now[command].keys()
+        for flag, about in now[command].items():
+            old = flags.get(flag, {"required": False, "choices": []})
+            assert about["required"] <= old["required"], flag
+            assert not about["choices"] or set(old["choices"]) <= set(about["choices"]), flag
