@@ -1,7 +1,10 @@
-PYTHON ?= python3.11
+# The first that runs and is 3.11, 3.12 or 3.13. A pyenv shim can be there and not run.
+SUITS := import sys, ensurepip; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 13))
+PYTHON ?= $(or $(shell for name in python3 python3.13 python3.12 python3.11 python; do \
+	$$name -c '$(SUITS)' 2>/dev/null && echo $$name && break; done), \
+	$(error Found no Python 3.11, 3.12 or 3.13 that has venv. Name one: make PYTHON=/path/to/python))
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint=constraints.txt
-# The linters need a newer typing-extensions than TF-Agents allows, so they live apart.
 LINT := .venv-lint/bin
 
 .PHONY: run test lint regret control deep speed
@@ -28,13 +31,14 @@ lint: .venv/extras .venv-lint/ready
 	$(LINT)/lint-imports
 
 .venv/ready: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(INSTALL) --editable=.
 	touch $@
 
 .venv/extras: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(INSTALL) --editable='.[test,atari,minatar,mujoco,ray,video]'
+	$(INSTALL) --no-deps tf-agents==0.18.0
 	touch $@ .venv/ready
 
 .venv-lint/ready: Makefile

@@ -12,7 +12,7 @@ from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from rl_train import specs
 from rl_train.configuration.registry import REQUIRED, configurable
-from rl_train.errors import UserError, message_of
+from rl_train.errors import UserError, import_tf_agents, message_of
 from rl_train.interfaces import HostEnv
 from rl_train.specs import Nest
 
@@ -30,6 +30,7 @@ class TFAgentsEnv(HostEnv):
     arm_means: Callable[[Any], Any] | None = None
 
     def __post_init__(self) -> None:
+        import_tf_agents("tf_agents", "TFAgentsEnv")
         from tf_agents.environments.py_environment import PyEnvironment
         from tf_agents.specs import tensor_spec
 

@@ -3,15 +3,14 @@
 Importing this package does not import TensorFlow: the names below load on first use.
 """
 
+import contextlib
 import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-from gym_notices.notices import notices as _gym_notices
-
 from rl_train.errors import TrainingError, UserError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # TF-Agents and TensorFlow Probability need Keras 2, and TensorFlow reads both names on import.
 os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
@@ -23,7 +22,8 @@ if _cache := os.environ.get("RL_TRAIN_CACHE"):
     _flag = f'--tf_xla_persistent_cache_directory="{os.path.abspath(_cache)}"'  # noqa: PTH100
     os.environ["TF_XLA_FLAGS"] = f"{_flag} {os.environ.get('TF_XLA_FLAGS', '')}"
 # gym prints its deprecation notice whenever anything imports it, as TF-Agents does.
-_gym_notices.clear()
+with contextlib.suppress(ModuleNotFoundError):  # A service has NumPy and filelock alone.
+    importlib.import_module("gym_notices.notices").notices.clear()
 
 if TYPE_CHECKING:
     from rl_train.api import run_experiment, train_eval

@@ -5,6 +5,8 @@ import importlib
 from collections.abc import Iterable
 from typing import Any
 
+ADD_TF_AGENTS = "Add it with: python -m pip install --no-deps tf-agents==0.18.0"
+
 
 class UserError(ValueError):
     """The user's input is wrong. Commands exit with status 2."""
@@ -42,3 +44,13 @@ def import_extra(module: str, extra: str, wanted_by: str) -> Any:
         raise UserError(
             f"{wanted_by} needs {error.name}. Install this package with its extra, '.[{extra}]'."
         ) from None
+
+
+def import_tf_agents(module: str, wanted_by: str) -> Any:
+    """A module of TF-Agents, which pip installs by itself only on Python 3.11."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name != "tf_agents":
+            raise
+        raise UserError(f"{wanted_by} needs TF-Agents. {ADD_TF_AGENTS}") from None
