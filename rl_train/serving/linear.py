@@ -64,6 +64,9 @@ class Sums:
     def __add__(self, other: "Sums") -> "Sums":
         return Sums(self.gram + other.gram, self.moment + other.moment, self.counts + other.counts)
 
+    def __getitem__(self, arms: list[int]) -> "Sums":
+        return Sums(self.gram[arms], self.moment[arms], self.counts[arms])
+
     def add(
         self, inputs: np.ndarray, arms: np.ndarray, rewards: np.ndarray, weights: np.ndarray
     ) -> None:

@@ -1,8 +1,11 @@
 """A served model and its file: `model.npz` in the model's folder, arrays beside a JSON record."""
 
 import contextlib
+import hashlib
 import json
 import os
+import re
+import warnings
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -13,7 +16,9 @@ import numpy as np
 
 from rl_train import files
 from rl_train.configuration.checks import local_path
-from rl_train.errors import UserError, did_you_mean
+from rl_train.errors import RunWarning, UserError, did_you_mean
+from rl_train.serving import values
+from rl_train.serving.decision_log import MAX_TEXT
 from rl_train.serving.linear import AGENTS, Settings, Sums
 from rl_train.tables import cells
 from rl_train.tables.encoder import Encoder
@@ -21,6 +26,7 @@ from rl_train.tables.encoder import Encoder
 FORMAT_VERSION = 1
 FILE_NAME = "model.npz"
 MAX_ARMS = 1_000
+"""In use at one time. Retired arms do not count."""
 
 
 @dataclass
@@ -32,39 +38,61 @@ class Model:
     sums: Sums
     retired: list[str] = field(default_factory=list)
     generation: int = 0
-    """How many logs it has learnt from. The ledger of seen ids is kept in step by this number."""
+    """The number, in the ledger of seen ids, of the last update that it has learnt from."""
 
     @property
     def width(self) -> int:
         return self.encoder.width + self.settings.intercept
 
-    def index(self, arm: object) -> int:
-        if (name := cells.category(arm)) not in self.arms:
+    @property
+    def arms_in_use(self) -> list[str]:
+        retired = set(self.retired)
+        return [arm for arm in self.arms if arm not in retired]
+
+    def digest(self) -> str:
+        """Equal for models that have learnt the same, whichever arms were added or retired."""
+        digest = hashlib.sha256()
+        for arm in self.sums.counts.nonzero()[0]:
+            for array in (self.sums.gram, self.sums.moment, self.sums.counts):
+                digest.update(array[arm].tobytes())
+        return digest.hexdigest()
+
+    def find(self, arm: object) -> str:
+        """The name of one of the model's arms, in use or retired."""
+        if (name := self._name(arm)) not in self.arms:
             raise UserError(f"The model has no arm {name!r}.{did_you_mean(name, self.arms)}")
-        return self.arms.index(name)
+        return name
 
-    def add_arm(self, arm: object) -> None:
-        """A new arm starts from the prior. A retired one comes back with what it had learnt."""
+    def change_arms(self, add: Sequence[object] = (), retire: Sequence[object] = ()) -> None:
+        """A new arm starts from the prior. A retired one comes back with what it had learnt.
+
+        The limits hold for the outcome, so one call can replace all the arms of a full model.
+        """
+        before = len(self.arms_in_use)
+        added = dict.fromkeys(map(self._name, add))
+        known = set(self.arms)
+        new = [name for name in added if name not in known]
+        _check_new_arms(new, self.arms)
+        self.arms = self.arms + new
+        kept = [name for name in self.retired if name not in added]
+        self.retired = list(dict.fromkeys([*kept, *map(self.find, retire)]))
+        if not (in_use := len(self.arms_in_use)):
+            raise UserError(
+                f"{self.retired[-1]!r} is the last arm in use, so it cannot be retired."
+            )
+        if in_use > max(MAX_ARMS, before):
+            raise UserError(
+                f"That makes {in_use:,} arms in use, and a model serves up to {MAX_ARMS:,} arms. "
+                f"Retire some."
+            )
+        if new:
+            old, self.sums = self.sums, Sums.zeros(len(self.arms), self.width)
+            for name, array in vars(old).items():
+                getattr(self.sums, name)[: len(array)] = array
+
+    def _name(self, arm: object) -> str:
         name = cells.category(arm)
-        if name in self.retired:
-            self.retired.remove(name)
-        if name in self.arms:
-            return
-        if not name or len(self.arms) >= MAX_ARMS:
-            raise UserError(f"An arm needs a name, and a model holds up to {MAX_ARMS:,} arms.")
-        for other in self.arms:
-            if cells.likeness_key(other) == cells.likeness_key(name):
-                raise UserError(f"{name!r} looks like another spelling of the arm {other!r}.")
-        self.arms.append(name)
-        arrays = (self.sums.gram, self.sums.moment, self.sums.counts)
-        self.sums = Sums(*(np.concatenate([each, np.zeros_like(each[:1])]) for each in arrays))
-
-    def retire_arm(self, arm: object) -> None:
-        name = self.arms[self.index(arm)]
-        if name not in self.retired:
-            if len(self.retired) + 1 == len(self.arms):
-                raise UserError(f"{name!r} is the last arm in use, so it cannot be retired.")
-            self.retired.append(name)
+        return name if name in self.arms else cells.category(values.plain(arm))
 
     def check(self) -> None:
         if self.agent not in AGENTS:
@@ -136,6 +164,19 @@ def save_model(
         model.write(folder)
 
 
+def _check_new_arms(names: Sequence[str], arms: Sequence[str]) -> None:
+    spellings = {cells.likeness_key(arm): arm for arm in arms}
+    for name in names:
+        if not name:
+            raise UserError("An arm needs a name.")
+        # No log could hold such a name, and every decision's row lists the allowed arms.
+        if len(name) > MAX_TEXT or re.search(r"[\x00\ud800-\udfff]", name):
+            raise UserError(f"{name[:60]!r} cannot name an arm: it is too long, or is not text.")
+        if (other := spellings.setdefault(cells.likeness_key(name), name)) != name:
+            message = f"{name!r} is a new arm, though it looks like another spelling of {other!r}."
+            warnings.warn(f"{message} If it is a slip, retire it.", RunWarning, stacklevel=1)
+
+
 def existing_file(folder: Path) -> Path:
     if not (path := folder / FILE_NAME).is_file():
         raise UserError(
@@ -156,7 +197,7 @@ def refuse_existing(folder: Path) -> None:
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Writers take turns. Readers need no lock."""
-    import filelock  # Serving alone must not need it.
+    import filelock  # Deciding alone does not need it.
 
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -1,9 +1,8 @@
 """Raw features in; an arm, its probability and a decision id out."""
 
 import os
-import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,11 +10,12 @@ import numpy as np
 
 from rl_train.configuration.checks import CountOrZero, Fraction, checked, local_path
 from rl_train.errors import UserError
-from rl_train.serving import decision_log
+from rl_train.serving import decision_log, draws, forks
 from rl_train.serving.decision_log import DecisionLog
 from rl_train.serving.linear import LinearPolicy
 from rl_train.serving.model import Model, locked
 from rl_train.serving.probabilities import DEFAULT_FLOOR
+from rl_train.serving.values import RequestReader
 
 
 @dataclass(frozen=True)
@@ -27,39 +27,39 @@ class Choice:
 
 
 class _Loaded:
-    """One version of the model. It never changes, so threads share it without a lock."""
+    """The arms in use of one version of the model. It never changes, so threads need no lock."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        self.policy = LinearPolicy(model.agent, model.settings, model.sums)
-        self.in_use = np.array([arm not in model.retired for arm in model.arms])
-        self._indexes = {arm: index for index, arm in enumerate(model.arms)}
+        self.arms = model.arms_in_use
+        self._indexes = {arm: index for index, arm in enumerate(self.arms)}
+        in_use = [index for index, arm in enumerate(model.arms) if arm in self._indexes]
+        self.policy = LinearPolicy(model.agent, model.settings, model.sums[in_use])
+        self.requests = RequestReader(model.encoder)
 
     def mask(self, allowed: Iterable[object] | None) -> np.ndarray:
         if allowed is None:
-            return self.in_use
-        if isinstance(allowed, str) or not isinstance(allowed, Iterable):
+            return np.ones(len(self.arms), bool)
+        if isinstance(allowed, str | bytes) or not isinstance(allowed, Iterable):
             raise UserError(f"allowed must be a list of arms, like [{allowed!r}].")
-        mask = np.zeros_like(self.in_use)
+        mask = np.zeros(len(self.arms), bool)
         for arm in allowed:
-            known = isinstance(arm, str) and arm in self._indexes
-            mask[self._indexes[str(arm)] if known else self.model.index(arm)] = True
-        mask &= self.in_use
+            name = arm if isinstance(arm, str) and arm in self._indexes else self.model.find(arm)
+            if name in self._indexes:
+                mask[self._indexes[name]] = True
         if not mask.any():
             raise UserError("No arm is allowed: the list is empty, or all its arms are retired.")
         return mask
 
-    def inputs(self, features: Mapping[str, Any], unseen: Counter[str] | None = None) -> np.ndarray:
-        if not hasattr(features, "keys"):
-            raise UserError(f"features must map columns to values, not {type(features).__name__}.")
-        return self.model.settings.inputs(self.model.encoder.encode_row(features, unseen)[None])
+    def inputs(self, row: Mapping[str, Any], unseen: Counter[str] | None = None) -> np.ndarray:
+        return self.model.settings.inputs(self.model.encoder.encode_row(row, unseen)[None])
 
     def names(self, mask: np.ndarray) -> list[str]:
-        return [self.model.arms[index] for index in mask.nonzero()[0].tolist()]
+        return [self.arms[index] for index in mask.nonzero()[0].tolist()]
 
 
 class Server:
-    """Decides with the model in the folder `model`. Threads may share one server.
+    """Decides with the model in the folder `model`. Threads and forks may share one server.
 
     A share `floor` of the decisions is uniform over the allowed arms, so that the log can judge
     other policies. With `log`, each decision is recorded before it is returned.
@@ -79,16 +79,15 @@ class Server:
             raise UserError(f"log must be a DecisionLog, as in log=DecisionLog({str(log)!r}, ...).")
         self._log = log
         seed = checked("seed", seed, CountOrZero | None)
-        self._random = _system_random if seed is None else np.random.default_rng(seed).random
+        self._random = draws.system_random if seed is None else draws.SeededRandom(seed)
         self._unseen: Counter[str] = Counter()
-        self._counting, self._loading = threading.Lock(), threading.Lock()
+        self._counting, self._loading = forks.Lock(), forks.Lock()
         self.reload()
 
     @property
     def arms(self) -> list[str]:
         """The arms in use."""
-        loaded = self._loaded
-        return loaded.names(loaded.in_use)
+        return list(self._loaded.arms)
 
     @property
     def unseen(self) -> dict[str, int]:
@@ -100,22 +99,20 @@ class Server:
         self, features: Mapping[str, Any], allowed: Iterable[object] | None = None
     ) -> Choice:
         loaded, unseen = self._loaded, Counter[str]()
-        mask = loaded.mask(allowed)
-        inputs = loaded.inputs(features, unseen)
+        mask, row = loaded.mask(allowed), loaded.requests.read(features)
+        inputs = loaded.inputs(row, unseen)
         (chances,) = loaded.policy.probabilities(inputs, mask[None], self._floor)
         # Drawing from the very numbers that are reported makes them true, for LinTS too.
         edges = chances.cumsum()
         index = edges.searchsorted(self._random() * edges[-1], side="right")
-        choice = Choice(
-            loaded.model.arms[index], min(float(chances[index]), 1.0), os.urandom(16).hex()
-        )
+        choice = Choice(loaded.arms[index], min(float(chances[index]), 1.0), os.urandom(16).hex())
         if self._log:
             self._log._record(
                 choice.decision_id,
                 choice.arm,
                 choice.probability,
                 loaded.names(mask),
-                loaded.model.encoder.plain_row(features),
+                loaded.model.encoder.plain_row(row),
             )
         if unseen:
             with self._counting:
@@ -127,16 +124,16 @@ class Server:
     ) -> dict[str, float]:
         """The chance that `decide` gives each allowed arm. Logs and counts nothing."""
         loaded = self._loaded
-        mask = loaded.mask(allowed)
-        (chances,) = loaded.policy.probabilities(loaded.inputs(features), mask[None], self._floor)
+        mask, row = loaded.mask(allowed), loaded.requests.read(features)
+        (chances,) = loaded.policy.probabilities(loaded.inputs(row), mask[None], self._floor)
         return dict(zip(loaded.names(mask), chances[mask].tolist(), strict=True))
 
     def scores(self, features: Mapping[str, Any]) -> dict[str, tuple[float, float]]:
         """For each arm in use, its expected reward and its exploration term."""
         loaded = self._loaded
-        (means,), (spreads,) = loaded.policy.scores(loaded.inputs(features))
-        pairs = zip(means[loaded.in_use].tolist(), spreads[loaded.in_use].tolist(), strict=True)
-        return dict(zip(loaded.names(loaded.in_use), pairs, strict=True))
+        (means,), (spreads,) = loaded.policy.scores(loaded.inputs(loaded.requests.read(features)))
+        pairs = zip(means.tolist(), spreads.tolist(), strict=True)
+        return dict(zip(loaded.arms, pairs, strict=True))
 
     def reload(self) -> None:
         """Takes up the model as it now is on disk. If that fails, the old one goes on serving."""
@@ -148,20 +145,15 @@ class Server:
 
     def add_arm(self, arm: object) -> None:
         """Adds an arm to the model on disk, or brings back a retired one, and reloads."""
-        self._change(Model.add_arm, arm)
+        self._change_arms(add=[arm])
 
     def retire_arm(self, arm: object) -> None:
         """Takes an arm out of use in the model on disk, and reloads."""
-        self._change(Model.retire_arm, arm)
+        self._change_arms(retire=[arm])
 
-    def _change(self, change: Callable[[Model, object], None], arm: object) -> None:
+    def _change_arms(self, add: Sequence[object] = (), retire: Sequence[object] = ()) -> None:
         with locked(self._folder):
             model = Model.read(self._folder)
-            change(model, arm)
+            model.change_arms(add, retire)
             model.write(self._folder)
         self.reload()
-
-
-def _system_random() -> float:
-    """Has no state, so the workers that a web server forks do not all draw the same numbers."""
-    return (int.from_bytes(os.urandom(7)) >> 3) / 2**53

@@ -1,3 +1,4 @@
+import itertools
 import json
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
@@ -62,15 +63,18 @@ def test_threads_lose_nothing_while_the_arms_change(model_of, tmp_path):
     assert server.unseen == {"plan": 400} and len(server.arms) == 7
 
 
-def test_an_export_feeds_update_and_evaluate(model_of, tmp_path, capsys):
+@pytest.mark.filterwarnings("ignore::rl_train.errors.RunWarning")
+def test_update_and_evaluate_read_whatever_was_served(model_of, tmp_path, capsys):
     arms, random = ["a|b", 'say "hi"', "<b>=1+1"], np.random.default_rng(0)
     log = DecisionLog(tmp_path / "log.sqlite", window=0)
     server = Server(model := model_of(arms=arms), floor=1.0, log=log, seed=0)
+    odd = ["[]", '{"a": 1}', "pro\ud83d", "Pro", "a\0b", "x" * 2**24, [1], b"\xff", "inf"]
+    requests = itertools.chain((ROW | {"plan": plan} for plan in odd), itertools.repeat(ROW))
     out = tmp_path / "out.jsonl"
     flags = [f"--log={out}", "--action=arm", "--reward=reward"]
     for _ in range(2):
         for _ in range(50):
-            server.decide(ROW, random.permutation(arms)[:2])
+            server.decide(next(requests), random.permutation(arms)[:2])
         log.export(out)
         assert logged.main(["update", *flags, f"--model={model}"]) == 0
     assert "Added 50 rows, and skipped 50" in capsys.readouterr().out
@@ -79,6 +83,15 @@ def test_an_export_feeds_update_and_evaluate(model_of, tmp_path, capsys):
     first = (tmp_path / "evaluation.csv").read_text().splitlines()[1].split(",")
     assert float(first[9]) == 1
     assert "<b>" not in (tmp_path / "report.html").read_text()
+
+
+def test_exports_at_once_to_one_path_leave_a_whole_file(model_of, tmp_path):
+    logs = [DecisionLog(tmp_path / "log.sqlite", window=0) for _ in range(4)]
+    server, out = Server(model_of(), log=logs[0]), tmp_path / "out.jsonl"
+    ids = [server.decide(ROW).decision_id for _ in range(600)]
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda log: log.export(out), logs)) == [600] * 4
+    assert [json.loads(line)["decision_id"] for line in out.read_text().splitlines()] == ids
 
 
 def test_bad_rewards_and_files_are_refused(tmp_path):

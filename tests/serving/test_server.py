@@ -8,6 +8,7 @@ import pytest
 from scipy import integrate, stats
 
 from rl_train import UserError
+from rl_train.errors import RunWarning
 from rl_train.serving import Server, probabilities
 
 ROW = {"age": 31, "plan": "pro"}
@@ -78,6 +79,13 @@ def test_a_retired_arm_is_not_served_and_comes_back_as_it_was(model_of):
     server.add_arm("a")
     server.add_arm("b")
     assert server.scores(ROW) == before
+
+
+def test_a_new_arm_may_differ_from_another_only_in_case(model_of):
+    server = Server(model_of(arms=["aB3x", "b", "c"]))
+    with pytest.warns(RunWarning, match="another spelling of 'aB3x'"):
+        server.add_arm("Ab3X")
+    assert server.arms == ["aB3x", "b", "c", "Ab3X"]
 
 
 @pytest.mark.parametrize(
