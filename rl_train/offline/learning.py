@@ -1,5 +1,6 @@
 """Fits a served model to a log, or adds a log to one, a batch of rows at a time."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,6 +16,8 @@ from rl_train.offline.log import Columns, Log
 from rl_train.serving import model as models
 from rl_train.serving.linear import AGENTS, LARGEST_INPUT, Sums
 from rl_train.serving.model import Model
+from rl_train.tables.reader import Paths
+from rl_train.tables.source import NoRecords
 
 
 @dataclass
@@ -26,24 +29,22 @@ class Learnt:
     unseen: Counter[str] = field(default_factory=Counter)
 
 
-def fit(path: Path, columns: Columns, candidate: Candidate, folder: Path) -> Learnt:
+def fit(path: Paths, columns: Columns, candidate: Candidate, folder: Path) -> Learnt:
     if candidate.agent not in AGENTS:
         raise UserError(f"{candidate.agent} learns nothing. Fit LinUCB or LinTS.")
     models.refuse_existing(folder)
-    stamp = _stamp(path)
     log = Log(path, columns)
     arms, encoder = log.find_arms(), log.fit_encoder()
     width = candidate.width(encoder.width)
-    what = f"A linear model of {width:,} features for {len(arms):,} arms"
-    memory.require(4 * 8 * len(arms) * width**2, what)
+    _require_memory(len(arms), width, copies=4)
     model = Model(candidate.agent, candidate.settings, arms, encoder, Sums.zeros(len(arms), width))
     with models.locked(folder):
         models.refuse_existing(folder)
-        return _learn(model, folder, log, stamp)
+        return _learn(model, folder, log)
 
 
 def update(
-    path: Path | None,
+    path: Paths | None,
     columns: Columns,
     folder: Path,
     add_arms: Sequence[str] = (),
@@ -52,31 +53,29 @@ def update(
     models.existing_file(folder)
     with models.locked(folder):
         model = Model.read(folder)
-        for arm in add_arms:
-            model.add_arm(arm)
-        for arm in retire_arms:
-            model.retire_arm(arm)
+        if add_arms:
+            _require_memory(len({*model.arms, *add_arms}), model.width, copies=1)
+        model.change_arms(add_arms, retire_arms)
         learnt = Learnt(model)
-        stamp = _stamp(path) if path else None
-        # That is what a DecisionLog exports in a quiet period.
-        is_quiet = path and stamp and path.suffix == ".jsonl" and stamp[0] == 0
-        if path and not is_quiet:
-            log = Log(path, columns)
-            log.check_features(model.encoder)
-            learnt = _learn(model, folder, log, stamp)
+        # A DecisionLog exports an empty file in a quiet period.
+        with contextlib.suppress(NoRecords):
+            if path:
+                log = Log(path, columns)
+                log.check_features(model.encoder)
+                learnt = _learn(model, folder, log)
         if (add_arms or retire_arms) and not learnt.added:
             model.write(folder)
         return learnt
 
 
-def _learn(model: Model, folder: Path, log: Log, stamp: tuple[int, int] | None) -> Learnt:
+def _learn(model: Model, folder: Path, log: Log) -> Learnt:
+    if model.settings.half_life:
+        log.warn_of_order()
     before = int(model.sums.counts.sum())
-    with ledger.opened(folder, model.generation) as seen:
+    with ledger.opened(folder, model) as seen:
         for name in seen.id_columns():
             log.assume("decision_id", name)
-        first = seen.rows_seen(log.path)
-        if _stamp(log.path) != stamp:
-            raise UserError(f"{log.path} changed while it was being read. Give a copy of it.")
+        first = _put_seen_rows_first(log, seen)
         for batch in log.batches(model.encoder, model.arms):
             if batch.stop <= first:
                 continue
@@ -93,10 +92,23 @@ def _learn(model: Model, folder: Path, log: Log, stamp: tuple[int, int] | None) 
             inputs = model.settings.inputs(rows.features)
             model.sums.append(inputs, rows.arms, rows.rewards, model.settings.decay)
         if added := int(model.sums.counts.sum()) - before:
-            model.generation = seen.commit(log.table.num_rows, log.roles.get("decision_id"))
+            model.check()
+            seen.commit(model)
             model.write(folder)
     return Learnt(model, added, log.table.num_rows - added, log.unseen)
 
 
-def _stamp(path: Path) -> tuple[int, int] | None:
-    return (path.stat().st_size, path.stat().st_mtime_ns) if path.is_file() else None
+def _put_seen_rows_first(log: Log, seen: ledger.Ledger) -> int:
+    """Returns how many rows are in files, or the starts of files, that were counted before."""
+    counts = []
+    for part, num_rows in log.table.parts:
+        counts.append(seen.claim_file(part, num_rows, log.roles.get("decision_id")))
+        if part.has_changed():
+            raise UserError(f"{part.path} changed while it was being read. Give a copy of it.")
+    log.table.put_first(counts)
+    return sum(counts)
+
+
+def _require_memory(num_arms: int, width: int, copies: int) -> None:
+    what = f"A linear model of {width:,} features for {num_arms:,} arms"
+    memory.require(copies * 8 * num_arms * width**2, what)

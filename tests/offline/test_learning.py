@@ -1,4 +1,5 @@
 import json
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -149,3 +150,71 @@ def test_none_is_an_arm_beside_numbers_and_usual_names_are_found_however_spelt(r
     rows = [{"Decision ID": n % 9, "arm": ["none", 5, 10][n % 3], "reward": 1} for n in range(12)]
     run("fit", rows)
     assert Server(MODEL).arms == ["10", "5", "none"] and counted() == 9
+
+
+@pytest.mark.parametrize("shape", [list, without_ids])
+def test_after_any_undo_and_redo_each_row_counts_once(run, decisions, shape):
+    days = {day: shape(decisions(2**day, seed=day)) for day in (1, 2)}
+    run("fit", shape(decisions(32)))
+    file = MODEL / "model.npz"
+    versions = [(file.read_bytes(), set())]
+    for version, day in [(0, 1), (0, 2), (1, 2), (3, 1), (2, 1)]:
+        saved, learnt = versions[version]
+        file.write_bytes(saved)
+        assert run("update", days[day])[0] == 0
+        assert counted() == 32 + sum(2**each for each in learnt | {day})
+        versions.append((file.read_bytes(), learnt | {day}))
+
+
+def test_a_model_is_not_updated_beside_the_ledger_of_a_copy_that_went_its_own_way(run, decisions):
+    run("fit", decisions(40))
+    shutil.copytree(MODEL, "copy")
+    run("update", decisions(10, seed=1), "--model=copy")
+    run("update", decisions(10, seed=2))
+    shutil.copy("copy/model.npz", MODEL)
+    status, said = run("update", decisions(10, seed=1))
+    assert status == 2 and "belongs to another" in said and counted() == 50
+
+
+def test_a_ledger_of_format_1_keeps_its_ids_and_allows_undo_and_redo(run):
+    shutil.copytree(Path(__file__).parents[1] / "stored" / "1" / "model", MODEL)
+    rows = [{"decision_id": n, "arm": "a", "reward": 1, "x": n, "plan": "pro"} for n in range(5, 9)]
+    first = (file := MODEL / "model.npz").read_bytes()
+    assert "Added 2 rows, and skipped 2" in run("update", rows)[1]
+    second = file.read_bytes()
+    file.write_bytes(first)
+    assert "Added 1 row, and skipped 2" in run("update", rows[:3])[1]
+    file.write_bytes(second)
+    assert "Added 0 rows" in run("update", rows[::-1])[1]
+
+
+def test_of_a_folder_only_new_files_and_new_ends_of_files_count(decisions):
+    rows, flags = without_ids(decisions(40)), ["--action=arm", "--reward=reward", "--model=model"]
+    days = [Path(f"days/day={day}/part.jsonl") for day in range(3)]
+
+    def write(path, rows):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+    write(days[1], rows[:20])
+    assert logged.main(["fit", f"--log={days[1]}", *flags]) == 0
+    write(days[0], rows[25:])
+    write(days[1], rows[:25])
+    assert (logged.main(["update", "--log=days", *flags]), counted()) == (0, 40)
+    write(days[2], rows[25:])
+    assert (logged.main(["update", "--log=days", *flags]), counted()) == (0, 55)
+    rewards = sum(row["reward"] for row in rows + rows[25:])
+    assert Model.read(MODEL).sums.moment[:, -1].sum() == rewards
+
+
+def test_only_arms_in_use_count_toward_the_limit(run, decisions, monkeypatch):
+    def change(*flags):
+        return logged.main(["update", "--model=model", *flags])
+
+    monkeypatch.setattr("rl_train.serving.model.MAX_ARMS", 3)
+    run("fit", decisions(40))
+    assert change("--add_arm=jump") == 2
+    assert change("--add_arm=jump", "--retire_arm=stay") == 0
+    assert change("--add_arm=stay") == 2
+    assert "Added 30 rows" in run("update", decisions(30, seed=1))[1]
+    assert Server(MODEL).arms == ["left", "right", "jump"]
