@@ -27,9 +27,9 @@ _Rows = tuple[Encoder, Callable[[Encoder], np.ndarray], np.ndarray]
 class DatasetBandit(Bandit):
     """The row's own class pays 1 and any other 0. Arms are the classes in sorted order.
 
-    The table is the file at `path`, with its classes in the column `label`, or a `builtin` one.
-    `features` defaults to all other columns; those in `categorical` are categories even if they
-    hold numbers. The seed shuffles the rows, and a longer run goes through them again.
+    The table is the file or folder at `path`, with its classes in the column `label`, or a
+    `builtin` one. `features` defaults to all other columns; those in `categorical` are categories
+    even if they hold numbers. The seed shuffles the rows, and a longer run goes through them again.
 
     `rewards` replaces the arms and their pay, as {arm: {class: reward}} or {arm: reward}. A reward
     is a number, or a list of numbers that are equally likely.
@@ -103,6 +103,9 @@ class DatasetBandit(Bandit):
         if label in columns:
             raise UserError(f"{label!r} is the label, so it cannot be in DatasetBandit.features.")
         labels = table.labels(label)
+        if label not in map(table.find, self.categorical):
+            advice = f" If they do differ, add {label!r} to DatasetBandit.categorical."
+            table.check_spellings(label, advice)
         encoder = table.fit_encoder(columns, self.categorical)
         return encoder, table.encode, labels
 

@@ -1,10 +1,13 @@
 """What every command shares: short messages and exit statuses."""
 
 import argparse
+import io
+import os
 import signal
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from rl_train.errors import Interrupted, RunWarning, TrainingError, UserError, message_of
@@ -12,8 +15,31 @@ from rl_train.errors import Interrupted, RunWarning, TrainingError, UserError, m
 DONE, FAILED, BAD_INPUT = 0, 1, 2
 
 
+class _StoreOnce(argparse.Action):
+    """As argparse's `store`, but it says so when a second value drops the first."""
+
+    _stored_in: argparse.Namespace | None = None
+
+    def __call__(
+        self, parser: Any, namespace: argparse.Namespace, values: Any, flag: str | None = None
+    ) -> None:
+        if self._stored_in is namespace and (earlier := getattr(namespace, self.dest)) != values:
+            _show_warning(f"{flag} takes one value: {values!r} is used, and {earlier!r} is not.")
+        self._stored_in = namespace
+        setattr(namespace, self.dest, values)
+
+
+class _Parser(argparse.ArgumentParser):
+    """A class, so that the parsers of subcommands are of it too."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        for name in (None, "store"):
+            self.register("action", name, _StoreOnce)
+
+
 def new_parser(name: str, description: str | None) -> argparse.ArgumentParser:
-    return argparse.ArgumentParser(
+    return _Parser(
         prog=f"python -m rl_train.{name}",
         description=description,
         formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -27,6 +53,10 @@ def execute(
     arguments: Sequence[str] | None,
 ) -> int:
     """Runs `action` on the parsed flags, and returns the exit status."""
+    _leave_ascii()
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors != "backslashreplace":
+        # A name that the terminal cannot show must not cost the result.
+        sys.stdout.reconfigure(errors="backslashreplace")
     flags = parser.parse_args(arguments)
     previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -43,6 +73,18 @@ def execute(
         return FAILED
     finally:
         signal.signal(signal.SIGTERM, previous_handler)
+
+
+def _leave_ascii() -> None:
+    """Starts the command again in Python's UTF-8 mode, where the locale knows only ASCII.
+
+    Python could otherwise neither match a flag to the column `größe`, nor open such a file.
+    """
+    spec = getattr(sys.modules["__main__"], "__spec__", None)
+    is_command = spec.name.startswith("rl_train.") if spec else Path(sys.argv[0]).name == "rl-train"
+    if is_command and sys.getfilesystemencoding() == "ascii" and "utf8" not in sys._xoptions:
+        arguments = [sys.executable, "-X", "utf8", *sys.orig_argv[1:]]
+        os.execve(sys.executable, arguments, os.environ | {"PYTHONUTF8": "1"})
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

@@ -68,7 +68,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _add_log_flags(parser: argparse.ArgumentParser, required: bool) -> None:
     group = parser.add_argument_group("the log and its columns")
     group.add_argument(
-        "--log", required=required, metavar="L", help="a CSV, TSV, Parquet or JSON Lines file"
+        "--log",
+        required=required,
+        action="extend",
+        nargs="+",
+        metavar="L",
+        help="a CSV, TSV, Parquet or JSON Lines file, compressed or not, or a folder of them; "
+        "may be repeated",
     )
 
     def add(flag: str, words: str, **options: Any) -> None:
@@ -79,9 +85,14 @@ def _add_log_flags(parser: argparse.ArgumentParser, required: bool) -> None:
     add("--propensity", "the chance that this arm had (default: `propensity`, if there is one)")
     add("--decision_id", "an id that counts once (default: `decision_id`, if there is one)")
     add("--allowed", "the arms on offer, like a|b|c (default: `allowed_arms`, if there is one)")
+    add("--time", "when the decision was made (default: a column that is plainly that)")
     add("--feature", "may be repeated (default: all other columns)", **_REPEATED)
     add("--ignore", "a column that is no feature; may be repeated", **_REPEATED)
-    add("--categorical", "a feature whose numbers are codes; may be repeated", **_REPEATED)
+    add(
+        "--categorical",
+        "a column of codes, to take as they are spelt; may be repeated",
+        **_REPEATED,
+    )
 
 
 def _run(flags: argparse.Namespace) -> None:

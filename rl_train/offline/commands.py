@@ -4,6 +4,7 @@ import argparse
 import shlex
 import warnings
 from dataclasses import fields
+from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
@@ -29,11 +30,21 @@ def evaluate(flags: argparse.Namespace) -> None:
     folder = local_path(flags.root_dir)
     if folder.is_file() or (folder / "checkpoints").exists() or (folder / "results.csv").exists():
         raise UserError(f"{folder} is a file, or holds a run or a study. Choose another folder.")
-    path = local_path(flags.log)
-    if path.resolve() in (folder.resolve() / name for name in ("evaluation.csv", "replay.csv")):
-        raise UserError(f"The results would overwrite the log {path}. Choose another --root_dir.")
+    paths = _paths(flags)
+    for path in paths:
+        if path.resolve() in (folder.resolve() / name for name in ("evaluation.csv", "replay.csv")):
+            raise UserError(
+                f"The results would overwrite the log {path}. Choose another --root_dir."
+            )
+        if folder.resolve().is_relative_to(path.resolve()):
+            raise UserError(
+                f"The results would become part of the log {path}. Choose another --root_dir."
+            )
     judged = candidates(flags.agents.split(","), flags.gin_bindings, flags.sweep)
-    log = Log(path, _columns(flags))
+    log = Log(paths, _columns(flags))
+    title = f"Policies judged on {printable(', '.join(path.name for path in paths)[:200])}"
+    if replay_steps or any(each.agent != UNIFORM and each.settings.half_life for each in judged):
+        log.warn_of_order()
     arms, encoder = log.find_arms(), log.fit_encoder()
     rows = log.read_all(encoder, arms)
     about = [
@@ -47,10 +58,12 @@ def evaluate(flags: argparse.Namespace) -> None:
 
     # The products are small, so more threads gain nothing, and on a busy machine they lose much.
     with threadpool_limits(1):
-        found = findings.Findings(evaluation.evaluate(rows, judged, floor, replay_steps, seed))
+        named = bool(flags.feature)
+        results = evaluation.evaluate(rows, judged, floor, replay_steps, seed, encoder, named)
+        found = findings.Findings(results)
     print(outputs.as_text(found, about))
     with locked(folder):
-        page = outputs.write(found, f"Policies judged on {path.name}", about, folder)
+        page = outputs.write(found, title, about, folder)
     print(f"\nReport: {page}")
     if (winner := found.evaluation.winner) and winner.candidate.agent != UNIFORM:
         best = winner.candidate
@@ -64,7 +77,7 @@ def fit(flags: argparse.Namespace) -> None:
     (candidate,) = candidates([flags.agent], flags.gin_bindings)
     folder = local_path(flags.model)
     with threadpool_limits(1):
-        learnt = learning.fit(local_path(flags.log), _columns(flags), candidate, folder)
+        learnt = learning.fit(_paths(flags), _columns(flags), candidate, folder)
     print(f"Fitted {candidate.agent} on {_counted(learnt)}.")
     print(f"{_features(learnt.model.encoder)}.")
     print(f"{_listed('arm', learnt.model.arms)}.\nModel: {folder}")
@@ -75,7 +88,7 @@ def update(flags: argparse.Namespace) -> None:
         raise UserError("Give --log, --add_arm or --retire_arm.")
     if flags.log is not None and None in (flags.action, flags.reward):
         raise UserError("--log needs --action and --reward, the names of those columns.")
-    path = None if flags.log is None else local_path(flags.log)
+    path = None if flags.log is None else _paths(flags)
     folder = local_path(flags.model)
     with threadpool_limits(1):
         learnt = learning.update(path, _columns(flags), folder, flags.add_arm, flags.retire_arm)
@@ -87,6 +100,10 @@ def update(flags: argparse.Namespace) -> None:
         print(f"Added {_counted(learnt)}.")
     in_use = _listed("arm", [arm for arm in model.arms if arm not in model.retired])
     print(f"The model has learnt from {model.sums.counts.sum():,} rows, and serves {in_use}.")
+
+
+def _paths(flags: argparse.Namespace) -> list[Path]:
+    return list(dict.fromkeys(map(local_path, flags.log)))
 
 
 def _columns(flags: argparse.Namespace) -> Columns:

@@ -5,7 +5,6 @@ import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from pathlib import Path
 
 import numpy as np
 
@@ -14,8 +13,8 @@ from rl_train.errors import RunWarning, UserError, did_you_mean
 from rl_train.serving import decision_log
 from rl_train.serving.model import MAX_ARMS
 from rl_train.tables import cells
-from rl_train.tables.encoder import Encoder
-from rl_train.tables.reader import Table
+from rl_train.tables.encoder import CategoryColumn, Column, Encoder
+from rl_train.tables.reader import Paths, Table
 
 MIN_PROPENSITY = 1e-30  # Squared weights then cannot overflow.
 _BATCH_ROWS, _BATCH_CELLS = 32_768, 2**21
@@ -40,6 +39,8 @@ class Columns:
     feature: Sequence[str] = ()
     categorical: Sequence[str] = ()
     ignore: Sequence[str] = ()
+    time: str | None = None
+    """Empty to take the rows as they come."""
 
 
 @dataclass
@@ -61,7 +62,9 @@ class Rows:
 
 
 class Log:
-    def __init__(self, path: Path, columns: Columns) -> None:
+    """Its rows are oldest first, as far as a column tells."""
+
+    def __init__(self, path: Paths, columns: Columns) -> None:
         self.table = Table(path, frugal=True)
         self.path = self.table.path
         self.unseen: Counter[str] = Counter()
@@ -74,6 +77,27 @@ class Log:
                 self.roles[role] = column
         for role, name in _USUAL_NAMES.items():
             self.assume(role, name)
+        names = set(map(cells.name_key, self.table.columns))
+        self._is_served = names.issuperset(decision_log.COLUMNS)
+        self._disorder = None
+        if columns.time:
+            self._refuse_second_role(column := self.table.find(columns.time), "time")
+            self.table.sort_by_time(column)
+        elif columns.time is None:
+            self._disorder = self.table.sort_by_likely_time(self.roles.values())
+
+    def warn_of_order(self) -> None:
+        """For a half-life or a replay, which take the last row to be the newest."""
+        if self._disorder:
+            column, is_sorted = self._disorder
+            message = (
+                f"The rows are taken in the order of {column!r}, oldest first. If that is not the "
+                f"time of the decision, give --time=COL, or --time='' for the log's own order."
+                if is_sorted
+                else f"The log's last row counts as the newest, which {column!r} does not bear "
+                f"out. If that is the time of the decision, add --time={column}."
+            )
+            warnings.warn(message, RunWarning, stacklevel=1)
 
     def assume(self, role: str, name: str) -> None:
         """Gives the column `name` the role, if there is one and no flag says otherwise."""
@@ -98,6 +122,8 @@ class Log:
                     raise UserError(
                         f"{self.path}, column {allowed!r}: more than {MAX_ARMS:,} arms, the limit."
                     )
+        if not self._is_served and column not in map(self.table.find, self._columns.categorical):
+            self.table.check_spellings(column, f" If they do differ, add --categorical={column}.")
         return sorted(arms)
 
     def fit_encoder(self) -> Encoder:
@@ -106,19 +132,18 @@ class Log:
         for name in names:
             self._refuse_second_role(name, "feature")
         if not names:
-            names = [name for name in self.table.columns if name not in self.roles.values()]
+            others = {*self.roles.values(), *self._times()}
+            names = [name for name in self.table.columns if name not in others]
         names = [name for name in names if name not in self._ignored]
         for name in map(self.table.find, self._columns.categorical):
-            if name not in names:
+            if name not in (*names, self.roles["action"]):
                 raise UserError(f"--categorical names {name!r}, which is not a feature.")
         for name in () if self._columns.feature else names:
             if re.search(r"propensit|^p_?score$|(^|[\W_])prob(ability)?$", name, re.IGNORECASE):
                 advice = f"If it holds propensities, add --propensity={name}."
                 warnings.warn(f"{name!r} is used as a feature. {advice}", RunWarning, stacklevel=1)
-        if not names:
-            return Encoder([])
         try:
-            return self.table.fit_encoder(names, self._columns.categorical)
+            return Encoder([self._fit_column(name) for name in dict.fromkeys(names)])
         except UserError as error:
             if re.search("(?i)leave it out|categorical", str(error)):
                 flags = "--ignore=COL leaves a column out, and --categorical=COL lists it."
@@ -187,6 +212,29 @@ class Log:
                 digests[rows] = list(map(hash, ids))
         firsts = np.unique(digests, return_index=True)[1]
         return whole if len(firsts) == count else whole[np.sort(firsts)]
+
+    def _times(self) -> set[str]:
+        """The column of --time, and folders named for their day. No later request has that day."""
+        keys = (key for part, _ in self.table.parts for key in part.keys.items())
+        names = [name for name, value in keys if re.match(r"\d{4}-\d\d-\d\d", value)]
+        times = set(map(self.table.find, filter(None, [*names, self._columns.time])))
+        return times - set(map(self.table.find, self._columns.categorical))
+
+    def _fit_column(self, name: str) -> Column:
+        try:
+            (column,) = self.table.fit_encoder([name], self._columns.categorical).columns
+        except UserError as error:
+            if not (self._is_served and "as categorical" in str(error)):
+                raise
+            # A server logs any text as a category, and its log is not for editing.
+            (column,) = self.table.fit_encoder([name], [name]).columns
+            cause = str(error).partition(" Spell them")[0].partition(" Correct it")[0]
+            message = f"{cause} Each value is a category of its own, as it was to the server."
+            warnings.warn(message, RunWarning, stacklevel=1)
+        if isinstance(column, CategoryColumn):
+            values = {cells.MISSING if c in cells.PANDAS_GAPS else c for c in column.categories}
+            return CategoryColumn(column.name, tuple(sorted(values)))
+        return column
 
     def _played(self, rows: slice, indexes: dict[str, int]) -> np.ndarray:
         names = self.table.labels(self.roles["action"], rows, indexes).tolist()

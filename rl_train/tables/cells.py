@@ -7,15 +7,29 @@ import numpy as np
 
 MISSING = ""
 # Gaps only among numbers: as categories, `NA` may be Namibia and `none` a real answer.
-GAP_WORDS = ("", "?", "-", "--", "–", "—", ".", "na", "n/a", "#n/a", "<na>", "nan", "none", "null")
+GAP_WORDS = (
+    *("", "?", "-", "--", "–", "—", "."),
+    *("na", "n/a", "#n/a", "<na>", "nan", "nat", "none", "null"),
+)
+PANDAS_GAPS = ("<NA>", "NaT")  # `pd.NA` and `pd.NaT` as text
 
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0*")
 _SCIENTIFIC = re.compile(r"-?\d\.\d+[eE][+-]\d+")
 
 
+def is_missing(value: object) -> bool:
+    """None, NaN, and what pandas and NumPy have in their place."""
+    if isinstance(value, str):
+        return False
+    if isinstance(value, float | np.floating | np.datetime64 | np.timedelta64):
+        return bool(value != value)
+    # By name, since a server need not have pandas.
+    return value is None or type(value).__name__ in ("NAType", "NaTType", "MaskedConstant")
+
+
 def category(value: object) -> str:
     """The one spelling of a category or label, whichever program or format it came through."""
-    if value is None or (isinstance(value, float | np.floating) and np.isnan(value)):
+    if is_missing(value):
         return MISSING
     text = unicodedata.normalize("NFC", str(value).strip())
     if text == "?":
@@ -32,7 +46,7 @@ def category(value: object) -> str:
 
 def number(value: object) -> float:
     """The value as a float, NaN for a gap. Raises ValueError or TypeError if it is neither."""
-    if value is None or (isinstance(value, str) and value.strip().lower() in GAP_WORDS):
+    if is_missing(value) or (isinstance(value, str) and value.strip().lower() in GAP_WORDS):
         return np.nan
     if isinstance(value, str) and "_" in value:  # `float` would read the code 1_2 as twelve
         raise ValueError(value)

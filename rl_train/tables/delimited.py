@@ -5,6 +5,7 @@ renames duplicate columns, both silently.
 """
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ from rl_train.errors import UserError
 # A tie goes to the earlier one: commas turn up inside values far more often than the others.
 _DELIMITERS = "\t;,|"
 _SAMPLE_ROWS = 100
+_MAX_LINE = 2**24  # far more than DuckDB reads; without it, one endless line would fill the memory
+_NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,:/ TZeE+-]*")  # or a date
 
 
 class Record(NamedTuple):
@@ -31,13 +34,15 @@ class Record(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    path: Path
+    path: Path  # what messages call it
+    file: Path
     delimiter: str
     header: Record
     num_titles: int  # rows above the header that hold anything
+    header_is_data: bool  # a guess, good only for explaining what has gone wrong
 
     def rows(self, strict: bool = False) -> Iterator[Record]:
-        records = _records(self.path, self.delimiter, strict)
+        records = _records(self.path, self.file, self.delimiter, strict)
         return (record for record in records if record.line > self.header.line)
 
     def count_checked_rows(self) -> int:
@@ -60,20 +65,37 @@ class Layout:
         return count
 
 
-def find_layout(path: Path) -> Layout:
-    samples = {each: _sample(path, each) for each in _DELIMITERS}
+def find_layout(path: Path, file: Path) -> Layout | None:
+    """None for a file of nothing but empty rows."""
+    samples = {each: _sample(path, file, each) for each in _DELIMITERS}
     delimiter = max(_DELIMITERS, key=lambda each: _agreement(samples[each]))
     if not _agreement(samples[delimiter]):
         delimiter = ","
     sample = samples[delimiter]
     if not sample:
-        raise UserError(f"{path} is empty.")
+        return None
     header = _header(sample)
-    return Layout(path, delimiter, header, sample.index(header))
+    num_titles = sample.index(header)
+    is_data = _is_like(header, sample[num_titles + 1 :])
+    return Layout(path, file, delimiter, header, num_titles, is_data)
 
 
-def _sample(path: Path, delimiter: str) -> list[Record]:
-    return list(islice(_records(path, delimiter), _SAMPLE_ROWS))
+def _sample(path: Path, file: Path, delimiter: str) -> list[Record]:
+    return list(islice(_records(path, file, delimiter), _SAMPLE_ROWS))
+
+
+def _is_like(header: Record, rows: list[Record]) -> bool:
+    """Whether half or more of the header's cells are numbers, or come again in their column."""
+    names = [name for name in header.cells if name]
+    if names == [str(i) for i in range(len(names))]:  # as pandas names columns
+        return False
+    others = (row.cells for row in rows if row.cells[1:] != header.cells[1:])
+    below = {cell for cells in others for cell in enumerate(cells)}
+    alike = sum(
+        bool(name and (_NUMBER.fullmatch(name) or (column, name) in below))
+        for column, name in enumerate(header.cells)
+    )
+    return 2 * alike >= len(names)
 
 
 def _agreement(sample: list[Record]) -> int:
@@ -98,10 +120,11 @@ def _header(sample: list[Record]) -> Record:
     return sample[-1]
 
 
-def _records(path: Path, delimiter: str, strict: bool = False) -> Iterator[Record]:
+def _records(path: Path, file: Path, delimiter: str, strict: bool = False) -> Iterator[Record]:
     """The rows that hold anything."""
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=strict)
+    with file.open(encoding="utf-8-sig", newline="") as text:
+        lines = iter(lambda: text.readline(_MAX_LINE), "")
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
         line = 1
         try:
             for position, raw in enumerate(reader):

@@ -74,7 +74,14 @@ class CategoryColumn:
         """The index of the value's feature, or -1 for an unseen category."""
         if isinstance(value, str) and value in self._positions:
             return self._positions[value]
-        return self._positions.get(cells.category(value), -1)
+        return self._positions.get(self.spelling(value), -1)
+
+    def spelling(self, value: object) -> str:
+        """`pd.NA` and its text are missing, unless that text was fitted as a category."""
+        text = str(value) if cells.is_missing(value) else cells.category(value)
+        if text in cells.PANDAS_GAPS:
+            return text if text in self._positions else cells.MISSING
+        return cells.MISSING if cells.is_missing(value) else text
 
     def write(self, values: Any, out: np.ndarray) -> int:
         """Fills `out`, zeros of shape [rows, categories], and counts the unseen values."""
@@ -161,7 +168,7 @@ class Encoder:
             if isinstance(column, NumberColumn):
                 plain[column.name] = None if math.isnan(number := column.parse(value)) else number
             else:
-                plain[column.name] = cells.category(value)
+                plain[column.name] = column.spelling(value)
         return plain
 
     def to_json(self) -> str:

@@ -13,6 +13,7 @@ _NUMBER_LIKE = (
     rf"['(<>~=+−-]*([A-Z]{{0,2}}\p{{Sc}}\pZ?|[A-Z]{{3}}\pZ)?-?"
     rf"({_DIGITS}{_EXPONENT}(\pZ?[%\p{{Sc}}]|\pZ[\pL°/]{{1,5}})?|\d+[.,]\d+[\pL°/]{{1,3}})[)-]?"
 )
+_YES, _NO = ("true", "t", "yes", "y", "1", "1.0"), ("false", "f", "no", "n", "0", "0.0")
 
 
 def _is_gap(text: str) -> str:
@@ -54,7 +55,7 @@ def number_expression(source: Source, column: int, advice: str = "") -> str:
     value = _plain(text)
     bad = _first(source, column, f"NOT coalesce(isfinite({value}), false)")
     # Where semicolons separate the cells, a comma is the usual decimal mark: 1.200 may be 1200.
-    if bad or (source.layout and source.layout.delimiter == ";"):
+    if bad or source.has_semicolons:
         value = _localised(source, column)
         bad = _first(source, column, f"NOT coalesce(isfinite({value}), false)")
     if bad:
@@ -69,9 +70,20 @@ def number_expression(source: Source, column: int, advice: str = "") -> str:
 
 
 def truth_expression(source: Source, column: int) -> str | None:
-    """SQL for a column of nothing but `true`, `false` and gaps, as 1, 0 and NULL."""
-    value = f"(CASE lower(c{column}) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END)::DOUBLE"
-    return None if _first(source, column, f"{value} IS NULL") else value
+    """SQL for a column of yes and no, true and false or the like, as 1, 0 and NULL for a gap.
+
+    None for a column of other numbers, or of no such words.
+    """
+    text = f"lower(c{column})"
+    value = f"(CASE WHEN {text} IN {_YES} THEN 1 WHEN {text} IN {_NO} THEN 0 END)::DOUBLE"
+    if not (other := _first(source, column, f"{value} IS NULL")):
+        return value
+    if holds_numbers(source, column) or not _first(source, column, f"{value} IS NOT NULL"):
+        return None
+    raise UserError(
+        f"{source.place(other[0], column)}: {other[1][:40]!r} is neither yes nor no. Write yes and "
+        f"no, true and false, or numbers throughout."
+    )
 
 
 def _localised(source: Source, column: int) -> str:

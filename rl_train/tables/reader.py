@@ -1,23 +1,25 @@
-"""A CSV, TSV, Parquet or JSON Lines file as labels, numbers and encoded features."""
+"""CSV, TSV, Parquet or JSON Lines files as labels, numbers and encoded features."""
 
 import functools
 import os
 import re
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import duckdb
 import numpy as np
-import psutil
 
+from rl_train import memory
 from rl_train.errors import UserError, did_you_mean
-from rl_train.tables import cells
+from rl_train.tables import cells, time_order
 from rl_train.tables.encoder import CategoryColumn, Column, Encoder, NumberColumn
 from rl_train.tables.numeric import holds_numbers, number_expression, truth_expression
+from rl_train.tables.parts import Part
 from rl_train.tables.source import Source
-from rl_train.tables.structure import check_spellings, check_structure
+from rl_train.tables.spellings import check_spellings
+from rl_train.tables.structure import check_has_header
 
 MAX_CATEGORIES = 1000
 # A column is an id if this share of its values are distinct. A few rows are no evidence of that.
@@ -27,34 +29,40 @@ _COLUMNS_PER_QUERY = 16  # DuckDB holds over 1 MB for each column of a query, ho
 
 _ALL_ROWS = slice(None)
 
+Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
 
 class Table:
-    """The file as it was when opened. Methods that take `rows` read just that slice of it.
+    """Files or folders as they were when opened. A method that takes `rows` reads just that slice.
 
-    A `frugal` table keeps little of the file in memory, and the rest on disk.
+    A `frugal` table keeps little of them in memory, and the rest on disk. A data frame's index is
+    not among the `columns`, but can be asked for by name.
     """
 
-    def __init__(self, path: str | os.PathLike[str], frugal: bool = False) -> None:
-        if re.match(r"[A-Za-z][\w+.-]+://", str(path)):
-            raise UserError(f"{path} is a URL. Download the file and give its local path.")
-        self.path = Path(path).expanduser()
-        self._source = Source(self.path, frugal)
-        check_structure(self._source)
-        self.columns = [name for name in self._source.names if name]
-        self.num_rows = self._source.num_rows
-        self._by_key = {cells.name_key(name): name for name in self.columns}
+    def __init__(self, path: Paths, frugal: bool = False) -> None:
+        paths = [path] if isinstance(path, str | os.PathLike) else path
+        for each in paths:
+            if re.match(r"[A-Za-z][\w+.-]+://", str(each)):
+                raise UserError(f"{each} is a URL. Download the file and give its local path.")
+        self._source = source = Source([Path(each).expanduser() for each in paths], frugal)
+        self.path, self.num_rows = source.path, source.num_rows
+        self.parts: list[tuple[Part, int]] = [(file.part, file.num_rows) for file in source.files]
+        """Each file, with its number of rows."""
+        self.columns = [n for i, n in enumerate(source.names) if n and i not in source.row_indexes]
+        self._by_key = {cells.name_key(name): name for name in source.names if name}
+        self._indexes: dict[str, int] = {}
         self._number_expressions: dict[int, str] = {}
         self._truth_expressions: dict[int, str | None] = {}
         self._holds_numbers = functools.cache(functools.partial(holds_numbers, self._source))
-        self._checked_labels: set[int] = set()
 
     def find(self, name: str) -> str:
         """The column that `name` means, ignoring case and surrounding spaces."""
         if found := self._by_key.get(cells.name_key(name)):
             return found
+        check_has_header(self._source.files[0])
         shown = ", ".join(repr(each[:40]) for each in self.columns[:8])
         more = ", ..." if len(self.columns) > 8 else "."
-        layout = self._source.layout
+        layout = self._source.files[0].layout
         header = f"The header on line {layout.header.line} has" if layout else "It has"
         hint = did_you_mean(name.strip(), self.columns) or f" {header} {shown}{more}"
         raise UserError(f"{self.path} has no column {name!r}.{hint}")
@@ -75,21 +83,36 @@ class Table:
         spelling = {text: cells.category(text) for text in set(texts)}
         gaps = {text for text in spelling if text.lower() in cells.GAP_WORDS and text not in known}
         if gaps and not self._holds_numbers(index):
-            gaps = {text for text in gaps if spelling[text] == cells.MISSING}
+            gaps = {text for text in gaps if spelling[text] in (cells.MISSING, "<NA>")}
         if gaps:
             row = next(row for row, text in enumerate(texts) if text in gaps)
             error = self._missing(range(self.num_rows)[rows][row], column)
-            if spelling[texts[row]]:
+            if spelling[texts[row]] not in (cells.MISSING, "<NA>"):
                 raise UserError(f"{error} Among numbers, {texts[row]!r} is read as a gap.")
             raise error
-        if index not in self._checked_labels:
-            check_spellings(self._source, index)
-            self._checked_labels.add(index)
         return np.array([spelling[text] for text in texts], dtype=str)
+
+    def check_spellings(self, column: str, advice: str = "") -> None:
+        """Refuses labels that differ only in case or a final full stop."""
+        check_spellings(self._source, self._index(column), advice)
+
+    def sort_by_time(self, column: str) -> None:
+        time_order.sort_by(self._source, self._index(column))
+
+    def sort_by_likely_time(self, excluded: Iterable[str]) -> tuple[str, bool] | None:
+        """A column that shows the rows out of time order, and whether they were sorted by it."""
+        names = set(self._by_key.values()) - set(excluded)
+        indexes = [i for i, name in enumerate(self._source.names) if name in names]
+        return time_order.sort_by_likely(self._source, indexes)
+
+    def put_first(self, counts: Sequence[int]) -> None:
+        """Moves the first `counts[i]` rows of each part to the top. The rest keep their order."""
+        self._source.put_first(counts)
 
     def ids(self, column: str, rows: slice = _ALL_ROWS) -> list[str]:
         """A column in which nearly every value differs, as strings. A missing one is refused."""
         ids = [cells.category(text) for text in self.texts(column, rows)]
+        ids = [cells.MISSING if each == "<NA>" else each for each in ids]
         if cells.MISSING in ids:
             raise self._missing(range(self.num_rows)[rows][ids.index(cells.MISSING)], column)
         return ids
@@ -104,7 +127,7 @@ class Table:
     def numbers(self, column: str, rows: slice = _ALL_ROWS) -> np.ndarray:
         """A column of rewards or the like as float64, unscaled. A gap or NaN is refused.
 
-        A column of `true` and `false` reads as 1 and 0.
+        A column of `true` and `false`, or `yes` and `no`, reads as 1 and 0.
         """
         index = self._index(column)
         if index not in self._truth_expressions:
@@ -147,12 +170,24 @@ class Table:
             yield slice(start, min(start + size, self.num_rows))
 
     def _index(self, name: str) -> int:
+        if name in self._indexes:
+            return self._indexes[name]
         index = self._source.names.index(self.find(name))
+        if file := self._source.file_without(index):
+            check_has_header(file)
+            for other in self._source.files:
+                if self._source.names[index] in other.names:
+                    check_has_header(other)
+            raise UserError(
+                f"{file.path} has no column {name!r}, and another file of the table has. Give them "
+                f"the same columns, or leave it out."
+            )
         if index in self._source.nested:
             raise UserError(
                 f"{self.path}, column {name!r}: it holds lists or objects. Give each value a "
                 f"column of its own."
             )
+        self._indexes[name] = index
         return index
 
     def _missing(self, row: int, column: str) -> UserError:
@@ -221,7 +256,7 @@ class Table:
         return tuple(sorted({cells.category(text) for text in texts}))
 
     def _check_memory(self, count: int, encoder: Encoder) -> None:
-        needed, available = 8 * count * encoder.width, psutil.virtual_memory().available
+        needed, available = 8 * count * encoder.width, memory.available()
         if needed > available:
             widest = max(encoder.columns, key=lambda column: len(column.feature_names))
             raise UserError(

@@ -1,198 +1,126 @@
-"""Loads a file into a private DuckDB table of text, so that every format is then treated alike.
+"""The cells of a table's files, joined in one DuckDB table of text.
 
-The table is `cells`. Its columns are c0, c1 and so on, stripped, with '' for an empty cell, and its
-`rowid` counts rows from 0 in the file's order. It spills to disk, so memory does not grow with it.
+The table is `cells`, with the columns c0, c1 and so on. Its `rowid` counts rows from 0: one file
+after another, until they are sorted.
 """
 
-import glob
-import re
-import tempfile
-import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from itertools import islice
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import accumulate
 from pathlib import Path
-from typing import Any
-
-import duckdb
 
 from rl_train.errors import UserError
-from rl_train.tables.delimited import Layout, find_layout
+from rl_train.tables.cells import name_key
+from rl_train.tables.database import Database
+from rl_train.tables.loading import LoadedFile
+from rl_train.tables.parts import find_parts
+from rl_train.tables.structure import check_structure, find_row_indexes
+from rl_train.tables.unpacking import Scratch
 
-_MEMORY_MB = 1000
-_FRUGAL_MB = 64  # and 1 for each column
-_NOT_TABLES = (".xlsx", ".xls", ".ods", ".gz", ".zip", ".zst", ".pkl", ".pickle", ".npy", ".npz")
-_JSON_LINES = (".jsonl", ".ndjson", ".json")
-# What `str.strip` removes, less the exotic: the encoder strips the same values in Python.
-_SPACES = " \t\r\n\u00a0\u2009\u202f\u3000"
+
+class NoRecords(UserError):
+    """Nothing but empty JSON Lines files, which is how that format writes a table of no rows."""
 
 
 class Source:
-    """The cells of one file, and the means to say where in the file a cell is."""
+    """Columns are matched across files by name. `path` is what messages call the whole."""
 
-    def __init__(self, path: Path, frugal: bool = False) -> None:
-        self.path = path
-        self._frugal = frugal
+    def __init__(self, paths: Sequence[Path], frugal: bool = False) -> None:
+        more = f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
+        self.path = Path(f"{paths[0]}{more}")
         self.names: list[str] = []  # '' where the header has no name
         self.nested: set[int] = set()  # columns that hold lists or objects
-        self.layout: Layout | None = None
-        self.database = duckdb.connect(
-            config={
-                "autoinstall_known_extensions": False,
-                "autoload_known_extensions": False,
-                "threads": 1,  # sums then have the same bits on every run
-                # DuckDB makes the folder only if it spills, and removes it on closing.
-                "temp_directory": str(Path(tempfile.gettempdir(), f"rl_train-{uuid.uuid4().hex}")),
-            }
-        )
-        self._limit_memory(_MEMORY_MB)
-        self.database.execute("SET enable_progress_bar = false")
-        # This pass is quadratic in the columns: ten seconds to plan the loading of a thousand.
-        self.database.execute("SET disabled_optimizers = 'common_subexpressions'")
-        self._literal_path = glob.escape(str(path.absolute()))
-        suffix = path.suffix.lower()
-        if suffix in _NOT_TABLES:
-            raise UserError(
-                f"{path}: {suffix} files are not read. Use CSV, TSV, Parquet or JSON Lines."
-            )
-        with self._explaining_errors():
-            if not path.is_file():
-                raise UserError(f"{path} {'is not a file' if path.exists() else 'does not exist'}.")
-            if not path.stat().st_size:
-                raise UserError(f"{path} is empty.")
-            if suffix in (".parquet", ".pq"):
-                self._load_parquet()
-            elif suffix in _JSON_LINES:
-                self._load_json_lines()
+        self.row_indexes: set[int] = set()  # columns that hold a data frame's index
+        self.files: list[LoadedFile] = []  # those with rows
+        self._scratch, self._database = Scratch(), Database(frugal)
+        self.execute, self.one = self._database.execute, self._database.one
+        self._columns: dict[str, int] = {}
+        self._origin = "rowid"  # SQL for a row's position before any sorting
+
+        parts = find_parts(paths, self._scratch)
+        is_whole = len(parts) == 1 and not parts[0].keys
+        has_header = False
+        for part in parts:
+            file = LoadedFile(part, self._database, self._scratch)
+            has_header |= bool(file.names)
+            if not file.num_rows:
+                continue
+            indexes = find_row_indexes(file)
+            check_structure(file)
+            self.files.append(file)
+            if is_whole:
+                self.names, self.nested, self.row_indexes = file.names, file.nested, indexes
             else:
-                self._load_delimited()
-        self.num_rows: int = self.one("SELECT count(*) FROM cells")[0]
+                self._append(file, indexes)
+        if not self.files:
+            quiet = all(part.format == "json_lines" and not part.stamp[0] for part in parts)
+            cause = "has a header but no rows" if has_header else "is empty"
+            raise (NoRecords if quiet else UserError)(f"{self.path} {cause}.")
+        if not is_whole:
+            self._replace_cells_with("joined")
+        *self._starts, self.num_rows = accumulate((f.num_rows for f in self.files), initial=0)
 
-    def execute(self, query: str, *parameters: object) -> duckdb.DuckDBPyConnection:
-        while True:
-            try:
-                return self.database.execute(query, parameters)
-            except duckdb.OutOfMemoryException:
-                if self._megabytes == _MEMORY_MB:
-                    raise
-                self._limit_memory(2 * self._megabytes)  # for long cells, or many distinct ones
+    @property
+    def has_semicolons(self) -> bool:
+        return any(file.layout and file.layout.delimiter == ";" for file in self.files)
 
-    def one(self, query: str, *parameters: object) -> tuple[Any, ...]:
-        """The first row of a query's result; empty if there is none."""
-        return self.execute(query, *parameters).fetchone() or ()
+    def file_without(self, column: int) -> LoadedFile | None:
+        """A file whose header lacks the column. In JSON Lines that is just a missing value."""
+        key = name_key(self.names[column])
+        for file in self.files:
+            names = [*file.names, *file.part.keys]
+            if file.part.format != "json_lines" and key not in map(name_key, names):
+                return file
+        return None
 
     def place(self, row: int, column: int | None = None) -> str:
-        """The start of a message about a row or cell. Reads the file again to count its lines."""
-        lines: Iterator[int] = iter(())
-        with self._explaining_errors(), self.path.open("rb") as file:
-            if self.layout:
-                lines = (record.line for record in self.layout.rows())
-            elif self.path.suffix.lower() in _JSON_LINES:
-                lines = (number for number, text in enumerate(file, 1) if text.strip())
-            line = next(islice(lines, row, None), None)
-        where = f"{self.path}, line {line}" if line else f"{self.path}, row {row + 1}"
+        """The start of a message about a row or cell."""
+        (origin,) = self.one(f"SELECT {self._origin} FROM cells WHERE rowid = {row}")
+        number = bisect_right(self._starts, origin) - 1
+        where = self.files[number].place(origin - self._starts[number])
         return where if column is None else f"{where}, column {self.names[column]!r}"
 
-    def _load_parquet(self) -> None:
-        scan = "read_parquet(?, hive_partitioning = false)"
-        schema = self.database.execute(f"DESCRIBE FROM {scan}", [self._literal_path]).fetchall()
-        self.names = [name.strip() for name, *_ in schema]
-        self.nested = {i for i, row in enumerate(schema) if re.search(r"\]$|^STRUCT|^MAP", row[1])}
-        texts = [f"#{i + 1}::VARCHAR" for i in range(len(schema))]
-        self._create(f"SELECT {_stripped(texts)} FROM {scan}", self._literal_path)
+    def sort(self, order: str) -> None:
+        """Sorts the rows by the terms of an ORDER BY clause."""
+        origin = ", rowid AS origin" if self._origin == "rowid" else ""
+        self.execute(f"CREATE TABLE sorted AS SELECT *{origin} FROM cells ORDER BY {order}")
+        self._replace_cells_with("sorted")
+        self._origin = "origin"
 
-    def _load_json_lines(self) -> None:
-        scan = "read_ndjson_objects(?, hive_partitioning = false)"
-        shapes = self.database.execute(
-            f"SELECT json_keys(json) AS keys, json_type(json), min(row) AS first "
-            f"FROM (SELECT json, row_number() OVER () - 1 AS row FROM {scan}) "
-            f"GROUP BY ALL ORDER BY first",
-            [self._literal_path],
-        ).fetchall()
-        for keys, kind, row in shapes:
-            if kind != "OBJECT" or len(set(keys)) < len(keys):
-                raise UserError(f"{self.place(row)}: expected one JSON object with distinct keys.")
-        keys = list(dict.fromkeys(key for shape in shapes for key in shape[0]))
-        if not keys:
-            raise UserError(f"{self.path} is empty.")
-        self.names = [key.strip() for key in keys]
-        pointers = ["/" + key.replace("~", "~0").replace("/", "~1") for key in keys]
-        texts = [f"texts[{i + 1}]" for i in range(len(keys))]
-        self._create(
-            f"SELECT {_stripped(texts)} FROM (SELECT json_extract_string(json, ?) AS texts "
-            f"FROM {scan})",
-            pointers,
-            self._literal_path,
-        )
-        nested = self.one(
-            r"SELECT bool_or(regexp_matches(COLUMNS(*), '^[\[{]') AND json_valid(COLUMNS(*))) "
-            "FROM cells"
-        )
-        self.nested = {i for i, is_nested in enumerate(nested) if is_nested}
+    def put_first(self, counts: Sequence[int]) -> None:
+        """Moves the first `counts[i]` rows of each file to the top. The rest keep their order."""
+        spans = [(start, start + n) for start, n in zip(self._starts, counts, strict=True) if n]
+        in_place = self._origin == "rowid" and spans and spans[-1][1] == sum(counts)
+        if spans and not in_place and sum(counts) < self.num_rows:
+            self.execute(
+                "CREATE OR REPLACE TABLE leading_rows AS "
+                "SELECT unnest(range(span[1], span[2])) AS n FROM (SELECT unnest(?) AS span)",
+                [list(span) for span in spans],
+            )
+            self.sort(f"cells.{self._origin} NOT IN (FROM leading_rows), cells.rowid")
 
-    def _load_delimited(self) -> None:
-        self.layout = layout = find_layout(self.path)
-        self.names = layout.header.cells
-        raw = [f"raw{i}" for i in range(len(self.names))]
-        last_named = max(i for i, name in enumerate(self.names) if name)
-        # Padding lets titles through. No cell equals `nullstr`, so NULL marks a short row.
-        # OFFSET stands in for `skip`, which miscounts when line endings are mixed.
-        query = f"""
-            SELECT {_stripped(raw)},
-                CASE WHEN raw{last_named} IS NULL THEN error('short row') END AS complete
-            FROM (
-                FROM read_csv(?, auto_detect = false, header = false, hive_partitioning = false,
-                    delim = ?, columns = ?, quote = '"', escape = '"', null_padding = true,
-                    parallel = false, nullstr = ?, allow_quoted_nulls = false, strict_mode = ?)
-                WHERE regexp_matches(concat({", ".join(raw)}), '[^{_SPACES}]')
-                OFFSET {layout.num_titles + 1})
-        """
-        options = (self._literal_path, layout.delimiter, dict.fromkeys(raw, "VARCHAR"), "\n")
-        try:
-            self._create(query, *options, True)
-        except duckdb.InvalidInputException:
-            # Strict mode also refuses mixed line endings, as in a file that two programs wrote to.
-            # Lenient mode drops surplus cells silently, so it is safe only once rows are checked.
-            expected = layout.count_checked_rows()
-            self._create(query, *options, False)
-            if self.one("SELECT count(*) FROM cells") != (expected,):
-                raise
+    def _append(self, file: LoadedFile, indexes: set[int]) -> None:
+        values = {self._column(name): f"c{i}" for i, name in enumerate(file.names) if name}
+        self.nested |= {self._column(file.names[i]) for i in file.nested if file.names[i]}
+        self.row_indexes |= {self._column(file.names[i]) for i in indexes}
+        keys = {self._column(name): value for name, value in file.part.keys.items()}
+        keys = {column: value for column, value in keys.items() if column not in values}
+        targets = ", ".join(f"c{column}" for column in (*values, *keys))
+        selected = ", ".join([*values.values(), *"?" * len(keys)])
+        texts = (value.encode(errors="replace").decode() for value in keys.values())
+        self.execute(f"INSERT INTO joined ({targets}) SELECT {selected} FROM cells", *texts)
 
-    def _limit_memory(self, megabytes: int) -> None:
-        self._megabytes = min(megabytes, _MEMORY_MB)
-        self.database.execute(f"SET memory_limit = '{self._megabytes}MB'")
+    def _column(self, name: str) -> int:
+        """The joined table's column of this name, which is added if it is new."""
+        if (key := name_key(name)) not in self._columns:
+            new = f"c{len(self.names)} VARCHAR DEFAULT ''"
+            self.execute(
+                f"ALTER TABLE joined ADD {new}" if self.names else f"CREATE TABLE joined ({new})"
+            )
+            self._columns[key] = len(self.names)
+            self.names.append(name)
+        return self._columns[key]
 
-    def _create(self, query: str, *parameters: object) -> None:
-        if self._frugal:
-            self._limit_memory(_FRUGAL_MB + len(self.names))
-        self.execute(f"CREATE TABLE cells AS {query}", *parameters)
-
-    @contextmanager
-    def _explaining_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except UnicodeDecodeError:
-            raise UserError(f"{self.path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
-        except OSError as error:
-            raise UserError(f"{self.path} cannot be read: {error.strerror}.") from None
-        except duckdb.Error as error:
-            raise UserError(f"{self.path} cannot be read: {_cause(str(error))}") from None
-
-
-def _stripped(texts: Sequence[str]) -> str:
-    # `trim` with a set of characters is slow, and few cells need it.
-    return ", ".join(
-        f"coalesce(CASE WHEN unicode({text}) BETWEEN 33 AND 126 "
-        f"AND unicode(right({text}, 1)) BETWEEN 33 AND 126 THEN {text} "
-        f"ELSE trim({text}, '{_SPACES}') END, '') AS c{i}"
-        for i, text in enumerate(texts)
-    )
-
-
-def _cause(message: str) -> str:
-    """DuckDB's message, without its advice about options that users cannot set."""
-    if "Malformed JSON" in message:
-        detail = message.partition(", at byte")[2].partition(" in ")[2].partition(".")[0]
-        return f"{detail}. JSON Lines needs one whole object on each line, in UTF-8."
-    lines = message.partition("Error: ")[2].partition("\nPossible")[0].strip().splitlines()
-    return ". ".join(dict.fromkeys(lines[:1] + lines[-1:])) or message
+    def _replace_cells_with(self, table: str) -> None:
+        self.execute("DROP TABLE cells")
+        self.execute(f"ALTER TABLE {table} RENAME TO cells")

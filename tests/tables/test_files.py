@@ -113,7 +113,7 @@ def test_only_a_local_file_is_opened(tmp_path):
         Table((tmp_path / "data.csv").as_uri())
     with pytest.raises(UserError, match="does not exist"):
         Table(tmp_path / "data.csv")
-    with pytest.raises(UserError, match="is not a file"):
+    with pytest.raises(UserError, match="holds no CSV"):
         Table(tmp_path)
 
 
@@ -129,7 +129,7 @@ def test_nested_values_are_refused_only_when_used(table_of):
 
 
 def test_a_frugal_table_takes_more_memory_where_it_must(tmp_path, monkeypatch):
-    monkeypatch.setattr("rl_train.tables.source._FRUGAL_MB", 1)
+    monkeypatch.setattr("rl_train.tables.database._FRUGAL_MB", 1)
     (path := tmp_path / "data.csv").write_text(
         "id,x\n" + "".join(f"r{n},{n}\n" for n in range(999))
     )

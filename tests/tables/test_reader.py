@@ -1,5 +1,4 @@
 from collections import Counter
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -47,7 +46,7 @@ def test_words_stay_what_they_are(column_of, values):
 @pytest.mark.parametrize("other", ["oslo", "Oslo."])
 def test_two_spellings_are_refused_unless_declared(column_of, other):
     table = column_of("Oslo", "Bern", other)
-    for read in (lambda: table.labels("x"), lambda: table.fit_encoder(["x"])):
+    for read in (lambda: table.check_spellings("x"), lambda: table.fit_encoder(["x"])):
         with pytest.raises(UserError, match=r"line 4, column 'x'.*spelling of the earlier 'Oslo'"):
             read()
     assert table.fit_encoder(["x"], categorical=["x"]).width == 3
@@ -151,13 +150,13 @@ def test_too_many_categories_are_refused(column_of):
 def test_a_matrix_larger_than_memory_is_refused(column_of, monkeypatch):
     table = column_of("a", "b", "c")
     encoder = table.fit_encoder(["x"])
-    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=71))
+    monkeypatch.setattr("rl_train.memory.available", lambda: 71)
     with pytest.raises(UserError, match="3 rows of 3 features need"):
         table.encode(encoder)
     assert table.encode(encoder, slice(2)).shape == (2, 3)
 
 
 def test_a_wide_table_is_read_in_little_memory(table_of, monkeypatch):
-    monkeypatch.setattr("rl_train.tables.source._MEMORY_MB", 100)
+    monkeypatch.setattr("rl_train.tables.database._MEMORY_MB", 100)
     table = table_of("\n".join(",".join(f"{row}{i}" for i in range(100)) for row in "p13"))
     np.testing.assert_allclose(table.encode(table.fit_encoder(table.columns)).T, [[-1, 1]] * 100)

@@ -1,0 +1,54 @@
+"""A private DuckDB database that spills to disk, so that memory does not grow with a table."""
+
+import tempfile
+import uuid
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+_MEMORY_MB = 1000
+_FRUGAL_MB = 64  # and 1 for each column
+
+
+class Database:
+    def __init__(self, frugal: bool) -> None:
+        self._frugal = frugal
+        self._widest = 0
+        self._connection = duckdb.connect(
+            config={
+                "autoinstall_known_extensions": False,
+                "autoload_known_extensions": False,
+                "threads": 1,  # sums then have the same bits on every run
+                # DuckDB makes the folder only if it spills, and removes it on closing.
+                "temp_directory": str(Path(tempfile.gettempdir(), f"rl_train-{uuid.uuid4().hex}")),
+            }
+        )
+        self._limit_memory(_MEMORY_MB)
+        self._connection.execute("SET enable_progress_bar = false")
+        self._connection.execute("SET TimeZone = 'UTC'")  # for times that name no zone
+        # This pass is quadratic in the columns: ten seconds to plan the loading of a thousand.
+        self._connection.execute("SET disabled_optimizers = 'common_subexpressions'")
+
+    def execute(self, query: str, *parameters: object) -> duckdb.DuckDBPyConnection:
+        while True:
+            try:
+                return self._connection.execute(query, parameters)
+            except duckdb.OutOfMemoryException:
+                if self._megabytes == _MEMORY_MB:
+                    raise
+                self._limit_memory(2 * self._megabytes)  # for long cells, or many distinct ones
+
+    def one(self, query: str, *parameters: object) -> tuple[Any, ...]:
+        """The first row of a query's result; empty if there is none."""
+        return self.execute(query, *parameters).fetchone() or ()
+
+    def make_room(self, num_columns: int) -> None:
+        """A frugal database takes only what loading this many columns needs."""
+        if self._frugal and num_columns > self._widest:
+            self._widest = num_columns
+            self._limit_memory(_FRUGAL_MB + num_columns)
+
+    def _limit_memory(self, megabytes: int) -> None:
+        self._megabytes = min(megabytes, _MEMORY_MB)
+        self._connection.execute(f"SET memory_limit = '{self._megabytes}MB'")

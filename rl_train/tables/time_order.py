@@ -1,0 +1,144 @@
+"""Finds the column that says when each row happened, and sorts the rows by it, oldest first."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from rl_train.errors import UserError
+from rl_train.tables.cells import GAP_WORDS
+from rl_train.tables.source import Source
+
+# The time of the row itself, unlike `signup_date` or `created_at`, which may be the user's.
+_OWN_TIME = re.compile(
+    r"((event|decision|request|impression|log|unix|epoch)_?)?"
+    r"(time_?stamp|date_?time|time|date|ts|dt)(_?(utc|ms|us|ns|s))?"
+    r"|(decided|logged|served|shown|occurred)_?at|day|index_level_\d+|unnamed_0"
+)
+_TIME_WORD = re.compile(r"time|date|epoch|(^|_)(ts|at)($|_)")
+_COUNTERS = ("t", "time", "step", "round", "day", "week")
+_SMALLEST_EPOCH = 10**7  # Less may be a duration or an hour. 20260101 is a date.
+_NEARLY_ALL = 0.95
+_MIN_STEPS = 10  # Fewer can all go one way by chance.
+
+_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
+_CALENDARS = (
+    ("%d/%m/%y", "%d/%m/%Y", "%d.%m.%y", "%d.%m.%Y", "%d-%m-%y", "%d-%m-%Y"),
+    ("%m/%d/%y", "%m/%d/%Y", "%m-%d-%y", "%m-%d-%Y"),
+    ("%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%d-%b-%y", "%d-%b-%Y"),
+)
+
+
+@dataclass(frozen=True)
+class _Times:
+    """One way to read a column as times."""
+
+    column: int
+    sql: str
+    is_number: bool
+    rises: int
+    falls: int
+    distinct: int
+    least: float
+
+    @property
+    def has_direction(self) -> bool:
+        steps = self.rises + self.falls
+        return steps >= _MIN_STEPS and max(self.rises, self.falls) >= _NEARLY_ALL * steps
+
+
+def sort_by(source: Source, column: int) -> None:
+    readings = _readings(source, column, numbers=True)
+    if not readings:
+        row, text = max(
+            source.one(f"SELECT rowid, c{column} FROM cells WHERE {sql} IS NULL LIMIT 1")
+            for sql in _expressions(column, numbers=True)
+        )
+        raise UserError(
+            f"{source.place(row, column)}: {text[:40]!r} is not a time like the others. Write "
+            f"times like 2026-01-31 14:05:00, or as numbers."
+        )
+    if (times := _settled(readings)) is None:
+        raise UserError(
+            f"{source.path}, column {source.names[column]!r}: either the day or the month could "
+            f"come first in these dates. Write them like 2026-01-31."
+        )
+    _sort(source, times)
+
+
+def sort_by_likely(source: Source, columns: Iterable[int]) -> tuple[str, bool] | None:
+    """A column that shows the rows out of time order, and whether they were sorted by it.
+
+    A column is trusted if its name says that it is the row's own time, or if it runs one way.
+    """
+    trusted: list[_Times] = []
+    doubted: list[int] = []
+    sample = source.execute("FROM cells LIMIT 20").fetchall()
+    for column in columns:
+        name = re.sub(r"[\W_]+", "_", source.names[column].casefold()).strip("_")
+        is_own = bool(_OWN_TIME.fullmatch(name))
+        numbers = bool(_TIME_WORD.search(name)) or name in _COUNTERS
+        is_dated = any(re.search(r"\w[-/. ]\w+[-/., ]+\d\d", row[column]) for row in sample)
+        if not (numbers or is_dated):
+            continue
+        readings = _readings(source, column, numbers)
+        if (times := _settled(readings)) is None:
+            if readings or (is_own and is_dated):
+                doubted.append(column)
+        elif times.is_number and times.least < _SMALLEST_EPOCH and name not in ("timestamp", "ts"):
+            if name in _COUNTERS and times.has_direction and not times.rises:
+                trusted.append(times)
+        elif is_own or times.has_direction:
+            trusted.append(times)
+        elif times.falls:
+            doubted.append(column)
+    if finest := max(trusted, key=lambda each: (each.distinct, -each.falls), default=None):
+        if finest.falls:
+            _sort(source, finest)
+            return source.names[finest.column], True
+        if finest.rises:
+            return None
+    return (source.names[doubted[0]], False) if doubted else None
+
+
+def _sort(source: Source, times: _Times) -> None:
+    if times.falls:
+        # Where the newest come first, so they do among the rows of one day.
+        is_reversed = times.falls > times.rises and (times.has_direction or not times.rises)
+        source.sort(f"{times.sql}, rowid {'DESC' if is_reversed else 'ASC'}")
+
+
+def _settled(readings: list[_Times]) -> _Times | None:
+    """Of day first and month first, the one that fits, or by which the rows are in an order."""
+    if len(readings) > 1:
+        readings = [each for each in readings if not (each.rises and each.falls)]
+        if len({bool(each.falls) for each in readings}) > 1:
+            return None
+    return readings[0] if readings else None
+
+
+def _expressions(column: int, numbers: bool) -> list[str]:
+    """SQL for each way to read the column, NULL where it does not fit."""
+    text = f"c{column}"
+    iso = rf"regexp_matches({text}, '^\d{{4}}\D')"
+    found = [f"(CASE WHEN {iso} THEN epoch_us(try_cast({text} AS TIMESTAMPTZ)) END)"]
+    for days in _CALENDARS:
+        formats = [day + clock for day in days for clock in _CLOCKS]
+        found.append(f"epoch_us(try_strptime({text}, {formats!r}))")
+    is_known = f"lower({text}) NOT IN {GAP_WORDS!r}"
+    return [f"(CASE WHEN {is_known} THEN try_cast({text} AS DOUBLE) END)"] * numbers + found
+
+
+def _readings(source: Source, column: int, numbers: bool) -> list[_Times]:
+    """Those that fit every row."""
+    found = []
+    for number, sql in enumerate(_expressions(column, numbers)):
+        if source.one(f"SELECT 1 FROM (FROM cells LIMIT 1) WHERE {sql} IS NULL"):
+            continue
+        known, *figures = source.one(
+            f"SELECT count(t), count(*) FILTER (t > before), count(*) FILTER (t < before), "
+            f"count(DISTINCT t), min(t) "
+            f"FROM (SELECT t, lag(t) OVER () AS before FROM (SELECT {sql} AS t FROM cells))"
+        )
+        if known == source.num_rows:
+            found.append(_Times(column, sql, numbers and not number, *figures))
+    return found
