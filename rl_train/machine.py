@@ -2,12 +2,12 @@
 
 import functools
 import importlib.metadata
-import os
 import platform
 
 import tensorflow as tf
 
 import rl_train
+from rl_train import cores, memory
 
 DEFAULT_THREADS = 1
 """Small networks run no faster on more, and several runs can then share a machine."""
@@ -15,10 +15,11 @@ DEFAULT_THREADS = 1
 
 def use_threads(count: int) -> int:
     """Sets TensorFlow's thread count, unless it has already started. Returns the count in force."""
+    memory.spare_address_space()
     try:
         tf.config.threading.set_intra_op_parallelism_threads(count)
     except RuntimeError:
-        return tf.config.threading.get_intra_op_parallelism_threads() or os.cpu_count() or 1
+        return tf.config.threading.get_intra_op_parallelism_threads() or len(cores.allowed())
     return count
 
 

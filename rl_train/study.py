@@ -50,7 +50,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         metavar="N",
         help="to confirm a sweep's winner (default: as --seeds)",
     )
-    add("--workers", type=int, metavar="N", help="default: as many as the cores allow")
+    add("--workers", type=int, metavar="N", help="default: as many as cores and memory allow")
     add("--threads", type=int, metavar="N", help="for each run (default: 1, or as before)")
     add(
         "--ray_address",

@@ -8,16 +8,15 @@ from typing import Annotated
 import numpy as np
 import tensorflow as tf
 
-from rl_train import memory, specs
+from rl_train import specs
 from rl_train.configuration.checks import Count, Limit
 from rl_train.configuration.registry import configurable
-from rl_train.errors import UserError
 from rl_train.interfaces import Batch, Transition
 from rl_train.keys import Keys
 from rl_train.replay import frames
+from rl_train.replay.footprint import Footprint
 from rl_train.replay.priorities import Priorities, PrioritySampler
 
-MAX_CAPACITY = 2**31 - 2**28
 _COPY_BYTES = 2**22
 
 
@@ -57,7 +56,8 @@ class ReplayBuffer:
         if stacks_frames:
             stack = spec.observation
             size += frames.ring_size(stack, capacity, num_envs) * _bytes(stack) // stack.shape[-1]
-        _check_size(size, self.capacity)
+        self._footprint = Footprint(size, self.capacity)
+        self._footprint.check_before_allocating()
         self._storage: Transition = specs.zero_variables(specs.batched(self._spec, self.capacity))
         self._sampler = PrioritySampler(priorities, self.capacity) if priorities else None
         self._frames = (
@@ -69,6 +69,10 @@ class ReplayBuffer:
         for part in (self._sampler, self._frames):
             if part:
                 part.initialize()
+
+    def check_room_to_save(self, steps: int) -> None:
+        """Refuses a run of this many steps if its checkpoints would not fit in memory."""
+        self._footprint.check_copy(min(steps, self.capacity))
 
     def add(self, transition: Transition, step: tf.Tensor) -> None:
         """Stores one step of each environment; the first of them is step number `step`."""
@@ -192,13 +196,3 @@ def _bytes(spec: specs.Nest) -> int:
         math.prod(leaf.shape) * specs.stored_dtype(leaf.dtype).size
         for leaf in tf.nest.flatten(spec)
     )
-
-
-def _check_size(size: int, capacity: int) -> None:
-    # A checkpoint holds a second copy in memory while it is written or read.
-    most = min(memory.available() * capacity // (2 * size), MAX_CAPACITY)
-    what = f"A replay of {capacity:,} steps ({size // capacity:,} bytes each, and a copy to save)"
-    advice = f"Set Replay.capacity to at most {most:,}."
-    memory.require(2 * size, what, advice)
-    if capacity > MAX_CAPACITY:
-        raise UserError(f"{what} is past the limit. {advice}")

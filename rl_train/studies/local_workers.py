@@ -10,25 +10,29 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from multiprocessing.connection import Connection
 from typing import Any
 
+from rl_train import cores, memory, signals
 from rl_train.studies.pool import Pool, Worker
 from rl_train.studies.tasks import Outcome, Tasks
 
+WORKER_BYTES = 700 * 10**6
+"""A worker without its replay. A DQN run peaks at 900 MB, part of it code that workers share."""
 
-def cores() -> list[int]:
-    if hasattr(os, "sched_getaffinity"):
-        return sorted(os.sched_getaffinity(0))
-    return list(range(os.cpu_count() or 1))
+
+def default_workers(threads: int) -> int:
+    """As many as this process's cores and memory allow."""
+    return max(1, min(cores.usable() // threads, memory.available_to_all() // WORKER_BYTES))
 
 
 @contextlib.contextmanager
 def local_pool(workers: int | None, threads: int, most: int) -> Iterator[Pool]:
-    available = cores()
-    size = min(workers or max(1, len(available) // threads), most)
+    available = cores.allowed()
+    size = min(workers or default_workers(threads), most)
+    budget = None if workers else memory.available_to_all()
 
     def start(index: int) -> Worker:
         return LocalWorker(available[index % len(available) :: size])
 
-    with contextlib.closing(Pool(start, size)) as pool:
+    with contextlib.closing(Pool(start, size, budget)) as pool:
         yield pool
 
 
@@ -44,12 +48,14 @@ class LocalWorker(Worker):
     def call(self, method: str, *arguments: Any) -> Future[Outcome]:
         def exchange() -> Outcome:
             self._connection.send((method, arguments))
-            return self._connection.recv()
+            outcome, largest_request = self._connection.recv()
+            self.memory_needed = WORKER_BYTES + largest_request
+            return outcome
 
         return self._caller.submit(exchange)
 
     def stop(self) -> None:
-        self._process.terminate()  # A run answers SIGTERM by saving.
+        self._process.terminate()  # A run answers SIGTERM by saving, or is ended if it hangs.
 
     def join(self) -> None:
         self._process.join()
@@ -65,12 +71,13 @@ def _serve(connection: Connection, own_cores: list[int]) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     tasks = Tasks()
-    try:
-        while True:
-            method, arguments = connection.recv()
-            connection.send(getattr(tasks, method)(*arguments))
-    except (KeyboardInterrupt, EOFError, ConnectionError):
-        tasks.close()
+    with signals.stop_deadline():
+        with contextlib.suppress(KeyboardInterrupt, EOFError, ConnectionError):
+            while True:
+                method, arguments = connection.recv()
+                connection.send((getattr(tasks, method)(*arguments), memory.largest_request))
+        with contextlib.suppress(KeyboardInterrupt):
+            tasks.close()
         os._exit(0)  # TensorFlow takes a second to unload, and has nothing to save.
 
 

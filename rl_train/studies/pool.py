@@ -18,6 +18,9 @@ TICK_SECONDS = 0.5
 class Worker(ABC):
     """A process that holds a `Tasks`."""
 
+    memory_needed = 0
+    """Bytes, for the largest experiment that it has built."""
+
     @abstractmethod
     def call(self, method: str, *arguments: Any) -> Future[Outcome]:
         """The future raises only if the worker is lost."""
@@ -49,7 +52,12 @@ class _Slot:
 
 
 class Pool:
-    def __init__(self, start_worker: Callable[[int], Worker], size: int) -> None:
+    """With a `memory_budget` in bytes, it lets workers go once it knows that not all would fit."""
+
+    def __init__(
+        self, start_worker: Callable[[int], Worker], size: int, memory_budget: int | None = None
+    ) -> None:
+        self._memory_budget = memory_budget
         self._start_worker = start_worker
         self._slots = [_Slot(start_worker(index)) for index in range(size)]
         self._failed_starts = 0
@@ -61,6 +69,7 @@ class Pool:
         self, jobs: Iterable[Job], tick: Callable[[], None] = lambda: None
     ) -> Iterator[tuple[Job, Outcome]]:
         """Yields each job as it ends. One whose worker is lost is tried again."""
+        self._fit_memory()
         waiting: dict[Hashable, deque[Job]] = {}
         for job in jobs:
             waiting.setdefault(job.group, deque()).append(job)
@@ -80,6 +89,16 @@ class Pool:
             slot.worker.stop()
         for slot in self._slots:
             slot.worker.join()
+
+    def _fit_memory(self) -> None:
+        """Each worker checks only that it fits alone, and together they would be killed."""
+        needed = max(slot.worker.memory_needed for slot in self._slots)
+        if not needed or self._memory_budget is None:
+            return
+        while len(self._slots) > max(1, self._memory_budget // needed):
+            worker = self._slots.pop().worker
+            worker.stop()
+            worker.join()
 
     def _assign(self, slot: _Slot, waiting: dict[Hashable, deque[Job]]) -> None:
         if slot.group not in waiting:

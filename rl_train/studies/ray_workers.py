@@ -11,6 +11,7 @@ from typing import Any
 from unittest import mock
 
 from rl_train.errors import UserError
+from rl_train.studies.local_workers import default_workers
 from rl_train.studies.pool import Pool, Worker
 from rl_train.studies.tasks import Outcome, Tasks
 
@@ -59,6 +60,8 @@ def ray_pool(
                 f"No node has {threads} CPUs. If the cluster grows on demand, give --workers."
             )
         actor_class = ray.remote(num_cpus=threads)(_ClusterTasks)
+        if address == "local":  # Ray counts cores that this process may not run on.
+            room = min(room, default_workers(threads))
         size = min(workers or int(room), most)
         with contextlib.closing(
             Pool(lambda _: RayWorker(actor_class.remote(folder)), size)

@@ -41,3 +41,12 @@ def test_a_job_that_kills_every_worker_fails_alone():
 def test_workers_that_never_start_end_the_study():
     with pytest.raises(TrainingError, match="do not start"):
         list(Pool(lambda _: Instant(dies_on=["ready"]), 2).run([Job("train", ())]))
+
+
+def test_workers_are_let_go_once_it_is_known_that_not_all_fit_in_memory():
+    workers = [Instant() for _ in range(4)]
+    pool = Pool(workers.__getitem__, 4, memory_budget=10)
+    list(pool.run([Job("describe", ())]))
+    workers[0].memory_needed = 4
+    assert len(list(pool.run(Job("train", (seed,)) for seed in range(8)))) == 8
+    assert [len(worker.seen) for worker in workers] == [4, 4, 0, 0]
