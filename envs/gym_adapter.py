@@ -1,6 +1,10 @@
 """A Gymnasium or gym environment as a HostEnv, however it is made."""
 
+import contextlib
+import copy
 import inspect
+import reprlib
+import traceback
 import warnings
 from abc import abstractmethod
 from typing import Any
@@ -10,48 +14,99 @@ import numpy as np
 import tensorflow as tf
 
 from rl_train import specs
+from rl_train.envs.gym_wrappers import RewardTap, copy_remembered_frames, layers
 from rl_train.errors import UserError
+from rl_train.host_checks import plain_outcome
 from rl_train.interfaces import HostEnv
 from rl_train.specs import Nest
+
+_RESET = "reset(self, *, seed=None, options=None) must return two values: (observation, info)"
+_STEP = "step must return five values: (observation, reward, terminated, truncated, info)"
+_OLD_STEP = "step must return four values under gym 0.23: (observation, reward, done, info)"
 
 
 class GymAdapter(HostEnv):
     def _open(self) -> None:
-        self.inner = env = self._make()
-        self._is_old_gym = not isinstance(env, gymnasium.Env)
+        self.cautions: list[str] = []
+        self._tap: RewardTap | None = None
+        self._adopt(env := self._make())
         self.observation_spec = _observation_spec(env.observation_space)
         self.action_spec = _action_spec(env.action_space)
         self.first_action = int(getattr(env.action_space, "start", 0))
         self._is_discrete = self.action_spec.dtype.is_integer
+        limits = [vars(layer).get("_max_episode_steps") for layer in layers(env)]
+        self.time_limit = min(map(int, filter(None, limits)), default=None)
+        self.cautions += _cautions(env)
+
+    def _adopt(self, env: Any) -> None:
+        self.inner = env
+        self._is_old_gym = not isinstance(env, gymnasium.Env)
+        for name in ("observation_space", "action_space"):
+            if getattr(env, name, None) is None:
+                raise UserError(f"{type(env.unwrapped).__name__} has no {name}.")
+        copy_remembered_frames(env)
+        self._sampled_spaces = _own_spaces(env.unwrapped)
 
     @abstractmethod
     def _make(self, **more: Any) -> Any:
         """The environment with all its wrappers. `more` goes to its constructor."""
 
     def reset(self, seed: int) -> Nest:
-        if not self._is_old_gym:
-            return self.inner.reset(seed=seed)[0]
+        for offset, space in enumerate(self._sampled_spaces, 1):
+            space.seed(seed + offset)
+        if self._is_old_gym:
+            return self._reset_old_gym(seed)
+        try:
+            result = self.inner.reset(seed=seed)
+        except (TypeError, ValueError) as error:
+            self._blame_interface(error, _RESET)
+            raise
+        is_pair = isinstance(result, tuple | list) and len(result) > 0
+        if not is_pair or (np.isscalar(result[-1]) and self.inner.observation_space.shape != ()):
+            raise UserError(f"{self.name}: {_RESET}. It returned {reprlib.repr(result)}.")
+        return result[0]
+
+    def step(self, action: Nest) -> tuple[Nest, float, bool, bool]:
+        if self._is_discrete:
+            action = int(action) + self.first_action
+        try:
+            if self._is_old_gym:
+                observation, reward, done, info = self.inner.step(action)
+                truncated = done and info.get("TimeLimit.truncated", False)
+                terminated = done and not truncated
+            else:
+                observation, reward, terminated, truncated, _ = self.inner.step(action)
+        except (TypeError, ValueError) as error:
+            self._blame_interface(error, _OLD_STEP if self._is_old_gym else _STEP)
+            raise
+        reward = self._tap.take() if self._tap else reward
+        return observation, *plain_outcome(reward, terminated, truncated)
+
+    def start_evaluating(self) -> None:
+        """From now on, rewards are the task's own, from below any wrapper that normalises them."""
+        if normalizers := [layer for layer in layers(self.inner) if _normalizes_rewards(layer)]:
+            self._tap = RewardTap(normalizers[-1].env)
+
+    def _reset_old_gym(self, seed: int) -> Nest:
         if _resets_with_seed(self.inner.unwrapped):
             return self.inner.reset(seed=seed)
         with warnings.catch_warnings(action="ignore"):  # gym deprecates the only way it has here.
             self.inner.seed(seed)
         return self.inner.reset()
 
-    def step(self, action: Nest) -> tuple[Nest, float, bool, bool]:
-        if self._is_discrete:
-            action = int(action) + self.first_action
-        if self._is_old_gym:
-            observation, reward, done, info = self.inner.step(action)
-            truncated = done and info.get("TimeLimit.truncated", False)
-            terminated = done and not truncated
-        else:
-            observation, reward, terminated, truncated, _ = self.inner.step(action)
-        return observation, np.asarray(reward, float).item(), bool(terminated), bool(truncated)
+    def _blame_interface(self, error: Exception, rule: str) -> None:
+        """If a library's wrapper choked on the call. An error in the user's code stays as it is."""
+        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        in_library = frame.f_globals["__name__"].startswith(("gym.", "gymnasium.", "rl_train."))
+        if in_library and any(word in str(error) for word in ("unpack", "() got an", "() missing")):
+            raise UserError(f"{self.name}: {rule} ({error}).") from None
 
     def start_rendering(self) -> None:
         if not self._is_old_gym and "rgb_array" in self.inner.metadata.get("render_modes", ()):
             self.inner.close()
-            self.inner = self._make(render_mode="rgb_array")
+            self._adopt(self._make(render_mode="rgb_array"))
+            if self._tap:
+                self.start_evaluating()
 
     def render(self) -> np.ndarray | None:
         if self._is_old_gym:
@@ -63,6 +118,44 @@ class GymAdapter(HostEnv):
 
     def close(self) -> None:
         self.inner.close()
+
+
+def _own_spaces(env: Any) -> list[Any]:
+    """The spaces that a user's environment may sample from. Each has a generator, which `reset`
+    does not seed, and which all copies share if the space belongs to the class.
+    """
+    if type(env).__module__.startswith(("gym.", "gymnasium.", "ale_py.")):
+        return []
+    found = []
+    for name in ("observation_space", "action_space"):
+        with contextlib.suppress(AttributeError):
+            if name not in vars(env):
+                setattr(env, name, copy.deepcopy(getattr(env, name)))
+            found.append(getattr(env, name))
+    return [space for space in found if hasattr(space, "seed")]
+
+
+def _normalizes_rewards(layer: Any) -> bool:
+    return "return_rms" in vars(layer) and hasattr(layer, "env")
+
+
+def _cautions(env: Any) -> list[str]:
+    found = []
+    for layer in layers(env):
+        name = type(layer).__name__
+        if "obs_rms" in vars(layer):
+            found.append(
+                f"The wrapper {name} keeps statistics that no checkpoint holds. Evaluation and "
+                "the saved policy lack them, so they will not act as the trained policy does, and "
+                "a restart is not exact. Remove it, and set train_eval.normalize_observations = "
+                "True."
+            )
+        if _normalizes_rewards(layer):
+            found.append(
+                f"The wrapper {name} keeps statistics that no checkpoint holds, so a restart is "
+                "not exact. `return` is logged in its units, and eval_return in the task's own."
+            )
+    return found
 
 
 def _resets_with_seed(env: Any) -> bool:

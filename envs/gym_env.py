@@ -2,6 +2,9 @@
 
 import copy
 import importlib
+import importlib.util
+import re
+import sys
 import warnings
 from collections.abc import Callable
 from dataclasses import KW_ONLY
@@ -9,6 +12,7 @@ from typing import Any, Literal
 
 import gymnasium
 
+from rl_train import global_random
 from rl_train.configuration.checks import Count
 from rl_train.configuration.registry import REQUIRED, configurable
 from rl_train.envs.gym_adapter import GymAdapter
@@ -53,16 +57,19 @@ class GymEnv(GymAdapter):
         module, _, name = self.id.strip().rpartition(":")
         try:
             if module:
-                importlib.import_module(module)
+                with global_random.fixed():  # Or only the first copy would follow its draws.
+                    importlib.import_module(module)
         except ModuleNotFoundError as error:
             raise UserError(f"GymEnv.id = {self.id!r}: {error}.") from None
-        if name.startswith("ALE/"):
-            import_extra("ale_py", "atari", name)
+        if _may_be_atari(name):
+            ale = import_extra("ale_py", "atari", name)
+            ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)
         elif ".mujoco." in str(getattr(gymnasium.registry.get(name), "entry_point", "")):
             mujoco = import_extra("mujoco", "mujoco", name)
             mujoco.set_mju_user_warning(mujoco.get_mju_user_warning() or _mujoco_warning)
         try:
             if self.library != "gym" and name in gymnasium.registry:
+                self._caution_if_hidden(name)
                 # Gymnasium's passive checker would warn once for every copy.
                 return gymnasium.make(
                     name, self.max_episode_steps, disable_env_checker=True, **kwargs
@@ -77,6 +84,17 @@ class GymEnv(GymAdapter):
             + (did_you_mean(name, gymnasium.registry) or " Write 'my_module:Name-v0' for your own.")
         )
 
+    def _caution_if_hidden(self, name: str) -> None:
+        """A module that registers with gym can use an id that Gymnasium has too."""
+        if self.library is None and "gym" in sys.modules:
+            theirs = {spec.id: spec for spec in sys.modules["gym"].envs.registry.all()}.get(name)
+            is_stock = str(gymnasium.registry[name].entry_point).startswith("gymnasium.")
+            if is_stock and theirs and not str(theirs.entry_point).startswith("gym."):
+                self.cautions.append(
+                    f"This is Gymnasium's own {name}. For the one that was registered with gym, "
+                    "set GymEnv.library = 'gym'."
+                )
+
     def _make_old_gym(self, name: str) -> Any:
         import gym
 
@@ -84,8 +102,24 @@ class GymEnv(GymAdapter):
         if name not in registered:
             return None
         spec = copy.copy(registered[name])
+        if self.library is None and str(spec.entry_point).startswith("gym."):
+            stem = name.rpartition("-v")[0]
+            newer = [other for other in gymnasium.registry if other.rpartition("-v")[0] == stem]
+            self.cautions.append(
+                f"Gymnasium has no {name}, so this is the one from the old gym 0.23. "
+                + (f"Gymnasium's is {newer[-1]}. " if newer else "")
+                + "GymEnv.library = 'gym' says that the old one is meant."
+            )
         spec.max_episode_steps = self.max_episode_steps or spec.max_episode_steps
         return spec.make(**self.kwargs or {})
+
+
+def _may_be_atari(name: str) -> bool:
+    """ale-py registers its ids, `Pong-v4` among them, only when it is imported."""
+    if re.search(r"^ALE/|NoFrameskip-v[04]$", name) and name not in gymnasium.registry:
+        return True
+    is_unknown = name not in gymnasium.registry and name.endswith(("-v0", "-v4"))
+    return is_unknown and importlib.util.find_spec("ale_py") is not None
 
 
 def _mujoco_warning(message: str) -> None:

@@ -1,13 +1,54 @@
 """Gymnasium wrappers that put observations in the forms that the loop knows."""
 
+import copy
+from collections.abc import Iterator
 from typing import Any
 
 import gymnasium
 import numpy as np
+import tensorflow as tf
 from gymnasium import spaces
 
 from rl_train.adapters import MASK
 from rl_train.errors import UserError
+from rl_train.host_checks import conformer
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """An environment of either library and all that it wraps, from the outside in."""
+    yield env
+    if env.unwrapped is not env and hasattr(env, "env"):
+        yield from layers(env.env)
+
+
+def copy_remembered_frames(env: Any) -> None:
+    """Gymnasium's wrappers keep past observations as they got them, and many an environment writes
+    each observation over the last.
+    """
+    keepers = (gymnasium.wrappers.FrameStackObservation, gymnasium.wrappers.DelayObservation)
+    for layer in list(layers(env)):
+        if isinstance(layer, keepers):
+            space = layer.env.observation_space
+            is_box = isinstance(space, spaces.Box)
+            copied = conformer(tf.TensorSpec(space.shape, space.dtype)) if is_box else copy.deepcopy
+            layer.env = gymnasium.wrappers.TransformObservation(layer.env, copied, space)
+
+
+class RewardTap:
+    """Sums the rewards that an environment hands to the wrappers around it."""
+
+    def __init__(self, env: Any) -> None:
+        self._step, self._total = env.step, 0.0
+        env.step = self._tapped
+
+    def take(self) -> float:
+        total, self._total = self._total, 0.0
+        return total
+
+    def _tapped(self, action: Any) -> Any:
+        result = self._step(action)
+        self._total += np.asarray(result[1], float).item()
+        return result
 
 
 class StackFrames(gymnasium.wrappers.TransformObservation):

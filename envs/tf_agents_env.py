@@ -57,6 +57,7 @@ class TFAgentsEnv(HostEnv):
                 f"suite_gym cannot lift {self.name}'s time limit above {limit}. Use GymEnv, with "
                 "GymEnv.max_episode_steps."
             )
+        self.time_limit = getattr(env, "duration", None) or limit
         self.has_regret = self.arm_means is not None
         self.observation_spec = _without_lists(tensor_spec.from_spec(env.observation_spec()))
         self.action_spec = self._their_actions = tensor_spec.from_spec(env.action_spec())

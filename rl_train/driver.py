@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 import tensorflow as tf
 
-from rl_train import adapters, specs, tensor_batch
+from rl_train import adapters, global_random, specs, tensor_batch, tensor_checks
 from rl_train.averaging import WeightAverage
 from rl_train.errors import RunWarning, UserError
 from rl_train.host_batch import HostBatch
@@ -41,7 +41,7 @@ class Driver(ABC):
         self._first_step = specs.zero_variable(dtype=tf.int64)
         self._updates = specs.zero_variable(dtype=tf.int64)
         statistic_names = agent.statistic_names if agent.learns else ()
-        self.metrics = Metrics(env.observation_spec, plan.num_envs, statistic_names)
+        self.metrics = Metrics(plan.num_envs, statistic_names)
         self._variables = {
             "step": self._step,
             "first_step": self._first_step,
@@ -184,6 +184,8 @@ class TensorDriver(Driver):
             self._env, state, self._act, steps, self._keys("env").fold(steps)
         )
         specs.assign(self._state, state)
+        sound = tensor_checks.sound_values(self._env.observation_spec, transition.observation)
+        self.metrics.faults.note_each(sound, self._step.value(), UserError)
         self._learn(transition, expected_rewards)
 
 
@@ -205,13 +207,14 @@ class HostDriver(Driver):
         self._first_action = HostCall(self._act, [observation], compile_it=False)
         self._learn_and_act = HostCall(self._step_body, [observation, step, *means], whole)
 
+    @global_random.borrowed()
     def run(self, num_steps: int) -> None:
         action = self._action
         if action is None:
             action = self._first_action(self._batch.observation)
         for _ in range(num_steps // self._num_envs):
             if action.dtype.kind == "f" and not np.isfinite(action).all():
-                self.metrics.check()  # Names the cause, before a simulator chokes on the action.
+                self.metrics.faults.check()  # Names the cause, before a simulator chokes on it.
             outcome = self._batch.step(action)
             action = self._learn_and_act(self._batch.observation, *outcome)
         self._action = action

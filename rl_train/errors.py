@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -34,6 +35,10 @@ def message_of(error: BaseException) -> str:
 
 class RunWarning(UserWarning):
     """Something that the user should know, after which the run goes on."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, RunWarning, stacklevel=2)
 
 
 def import_extra(module: str, extra: str, wanted_by: str) -> Any:

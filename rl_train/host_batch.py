@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from rl_train import specs
-from rl_train.errors import UserError
+from rl_train import global_random, specs
+from rl_train.host_checks import CheckedEnv, conformer
 from rl_train.interfaces import HostEnv, Transition
 from rl_train.specs import Nest
 
@@ -27,18 +27,7 @@ def _episode_seed(seed: int, *stream: int) -> int:
 
 
 def conform(spec: Nest, observation: Nest) -> Nest:
-    """A copy in the spec's dtypes: an environment may write its next observation over this one."""
-    if isinstance(spec, dict):
-        return {key: conform(spec[key], observation[key]) for key in spec}
-    if isinstance(spec, tuple):
-        return tuple(conform(*pair) for pair in zip(spec, observation, strict=True))
-    array = np.array(observation, dtype=spec.dtype.as_numpy_dtype)
-    if array.shape != tuple(spec.shape):
-        raise UserError(
-            f"The environment returned an observation of shape {array.shape}, "
-            f"and its observation space says {tuple(spec.shape)}."
-        )
-    return array
+    return conformer(spec)(observation)
 
 
 def stack(observations: Sequence[Nest]) -> Nest:
@@ -50,18 +39,17 @@ def stack(observations: Sequence[Nest]) -> Nest:
 class _Episode:
     """An open episode, as the seed and actions that lead to it."""
 
-    def __init__(self, env: HostEnv, number: int, seed: int) -> None:
+    def __init__(self, env: CheckedEnv, number: int, seed: int) -> None:
         self._env = env
         self.number = number
         self.actions: list[np.ndarray] = []
         self.total_reward = 0.0
-        self.observation = conform(env.observation_spec, env.reset(seed))
+        self.observation = env.reset(seed)
 
     def step(self, action: np.ndarray) -> tuple[Nest, float, bool, bool]:
-        observation, reward, terminated, truncated = self._env.step(action.copy())
+        self.observation, reward, terminated, truncated = self._env.step(action)
         self.actions.append(action)
         self.total_reward += reward
-        self.observation = conform(self._env.observation_spec, observation)
         return self.observation, reward, terminated, truncated
 
     def replay(self, actions: np.ndarray) -> bool:
@@ -76,14 +64,20 @@ class _Episode:
 
 
 class HostBatch:
-    """`first` is the number of the first of these environments among all of the run's."""
+    """`first` is the number of the first of these environments among all of the run's.
+
+    Call `step` inside `global_random.borrowed()`, which is too slow to enter at every step.
+    """
 
     def __init__(self, envs: Sequence[HostEnv], first: int = 0) -> None:
-        self._envs = dict(enumerate(envs, first))
+        self._envs = {
+            index: CheckedEnv(env, warns=index == 0) for index, env in enumerate(envs, first)
+        }
         self._has_regret = envs[0].has_regret
         self._seed = 0
         self._episodes: dict[int, _Episode] = {}
 
+    @global_random.borrowed()
     def initialize(self, seed: int) -> None:
         self._seed = seed
         self._episodes = {index: self._begin(index, 0) for index in self._envs}
@@ -93,7 +87,7 @@ class HostBatch:
         """The transition, followed by each action's expected reward where that is known."""
         observation, means = self.observation, []
         if self._has_regret:
-            means = [np.array([env.expected_rewards() for env in self._envs.values()], np.float64)]
+            means = [np.array([env.expected_rewards() for env in self._envs.values()])]
         results = []
         for (index, episode), action in zip(self._episodes.items(), actions, strict=True):
             results.append(result := episode.step(action))
@@ -119,6 +113,7 @@ class HostBatch:
         }
         return specs.named("episode", episodes)
 
+    @global_random.borrowed()
     def restore(self, arrays: dict[str, np.ndarray]) -> np.ndarray:
         """Replays each open episode. Returns which ones came out differently and were dropped."""
         abandoned = []

@@ -13,7 +13,8 @@ import tensorflow as tf
 from rl_train import selection
 from rl_train.checkpoints import BackgroundSaver, Checkpoint
 from rl_train.display import Display
-from rl_train.errors import Interrupted, UserError
+from rl_train.endless import EndlessEpisodes
+from rl_train.errors import Interrupted, UserError, warn
 from rl_train.metrics import Row, Totals, metrics_row
 from rl_train.metrics_log import MetricsLog
 from rl_train.run_folder import RunFolder
@@ -38,6 +39,8 @@ class Progress:
     logged: Totals = field(default_factory=dict)
     """The totals at the last logging step, where the current window starts."""
     last_row: Row | None = None
+    num_rows: int = 0
+    """Up to `last_row`; 0 in a checkpoint that did not count them."""
     warm_start: Row | None = None
     """Where the first weights came from, and which did not carry over."""
 
@@ -61,6 +64,7 @@ class Loop:
         self._step = 0
         self._saved_step: int | None = None
         self._chunk_steps = 0
+        self._endless = EndlessEpisodes(trainer.env, self._plan)
 
     def run(self, stop: threading.Event, warm_start: WarmStart) -> Row:
         """Trains from where the folder left off to `num_steps`. Returns the closing figures."""
@@ -93,6 +97,7 @@ class Loop:
                 )
             self._run_chunk(end)
             self._attend_to_intervals()
+            self._endless.look(self._trainer.driver)
             self._display.update(self._step, self._log.rows)
 
     def _reason_to_stop(self) -> str | None:
@@ -125,9 +130,22 @@ class Loop:
         self._trainer.restore(checkpoint.parts)
         self._progress = Progress(**checkpoint.progress)
         self._step = self._saved_step = checkpoint.step
+        return self._rows_up_to_checkpoint(rows)
+
+    def _rows_up_to_checkpoint(self, rows: list[Row]) -> list[Row]:
         # The checkpoint's own copy of its last row is free of what `_close` adds.
-        last = self._progress.last_row
-        return [*(row for row in rows if row["step"] < last["step"]), last] if last else []
+        if (last := self._progress.last_row) is None:
+            return []
+        earlier = [row for row in rows if row["step"] < last["step"]]
+        has_last = any(last.items() <= row.items() for row in rows)
+        if len(earlier) + 1 < self._progress.num_rows or not (has_last or self._progress.num_rows):
+            warn(
+                f"{self._folder.metrics_path} lacks rows from before step {last['step']:,}, as "
+                "after a partial copy. Training goes on exactly, but the curves have a gap."
+            )
+        elif not has_last and any(row["step"] == last["step"] for row in rows):
+            warn(f"The rows in {self._folder.metrics_path} are not those of this run's checkpoint.")
+        return [*earlier, last]
 
     def _warm_start(self, settings: WarmStart) -> None:
         assert settings.source_dir is not None
@@ -158,7 +176,7 @@ class Loop:
         steps = min(self._chunk_steps or plan.round_steps, end - self._step, *to_boundaries)
         started = time.perf_counter()
         self._trainer.driver.run(steps)
-        self._trainer.driver.metrics.check()
+        self._trainer.driver.metrics.faults.check()
         seconds = time.perf_counter() - started
         if self._chunk_steps:  # The first chunk includes compilation.
             self._progress.timed_steps += steps
@@ -172,12 +190,12 @@ class Loop:
         logs = self._is_due(self._plan.log_every)
         evaluates = self._is_due(self._plan.eval_every) and self._trainer.evaluator is not None
         if logs or evaluates:
-            totals = self._totals()
-            row = self._row(totals) | (self._evaluate() if evaluates else {})
+            row = self._row(self._totals()) | (self._evaluate() if evaluates else {})
             self._log.append(row)
-            self._progress.last_row = row
+            self._progress.last_row, self._progress.num_rows = row, len(self._log.rows)
             if logs:
-                self._progress.logged = totals
+                self._trainer.driver.metrics.start_window()
+                self._progress.logged = self._totals()
             if evaluates:
                 self._report_evaluation()
         seconds = self._plan.checkpoints.every_seconds

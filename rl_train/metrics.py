@@ -1,30 +1,25 @@
 """Running totals, kept inside the compiled loop, and the rows that are logged from them."""
 
-import math
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from rl_train import specs
-from rl_train.errors import TrainingError
+from rl_train import adapters, specs
+from rl_train.faults import NOT_FINITE, Faults
 from rl_train.interfaces import Transition
-from rl_train.specs import Nest
 
 Row = dict[str, Any]
 Totals = dict[str, float]
 
-_NEVER = np.iinfo(np.int64).max
 _SUMS = ("return", "regret", "uniform_regret")
 _COUNTS = ("episodes", "episode_steps", "suboptimal")
 
 
 class Metrics:
-    """Totals only ever grow. A window's mean is a difference of two readings, taken in Python."""
+    """A window's mean is a difference of two readings of the totals, taken in Python."""
 
-    def __init__(
-        self, observation_spec: Nest, num_envs: int, statistic_names: tuple[str, ...]
-    ) -> None:
+    def __init__(self, num_envs: int, statistic_names: tuple[str, ...]) -> None:
         self._statistic_names = statistic_names
         self._sums = specs.zero_variable([len(_SUMS)], tf.float64)
         self._counts = specs.zero_variable([len(_COUNTS)], tf.int64)
@@ -38,19 +33,18 @@ class Metrics:
             "open_return": self._open_return,
             "open_length": self._open_length,
         }
-        # XLA drops assertions, so the first value that is not finite is noted for `check`, as
-        # step * (number of quantities) + (its place among them).
-        self._first_fault = tf.Variable(_NEVER, trainable=False)
-        self._quantities = [
-            f"column {column} of the {name}"
-            for name, leaf in specs.named("observation", observation_spec).items()
-            if leaf.dtype.is_floating
-            for column in range(math.prod(leaf.shape))
-        ] + ["the reward", *(f"the {name}" for name in statistic_names)]
+        self.faults = Faults()
 
     def initialize(self) -> None:
         specs.clear(self.variables)
-        self._first_fault.assign(_NEVER)
+        self.faults.initialize()
+
+    def start_window(self) -> None:
+        """Clears the sums that only windows are read from, or one huge value would swallow all
+        that is added after it.
+        """
+        self._sums.assign(np.where(np.array(_SUMS) == "return", 0, self._sums.numpy()))
+        specs.clear(self._statistics)
 
     def record_step(
         self, transition: Transition, expected_rewards: tf.Tensor | None, step: tf.Tensor
@@ -59,9 +53,8 @@ class Metrics:
         returns, lengths = self._open_return + transition.reward, self._open_length + 1
         regret = uniform_regret = tf.zeros_like(returns)
         if expected_rewards is not None:
-            gaps = tf.reduce_max(expected_rewards, axis=1, keepdims=True) - expected_rewards
-            regret = tf.gather(gaps, transition.action, batch_dims=1)
-            uniform_regret = tf.reduce_mean(gaps, axis=1)
+            mask = adapters.mask_of(transition.observation)
+            regret, uniform_regret = _regrets(expected_rewards, transition.action, mask)
         sums = [tf.where(ended, returns, 0), regret, uniform_regret]
         counts = [
             tf.cast(ended, tf.int64),
@@ -73,36 +66,29 @@ class Metrics:
         self._open_return.assign(tf.where(ended, tf.zeros_like(returns), returns))
         self._open_length.assign(tf.where(ended, tf.zeros_like(lengths), lengths))
 
-        num_envs = ended.shape[0]
-        finite = [
-            tf.reshape(tf.math.is_finite(before) & tf.math.is_finite(after), [num_envs, -1])
-            for before, after in zip(
-                tf.nest.flatten(transition.observation),
-                tf.nest.flatten(transition.next_observation),
-                strict=True,
-            )
+        after = specs.named("the observation", transition.next_observation)
+        watched = {
+            name: [before, after[name]]
+            for name, before in specs.named("the observation", transition.observation).items()
             if before.dtype.is_floating
-        ] + [tf.math.is_finite(transition.reward)[:, None]]
-        self._note_faults(tf.concat(finite, axis=1), step, first_quantity=0)
+        } | {"the reward": [transition.reward]}
+        if expected_rewards is not None:
+            watched["an arm's expected reward"] = [uniform_regret]
+        self.faults.note_not_finite(watched, step)
 
     def record_update(self, statistics: dict[str, tf.Tensor], step: tf.Tensor) -> None:
         """`step` is the number of steps taken when the update was made."""
         values = tf.stack([tf.cast(statistics[name], tf.float64) for name in self._statistic_names])
         self._statistics.assign_add(values)
-        first = len(self._quantities) - len(self._statistic_names)
-        self._note_faults(tf.math.is_finite(values)[None], step - 1, first)
+        faults = [f"the {name} {NOT_FINITE}" for name in self._statistic_names]
+        self.faults.note(faults, tf.math.is_finite(values)[None], step - 1)
 
     def abandon_episodes(self, abandoned: np.ndarray) -> None:
         for variable in (self._open_return, self._open_length):
             variable.assign(np.where(abandoned, 0, variable.numpy()))
 
-    def check(self) -> None:
-        """Raises if anything recorded so far was not finite."""
-        if (fault := int(self._first_fault.numpy())) != _NEVER:
-            step, quantity = divmod(fault, len(self._quantities))
-            raise TrainingError(
-                f"At step {step + 1:,}, {self._quantities[quantity]} was NaN or infinite."
-            )
+    def longest_open_episode(self) -> int:
+        return int(self._open_length.numpy().max())
 
     def totals(self) -> Totals:
         return dict(
@@ -117,12 +103,16 @@ class Metrics:
             )
         )
 
-    def _note_faults(self, finite: tf.Tensor, first_step: tf.Tensor, first_quantity: int) -> None:
-        rows, columns = np.indices(finite.shape, dtype=np.int64)
-        width = len(self._quantities)
-        codes = first_step * width + (rows * width + columns + first_quantity)
-        earliest = tf.reduce_min(tf.where(finite, _NEVER, codes))
-        self._first_fault.assign(tf.minimum(self._first_fault, earliest))
+
+def _regrets(
+    means: tf.Tensor, action: tf.Tensor, mask: tf.Tensor | None
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The action's regret and a uniform choice's, both [B], among the arms that are allowed."""
+    allowed = tf.ones_like(means, tf.bool) if mask is None else mask
+    best = tf.reduce_max(tf.where(allowed, means, -np.inf), axis=1, keepdims=True)
+    gaps = tf.where(allowed, best - means, 0)
+    count = tf.maximum(tf.reduce_sum(tf.cast(allowed, tf.float64), axis=1), 1)
+    return tf.gather(gaps, action, batch_dims=1), tf.reduce_sum(gaps, axis=1) / count
 
 
 def metrics_row(now: Totals, before: Totals, has_regret: bool) -> Row:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from rl_train import adapters
+from rl_train import adapters, global_random, specs
 from rl_train.devices import Devices
-from rl_train.errors import UserError
+from rl_train.errors import UserError, warn
 from rl_train.evaluation import MAX_HOST_ENVS, Evaluator, HostEvaluator, TensorEvaluator
 from rl_train.interfaces import Agent, Bandit, Env, HostEnv, TensorEnv
 from rl_train.plan import Plan
@@ -29,6 +29,7 @@ class Player:
     ) -> None:
         self.plan = plan
         self._open_envs = contextlib.ExitStack()
+        self._cautions: set[str] = set()
         with self._closing_on_error():
             self.env = self._make_env(plan.env)
             if trained_on:
@@ -52,7 +53,8 @@ class Player:
     def _make_env(self, factory: Callable[[], Env]) -> Any:
         if _is_class_of(factory, Agent):
             raise UserError("train_eval.env must make an environment, not an agent.")
-        env = factory()
+        with global_random.fixed():
+            env = factory()
         if not isinstance(env, TensorEnv | Bandit | HostEnv):
             raise UserError(
                 f"An environment must be a TensorEnv, Bandit or HostEnv, not {type(env).__name__}. "
@@ -60,6 +62,18 @@ class Player:
             )
         if isinstance(env, HostEnv):
             self._open_envs.callback(env.close)
+        for spec in ("observation_spec", "action_spec"):
+            if not all(
+                isinstance(leaf, tf.TensorSpec)
+                for leaf in tf.nest.flatten(getattr(env, spec, None))
+            ):
+                raise UserError(
+                    f"{type(env).__name__}.{spec} must be set, and made of TensorSpecs."
+                )
+        for caution in getattr(env, "cautions", ()):
+            if caution not in self._cautions:  # Once, not for every copy.
+                self._cautions.add(caution)
+                warn(caution)
         return env
 
     def _make_evaluator(self, episodes: int) -> Evaluator:
@@ -88,7 +102,7 @@ def make_agent(
         raise UserError("train_eval.agent must make an Agent, not an environment.")
 
     def plain(spec: Nest) -> Agent:
-        agent = plan.agent(spec, action_spec)
+        agent = plan.agent(spec, specs.from_zero(action_spec))
         if not isinstance(agent, Agent):
             raise UserError(f"train_eval.agent must make an Agent, not {type(agent).__name__}.")
         return agent

@@ -29,7 +29,9 @@ class Signature:
     def of(cls, env: Env) -> "Signature":
         optional = ("first_action", "encoder", "takes_matrix", "arms")
         given = {name: getattr(env, name) for name in optional if hasattr(env, name)}
-        return cls(env.observation_spec, env.action_spec, **given)
+        if first := specs.first_action(env.action_spec):
+            given["first_action"] = first
+        return cls(env.observation_spec, specs.from_zero(env.action_spec), **given)
 
     def encodes_like(self, other: "Signature") -> bool:
         """Whether features and arms mean the same in both. Only tables can differ."""

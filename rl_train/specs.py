@@ -31,6 +31,16 @@ def num_choices(spec: BoundedTensorSpec) -> int:
     return int(spec.maximum) - int(spec.minimum) + 1
 
 
+def first_action(spec: Nest) -> int:
+    """What the environment calls the action that agents call 0."""
+    return int(spec.minimum) if is_discrete(spec) else 0
+
+
+def from_zero(spec: Nest) -> Nest:
+    """The actions as agents number them."""
+    return discrete_spec(num_choices(spec)) if first_action(spec) else spec
+
+
 def discrete_actions(agent: str, spec: Nest) -> int:
     """The number of actions, for an agent that needs them discrete."""
     if not is_discrete(spec):

@@ -43,7 +43,7 @@ def test_sound_environments_pass(experiment, tmp_path):
         (partial(GymEnv, "toy_envs:Unrepeatable-v0"), "(?s)Gymnasium's checker.*restart would not"),
         (partial(GymEnv, "toy_envs:HostCounter-v0", kwargs={"nan_at": 9}), "reward was NaN"),
         (partial(GymEnv, "toy_envs:Trapped-v0", kwargs={"trap": "raise"}), "the simulator broke"),
-        (WrongShape, r"observation is float32 \(4, 1\), and should be float32 \(4, 2\)"),
+        (WrongShape, r"observation the shape \(4, 1\), .* has \(4, 2\)"),
         (LeavesTheGraph, "does not run in a compiled loop"),
     ],
 )

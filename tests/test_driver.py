@@ -81,7 +81,7 @@ def test_l6_return_is_missing_until_an_episode_has_ended():
 )
 def test_l9_a_nan_reward_is_named_with_its_step(env):
     with pytest.raises(TrainingError, match="At step 7, the reward was NaN"):
-        trained(env, DQN, 20).driver.metrics.check()
+        trained(env, DQN, 20).driver.metrics.faults.check()
 
 
 def test_b2_a_nan_context_is_named_with_its_step_and_column():
@@ -93,7 +93,7 @@ def test_b2_a_nan_context_is_named_with_its_step_and_column():
             return state, type(draw)(**vars(draw) | {"context": context})
 
     with pytest.raises(TrainingError, match="At step 11, column 3 of the observation"):
-        trained(Faulty, LinUCB, 32, num_envs=8).driver.metrics.check()
+        trained(Faulty, LinUCB, 32, num_envs=8).driver.metrics.faults.check()
 
 
 class WheelOracle(Uniform):

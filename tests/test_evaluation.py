@@ -1,5 +1,6 @@
 from functools import partial
 
+import gymnasium
 import pytest
 from harness import trained
 from toy_envs import Forever, ShortOrLong
@@ -7,6 +8,7 @@ from toy_envs import Forever, ShortOrLong
 from rl_train import Evaluation, UserError
 from rl_train.agents import LinUCB, Uniform
 from rl_train.envs import CartPole, GymEnv, LinearBandit, MountainCar
+from rl_train.errors import RunWarning
 
 HOST = partial(GymEnv, "toy_envs:HostCounter-v0")
 
@@ -49,3 +51,32 @@ def test_eval_env_is_used_and_must_fit():
     )
     with pytest.raises(UserError, match="eval_env must have the observations and actions"):
         evaluate(CartPole, eval_episodes=2, eval_env=MountainCar)
+
+
+@pytest.mark.filterwarnings("error::rl_train.errors.RunWarning")
+def test_an_episode_within_its_time_limit_is_played_whole():
+    assert evaluate(partial(Forever, 17_520), eval_episodes=1)["eval_return"] == 17_520
+    host = partial(HOST, max_episode_steps=10_001)
+    assert evaluate(host, eval_episodes=1)["eval_return"] == 10_001
+
+
+def test_an_episode_that_the_default_cuts_off_is_reported():
+    with pytest.warns(RunWarning, match="2 of 2 evaluation episodes had not ended after 10,000"):
+        evaluate(partial(Forever, 10_001, terminates=True), eval_episodes=2)
+
+
+def test_an_environment_that_ignores_its_seed_is_reported():
+    trainer = trained(partial(GymEnv, "toy_envs:Unrepeatable-v0"), Uniform, 0, eval_episodes=1)
+    trainer.evaluate(0)
+    with pytest.warns(RunWarning, match="The same seed gave the environment another"):
+        trainer.evaluate(0)
+
+
+def test_statistics_in_wrappers_are_reported_once_and_scores_keep_the_tasks_units():
+    wrappers = gymnasium.wrappers
+    clip = partial(wrappers.ClipReward, max_reward=0.5)
+    env = partial(HOST, wrappers=[wrappers.NormalizeObservation, wrappers.NormalizeReward, clip])
+    with pytest.warns(RunWarning) as caught:
+        assert evaluate(env, eval_episodes=3)["eval_return"] == 200
+    said = [str(each.message).split()[2] for each in caught]
+    assert said == ["NormalizeReward", "NormalizeObservation"]

@@ -71,7 +71,8 @@ def test_an_unfinished_run_loads_exactly_and_goes_on_as_its_release_did(unfinish
 
     summary = same_command(root, released)
     for row, expected in zip(rows(root), released["rows"], strict=True):
-        assert {name: row[name] for name in expected} == pytest.approx(expected, rel=1e-3)
+        for name, value in expected.items():
+            assert row[name] == (None if value is None else pytest.approx(value, rel=1e-3)), name
     policy = arrays(root, summary["steps"], "policy")
     with np.load(f"{root}.final_policy.npz") as expected:
         for name, array in expected.items():
@@ -84,6 +85,8 @@ def test_an_unfinished_run_is_evaluated_and_exported_as_its_release_did(unfinish
     assert result["eval_return"] == pytest.approx(released["eval_return"], rel=1e-4)
     assert export.main([f"--root_dir={root}", "--format=saved_model", "--output=exported"]) == 0
     model = tf.saved_model.load("exported")
-    served = model.signatures["serving_default"](observation=tf.constant(released["observations"]))
+    dtype = tf.float64 if "bandit" in root else tf.float32
+    observation = tf.constant(released["observations"], dtype)
+    served = model.signatures["serving_default"](observation=observation)
     for actions in (served["action"], load_policy(root)(released["observations"])):
         np.testing.assert_allclose(actions, released["actions"], atol=1e-5)

@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 import tensorflow as tf
 
-from rl_train import adapters, exploration, specs, tensor_batch
+from rl_train import adapters, exploration, global_random, specs, tensor_batch
 from rl_train.display import Display
 from rl_train.errors import UserError, message_of
 from rl_train.host_batch import HostBatch
@@ -24,6 +24,7 @@ from rl_train.xla import compiled
 STEPS = 2_000
 
 
+@global_random.borrowed()
 def check_env(plan: Plan, display: Display) -> dict[str, list[str]]:
     """Plays random actions. Returns the warnings, and raises if there is a fault."""
     with contextlib.closing(Player(plan, eval_episodes=0)) as player:
@@ -57,6 +58,8 @@ class _Findings:
     def attempt(self, what: str) -> Iterator[None]:
         try:
             yield
+        except UserError as error:
+            self.faults.append(message_of(error))
         except Exception as error:
             words = message_of(error).strip().partition("\n")[0][:300]
             self.faults.append(f"{what}: {type(error).__name__}: {words}")
@@ -77,7 +80,9 @@ def _ask_gymnasium(inner: Any, found: _Findings) -> None:
 def _random_actions(batch: HostBatch, env: HostEnv, seed: int) -> Iterator[np.ndarray]:
     keys = Keys(seed).fold(tf.range(STEPS))
     if not adapters.has_mask(env.observation_spec):
-        yield from exploration.uniform(env.action_spec, keys).action.numpy()[:, None]
+        yield from exploration.uniform(specs.from_zero(env.action_spec), keys).action.numpy()[
+            :, None
+        ]
         return
     for draws in keys.uniform([specs.num_choices(env.action_spec)]).numpy():
         yield np.argmax(draws * (batch.observation[adapters.MASK] != 0), axis=1).astype(np.int32)
@@ -117,7 +122,9 @@ def _play_compiled(env: TensorEnv | Bandit) -> Transition:
 
         def policy(observation: Nest) -> tf.Tensor:
             mask = adapters.mask_of(observation)
-            return exploration.uniform(env.action_spec, keys.fold("act"), mask).action
+            return exploration.uniform(
+                specs.from_zero(env.action_spec), keys.fold("act"), mask
+            ).action
 
         following, transition, _ = tensor_batch.advance(env, state, policy, steps, keys)
         for name, got in (("", transition), ("state", following)):

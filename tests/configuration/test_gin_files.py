@@ -48,7 +48,7 @@ def test_every_shipped_experiment_builds_and_learns(name, without_compiling):
         trainer.initialize(0)
         before = trainer.parameters_sha256()
         trainer.driver.run(2 * trainer.plan.round_steps)
-        trainer.driver.metrics.check()
+        trainer.driver.metrics.faults.check()
         assert trainer.driver.step == 2 * trainer.plan.round_steps
         assert (trainer.parameters_sha256() != before) == trainer.agent.learns
 

@@ -71,3 +71,17 @@ def test_mujoco_warns_of_instability_alone_and_leaves_no_log_file(tmp_path, monk
     assert ["unstable" in str(each.message) for each in caught] == [True]
     assert capfd.readouterr() == ("", "")
     assert not list(tmp_path.glob("*.TXT"))
+
+
+def test_stacked_frames_survive_an_environment_that_reuses_its_array():
+    theirs = partial(gymnasium.wrappers.FrameStackObservation, stack_size=3)
+    for settings in ({"frame_stack": 3}, {"wrappers": [theirs]}):
+        env = GymEnv("toy_envs:HostCounter-v0", **settings)
+        env.reset(0)
+        assert [env.step(0)[0] for _ in range(3)][-1].ravel().tolist() == [1, 2, 3]
+
+
+def test_falling_back_on_the_old_gym_is_said_unless_it_was_asked_for():
+    assert "Gymnasium's is Taxi-v4" in GymEnv("Taxi-v3").cautions[0]
+    assert GymEnv("Taxi-v3", library="gym").cautions == []
+    assert GymEnv("toy_envs:OldWalk-v0").cautions == []

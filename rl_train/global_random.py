@@ -1,0 +1,66 @@
+"""Streams of their own for environments that draw from `np.random` and `random`.
+
+Both libraries keep one generator for the whole process. Each copy of an environment has its own
+state for them, which is put in place before the copy runs.
+"""
+
+import contextlib
+import random
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
+
+
+class Streams:
+    """Use it inside `borrowed()`."""
+
+    in_place: "Streams | None" = None
+
+    def __init__(self) -> None:
+        # The kind that `np.random.seed` expects, for an environment that seeds itself.
+        self._bits = np.random.MT19937(0)
+        self._state = random.Random(0).getstate()
+
+    def seed(self, seed: int) -> None:
+        self.put_in_place()
+        np.random.seed(seed)
+        random.seed(seed)
+
+    def put_in_place(self) -> None:
+        # Every time: this also drops a spare normal draw, which must not depend on who ran last.
+        set_bit_generator(self._bits)
+        if Streams.in_place is not self:
+            _put_away()
+            random.setstate(self._state)
+            Streams.in_place = self
+
+
+def _put_away() -> None:
+    if Streams.in_place:
+        Streams.in_place._state = random.getstate()
+    Streams.in_place = None
+
+
+@contextlib.contextmanager
+def borrowed() -> Iterator[None]:
+    """After the block, the global generators are as they were before it."""
+    holder, state = Streams.in_place, random.getstate()
+    bits, numpy_state = get_bit_generator(), np.random.get_state(legacy=False)
+    _put_away()
+    try:
+        yield
+    finally:
+        _put_away()
+        random.setstate(state)
+        set_bit_generator(bits)
+        np.random.set_state(numpy_state)
+        Streams.in_place = holder
+
+
+@contextlib.contextmanager
+def fixed() -> Iterator[None]:
+    """The same numbers every time, so that all copies of an environment are built as one task."""
+    with borrowed():
+        Streams().seed(0)
+        yield
