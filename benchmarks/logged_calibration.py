@@ -1,12 +1,18 @@
-"""How often `logged evaluate` is right, on logs simulated from scikit-learn's digits.
+"""How often `logged evaluate` is right, on simulated logs where the truth is known.
 
-    python benchmarks/logged_calibration.py [--logs=200] [--rows=2000] [--first_seed=2000]
+    python benchmarks/logged_calibration.py verdicts [--logs=25] [--only bands drift]
+    python benchmarks/logged_calibration.py intervals [--logs=200]
 
-The logger favours one arm for each image, right for half of them, and plays uniformly half the
-time. Rows are drawn from the table, so a policy's true value is its mean over the table.
+`verdicts` counts the logs in which a candidate is called better, with equal arms and with a real
+difference, for loggers of many shapes. It runs under release 1's Python too, on the same logs.
+
+`intervals` measures coverage on scikit-learn's digits. The logger favours one arm for each image,
+right for half of them, and plays uniformly half the time. Rows are drawn from the table, so a
+policy's true value is its mean over the table.
 """
 
 import argparse
+import warnings
 from collections import defaultdict
 
 import numpy as np
@@ -90,13 +96,7 @@ def verdicts_on_noise(rows, random):
     return [result.verdict.outcome for result in evaluation.evaluate(rows, RIVALS).results]
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--logs", type=int, default=200)
-    parser.add_argument("--rows", type=int, default=2000)
-    parser.add_argument("--first_seed", type=int, default=2000)
-    flags = parser.parse_args()
-    threadpool_limits(1)
+def intervals(flags):
     found = defaultdict(list)
     for seed in range(flags.first_seed, flags.first_seed + flags.logs):
         random = np.random.default_rng(seed)
@@ -110,6 +110,88 @@ def main():
         found["of their verdicts, cannot tell"] += [o == verdicts.CANNOT_TELL for o in outcomes]
     for name, values in found.items():
         print(f"{np.mean(values):6.1%}  {name}")
+
+
+def favouring(favourites, num_arms=2, share=0.7):
+    """The favourite arm in this share of the rows, and a uniform choice in the others."""
+    return share * np.eye(num_arms)[favourites.astype(int)] + (1 - share) / num_arms
+
+
+def loggers(x, group, time):
+    """Each logger's chances [rows, arms], and how far the click rate is raised, in steps of 0.2.
+
+    Every logger but the first favours an arm just where people click more on any arm.
+    """
+    band, crossed = np.abs(x[:, 0]) < 0.5, x[:, 0] * x[:, 1] > 0
+    slope, wave = 1 / (1 + np.exp(-x[:, 0] - x[:, 1])), (1 + np.sin(3 * x[:, 0] + x[:, 1])) / 2
+    cell = (group % 2 == 0) ^ (x[:, 1] > 0.3)
+    slot = np.searchsorted([-1.3, -0.8, -0.5, -0.25, 0, 0.25, 0.5, 0.8, 1.3], x[:, 0])
+    return {
+        "uniform": (favouring(band, 3, 0), band),
+        "linear": (np.column_stack([1 - slope, slope]), slope),
+        "bands": (favouring(band), band),
+        "interaction": (favouring(crossed), crossed),
+        "wave": (np.column_stack([0.9 - 0.8 * wave, 0.1 + 0.8 * wave]), wave),
+        "categories": (favouring(cell), cell),
+        "ten arms": (favouring(slot, 10, 0.5), slot % 3 == 1),
+        "nearly fixed": (favouring(band, share=0.94), band),
+        "rare failures": (favouring(band, share=0.94), 3 + band / 2),
+        "drift": (np.column_stack([0.9 - 0.8 * time, 0.1 + 0.8 * time]), time),
+    }
+
+
+LEAKS = ("leak, logged", "leak, estimated")
+SHAPES = (*loggers(np.zeros((1, 3)), np.zeros(1), np.zeros(1)), *LEAKS)
+
+
+def shaped_log(shape, count, lift, random):
+    """With a lift, the best arm depends on a third feature, which no logger looks at."""
+    x, group = random.normal(size=(count, 3)), random.integers(4, size=count)
+    known = loggers(x, group, np.linspace(0, 1, count))
+    chances, raised = known["uniform" if shape in LEAKS else shape]
+    arms = (chances.cumsum(axis=1)[:, :-1] < random.random((count, 1))).sum(axis=1)
+    rates = 0.1 + 0.2 * raised + lift * (arms % 2 == (x[:, 2] > 0))
+    rewards = (random.random(count) < rates).astype(float)
+    features = [x, np.eye(4)[group]] if shape == "categories" else [x]
+    if shape in LEAKS:  # Time on the page: 0 unless clicked, and longer for some arms.
+        stay = rewards * (1 + 3 * arms) * random.lognormal(0, 0.7, count)
+        features.append((stay[:, None] - stay.mean()) / stay.std())
+    propensities = chances[np.arange(count), arms]
+    if shape != "leak, logged":
+        propensities[:] = np.nan
+    return Rows(np.hstack(features), arms, rewards, propensities, np.ones(chances.shape, bool))
+
+
+def count_verdicts(flags):
+    warnings.simplefilter("ignore")
+    judged = candidates(flags.agents.split(","))
+    for shape in flags.only or SHAPES:
+        for lift in flags.lifts:
+            winners, differences = 0, []
+            for seed in range(flags.first_seed, flags.first_seed + flags.logs):
+                random = np.random.default_rng([seed, SHAPES.index(shape)])
+                found = evaluation.evaluate(shaped_log(shape, flags.rows, lift, random), judged)
+                winners += found.winner is not None
+                differences.append(found.results[-1].estimates["dr"].difference.value)
+            print(
+                f"{shape:16} lift {lift:.2f}: a winner in {winners / flags.logs:6.1%}; "
+                f"{judged[-1].name}'s mean difference {np.mean(differences):+.4f}",
+                flush=True,
+            )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("measure", nargs="?", choices=["verdicts", "intervals"], default="verdicts")
+    parser.add_argument("--logs", type=int, default=200, help="for each logger and lift")
+    parser.add_argument("--rows", type=int, default=2000)
+    parser.add_argument("--first_seed", type=int, default=2000)
+    parser.add_argument("--agents", default="Uniform,LinUCB")
+    parser.add_argument("--only", nargs="+", choices=SHAPES)
+    parser.add_argument("--lifts", nargs="+", type=float, default=[0, 0.16])
+    flags = parser.parse_args()
+    threadpool_limits(1)
+    (intervals if flags.measure == "intervals" else count_verdicts)(flags)
 
 
 if __name__ == "__main__":

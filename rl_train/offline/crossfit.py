@@ -1,13 +1,13 @@
 """Policies, a reward model and propensities for each row, fitted on the other folds' rows."""
 
 import functools
-import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.linear_model import RidgeCV
 
+from rl_train.offline import confounders
 from rl_train.offline.candidates import UNIFORM, Candidate
 from rl_train.offline.estimators import Terms
 from rl_train.offline.log import Rows
@@ -20,6 +20,7 @@ MIN_ESTIMATED_PROPENSITY = 1e-4
 _NUISANCE_ROWS = 50_000  # More would add time, and next to no accuracy.
 _INSTABILITY_ROWS = 10_000
 _PENALTIES = np.logspace(-1, 6, 8)
+_STRENGTHS = (1e-6, 1e-3, 1e-2, 1e-1, 1.0, 10.0, 100.0)
 _CHUNK_CELLS = 2**17  # Scoring is fastest when a chunk stays in the processor's cache.
 
 
@@ -29,10 +30,13 @@ def split(num_rows: int, random: np.random.Generator) -> list[np.ndarray]:
 
 
 class CrossFit:
-    def __init__(self, rows: Rows, folds: list[np.ndarray], floor: float) -> None:
+    def __init__(
+        self, rows: Rows, folds: list[np.ndarray], floor: float, predicted: np.ndarray | None = None
+    ) -> None:
+        """`predicted` is the reward model's [rows, arms], if not that of `predict_rewards`."""
         self._rows, self._folds, self._floor = rows, folds, floor
         self._num_arms = rows.allowed.shape[1]
-        self._predicted = predict_rewards(rows, folds)
+        self._predicted = predict_rewards(rows, folds) if predicted is None else predicted
         self._residuals = rows.rewards - self._predicted[np.arange(len(rows)), rows.arms]
         # A sweep of alpha or of the prior needs the sums only once.
         self._fold_sums = functools.lru_cache(maxsize=1)(self._sum_folds)
@@ -124,19 +128,52 @@ def predict_rewards(rows: Rows, folds: list[np.ndarray]) -> np.ndarray:
     return predicted
 
 
+def estimate_nuisances(
+    rows: Rows, folds: list[np.ndarray], random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """For a log without propensities: those [rows], and the reward model's [rows, arms]."""
+    found = confounders.find(rows, random)
+    rows = replace(rows, features=found.features)
+    predicted = _predict_confounded_rewards(rows, folds)
+    residuals = rows.rewards - predicted[np.arange(len(rows)), rows.arms]
+    predicted += found.local_means(residuals)[:, None]
+    return estimate_propensities(rows, folds), predicted
+
+
+def _predict_confounded_rewards(rows: Rows, folds: list[np.ndarray]) -> np.ndarray:
+    """[rows, arms], by one regression for all arms and then one for each arm's departure from it.
+
+    A penalty then shrinks the arms towards each other. In `predict_rewards` it shrinks each towards
+    its own mean, which holds the very bias of the logger that is to be removed.
+    """
+    shared = np.zeros(len(rows))
+    if rows.features.shape[1]:
+        for fold, training in zip(folds, _complements(folds), strict=True):
+            own = training[:_NUISANCE_ROWS]
+            ridge = RidgeCV(_PENALTIES).fit(rows.features[own], rows.rewards[own])
+            shared[fold] = ridge.predict(rows.features[fold])
+    bounds = rows.rewards.min(), rows.rewards.max()
+    shared = shared.clip(*bounds)
+    departures = predict_rewards(replace(rows, rewards=rows.rewards - shared), folds)
+    return (shared[:, None] + departures).clip(*bounds)
+
+
 def estimate_propensities(rows: Rows, folds: list[np.ndarray]) -> np.ndarray:
-    """By multinomial logistic regression, whose penalty is chosen within the training rows."""
+    """By multinomial logistic regression, with the penalty that best predicts the first fold."""
+    trainings = [training[:_NUISANCE_ROWS] for training in _complements(folds)]
+    fitting, checking = rows[trainings[0]], rows[folds[0][:_NUISANCE_ROWS]]
+    best, best_score = 0.0, -np.inf
+    for strength in _STRENGTHS:
+        score = np.log(_logistic(fitting, checking, strength)).mean()
+        if score > best_score:
+            best, best_score = strength, score
+        elif strength >= 0.1:  # Past the peak, and the weaker penalties are the slow ones.
+            break
     estimated = np.empty(len(rows))
-    for fold, training in zip(folds, _complements(folds), strict=True):
-        training = training[:_NUISANCE_ROWS]
-        checking, fitting = (rows[each] for each in np.split(training, [len(training) // 4]))
-        best, best_score = 0.0, -np.inf
-        for strength in (1e-6, 1e-3, 1e-2, 1e-1, 1.0, 10.0, 100.0):
-            score = np.log(_logistic(fitting, checking, strength)).mean()
-            if score > best_score:
-                best, best_score = strength, score
+    for fold, training in zip(folds, trainings, strict=True):
         estimated[fold] = _logistic(rows[training], rows[fold], best)
-    return estimated
+    # An arm that was played though it seemed impossible is likelier to be the model's mistake.
+    return np.maximum(estimated, 2 / (rows.allowed.sum(axis=1) * np.sqrt(len(rows))))
 
 
 def _logistic(training: Rows, rows: Rows, strength: float) -> np.ndarray:
@@ -144,10 +181,7 @@ def _logistic(training: Rows, rows: Rows, strength: float) -> np.ndarray:
     counts = np.bincount(training.arms, minlength=rows.allowed.shape[1])
     chances = np.tile(counts / counts.sum(), (len(rows), 1))
     if rows.features.shape[1] and np.count_nonzero(counts) > 1:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)
-            warnings.filterwarnings("ignore", "The number of unique classes")
-            model = LogisticRegression(C=strength).fit(training.features, training.arms)
+        model = confounders.logistic(training.features, training.arms, strength)
         chances[:, model.classes_] = model.predict_proba(rows.features)
     chances = np.maximum(chances, MIN_ESTIMATED_PROPENSITY) * rows.allowed
     return chances[np.arange(len(rows)), rows.arms] / chances.sum(axis=1)

@@ -91,3 +91,14 @@ def estimate(terms: Terms) -> dict[str, Estimate]:
         name: Estimate(Mean.of(values, extra), Mean.of(values - rewards, extra))
         for name, (values, extra) in contributions.items()
     }
+
+
+def pooled_difference(terms: Terms) -> Mean:
+    """The doubly robust difference, with the error that it has if rewards vary alike in all rows.
+
+    When the few heavy rows happen to hold no rare reward, the estimate is off and its own standard
+    error is small, both at once. This one does not depend on that luck, as in a score test.
+    """
+    values = terms.direct + terms.weights * terms.residuals - terms.rewards
+    variance = float(np.mean((terms.weights - 1) ** 2) * np.mean(terms.residuals**2))
+    return Mean(float(values.mean()), math.sqrt(variance / len(values)), len(values))

@@ -2,7 +2,7 @@
 
 import math
 
-from rl_train.offline import estimators, verdicts
+from rl_train.offline import estimators, leaks, verdicts
 from rl_train.offline.estimators import Mean
 from rl_train.offline.evaluation import Evaluation, Result
 from rl_train.reports import wording
@@ -11,7 +11,11 @@ from rl_train.reports.naming import printable
 
 ESTIMATED = (
     "The log has no propensities, so they were estimated. Every result assumes that the logger saw "
-    "only these features, and no interval includes the error of that estimate."
+    "only these features and the time, and no interval includes the error of that estimate."
+)
+GROUPED = (
+    "The rows come one arm after another. If the arms were also played in turn, whatever else "
+    "changed with time counts as a difference between them."
 )
 
 
@@ -25,6 +29,13 @@ class Findings:
 
     def logger(self) -> str:
         return f"The logging policy earned {self._shown(self.evaluation.logger)} a decision."
+
+    def assumptions(self) -> list[str]:
+        evaluation = self.evaluation
+        return [ESTIMATED] * evaluation.estimated + [GROUPED] * evaluation.grouped_by_arm
+
+    def leaks(self) -> list[str]:
+        return list(map(printable, leaks.messages(self.evaluation.leaks)))
 
     def summary(self) -> Table:
         header = ["Value", "Difference", "Effective rows", "Mean weight", "Largest row"]
@@ -86,7 +97,7 @@ class Findings:
     def _verdict(self, result: Result) -> str:
         start = f"{name_of(result)}{self.label}: {result.verdict.outcome}"
         if result.verdict.span is None:
-            return f"{start}. {result.verdict.reason}"
+            return f"{start}. {printable(result.verdict.reason)}"
         count = len(self.evaluation.results)
         low, high = result.verdict.span
         allowing = f", allowing for {count} candidates" if count > 1 else ""

@@ -10,7 +10,7 @@ from typing import Any
 from rl_train import files
 from rl_train.offline import figures
 from rl_train.offline.evaluation import Evaluation
-from rl_train.offline.findings import ESTIMATED, Findings
+from rl_train.offline.findings import Findings
 from rl_train.reports import formats, page
 from rl_train.reports.findings import Table
 from rl_train.reports.naming import printable
@@ -35,9 +35,7 @@ _METHODS = {
 
 
 def as_text(findings: Findings, about: list[str]) -> str:
-    blocks = ["\n".join([*about, findings.logger()])]
-    if findings.evaluation.estimated:
-        blocks.append(ESTIMATED)
+    blocks = ["\n".join([*about, findings.logger()]), *findings.assumptions()]
     tables = {
         _FROZEN: findings.summary(),
         "Value by each estimator": findings.estimates(),
@@ -59,7 +57,7 @@ def write(findings: Findings, title: str, about: list[str], folder: Path) -> Pat
     body = [
         f"<h1>{escape(printable(title))}</h1>",
         f'<p class="quiet">{"<br>".join(map(escape, [*about, findings.logger()]))}</p>',
-        page._list([ESTIMATED] * findings.evaluation.estimated, "missing"),
+        page._list([*findings.leaks(), *findings.assumptions()], "missing"),
         f"<h3>{escape(findings.conclusion())}</h3>",
         page._list(findings.verdicts(), "verdicts"),
         *_section("h2", _FROZEN, findings.summary()),

@@ -12,6 +12,8 @@ NO_DIFFERENCE, CANNOT_TELL = "no detectable difference", "this log cannot tell"
 
 MIN_EFFECTIVE_ROWS = 50
 MIN_EVENTS = 10
+FEW_EVENTS = 50
+"""With fewer in the effective rows, those rows say too little about their own variance."""
 MAX_SHARE = 0.1
 WEIGHT_TOLERANCE, ESTIMATED_WEIGHT_TOLERANCE = 0.02, 0.1
 
