@@ -10,6 +10,7 @@ import numpy as np
 
 from rl_train import memory
 from rl_train.errors import RunWarning, UserError, did_you_mean
+from rl_train.offline import log_order
 from rl_train.serving import decision_log
 from rl_train.serving.model import MAX_ARMS
 from rl_train.tables import cells
@@ -79,25 +80,12 @@ class Log:
             self.assume(role, name)
         names = set(map(cells.name_key, self.table.columns))
         self._is_served = names.issuperset(decision_log.COLUMNS)
-        self._disorder = None
-        if columns.time:
-            self._refuse_second_role(column := self.table.find(columns.time), "time")
-            self.table.sort_by_time(column)
-        elif columns.time is None:
-            self._disorder = self.table.sort_by_likely_time(self.roles.values())
+        self._order_warning = self._sort()
 
     def warn_of_order(self) -> None:
         """For a half-life or a replay, which take the last row to be the newest."""
-        if self._disorder:
-            column, is_sorted = self._disorder
-            message = (
-                f"The rows are taken in the order of {column!r}, oldest first. If that is not the "
-                f"time of the decision, give --time=COL, or --time='' for the log's own order."
-                if is_sorted
-                else f"The log's last row counts as the newest, which {column!r} does not bear "
-                f"out. If that is the time of the decision, add --time={column}."
-            )
-            warnings.warn(message, RunWarning, stacklevel=1)
+        if self._order_warning:
+            warnings.warn(self._order_warning, RunWarning, stacklevel=1)
 
     def assume(self, role: str, name: str) -> None:
         """Gives the column `name` the role, if there is one and no flag says otherwise."""
@@ -213,10 +201,18 @@ class Log:
         firsts = np.unique(digests, return_index=True)[1]
         return whole if len(firsts) == count else whole[np.sort(firsts)]
 
+    def _sort(self) -> str | None:
+        """Returns what to tell a user to whom the order matters."""
+        if name := self._columns.time:
+            self._refuse_second_role(self.table.find(name), "time")
+            self.table.sort_by_time(name)
+        if name is not None:
+            return None
+        return log_order.sort(self.table, self.roles.values())
+
     def _times(self) -> set[str]:
         """The column of --time, and folders named for their day. No later request has that day."""
-        keys = (key for part, _ in self.table.parts for key in part.keys.items())
-        names = [name for name, value in keys if re.match(r"\d{4}-\d\d-\d\d", value)]
+        names = log_order.dated_folders(self.table)
         times = set(map(self.table.find, filter(None, [*names, self._columns.time])))
         return times - set(map(self.table.find, self._columns.categorical))
 

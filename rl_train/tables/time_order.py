@@ -17,6 +17,7 @@ _OWN_TIME = re.compile(
 _TIME_WORD = re.compile(r"time|date|epoch|(^|_)(ts|at)($|_)")
 _COUNTERS = ("t", "time", "step", "round", "day", "week")
 _SMALLEST_EPOCH = 10**7  # Less may be a duration or an hour. 20260101 is a date.
+_SMALLEST_SERIAL = 30_000  # Spreadsheets count days from 1900.
 _NEARLY_ALL = 0.95
 _MIN_STEPS = 10  # Fewer can all go one way by chance.
 
@@ -62,6 +63,11 @@ def sort_by(source: Source, column: int) -> None:
             f"{source.path}, column {source.names[column]!r}: either the day or the month could "
             f"come first in these dates. Write them like 2026-01-31."
         )
+    if times.is_number and times.falls and times.rises and _has_clocks(source, column):
+        raise UserError(
+            f"{source.path}, column {source.names[column]!r}: times of day cannot order the rows. "
+            f"Write them with their dates, like 2026-01-31 14:05:00."
+        )
     _sort(source, times)
 
 
@@ -77,15 +83,15 @@ def sort_by_likely(source: Source, columns: Iterable[int]) -> tuple[str, bool] |
         name = re.sub(r"[\W_]+", "_", source.names[column].casefold()).strip("_")
         is_own = bool(_OWN_TIME.fullmatch(name))
         numbers = bool(_TIME_WORD.search(name)) or name in _COUNTERS
-        is_dated = any(re.search(r"\w[-/. ]\w+[-/., ]+\d\d", row[column]) for row in sample)
+        is_dated = any(re.search(r"\w[-/. ]\w+[-/., ]+\d\d|^\d{10}", row[column]) for row in sample)
         if not (numbers or is_dated):
             continue
         readings = _readings(source, column, numbers)
         if (times := _settled(readings)) is None:
             if readings or (is_own and is_dated):
                 doubted.append(column)
-        elif times.is_number and times.least < _SMALLEST_EPOCH and name not in ("timestamp", "ts"):
-            if name in _COUNTERS and times.has_direction and not times.rises:
+        elif times.is_number and not _is_moment(name, times.least):
+            if (is_own or name in _COUNTERS) and times.has_direction and not times.rises:
                 trusted.append(times)
         elif is_own or times.has_direction:
             trusted.append(times)
@@ -100,11 +106,21 @@ def sort_by_likely(source: Source, columns: Iterable[int]) -> tuple[str, bool] |
     return (source.names[doubted[0]], False) if doubted else None
 
 
+def _is_moment(name: str, least: float) -> bool:
+    """Whether numbers from `least` up are points in time, and not durations or hours of the day."""
+    is_serial = "date" in name and least >= _SMALLEST_SERIAL
+    return least >= _SMALLEST_EPOCH or is_serial or name in ("timestamp", "time_stamp", "ts")
+
+
 def _sort(source: Source, times: _Times) -> None:
     if times.falls:
         # Where the newest come first, so they do among the rows of one day.
         is_reversed = times.falls > times.rises and (times.has_direction or not times.rises)
         source.sort(f"{times.sql}, rowid {'DESC' if is_reversed else 'ASC'}")
+
+
+def _has_clocks(source: Source, column: int) -> bool:
+    return bool(source.one(f"SELECT 1 FROM cells WHERE contains(c{column}, ':') LIMIT 1"))
 
 
 def _settled(readings: list[_Times]) -> _Times | None:
@@ -125,7 +141,9 @@ def _expressions(column: int, numbers: bool) -> list[str]:
         formats = [day + clock for day in days for clock in _CLOCKS]
         found.append(f"epoch_us(try_strptime({text}, {formats!r}))")
     is_known = f"lower({text}) NOT IN {GAP_WORDS!r}"
-    return [f"(CASE WHEN {is_known} THEN try_cast({text} AS DOUBLE) END)"] * numbers + found
+    clock = rf"CASE WHEN regexp_matches({text}, '^\d\d?:') THEN epoch(try_cast({text} AS TIME)) END"
+    number = f"(CASE WHEN {is_known} THEN coalesce(try_cast({text} AS DOUBLE), {clock}) END)"
+    return [number] * numbers + found
 
 
 def _readings(source: Source, column: int, numbers: bool) -> list[_Times]:

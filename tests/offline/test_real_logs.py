@@ -80,3 +80,12 @@ def test_a_folder_out_of_order_is_learnt_oldest_first_and_each_row_once():
     model = Model.read(Path("model"))
     assert not model.encoder.columns and model.sums.counts.tolist() == [6]
     assert model.sums.moment.item() == pytest.approx(sum(2**n * 0.5 ** (5 - n) for n in range(6)))
+
+
+def test_folders_by_arm_cannot_show_which_rows_are_recent(capsys):
+    for arm in "ab":
+        Path(f"events/arm={arm}").mkdir(parents=True)
+        Path(f"events/arm={arm}/0.csv").write_text("reward\n1\n")
+    flags = ["--log=events", *COLUMNS, "--gin_bindings=LinUCB.half_life=9", "--model=model"]
+    assert logged.main(["fit", *flags]) == 0 and Server("model").arms == ["a", "b"]
+    assert "one 'arm' after another" in capsys.readouterr().err

@@ -23,6 +23,8 @@ def log_of(table_of):
     [
         ("timestamp", SHUFFLED, str),
         ("Event Time", SHUFFLED, lambda time: int(time.timestamp() * 1000)),
+        ("date", SHUFFLED, lambda time: (time - datetime(1899, 12, 30)) / timedelta(days=1)),
+        ("time", OLDEST_FIRST[::-1], lambda time: f"{TIMES.index(time)}:30:00"),
         ("", SHUFFLED, str),
         ("wann", OLDEST_FIRST[::-1], lambda time: f"{time:%d.%m.%Y %H:%M}"),
         ("created_at", OLDEST_FIRST[::-1], lambda time: f"{time:%m/%d/%Y %I:%M %p}"),
@@ -59,6 +61,7 @@ def test_zones_count(table_of):
     ("times", "words"),
     [
         ("2026-01-02 soon", "line 3, column 't': 'soon' is not a time"),
+        ("23:10 23:50 00:20", "times of day cannot order"),
         ("01/02/2026 02/01/2026", "the day or the month"),
     ],
 )
