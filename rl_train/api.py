@@ -2,19 +2,24 @@
 
 import contextlib
 import os
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
+
+import gin
 
 from rl_train import adapters, machine
 from rl_train.arguments import TRAINING_MODES, check_arguments
 from rl_train.configuration import catalog
 from rl_train.configuration.checks import Count, CountOrZero, NonNegative, checked, local_path
+from rl_train.configuration.gin_files import is_configured
 from rl_train.configuration.record import record_from_objects
 from rl_train.display import Display, RunDisplay
-from rl_train.errors import UserError
+from rl_train.errors import RunWarning, UserError
 from rl_train.experiment import Experiment, Summary
 from rl_train.gin_plan import GinPlan
+from rl_train.idle_settings import idle_settings
 from rl_train.interfaces import Agent, Env
 from rl_train.loop import OnEvaluation
 from rl_train.modes import judging
@@ -47,7 +52,8 @@ def run_experiment(
     Training returns the content of `summary.json`, mode `eval` the result, `check_env`
     `{"warnings": [...]}`, and the other modes `{"results": [...]}`, with `best_step` too for
     `eval_all`. `on_evaluation` is called with each
-    evaluation's row. Gin's global configuration is cleared before and after.
+    evaluation's row. Gin's global configuration is cleared before and after, unless this is
+    called from inside another run.
     """
     names = [gin_files] if isinstance(gin_files, str | os.PathLike) else gin_files
     check_arguments(mode, names, locals())
@@ -56,6 +62,8 @@ def run_experiment(
     seed = checked("The seed", seed, CountOrZero | None)
     timeout = checked("The timeout", DEFAULT_TIMEOUT if timeout is None else timeout, NonNegative)
     display = Display() if quiet else RunDisplay()
+    if not is_configured():
+        gin.clear_config()
 
     def folder_for(seed: int) -> RunFolder:
         name = "+".join(path.stem for path in paths)
@@ -128,6 +136,8 @@ def train_eval(
     trainer = Trainer(plan)
     record = record_from_objects(plan, trainer.env, adapters.core(trainer.agent))
     with contextlib.closing(Experiment(trainer, record, threads)) as experiment:
+        for name, reason in idle_settings(trainer).items():
+            warnings.warn(f"{name} has no effect, because {reason}.", RunWarning, stacklevel=2)
         return experiment.run(
             folder, plan.seed, Display() if quiet else RunDisplay(), on_evaluation
         )
@@ -137,5 +147,4 @@ def _threads_for(folder: RunFolder, asked: int | None) -> int:
     """Large matrix products round differently with the count, so a run keeps its own."""
     if asked is not None:
         return checked("The thread count", asked, Count)
-    header = folder.header()
-    return header["threads"] if header else machine.DEFAULT_THREADS
+    return (folder.header() or {}).get("threads", machine.DEFAULT_THREADS)

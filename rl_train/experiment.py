@@ -10,10 +10,12 @@ from typing import Any
 import tensorflow as tf
 
 from rl_train import adapters, files, machine, signals
+from rl_train.configuration import user_code
 from rl_train.configuration.record import Record
 from rl_train.display import Display
-from rl_train.errors import Interrupted, RunWarning, TrainingError, message_of
+from rl_train.errors import Interrupted, RunWarning, TrainingError, UserError, message_of
 from rl_train.loop import Loop, OnEvaluation
+from rl_train.run_code import code_of
 from rl_train.run_folder import RunFolder, locked
 from rl_train.signature import Signature
 from rl_train.trainer import Trainer
@@ -38,6 +40,8 @@ class Runnable(ABC):
 
     record: Record
     num_steps: int
+    code: user_code.Digests
+    """Of the user's own modules that it runs."""
 
     @abstractmethod
     def description(self) -> dict[str, Any]:
@@ -81,6 +85,7 @@ class Experiment(Runnable):
         self.num_steps = trainer.plan.rounded(trainer.plan.num_steps)
         self._threads = threads
         self._import_folders = list(import_folders)
+        self.code = code_of(trainer, record)
 
     def description(self) -> dict[str, Any]:
         env, prefix = self.trainer.env, self.record.values["train_eval.env"].lstrip("@") + "."
@@ -112,7 +117,9 @@ class Experiment(Runnable):
             contextlib.closing(display),
         ):
             header = self.check_folder(folder, seed)
-            if summary := self.finished_summary(folder):
+            summary = self.finished_summary(folder)
+            self._warn_of_changes(folder, header, is_finished=summary is not None)
+            if summary:
                 display.finish(folder, summary, trained=False)
                 return summary
             self._warn_of_other_machine(header)
@@ -120,7 +127,8 @@ class Experiment(Runnable):
                 folder.refuse_if_any([f"it is at step {reached:,}, past train_eval.num_steps"])
             rule = self.trainer.plan.checkpoints
             best = {"metric": rule.best_metric, "direction": rule.best_direction}
-            folder.write_header(header | {"best": best})
+            # A run from release 1 has no digests, and takes today's.
+            folder.write_header(header | {"best": best, "code": self.code | header.get("code", {})})
             files.write_text(folder.config_path, self.record_for(seed).text())
             loop = Loop(self.trainer, folder, seed, display, on_evaluation)
             last_row = loop.run(stop, warm_start or self.trainer.plan.warm_start)
@@ -133,8 +141,8 @@ class Experiment(Runnable):
             return summary
 
     def finished_summary(self, folder: RunFolder) -> Summary | None:
-        """None if these settings would train the folder further."""
-        if (summary := folder.summary()) is None:
+        """None if these settings would train the folder further, or write its summary again."""
+        if (summary := folder.usable_summary()) is None:
             return None
         stays_stopped = "stopped_early" in summary and self.trainer.plan.early_stopping.reason(
             folder.rows()
@@ -152,20 +160,60 @@ class Experiment(Runnable):
             folder.check_unused()
         elif "stages" in header:
             folder.refuse_if_any(["train_eval.stages: none here"])
-        # A start that was refused, as a warm start can be, has left nothing to hold to.
-        if header is None or not (folder.checkpointer.steps() or folder.last_step()):
+        if header is None or not folder.is_trained_in():
             return {
                 **self.description(),
                 "settings": record.identity(),
                 **self._machine(),
                 "import_folders": self._import_folders,
                 "signature": Signature.of(self.trainer.env).to_json(),
+                "eval_data": self._eval_data(),
             }
+        header = folder.whole_header()
         differences = record.differences(header["settings"])
         if header["problem"]["data"] != self.trainer.env.fingerprint:
             differences.append("the environment's data")
         folder.refuse_if_any(differences)
         return header
+
+    def _eval_data(self) -> str | None:
+        """The fingerprint of a held-out table."""
+        trainer = self.trainer
+        return trainer.eval_env.fingerprint if trainer.plan.eval_env and trainer.evaluator else None
+
+    def _warn_of_changes(self, folder: RunFolder, header: Summary, is_finished: bool) -> None:
+        """What is no reason to refuse a run, though its results may not be what they seem."""
+        user_code.warn_of_edits(
+            header.get("code", {}),
+            self.code,
+            f"{folder.path} began",
+            (
+                "Its results are from the earlier code."
+                if is_finished
+                else "It goes on with the new."
+            )
+            + " To train on the new code alone, choose another --root_dir.",
+        )
+        held_out = {header.get("eval_data"), self._eval_data()}
+        if len(held_out - {None}) > 1:
+            _warn(f"The data of train_eval.eval_env has changed since {folder.path} began.")
+        stored, now = header["signature"], Signature.of(self.trainer.env).to_json()
+        if any(stored.get(part) != now[part] for part in ("encoder", "arms")):
+            _warn(
+                f"The table's names or units have changed since {folder.path} began. Its policy "
+                "keeps the earlier ones."
+            )
+        if not folder.summary_path.exists():
+            return
+        try:
+            steps = (folder.summary() or {}).get("steps", 0)
+        except UserError as error:
+            _warn(f"{str(error).rstrip('.')}. It will be written again.")
+            return
+        if is_finished and folder.last_step() < steps:
+            _warn(f"{folder.metrics_path} has lost rows: it does not reach step {steps:,}.")
+        elif not (is_finished or folder.checkpointer.steps() or folder.last_step()):
+            _warn(f"{folder.path} has lost its checkpoints and metrics, so it starts again.")
 
     def _machine(self) -> dict[str, Any]:
         return {"threads": self._threads, "versions": machine.versions()}
@@ -199,6 +247,10 @@ class Experiment(Runnable):
                 **self._machine(),
             }
         )
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, RunWarning, stacklevel=1)
 
 
 @contextlib.contextmanager

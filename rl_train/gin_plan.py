@@ -1,15 +1,17 @@
 """From gin files to something that runs."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from rl_train import machine
-from rl_train.configuration import audit, gin_files, registry
+from rl_train.configuration import audit, gin_files, registry, stored_config, user_code
+from rl_train.configuration.cycles import refusing_cycles
 from rl_train.configuration.record import record_as_written, record_from_gin
-from rl_train.errors import UserError
+from rl_train.errors import RunWarning, UserError
 from rl_train.experiment import Experiment, Runnable
+from rl_train.idle_settings import idle_settings
 from rl_train.plan import Plan, Stage
 from rl_train.run_folder import RunFolder
 from rl_train.stages import StagedExperiment
@@ -41,12 +43,25 @@ class GinPlan:
         cls, folder: RunFolder, bindings: Sequence[str] = (), needs_env: bool = True
     ) -> Iterator["GinPlan"]:
         """The plan that a stored run was trained with, on its own thread count."""
-        header = folder.header() or {}
-        machine.use_threads(header["threads"])
+        header, is_inside_a_run = folder.whole_header(), gin_files.is_configured()
+        if not is_inside_a_run:
+            machine.use_threads(header["threads"])
         paths = [folder.config_path]
+        lines = stored_config.lost_lines(folder.config_path, header["settings"])
         if not needs_env:
-            paths, bindings = [], [_without_python_envs(folder.config_path, header), *bindings]
-        with cls.open(paths, bindings, header["import_folders"]) as gin_plan:
+            env = header["settings"].get("train_eval.env", "").lstrip("@")
+            lines = [*gin_files.text_of(paths.pop()).split("\n"), *lines]
+            lines = stored_config.without_python_envs(lines, env)
+        with cls.open(paths, ["\n".join(lines), *bindings], header["import_folders"]) as gin_plan:
+            code = header.get("code", {})
+            if is_inside_a_run:  # An opponent may be loaded for every episode, and has no env.
+                code = {n: code[n] for n in user_code.digests(gin_plan.source.imports) if n in code}
+            user_code.warn_of_edits(
+                code,
+                user_code.digests(code),
+                f"{folder.path} was trained",
+                "Its weights were learned with the earlier code.",
+            )
             yield gin_plan
 
     def build(self, threads: int, evaluates: bool = True) -> Runnable:
@@ -59,12 +74,16 @@ class GinPlan:
         except UserError:
             experiment.close()
             raise
+        _warn_of(self._ignored(experiment).values())
         return experiment
 
+    def _ignored(self, experiment: Experiment) -> dict[str, str]:
+        return audit.ignored(self.source, idle_settings(experiment.trainer))
+
     def _build_one(self, threads: int, evaluates: bool) -> Experiment:
-        with registry.recording() as built:
+        with refusing_cycles(), registry.recording() as built:
             trainer = Trainer(self.plan, evaluates)
-        record = record_from_gin(self.source, self._built + built)
+            record = record_from_gin(self.source, self._built + built)
         return Experiment(trainer, record, threads, self.source.import_folders)
 
     def _build_stages(self, threads: int, evaluates: bool) -> StagedExperiment:
@@ -76,6 +95,7 @@ class GinPlan:
                 message = f"{binding.place} has no effect: each Stage has its own num_steps."
                 raise audit.NoEffect({binding.argument: message})
         unused: list[dict[audit.Origin, str]] = []
+        ignored: list[dict[str, str]] = []
 
         @contextlib.contextmanager
         def open_stage(stage: Stage, end: int) -> Iterator[Experiment]:
@@ -94,6 +114,7 @@ class GinPlan:
                         {origin: why for origin, why in idle.items() if origin[1] in own}
                     )
                     unused.append(idle | audit.overridden(gin_plan.source, by=own))
+                    ignored.append(gin_plan._ignored(experiment))
                     yield experiment
 
         staged = StagedExperiment(
@@ -107,18 +128,10 @@ class GinPlan:
                 if all(origin in each for each in unused)
             }
         )
+        _warn_of(why for name, why in ignored[0].items() if all(name in each for each in ignored))
         return staged
 
 
-def _without_python_envs(config_path: Path, header: dict[str, Any]) -> str:
-    """The file's text, less what keeps gin from reading an environment that is not to be built."""
-    env = header["settings"]["train_eval.env"].lstrip("@")
-    lines = []
-    for line in config_path.read_text(encoding="utf-8").splitlines():
-        if not line.endswith(gin_files.PYTHON_OBJECT):
-            lines.append(line)
-        elif line.startswith("train_eval.env "):
-            lines.append("train_eval.env = @rl_train.GymEnv")  # A plan must name one.
-        elif not line.startswith((f"{env}.", "train_eval.eval_env ", "eval_env/")):
-            lines.append(line)
-    return "\n".join(lines)
+def _warn_of(ignored: Iterable[str]) -> None:
+    for message in ignored:
+        warnings.warn(message, RunWarning, stacklevel=1)

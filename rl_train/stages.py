@@ -2,12 +2,14 @@
 
 import contextlib
 import json
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from rl_train import files
 from rl_train.configuration.record import Record
 from rl_train.display import Display
+from rl_train.errors import RunWarning
 from rl_train.experiment import Experiment, Runnable, Summary
 from rl_train.loop import OnEvaluation
 from rl_train.plan import Stage
@@ -28,11 +30,12 @@ class StagedExperiment(Runnable):
         self._stages, self._open_stage, self._threads = stages, open_stage, threads
         self.record = record
         # Building each stage now finds a mistake in the last one before the first has trained.
-        self.num_steps = 0
+        self.num_steps, self.code = 0, {}
         for stage in stages:
             with open_stage(stage, self.num_steps + stage.num_steps) as experiment:
                 self.num_steps = experiment.num_steps
                 self._description = experiment.description()
+                self.code |= experiment.code
 
     def description(self) -> dict[str, Any]:
         return self._description
@@ -52,17 +55,20 @@ class StagedExperiment(Runnable):
                 folder.check_unused()
             elif "stages" not in header:
                 folder.refuse_if_any(["train_eval.stages: none there"])
+            elif folder.is_trained_in() and len(folder.stages()) < header["stages"]:
+                self._check_lost_stages(folder, seed)
             own = {
                 **self._description,
                 "settings": {"train_eval.seed": str(seed)},
                 "threads": self._threads,
+                "code": self.code | (header or {}).get("code", {}),
             }
             if header is None:
                 folder.write_header(own | {"stages": len(self._stages)})
             summary, rows, trained = self._run_stages(
                 folder, seed, display, on_evaluation, warm_start
             )
-            if trained or (stored := folder.summary()) is None:
+            if trained or (stored := folder.usable_summary()) is None:
                 folder.write_header(own | {"stages": len(self._stages)})
                 files.write_text(folder.config_path, self.record_for(seed).text())
                 files.write_text(
@@ -78,6 +84,15 @@ class StagedExperiment(Runnable):
                 stored = folder.write_summary(summary | totals)
             display.finish(folder, stored, trained)
             return stored
+
+    def _check_lost_stages(self, folder: RunFolder, seed: int) -> None:
+        """A lost stage's settings are lost with it, so only the same command may train it again."""
+        lost = folder.stage(len(folder.stages()) + 1).header_path
+        config = folder.config_path.read_bytes() if folder.config_path.exists() else b""
+        if config != self.record_for(seed).text().encode():
+            folder.refuse_if_any([f"{lost} is missing, and config.gin has other settings"])
+        message = f"{lost} is missing, so that stage is trained again."
+        warnings.warn(message, RunWarning, stacklevel=1)
 
     def _run_stages(
         self,
@@ -101,7 +116,8 @@ class StagedExperiment(Runnable):
                     folder.refuse_if_any([f"stage {number} is shorter here"])
                 is_finished = finished is not None
                 if not is_finished:
-                    if number < begun:
+                    # If it has lost only its summary, it has its last checkpoint.
+                    if number < begun and experiment.num_steps not in own.checkpointer.steps():
                         folder.refuse_if_any(
                             [f"stage {number} is longer here, and the next has begun"]
                         )

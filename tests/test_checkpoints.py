@@ -1,5 +1,9 @@
+import contextlib
 import errno
+import itertools
 import json
+import shutil
+import zlib
 
 import numpy as np
 import pytest
@@ -76,3 +80,33 @@ def test_a_later_format_is_refused_and_not_taken_for_damage(checkpointer):
     (checkpointer.path(4) / "manifest.json").write_text(json.dumps({"format_version": 99}))
     with pytest.raises(UserError, match="Upgrade rl_train"):
         checkpointer.resume_point()
+
+
+@pytest.mark.parametrize("name", ["policy.npz", "replay.npz", "manifest.json"])
+def test_a_file_of_another_checkpoint_is_noticed(checkpointer, name):
+    shutil.copy(checkpointer.path(3) / name, checkpointer.path(4))
+    with pytest.warns(RunWarning, match="another checkpoint|that of step 3"):
+        assert checkpointer.resume_point().step == 3
+
+
+@pytest.mark.parametrize("has_digests", [True, False], ids=["today", "release 1"])
+@pytest.mark.filterwarnings("ignore")
+def test_no_wrong_byte_in_an_archives_structure_gives_other_arrays(tmp_path, has_digests):
+    checkpointer, arrays = Checkpointer(tmp_path), {"a": np.arange(2000.0), "b": np.int64(3)}
+    checkpointer.save(Checkpoint(1, {"policy": arrays}, {}))
+    path, manifest_path = (checkpointer.path(1) / name for name in ("policy.npz", "manifest.json"))
+    if not has_digests:
+        manifest = {"format_version": 1, "step": 1, "progress": {}}
+        manifest["crc32"] = zlib.crc32(json.dumps(manifest).encode())
+        manifest_path.write_text(json.dumps(manifest))
+    np.testing.assert_equal(checkpointer.load(1, ["policy"]).parts["policy"], arrays)
+    whole = path.read_bytes()
+    for place, flip in [
+        *zip(range(130), itertools.repeat(3)),
+        *zip(range(-130, 0), itertools.repeat(255)),
+    ]:
+        spoilt = bytearray(whole)
+        spoilt[place] ^= flip
+        path.write_bytes(spoilt)
+        with contextlib.suppress(Unreadable):
+            np.testing.assert_equal(checkpointer.load(1, ["policy"]).parts["policy"], arrays)

@@ -1,3 +1,4 @@
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from harness import rows, run
 
 import rl_train
 from rl_train import UserError, load_policy
+from rl_train.errors import RunWarning
 from rl_train.run_folder import RunFolder
 
 STAGED = """
@@ -51,6 +53,13 @@ def test_totals_run_on_over_stages_and_only_the_last_stage_may_grow():
     assert run("staged.gin", "hard/Stage.num_steps = 128")["steps"] == 192
     results = rl_train.run_experiment(root_dir="run", mode="eval_all", quiet=True)["results"]
     assert [row["step"] for row in results] == [0, 64, 160, 192]
+
+    Path("again/stages/1/summary.json").write_text("")
+    with pytest.warns(RunWarning, match="written again"):
+        assert run("staged.gin", root_dir="again")["cumulative_regret"] == sum(regrets)
+    shutil.rmtree("again/stages")
+    with pytest.raises(UserError, match=r"run\.json is missing"):
+        run("staged.gin", root_dir="again", seed=1)
 
 
 @pytest.mark.parametrize(

@@ -103,6 +103,16 @@ def object_to(ineffective: dict[Origin, str]) -> None:
         raise NoEffect(reasons)
 
 
+def ignored(source: Source, reasons: dict[str, str]) -> dict[str, str]:
+    """A warning for each setting in `reasons` whose last binding is the user's own."""
+    last = {f"{short_name(each.selector)}.{each.parameter}": each for each in source.bindings}
+    return {
+        name: f"{last[name].place}: {name} has no effect, because {reason}."
+        for name, reason in reasons.items()
+        if name in last and not Path(last[name].place).is_relative_to(shipped_folder())
+    }
+
+
 def _takes_effect(binding: Binding, built: list[tuple[str, str]]) -> bool:
     """Whether something was built for which this is the binding with the narrowest scope."""
     for scope, selector in built:

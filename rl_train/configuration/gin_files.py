@@ -5,6 +5,7 @@ folder, recurses for ever on a cycle, and forgets where each binding came from.
 """
 
 import contextlib
+import contextvars
 import importlib
 import inspect
 import sys
@@ -18,12 +19,16 @@ import gin
 from gin import config as gin_config
 from gin import config_parser
 
+from rl_train.configuration import registry
 from rl_train.configuration.catalog import shipped_folder
+from rl_train.configuration.cycles import refusing_cycles
 from rl_train.errors import UserError, did_you_mean
 
 MAX_FILE_BYTES = 1_000_000
 MACRO = "gin.macro"
 PYTHON_OBJECT = "# a Python object that gin cannot name"
+
+_is_configured = contextvars.ContextVar("is_configured", default=False)
 
 
 @dataclass(frozen=True)
@@ -51,11 +56,16 @@ def short_name(selector: str) -> str:
     return gin_config._REGISTRY.minimal_selector(selector)
 
 
+def is_configured() -> bool:
+    """Whether this is inside a `configured` block, as an environment's own code is in a run."""
+    return _is_configured.get()
+
+
 @contextlib.contextmanager
 def configured(
     gin_files: Sequence[Path], bindings: Sequence[str], import_folders: Sequence[str] = ()
 ) -> Iterator[Source]:
-    """Gin holds exactly these files and bindings inside the block, and nothing after it.
+    """Gin holds exactly these files and bindings inside the block, and its earlier state after it.
 
     The user's modules are looked for in the working folder, beside the files, and in
     `import_folders`, after everything that is installed.
@@ -66,18 +76,53 @@ def configured(
     folders = list(dict.fromkeys(map(str, [Path.cwd(), *beside, *import_folders])))
     added = [folder for folder in folders if folder not in sys.path]
     sys.path.extend(added)
-    gin.clear_config()
     try:
-        source = Source(import_folders=folders)
-        for path in gin_files:
-            _read_file(path, source, including=())
-        for binding in bindings:
-            _read_text(binding.strip(), source, including=())
-        yield source
+        with _empty_gin(), refusing_cycles():
+            source = Source(import_folders=folders)
+            for path in gin_files:
+                _read_file(path, source, including=())
+            for binding in bindings:
+                _read_text(binding.strip(), source, including=())
+            yield source
     finally:
-        gin.clear_config()
         for folder in added:
             sys.path.remove(folder)
+
+
+def text_of(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise UserError(f"{path} is over {MAX_FILE_BYTES:,} bytes, too large for a gin file.")
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except OSError as error:
+        raise UserError(f"{path} cannot be read: {error.strerror}.") from None
+
+
+@contextlib.contextmanager
+def _empty_gin() -> Iterator[None]:
+    """Sets aside all that gin holds, which may be an outer run's or the user's own program's."""
+    stores = (
+        gin_config._CONFIG,
+        gin_config._OPERATIVE_CONFIG,
+        gin_config._SINGLETONS,
+        gin_config._IMPORTS,
+    )
+    saved, was_locked = [store.copy() for store in stores], gin.config_is_locked()
+    was_configured = _is_configured.get()
+    gin.clear_config()
+    _is_configured.set(True)
+    try:
+        # What is built here is no part of an outer run's record.
+        with gin.config_scope(None), registry.recording():
+            yield
+    finally:
+        _is_configured.set(was_configured)
+        gin.clear_config()
+        for store, content in zip(stores, saved, strict=True):
+            store.update(content)
+        gin_config._set_config_is_locked(was_locked)
 
 
 def _read_file(path: Path, source: Source, including: tuple[Path, ...]) -> None:
@@ -85,20 +130,15 @@ def _read_file(path: Path, source: Source, including: tuple[Path, ...]) -> None:
     if path in including:
         cycle = " -> ".join(each.name for each in (*including[including.index(path) :], path))
         raise UserError(f"These gin files include each other: {cycle}.")
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise UserError(f"{path} is over {MAX_FILE_BYTES:,} bytes, too large for a gin file.")
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except OSError as error:
-        raise UserError(f"{path} cannot be read: {error.strerror}.") from None
-    _read_text(text, source, (*including, path))
+    _read_text(text_of(path), source, (*including, path))
 
 
 def _read_text(text: str, source: Source, including: tuple[Path, ...]) -> None:
     def place(line: int | None) -> str:
-        return f"{including[-1]}, line {line}" if including else f"The binding {text!r}"
+        if including:
+            return f"{including[-1]}, line {line}"
+        lines = text.split("\n")
+        return f"The binding {lines[line - 1] if line and line <= len(lines) else text[:80]!r}"
 
     parser = None
     try:
@@ -127,6 +167,8 @@ def _read_text(text: str, source: Source, including: tuple[Path, ...]) -> None:
         ) from None
     except tokenize.TokenError as error:
         raise UserError(f"{place(error.args[1][0])}: a bracket or quote is never closed.") from None
+    except RecursionError:
+        raise UserError(f"{place(None).removesuffix(', line None')} nests too deeply.") from None
 
 
 class _BadName(Exception):

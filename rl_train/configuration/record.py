@@ -48,7 +48,7 @@ class Record:
     def text(self) -> str:
         blocks = ["\n".join(f"import {module}" for module in self.imports)]
         for _, names in itertools.groupby(self.values, key=lambda name: name.rpartition(".")[0]):
-            lines = (_line(name, self.values[name]) for name in names)
+            lines = (binding_line(name, self.values[name]) for name in names)
             blocks.append("\n".join(lines))
         return "\n\n".join(filter(None, blocks)) + "\n"
 
@@ -168,7 +168,7 @@ def record_from_objects(plan: Any, env: Any, agent: Any) -> Record:
     return record
 
 
-def _line(name: str, text: str) -> str:
+def binding_line(name: str, text: str) -> str:
     outside_strings = re.sub(r"""'(?:\\.|[^'])*'|"(?:\\.|[^"])*\"""", "", text)
     return f"{name} = {text}" + (f"  {PYTHON_OBJECT}" if "<" in outside_strings else "")
 

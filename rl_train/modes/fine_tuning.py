@@ -4,6 +4,7 @@ import shutil
 
 from rl_train import files
 from rl_train.checkpoints import Unreadable
+from rl_train.configuration import user_code
 from rl_train.display import Display
 from rl_train.errors import UserError
 from rl_train.experiment import Runnable
@@ -46,7 +47,7 @@ class FineTuner:
             )
         with locked(self._folder.path):
             self._claim(source)
-            results = read_results(self._results_path)
+            results = read_results(self._results_path, ("source_step",))
             for step, _ in new_checkpoints(source, timeout, self._display):
                 if step not in {row["source_step"] for row in results}:
                     with skipping(step):
@@ -64,23 +65,34 @@ class FineTuner:
             "train_eval.num_steps": self._experiment.num_steps,
             "source_dir": str(source.root.path),
         }
+        data, code = self._experiment.description()["problem"]["data"], self._experiment.code
         if path.exists():
             stored = files.read_json(path, FORMAT_VERSION)
+            if not stored.keys() >= {"settings", *length}:
+                raise UserError(f"{path} is damaged: it lacks the run's settings.")
             changed = [
                 f"{name}: {stored[name]} there, {now} here"
                 for name, now in length.items()
                 if stored[name] != now
             ]
+            if stored.get("data", data) != data:
+                changed.append("the environment's data")
             self._folder.refuse_if_any(record.differences(stored["settings"]) + changed)
+            user_code.warn_of_edits(
+                stored.get("code", {}),
+                code,
+                f"{self._folder.path} began",
+                "The results so far are from the earlier code.",
+            )
+            code = code | stored.get("code", {})
         elif (
             self._scratch.exists()
             or self._results_path.exists()
             or self._folder.config_path.exists()
         ):
             raise UserError(f"{self._folder.path} is in other use. Choose another --root_dir.")
-        files.write_json(
-            path, {"format_version": FORMAT_VERSION, "settings": record.identity(), **length}
-        )
+        held = {"settings": record.identity(), **length, "data": data, "code": code}
+        files.write_json(path, {"format_version": FORMAT_VERSION, **held})
         files.write_text(self._folder.config_path, record.text())
 
     def _fine_tune(self, source: StoredRun, step: int) -> Row:

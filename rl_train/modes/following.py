@@ -30,7 +30,7 @@ def new_checkpoints(
     deadline = time.monotonic() + timeout
     while True:
         # Asked first, or a last checkpoint could arrive between the listing and the answer.
-        has_finished = run.root.summary() is not None
+        has_finished = run.root.summary_path.exists()
         if new := [pair for pair in run.checkpoints().items() if pair[0] not in seen]:
             seen.add(new[0][0])
             yield new[0]

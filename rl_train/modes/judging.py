@@ -1,14 +1,16 @@
 """The evaluating modes: eval, eval_all and continuous_eval."""
 
 import contextlib
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
 from rl_train import selection
 from rl_train.checkpoints import Unreadable
 from rl_train.configuration import audit
+from rl_train.configuration.cycles import refusing_cycles
 from rl_train.display import Display
-from rl_train.errors import UserError
+from rl_train.errors import RunWarning, UserError
 from rl_train.gin_plan import GinPlan
 from rl_train.loop import OnEvaluation
 from rl_train.metrics import Row
@@ -21,7 +23,7 @@ from rl_train.modes.following import (
 from rl_train.player import Player, assign_all
 from rl_train.run_folder import RunFolder, locked
 from rl_train.signature import Signature
-from rl_train.stored_run import POLICY_PARTS, StoredRun, acting_weights, read_results
+from rl_train.stored_run import POLICY_PARTS, RESULT_KEYS, StoredRun, acting_weights, read_results
 
 DEFAULT_EPISODES = 100
 """For a run that was trained with evaluation off."""
@@ -66,12 +68,29 @@ class Judge:
         self.close()
         gin_plan = self._open.enter_context(GinPlan.of_run(folder, self._bindings))
         plan = gin_plan.plan
+        header = folder.whole_header()
+        data = header.get("eval_data") if plan.eval_env else header["problem"]["data"]
         # With the training environment left unbuilt, a binding that reaches only it is refused.
         plan.env, plan.eval_env = plan.eval_env or plan.env, None
-        player = Player(plan, plan.eval_episodes or DEFAULT_EPISODES, Signature.stored_in(folder))
+        with refusing_cycles():
+            episodes = plan.eval_episodes or DEFAULT_EPISODES
+            player = Player(plan, episodes, Signature.stored_in(folder))
         self.player = self._open.enter_context(contextlib.closing(player))
         idle = audit.ineffective(gin_plan.source)
-        audit.object_to({origin: why for origin, why in idle.items() if origin[1]})
+        given = {binding.strip() for binding in self._bindings}
+        audit.object_to({origin: why for origin, why in idle.items() if origin[1] in given})
+        names_other_data = any(
+            each.parameter in ("env", "eval_env", "path", "builtin", "label", "features")
+            for each in gin_plan.source.bindings
+            if each.argument in given
+        )
+        if data not in (None, player.env.fingerprint) and not names_other_data:
+            warnings.warn(
+                f"The data of {player.env.name or type(player.env).__name__} has changed since "
+                f"{folder.path} was trained. These results are for the data as it is now.",
+                RunWarning,
+                stacklevel=1,
+            )
         self.seed = plan.seed if self._seed is None else self._seed
         self._built_for = folder.path
 
@@ -114,7 +133,7 @@ def follow(judge: Judge, timeout: float) -> Row:
         for step, folder in new_checkpoints(judge.run, timeout, judge.display):
             if results is None:  # Only now is there a run's folder to write in.
                 stack.enter_context(locked(root.eval_path, doing="evaluating"))
-                results = read_results(path)
+                results = read_results(path, RESULT_KEYS)
                 if results and results[0]["overrides"] != judge.overrides:
                     raise UserError(
                         f"{path} holds results with the overrides {results[0]['overrides']}. "

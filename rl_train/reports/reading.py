@@ -1,9 +1,10 @@
 """Finds studies and runs on disk, and reads how far each has got."""
 
+import functools
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -92,15 +93,25 @@ def _study_lineups(study: StudyFolder) -> Iterator[Lineup]:
 
 def _study_entry(study: StudyFolder, variant: Variant) -> Entry:
     def read(seeds: list[int]) -> list[Run]:
-        return [_read_run(study.run_folder(variant, seed), seed, variant.steps) for seed in seeds]
+        return [
+            _read_run(
+                study.run_folder(variant, seed),
+                seed,
+                variant.steps,
+                functools.partial(study.summary, variant, seed),
+            )
+            for seed in seeds
+        ]
 
     return Entry(variant.values, read(variant.seeds), read(variant.fresh_seeds))
 
 
-def _read_run(folder: RunFolder, seed: int, steps: int) -> Run:
+def _read_run(
+    folder: RunFolder, seed: int, steps: int, read_summary: Callable[[], dict[str, Any] | None]
+) -> Run:
     try:
         # The summary first: once it exists, the rows are complete.
-        summary, rows = folder.summary(), folder.rows()
+        summary, rows = read_summary(), folder.rows()
     except UserError as error:
         return Run(seed, State.FAILED, reason=str(error))
     if summary and summary["steps"] >= steps:
@@ -122,7 +133,7 @@ def _loose_lineups(folders: list[RunFolder]) -> list[Lineup]:
             raise UserError(f"{folder.header_path} does not name its agent and its problem.")
         settings = dict(header["settings"])
         seed, steps = int(settings.pop(_SEED, 0)), _planned_steps(folder)
-        run = _read_run(folder, seed, steps)
+        run = _read_run(folder, seed, steps, folder.summary)
         alike = groups[_key(str(path.parent), settings, header["problem"], steps)]
         # A copy of a run is no further evidence, so a repeated seed stays apart.
         for lineup in alike:
@@ -144,4 +155,4 @@ def _planned_steps(folder: RunFolder) -> int:
         text = folder.config_path.read_text(encoding="utf-8", errors="replace")
         if match := re.search(r"^train_eval\.num_steps = (\d+)$", text, re.MULTILINE):
             return int(match[1])
-    return (folder.summary() or {}).get("steps", 0)
+    return (folder.usable_summary() or {}).get("steps", 0)

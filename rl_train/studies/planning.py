@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from rl_train.configuration import user_code
 from rl_train.configuration.record import differences
 from rl_train.errors import RunWarning, TrainingError, UserError
 from rl_train.studies.manifest import StudyFolder, Variant
@@ -46,8 +47,21 @@ def plan_study(
                 raise UserError(reason.replace("this experiment", "any of these experiments"))
 
     variants, recipes = study.variants(), {}
+    edited: dict[str, set[str]] = defaultdict(set)
     for name, values, description in described:
-        recipes[_merge(variants, name, values, description).folder] = description.recipe
+        variant = _merge(variants, name, values, description)
+        recipes[variant.folder] = description.recipe
+        for header in study.headers(variant):
+            for module in user_code.edited(header.get("code", {}), description.code):
+                edited[name].add(module)
+    for name, modules in edited.items():
+        warnings.warn(
+            f"The code of {', '.join(sorted(modules))} has changed since runs of {name} began. "
+            "The report mixes their results with any from the new code. To train on the new code "
+            "alone, choose another --root_dir.",
+            RunWarning,
+            stacklevel=1,
+        )
     return variants, recipes
 
 

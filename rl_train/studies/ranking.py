@@ -5,6 +5,7 @@ import statistics
 from collections import defaultdict
 from typing import Any
 
+from rl_train.errors import UserError
 from rl_train.studies.manifest import StudyFolder, Variant
 
 
@@ -16,8 +17,11 @@ def score(summary: dict[str, Any]) -> float | None:
 
 
 def finished_summary(study: StudyFolder, variant: Variant, seed: int) -> dict[str, Any] | None:
-    """None while the run has yet to reach the variant's length."""
-    summary = study.run_folder(variant, seed).summary()
+    """None until the run has reached the variant's length and has a sound summary."""
+    try:
+        summary = study.summary(variant, seed)
+    except UserError:  # Training it again mends the summary, or fails and says why.
+        return None
     is_over = summary and (summary["steps"] >= variant.steps or "stopped_early" in summary)
     return summary if is_over else None
 

@@ -50,6 +50,7 @@ class Description:
     steps: int
     settings: dict[str, str]
     chosen: set[str]
+    code: dict[str, str]
 
 
 class Tasks:
@@ -85,6 +86,7 @@ class Tasks:
                     steps=experiment.num_steps,
                     settings=record.study_identity(),
                     chosen=record.chosen,
+                    code=experiment.code,
                 )
         return outcome
 

@@ -1,0 +1,48 @@
+"""Reads a run's `config.gin`, and holds it to the settings in its `run.json`."""
+
+import re
+import warnings
+from pathlib import Path
+
+from rl_train.configuration import gin_files
+from rl_train.configuration.record import binding_line, differences
+from rl_train.errors import RunWarning
+
+_BINDING = re.compile(r"^([\w./]+) *= *(.*)$", re.MULTILINE)
+
+
+def lost_lines(path: Path, trained_with: dict[str, str]) -> list[str]:
+    """The bindings that the file has lost. It warns of those, and of any that were edited."""
+    written = {
+        name: value.removesuffix(gin_files.PYTHON_OBJECT).strip()
+        for name, value in _BINDING.findall(gin_files.text_of(path))
+    }
+    lost = {name: value for name, value in trained_with.items() if name not in written}
+    if lost:
+        warnings.warn(
+            f"{path} is damaged or cut short: it lacks {len(lost)} of the run's settings, such as "
+            f"{next(iter(lost))}. They are taken from run.json.",
+            RunWarning,
+            stacklevel=1,
+        )
+    if changed := differences(trained_with, written | lost, chosen=set()):
+        warnings.warn(
+            f"{path} has changed since training, and is used as it is now. Against run.json: "
+            + "; ".join(changed[:8]),
+            RunWarning,
+            stacklevel=1,
+        )
+    return [binding_line(name, value) for name, value in lost.items()]
+
+
+def without_python_envs(lines: list[str], env: str) -> list[str]:
+    """Less what keeps gin from reading an environment that is not to be built."""
+    kept = []
+    for line in lines:
+        if not line.endswith(gin_files.PYTHON_OBJECT):
+            kept.append(line)
+        elif line.startswith("train_eval.env "):
+            kept.append("train_eval.env = @rl_train.GymEnv")  # A plan must name one.
+        elif not line.startswith((f"{env}.", "train_eval.eval_env ", "eval_env/")):
+            kept.append(line)
+    return kept

@@ -1,0 +1,141 @@
+"""Digests of the user's own modules, by which a run notices that its code has been edited.
+
+A module is the user's own unless it is installed or is part of this package. Imports are followed
+in the source, so one inside a function counts before it has run, and nothing is imported here.
+"""
+
+import ast
+import hashlib
+import importlib.machinery
+import importlib.util
+import inspect
+import re
+import site
+import sys
+import sysconfig
+import warnings
+from collections.abc import Iterable, Iterator
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from typing import Any
+
+from rl_train.errors import RunWarning
+
+Digests = dict[str, str]
+"""By module name."""
+
+_ENTRY_POINT = re.compile(r"([A-Za-z_][\w.]*):[\w./-]+")
+"""As in `GymEnv.id` and `gymnasium.register`."""
+
+
+def digests(modules: Iterable[str], definitions: Iterable[Any] = ()) -> Digests:
+    """Of `modules`, of those that hold the classes and functions in `definitions`, and of all that
+    they import in turn.
+    """
+    found: Digests = {}
+    waiting = list(modules)
+    for definition in definitions:
+        module = getattr(definition, "__module__", None) or ""
+        if module != "__main__":
+            waiting.append(module)
+        elif text := _source_of(definition):
+            # The rest of a script holds the settings, and is edited to make a run longer.
+            found[f"{definition.__name__} in the main script"] = _digest(text)
+            waiting += _imported_by(_source_of(sys.modules[module]), package="")
+    seen = {"", "__main__"}
+    while waiting:
+        if (name := waiting.pop()) in seen:
+            continue
+        seen.add(name)
+        waiting.append(name.rpartition(".")[0])
+        if (spec := _find(name)) and (own := _own_source(spec)) is not None:
+            found[name] = _digest(own)
+            waiting += _imported_by(own, spec.parent or "")
+    return dict(sorted(found.items()))
+
+
+def modules_named_in(text: str) -> list[str]:
+    """The module of every 'my_module:Name' in the text."""
+    return _ENTRY_POINT.findall(text)
+
+
+def edited(stored: Digests, current: Digests) -> list[str]:
+    return [name for name, digest in stored.items() if current.get(name, digest) != digest]
+
+
+def warn_of_edits(stored: Digests, current: Digests, since: str, consequence: str) -> None:
+    if names := edited(stored, current):
+        message = f"The code of {', '.join(names)} has changed since {since}. {consequence}"
+        warnings.warn(message, RunWarning, stacklevel=1)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _find(name: str) -> ModuleSpec | None:
+    if not all(part.isidentifier() for part in name.split(".")):
+        return None
+    if (module := sys.modules.get(name)) is not None:
+        return inspect.getattr_static(module, "__spec__", None)  # A lazy module stays unloaded.
+    parent, _, child = name.rpartition(".")
+    if not parent:
+        return None if name in sys.modules else importlib.util.find_spec(name)
+    package = _find(parent)
+    if not package or not package.submodule_search_locations:
+        return None
+    # Under its last name alone, because a namespace package's spec looks up its imported parent.
+    spec = importlib.machinery.PathFinder.find_spec(child, list(package.submodule_search_locations))
+    if spec and spec.origin:
+        return importlib.util.spec_from_file_location(name, spec.origin)
+    if spec:
+        folders = [str(Path(folder, child)) for folder in package.submodule_search_locations]
+        spec = ModuleSpec(name, None)
+        spec.submodule_search_locations = folders
+    return spec
+
+
+def _own_source(spec: ModuleSpec) -> str | None:
+    if not (spec.origin or "").endswith(".py"):
+        return None
+    path = Path(str(spec.origin)).resolve()
+    installed = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    if spec.name.partition(".")[0] == "rl_train" or any(
+        path.is_relative_to(Path(folder).resolve()) for folder in installed
+    ):
+        return None
+    try:
+        return importlib.util.decode_source(path.read_bytes())
+    except (OSError, SyntaxError, ValueError):
+        return ""
+
+
+def _source_of(definition: Any) -> str:
+    try:
+        return inspect.getsource(definition)
+    except (OSError, TypeError):  # It was typed at a prompt.
+        return ""
+
+
+def _imported_by(text: str, package: str) -> Iterator[str]:
+    """Names that may be modules: `from a import b` does not say whether `a.b` is one."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(text)
+    except (SyntaxError, ValueError):
+        return
+    for node in ast.walk(tree):
+        match node:
+            case ast.Import(names):
+                yield from (alias.name for alias in names)
+            case ast.ImportFrom(module, names, level):
+                above = package.rsplit(".", level - 1)[0] if level else ""
+                base = ".".join(filter(None, (above, module)))
+                yield from (f"{base}.{alias.name}" for alias in names)
+            case ast.Call(
+                ast.Name("import_module" | "__import__") | ast.Attribute(_, "import_module"),
+                [ast.Constant(str(name)), *_],
+            ):
+                yield name
+            case ast.Constant(str(value)) if entry_point := _ENTRY_POINT.fullmatch(value):
+                yield entry_point[1]

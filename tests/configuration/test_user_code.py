@@ -1,0 +1,47 @@
+from pathlib import Path
+
+import pytest
+
+from rl_train.configuration import user_code
+
+FILES = {
+    "world/__init__.py": "",
+    "world/env.py": (
+        "import numpy, rl_train.plan\n"
+        "from . import rewards\n"
+        "from .deep.space import physics\n"
+        "def later():\n"
+        "    import lazy\n"
+        "    importlib.import_module('by_name')\n"
+        "register('A-v0', entry_point='entry:A')\n"
+    ),
+    "world/rewards.py": "from constants import PAY\n",
+    "world/deep/space/physics.py": "from ... import env\n",
+    "constants.py": "PAY = 1\n",
+    "lazy.py": "raise RuntimeError\n",
+    "by_name.py": "",
+    "entry.py": "not Python at all",
+    "unrelated.py": "",
+}
+
+
+@pytest.fixture(autouse=True)
+def modules(tmp_path, monkeypatch):
+    for name, text in FILES.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+
+
+def test_imports_are_followed_through_the_users_modules_and_no_further():
+    assert set(user_code.digests(user_code.modules_named_in("'world.env:A-v0'"))) == {
+        *("world", "world.env", "world.rewards", "world.deep.space.physics"),
+        *("constants", "lazy", "by_name", "entry"),
+    }
+
+
+def test_an_edit_is_named_and_other_line_endings_are_no_edit():
+    before = user_code.digests(["world.env"])
+    Path("world/rewards.py").write_bytes(b"\xef\xbb\xbffrom constants import PAY\r\n")
+    Path("constants.py").write_text("PAY = 250\n")
+    assert user_code.edited(before, user_code.digests(before)) == ["constants"]
