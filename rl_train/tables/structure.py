@@ -35,7 +35,7 @@ def check_has_header(file: LoadedFile) -> None:
 
 def find_row_indexes(file: LoadedFile) -> set[int]:
     """The columns that hold a data frame's index. Those without a name get pandas' name for it."""
-    found = set()
+    found: set[int] = set()
     for column, name in enumerate(file.names):
         is_leading = len(found) == column
         if re.fullmatch(r"__index_level_\d+__", name):
