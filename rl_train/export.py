@@ -32,6 +32,8 @@ def _export(flags: argparse.Namespace) -> None:
         raise UserError(
             f"{output} exists, and an export never writes over anything. Choose another --output."
         )
+    if in_the_way := next((path for path in output.parents if path.is_file()), None):
+        raise UserError(f"{in_the_way} is a file, not a folder. Choose another --output.")
     _, step = StoredRun(flags.root_dir).find(flags.checkpoint)
 
     startup.import_tensorflow()  # It takes seconds, so only now.

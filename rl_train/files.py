@@ -1,8 +1,12 @@
 """Writing files so that a kill or a full disk never leaves half of one."""
 
 import contextlib
+import errno
 import json
 import os
+import secrets
+import shutil
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,14 +18,33 @@ PARTIAL_SUFFIX = ".partial"
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a path to write to, which takes the place of `path` once the block has succeeded."""
-    partial = path.with_name(path.name + PARTIAL_SUFFIX)
+    """Yields a path to write to, which takes the place of `path` once the block has succeeded.
+    Each writer gets its own, so of two at once the later wins, whole.
+    """
+    partial = path.with_name(f"{path.name}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
     try:
         yield partial
         sync(partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def move_to_new(draft: Path, path: Path) -> None:
+    """Moves a file to a free name, or a folder to a free name or over an empty folder. Raises
+    FileExistsError otherwise, so of two processes at once exactly one succeeds.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, dir=path.parent) as beside:
+        draft = Path(shutil.move(draft, beside))
+        if draft.is_file():
+            path.touch(exist_ok=False)  # Renaming a file would replace another in silence.
+        try:
+            draft.rename(path)
+        except OSError as error:
+            if error.errno in (errno.ENOTEMPTY, errno.ENOTDIR):
+                raise FileExistsError(path) from None
+            raise
 
 
 def sync(path: Path) -> None:

@@ -5,11 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from harness import run
 from sklearn.datasets import load_digits
 from tf_agents.drivers.dynamic_episode_driver import DynamicEpisodeDriver
 from tf_agents.environments import suite_gym, tf_py_environment
+from tf_agents.policies import PolicySaver
 from tf_agents.policies.tf_policy import TFPolicy
+from tf_agents.trajectories import restart
 from toy_envs import Parity
 
 from rl_train import TrainingError, UserError, export, load_policy, run_experiment, train_eval
@@ -159,6 +162,14 @@ def test_a_run_is_a_callable_and_a_tf_agents_policy(runs):
         exporter.compare(policy, CASES["dqn"][2], 1 - policy(CASES["dqn"][2]))
     assert export.main([f"--root_dir={runs('dqn')}", "--format=numpy", "--output=model"]) == 2
     assert not Path("model").exists()
+
+
+def test_tf_agents_policy_saver_saves_a_policy_with_its_weights(runs):
+    policy, observations = load_policy(runs("dqn")), CASES["dqn"][2]
+    PolicySaver(policy.as_tf_policy()).save("saved")
+    saved = tf.saved_model.load("saved")
+    step = saved.action(restart(observations, len(observations)))
+    np.testing.assert_array_equal(step.action, policy(observations))
 
 
 def test_an_export_writes_over_nothing(capsys):

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shutil
 import sys
 import tempfile
 import time
@@ -49,7 +48,13 @@ def export(policy: Policy, kind: str, output: Path) -> list[tuple[str, str]]:
         agreement = compare(policy, raw, actions)
         size = sum(path.stat().st_size for path in [draft, *draft.rglob("*")] if path.is_file())
         facts = [("check", agreement), ("size", f"{size / 1e3:,.1f} kB"), *_timings(served, named)]
-        _install(draft, output)
+        try:
+            files.move_to_new(draft, output)
+        except FileExistsError:
+            raise UserError(
+                f"{output} was written while this export ran, and an export never writes over "
+                "anything. Choose another --output."
+            ) from None
     if kind == "numpy":
         return facts
     if policy._signature.encoder:
@@ -78,7 +83,10 @@ def compare(policy: Policy, raw: Any, actions: np.ndarray) -> str:
     else:
         low, high = specs.action_bounds("Export", signature.action_spec)
         errors = (np.abs(actions - live) / (high - low)).reshape(len(live), -1).max(axis=1)
-        wrong, detail = ~(errors <= TOLERANCE), f"within {errors.max():.0e} of the range"
+        # Actions in float16 are rounded more coarsely than the tolerance.
+        rounding = 4 * np.spacing(np.maximum(np.abs(low), np.abs(high))) / (high - low)
+        tolerance = max(TOLERANCE, rounding.max()) if live.dtype == np.float16 else TOLERANCE
+        wrong, detail = ~(errors <= tolerance), f"within {errors.max():.0e} of the range"
     if wrong.any():
         raise TrainingError(
             f"The export differs from the live policy on {wrong.sum():,} of {len(live):,} "
@@ -151,12 +159,6 @@ def _timings(served: formats.Served, named: Named) -> list[tuple[str, str]]:
         ("throughput", f"{rate:,.0f} actions/s in batches of {OBSERVATIONS:,}"),
         ("latency", f"{percentiles} µs for one observation"),
     ]
-
-
-def _install(draft: Path, output: Path) -> None:
-    output.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=output.parent) as beside:
-        Path(shutil.move(draft, beside)).rename(output)
 
 
 @contextlib.contextmanager

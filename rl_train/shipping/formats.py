@@ -1,13 +1,16 @@
 """Writes a policy in each format, and opens what was written as a function of NumPy inputs."""
 
+import re
 import warnings
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.lite.python.convert_phase import ConverterError
 
 from rl_train import specs
+from rl_train.errors import UserError
 from rl_train.shipping.inputs import Inputs, Named
 from rl_train.shipping.policy import Policy
 
@@ -27,6 +30,8 @@ def write_saved_model(policy: Policy, inputs: Inputs, path: Path) -> Served:
 
 
 def write_tflite(policy: Policy, inputs: Inputs, path: Path, scratch: Path) -> Served:
+    policy = policy._in_float32()
+
     def outputs(named: Named) -> Named:
         observation = inputs.encode(named)
         scores = policy._agent.scores(observation, tf.float32)
@@ -38,7 +43,14 @@ def write_tflite(policy: Policy, inputs: Inputs, path: Path, scratch: Path) -> S
     _save(policy, inputs, outputs, scratch)
     converter = tf.lite.TFLiteConverter.from_saved_model(str(scratch))
     converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
-    path.write_bytes(converter.convert())
+    try:
+        path.write_bytes(converter.convert())
+    except ConverterError as error:
+        ops = ", ".join(sorted(set(re.findall(r"'tf\.(\w+)' op ", str(error))))) or "an op"
+        raise UserError(
+            f"This policy uses {ops} in a way that TFLite has no built-in op for. "
+            "Use --format=saved_model."
+        ) from None
     with warnings.catch_warnings(action="ignore"):  # It advertises its successor.
         interpreter = tf.lite.Interpreter(model_content=path.read_bytes())
     runner = interpreter.get_signature_runner()

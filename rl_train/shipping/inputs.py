@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from rl_train import specs
+from rl_train import adapters, specs
 from rl_train.signature import Signature
 from rl_train.specs import Nest
 from rl_train.tables.encoder import CategoryColumn, Column, NumberColumn
@@ -56,8 +56,9 @@ class ObservationInputs(Inputs):
         spec = signature.observation_spec
         leaves = specs.named("" if isinstance(spec, dict) else "observation", spec)
         self._leaves = dict(zip(_input_names(list(leaves)), leaves.values(), strict=True))
+        replaced = {tf.float64: tf.float32, tf.uint64: tf.int64} if lite else {}
         self.specs = {
-            name: tf.TensorSpec(leaf.shape, self._float if leaf.dtype == tf.float64 else leaf.dtype)
+            name: tf.TensorSpec(leaf.shape, replaced.get(leaf.dtype, leaf.dtype))
             for name, leaf in self._leaves.items()
         }
 
@@ -71,7 +72,10 @@ class ObservationInputs(Inputs):
             name: _sample(leaf, count, random).astype(self.specs[name].dtype.as_numpy_dtype)
             for name, leaf in self._leaves.items()
         }
-        return self.encode(inputs), inputs
+        if adapters.has_mask(observation := self.encode(inputs)):
+            mask = observation[adapters.MASK]
+            mask[np.arange(count), random.integers(mask.shape[1], size=count)] = 1
+        return observation, inputs
 
 
 class ColumnInputs(Inputs):

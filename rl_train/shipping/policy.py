@@ -1,13 +1,15 @@
 """A trained policy, loaded from a run without its environment or replay."""
 
+import dataclasses
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from rl_train import adapters
-from rl_train.errors import UserError
+from rl_train import adapters, specs
+from rl_train.errors import UserError, import_tf_agents
 from rl_train.gin_plan import GinPlan
 from rl_train.interfaces import Agent
 from rl_train.keys import Keys
@@ -21,12 +23,20 @@ def load_policy(root_dir: str | Path, checkpoint: str | int = "latest") -> "Poli
     """The greedy policy of a run's checkpoint: 'latest', 'best' or a step."""
     folder, stored = StoredRun(root_dir).load(checkpoint, POLICY_PARTS)
     signature = Signature.stored_in(folder)
-    with GinPlan.of_run(folder, needs_env=False) as gin_plan:
-        agent = make_agent(gin_plan.plan, signature.observation_spec, signature.action_spec)
-    if not agent.learns:
-        raise UserError(f"{adapters.name_of(agent)} learns nothing, so it has no policy to load.")
-    assign_all(agent.policy_variables(), acting_weights(stored))
-    return Policy(agent, signature, stored.step)
+    weights, step = acting_weights(stored), stored.step
+
+    def build(signature: Signature) -> Policy:
+        with GinPlan.of_run(folder, needs_env=False) as gin_plan:
+            agent = make_agent(gin_plan.plan, signature.observation_spec, signature.action_spec)
+        if not agent.learns:
+            name = adapters.name_of(agent)
+            raise UserError(f"{name} learns nothing, so it has no policy to load.")
+        assign_all(agent.policy_variables(), weights)
+        policy = Policy(agent, signature, step)
+        policy._rebuild = build
+        return policy
+
+    return build(signature)
 
 
 class Policy:
@@ -37,6 +47,7 @@ class Policy:
 
     def __init__(self, agent: Agent, signature: Signature, step: int) -> None:
         self._agent, self._signature = agent, signature
+        self._rebuild: Callable[[Signature], Policy] | None = None
         self.step = step
         self.arms = signature.arms
         """For a table, the name of each action; otherwise None."""
@@ -49,9 +60,20 @@ class Policy:
 
     def as_tf_policy(self) -> Any:
         """A `tf_agents.policies.TFPolicy`. For a table it takes the encoded observation."""
+        import_tf_agents("tf_agents", "as_tf_policy")
         from rl_train.shipping.tf_policy import GreedyPolicy
 
-        return GreedyPolicy(self._act, self._signature)
+        return GreedyPolicy(self._act, self._agent.policy_variables(), self._signature)
+
+    def _in_float32(self) -> "Policy":
+        """The same weights, in an agent whose floating-point inputs and actions are all float32."""
+        both = self._signature.observation_spec, self._signature.action_spec
+        if self._rebuild is None or not any(map(_is_other_float, tf.nest.flatten(both))):
+            return self
+        observation, action = tf.nest.map_structure(_as_float32, both)
+        return self._rebuild(
+            dataclasses.replace(self._signature, observation_spec=observation, action_spec=action)
+        )
 
     def _act(self, observation: Nest) -> tf.Tensor:
         rows = tf.range(tf.shape(tf.nest.flatten(observation)[0])[0])
@@ -74,7 +96,45 @@ class Policy:
             if any(np.ndim(observation[name]) for name in observation.keys()):  # noqa: SIM118
                 return encoder.encode(observation), False
             return encoder.encode_row(observation)[None], True
-        return _as_batch(spec, observation)
+        batch, is_single = _as_batch(spec, observation)
+        if adapters.has_mask(batch) and not batch[adapters.MASK].any(axis=1).all():
+            raise UserError(f"The observation's {adapters.MASK} allows no action.")
+        return batch, is_single
+
+
+def _is_other_float(spec: tf.TensorSpec) -> bool:
+    return spec.dtype.is_floating and spec.dtype != tf.float32
+
+
+def _as_float32(spec: tf.TensorSpec) -> tf.TensorSpec:
+    if not _is_other_float(spec):
+        return spec
+    if not isinstance(spec, specs.BoundedTensorSpec):
+        return tf.TensorSpec(spec.shape, tf.float32)
+    with np.errstate(over="ignore"):
+        low, high = spec.minimum.astype(np.float32), spec.maximum.astype(np.float32)
+    # Rounded inwards: the float32 nearest to 0.1 lies outside a bound of 0.1.
+    inner_low = np.where(low < spec.minimum, np.nextafter(low, high), low)
+    inner_high = np.where(high > spec.maximum, np.nextafter(high, low), high)
+    return specs.BoundedTensorSpec(spec.shape, tf.float32, inner_low, inner_high)
+
+
+def _as_array(spec: tf.TensorSpec, observation: Any) -> np.ndarray:
+    """In the spec's dtype, unless that would make other numbers of them."""
+    if spec.dtype.is_floating:
+        return np.asarray(observation, spec.dtype.as_numpy_dtype)
+    given = np.asarray(observation)
+    with np.errstate(invalid="ignore"):
+        array = given.astype(spec.dtype.as_numpy_dtype)
+    if (changed := array != given).any():
+        raise UserError(
+            f"The observation holds {given[changed][0]}, and its dtype is {spec.dtype.name}."
+        )
+    if specs.is_discrete(spec) and (out := (array < spec.minimum) | (array > spec.maximum)).any():
+        raise UserError(
+            f"The observation is {array[out][0]}, outside {spec.minimum} to {spec.maximum}."
+        )
+    return array
 
 
 def _as_batch(spec: Nest, observation: Any, gaps: bool = False) -> tuple[Nest, bool]:
@@ -89,7 +149,7 @@ def _as_batch(spec: Nest, observation: Any, gaps: bool = False) -> tuple[Nest, b
         return (dict(zip(keys, parts, strict=True)) if isinstance(spec, dict) else parts), all(
             singles
         )
-    array, shape = np.asarray(observation, spec.dtype.as_numpy_dtype), tuple(spec.shape)
+    array, shape = _as_array(spec, observation), tuple(spec.shape)
     if shape not in (array.shape, array.shape[1:]):
         raise UserError(
             f"An observation has shape {shape}, or a batch axis before it; not {array.shape}."

@@ -10,18 +10,21 @@ from tf_agents.policies.tf_policy import TFPolicy
 
 from rl_train import specs
 from rl_train.signature import Signature
-from rl_train.specs import Nest
+from rl_train.specs import Nest, Variables
 
 
 class GreedyPolicy(TFPolicy):
-    def __init__(self, act: Callable[[Nest], tf.Tensor], signature: Signature) -> None:
-        self._act = act
+    def __init__(
+        self, act: Callable[[Nest], tf.Tensor], weights: Variables, signature: Signature
+    ) -> None:
         spec = signature.action_spec
         if specs.is_discrete(spec):
             # int64, as TF-Agents' own gym wrapper has it.
             first = signature.first_action
             spec = specs.BoundedTensorSpec((), tf.int64, first, first + int(spec.maximum))
         super().__init__(trajectories.time_step_spec(signature.observation_spec), spec)
+        self._act = act
+        self._weights = list(weights.values())  # PolicySaver saves what it finds on the policy.
 
     def _distribution(self, time_step: Any, policy_state: Any) -> trajectories.PolicyStep:
         action = tf.cast(self._act(time_step.observation), self.action_spec.dtype)
