@@ -3,14 +3,17 @@
 A network learns to predict rewards. Its last hidden layer gives the features of a Bayesian linear
 regression for each arm, and that regression chooses the arms. Features must stand still for the
 regression's sums to hold, so they come from a frozen copy of the network. Each time the copy is
-renewed, the regression is fitted again on recent rows.
+renewed, the regression is fitted again on recent rows. If inputs are normalised, their statistics
+are renewed at the same moments.
 """
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY
 
 import tensorflow as tf
 
 from rl_train import exploration, memory, specs
+from rl_train.adapters import Refitting
 from rl_train.agents.reward_network import RewardNetworkAgent
 from rl_train.agents.ridge import Ridge, with_intercept
 from rl_train.configuration.checks import BatchSize, Count, NonNegative, Positive
@@ -23,7 +26,7 @@ from rl_train.specs import Nest, Variables
 
 
 @configurable
-class NeuralLinear(RewardNetworkAgent):
+class NeuralLinear(RewardNetworkAgent, Refitting):
     """`alpha` is the reward noise that the posterior assumes, as in LinTS. Every `refit_every`
     steps the features are renewed and the regression is fitted on the last `window` steps.
     """
@@ -53,6 +56,11 @@ class NeuralLinear(RewardNetworkAgent):
             "reward": tf.TensorSpec((), tf.float64),
         }
         self._recent = specs.zero_variables(specs.batched(self._row_spec, self.window))
+        self._normalize: Callable[[Nest], Nest] = lambda observation: observation
+        self._renew_normalization: Callable[[], None] | None = None
+
+    def normalize_with(self, normalize: Callable[[Nest], Nest], renew: Callable[[], None]) -> None:
+        self._normalize, self._renew_normalization = normalize, renew
 
     def initialize(self, keys: Keys) -> None:
         super().initialize(keys)
@@ -94,7 +102,9 @@ class NeuralLinear(RewardNetworkAgent):
         specs.scatter(
             self._recent, rows, {"observation": observation, "arm": arm, "reward": reward}
         )
-        self._ridge.add(self._features(observation), arm, reward)
+        if self._renew_normalization:  # Until the first refit there is no scale to hold to.
+            tf.cond(step < self.refit_every, self._renew_normalization, lambda: None)
+        self._ridge.add(self._features(self._normalize(observation)), arm, reward)
         is_due = (step + size) // self.refit_every > step // self.refit_every
         tf.cond(is_due, self._refit, lambda: None)
 
@@ -103,12 +113,18 @@ class NeuralLinear(RewardNetworkAgent):
 
     def learner_variables(self) -> Variables:
         network = specs.named("reward", self._network.variables)
-        return super().learner_variables() | network | specs.named("recent", self._recent)
+        recent = dict(self._recent)
+        if self._renew_normalization:
+            recent["raw_observation"] = recent.pop("observation")
+        return super().learner_variables() | network | specs.named("recent", recent)
 
     def _refit(self) -> None:
         specs.assign(self._frozen.variables, self._network.variables)
+        if self._renew_normalization:
+            self._renew_normalization()
         recent = specs.cast_like(self._row_spec, self._recent)
-        self._ridge.refit(self._features(recent["observation"]), recent["arm"], recent["reward"])
+        features = self._features(self._normalize(recent["observation"]))
+        self._ridge.refit(features, recent["arm"], recent["reward"])
 
     def _features(self, observation: Nest, dtype: tf.DType = tf.float64) -> tf.Tensor:
         return with_intercept(tf.cast(self._frozen.features(observation), dtype))

@@ -1,6 +1,7 @@
 """Agents around agents: what any agent can be given without knowing of it."""
 
 import dataclasses
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from rl_train import specs
+from rl_train.checkpoints import Parts
 from rl_train.errors import UserError
 from rl_train.interfaces import Agent, Batch, Decision, Transition, Update
 from rl_train.keys import Keys
@@ -109,6 +111,17 @@ class Masked(Adapter):
         return None if scores is None else tf.where(mask_of(observation), scores, -np.inf)
 
 
+class Refitting(Agent):
+    """An agent that keeps the rows that it observes, and fits on them again from time to time.
+
+    Rows normalised on arrival would be on many scales, so `Normalized` lets it observe raw ones.
+    """
+
+    @abstractmethod
+    def normalize_with(self, normalize: Callable[[Nest], Nest], renew: Callable[[], None]) -> None:
+        """`normalize`, which also applies to acting, stands still until `renew` is called."""
+
+
 class Normalized(Adapter):
     """Each floating-point input less its mean over all steps so far, in standard deviations."""
 
@@ -126,6 +139,8 @@ class Normalized(Adapter):
                 f"train_eval.normalize_observations is for the neural agents: {name_of(self)} "
                 "keeps sums over its past inputs, so their scale must stand still."
             )
+        if isinstance(agent := core(self), Refitting):
+            agent.normalize_with(self._seen, self._renew)
 
     def _seen(self, observation: Nest) -> Nest:
         return self._map(observation, _Moments.normalize)
@@ -137,7 +152,11 @@ class Normalized(Adapter):
 
     def observe(self, transition: Transition, step: tf.Tensor) -> None:
         self._map(transition.observation, _Moments.add)
-        super().observe(transition, step)
+        if isinstance(core(self), Refitting):
+            self.inner.observe(transition, step)
+        else:
+            self._renew()
+            super().observe(transition, step)
 
     def policy_variables(self) -> Variables:
         own = {path: moments.transform for path, moments in self._moments.items()}
@@ -147,12 +166,36 @@ class Normalized(Adapter):
         own = {path: moments.running for path, moments in self._moments.items()}
         return super().learner_variables() | specs.named(NORMALIZER, own)
 
+    def _renew(self) -> None:
+        for moments in self._moments.values():
+            moments.renew()
+
     def _map(self, nest: Nest, function: Callable[["_Moments", Any], Any]) -> Nest:
         leaves = [
             function(self._moments[path], leaf) if path in self._moments else leaf
             for path, leaf in specs.named("observation", nest).items()
         ]
         return tf.nest.pack_sequence_as(nest, leaves)
+
+
+def upgraded(agent: Agent, parts: Parts) -> Parts:
+    """Release 1 stored a refitting agent's rows normalised, under `recent/observation`. They become
+    the raw rows that the stored statistics turn into the same values.
+    """
+    if not isinstance(core(agent), Refitting):
+        return parts
+    policy = parts["policy"]
+    if not any(name.startswith(NORMALIZER) for name in policy):
+        return parts
+    learner = {}
+    for name, rows in parts["learner"].items():
+        if not name.startswith("recent/observation"):
+            learner[name] = rows
+            continue
+        path = name.removeprefix("recent/")
+        shift, scale = (policy.get(f"{NORMALIZER}/{path}/{each}") for each in ("shift", "scale"))
+        learner[f"recent/raw_{path}"] = rows if scale is None else rows / scale + shift
+    return parts | {"learner": learner}
 
 
 class _Moments:
@@ -176,9 +219,12 @@ class _Moments:
         count = self.running["count"] + rows.shape[0]
         mean = before + tf.reduce_sum(rows - before, axis=0) / tf.cast(count, tf.float64)
         squares = self.running["squares"] + tf.reduce_sum((rows - before) * (rows - mean), axis=0)
-        scale = tf.math.rsqrt(squares / tf.cast(count, tf.float64) + 1e-8)
         specs.assign(self.running, {"count": count, "mean": mean, "squares": squares})
-        specs.assign(self.transform, {"shift": mean, "scale": scale})
+
+    def renew(self) -> None:
+        count = tf.cast(tf.maximum(self.running["count"], 1), tf.float64)
+        scale = tf.math.rsqrt(self.running["squares"] / count + 1e-8)
+        specs.assign(self.transform, {"shift": self.running["mean"], "scale": scale})
 
     def normalize(self, rows: tf.Tensor) -> tf.Tensor:
         values = (tf.cast(rows, tf.float32) - self.transform["shift"]) * self.transform["scale"]

@@ -1,12 +1,14 @@
 """Adds the driver to a player, and gathers all state for checkpoints."""
 
 import functools
+import gc
 import hashlib
+import warnings
 
 import numpy as np
 import tensorflow as tf
 
-from rl_train import adapters, warm_start
+from rl_train import adapters, reuse, warm_start
 from rl_train.checkpoints import Parts
 from rl_train.driver import Driver, HostDriver, TensorDriver
 from rl_train.errors import TrainingError, UserError, did_you_mean
@@ -14,19 +16,24 @@ from rl_train.evaluation import EVALUATION_METRICS
 from rl_train.host_batch import HostBatch
 from rl_train.host_workers import WorkerBatch
 from rl_train.interfaces import HostEnv
-from rl_train.keys import Keys
 from rl_train.metrics import Row, metrics_row
 from rl_train.plan import Checkpoints, Plan
-from rl_train.player import Player, assign_all
+from rl_train.player import Player, assign_all, make_agent
 from rl_train.specs import Variables
 
 
 class Trainer(Player):
-    """Once built and compiled, it serves any number of seeds."""
+    """It serves any number of seeds, and compiles once unless its environment must be made anew."""
 
     def __init__(self, plan: Plan, evaluates: bool = True) -> None:
         plan.devices.reserve()
-        super().__init__(plan, plan.eval_episodes if evaluates else 0, devices=plan.devices)
+        self._build(plan, plan.eval_episodes if evaluates else 0)
+
+    def _build(self, plan: Plan, eval_episodes: int) -> None:
+        self._eval_episodes = eval_episodes
+        self._built = reuse.BuiltState()
+        with self._built.recording():
+            super().__init__(plan, eval_episodes, devices=plan.devices)
         with self._closing_on_error():
             try:
                 self.driver = self._make_driver()
@@ -35,15 +42,21 @@ class Trainer(Player):
                     "The replay does not fit in the device's memory. Lower Replay.capacity, or "
                     "on a host environment set Devices.replay_on_host = True."
                 ) from None
+            self.driver.replay.check_room_to_save(plan.num_steps if self.agent.learns else 0)
             self._check_watched_metrics()
 
     def initialize(self, seed: int) -> None:
-        self.agent.initialize(Keys(seed).fold("agent"))
+        envs = [self.env, self.eval_env] if self.evaluator else [self.env]
+        if self._built.last_seed is not None and any(map(reuse.may_remember, envs)):
+            self._build_again()
+        both = self.env.observation_spec, self.env.action_spec
+        self._built.initialize(self.agent, seed, lambda: make_agent(self.plan, *both))
         self.driver.initialize(seed)
 
     def warm_start(self, source: Parts, seed: int, first_step: int) -> warm_start.Transfer:
         """Lays another run's weights over those from `initialize`."""
         variables = self.agent.policy_variables() | self.agent.learner_variables()
+        source = adapters.upgraded(self.agent, source)
         transfer = warm_start.transfer(variables, source["policy"] | source["learner"])
         if not adapters.core(self.agent).policy_variables().keys() - transfer.fresh:
             raise UserError(
@@ -71,10 +84,14 @@ class Trainer(Player):
                 if not np.isfinite(array).all():
                     step = self.driver.step
                     raise TrainingError(f"By step {step:,}, {name} was NaN or infinite.")
-        replay = self.driver.replay.snapshot(self.driver.own_steps)
+        try:
+            replay = self.driver.replay.snapshot(self.driver.own_steps)
+        except MemoryError:
+            raise TrainingError("No memory is left to copy the replay for a checkpoint.") from None
         return parts | {"loop": self.driver.snapshot(), "replay": replay}
 
     def restore(self, parts: Parts) -> None:
+        parts = adapters.upgraded(self.agent, parts)
         for part, variables in self._weights().items():
             assign_all(variables, parts[part])
         self.driver.replay.restore(parts["replay"])
@@ -88,6 +105,14 @@ class Trainer(Player):
                 digest.update(name.encode())
                 digest.update(array.tobytes())
         return digest.hexdigest()
+
+    def _build_again(self) -> None:
+        self.close()
+        self._built.restore()  # A new agent may be handed the same variables.
+        del self.driver
+        gc.collect()  # The old replay must go before the new one is made.
+        with warnings.catch_warnings(action="ignore"):  # The first build has given them.
+            self._build(self.plan, self._eval_episodes)
 
     def _weights(self) -> dict[str, Variables]:
         return {

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from rl_train import specs
 from rl_train.configuration.registry import REQUIRED, configurable
-from rl_train.errors import UserError, message_of
+from rl_train.errors import UserError, import_tf_agents, message_of
 from rl_train.keys import Keys
 from rl_train.networks.base import Architecture, Network, product_dtype
 from rl_train.networks.dense import DenseNetwork
@@ -64,8 +64,7 @@ class _Borrowed(Network):
 
     def _new_network(self) -> tuple[Any, int]:
         """The network with its variables made, and the width of its output."""
-        from tf_agents.networks.network import Network as TheirNetwork
-
+        theirs = import_tf_agents("tf_agents.networks.network", "TFAgentsNetwork")
         needed = {"action_spec": specs.discrete_spec(self._num_outputs), "num_atoms": 1}
         taken = inspect.signature(self._make).parameters
         more = {name: value for name, value in needed.items() if name in taken}
@@ -73,7 +72,7 @@ class _Borrowed(Network):
             network = self._make(self._input_spec, **more)
         except (TypeError, ValueError) as error:
             raise UserError(f"TFAgentsNetwork.make failed: {message_of(error)}") from None
-        if not isinstance(network, TheirNetwork):
+        if not isinstance(network, theirs.Network):
             raise UserError(
                 f"TFAgentsNetwork.make must give a TF-Agents Network, not {type(network).__name__}."
             )
