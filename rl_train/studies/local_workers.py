@@ -69,10 +69,10 @@ def _serve(connection: Connection, own_cores: list[int]) -> None:
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, own_cores)
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     tasks = Tasks()
     with signals.stop_deadline():
         with contextlib.suppress(KeyboardInterrupt, EOFError, ConnectionError):
+            signal.signal(signal.SIGTERM, signal.default_int_handler)
             while True:
                 method, arguments = connection.recv()
                 connection.send((getattr(tasks, method)(*arguments), memory.largest_request))
