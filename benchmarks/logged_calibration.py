@@ -1,6 +1,6 @@
 """How often `logged evaluate` is right, on simulated logs where the truth is known.
 
-    python benchmarks/logged_calibration.py verdicts [--logs=25] [--only bands drift]
+    python benchmarks/logged_calibration.py verdicts [--logs=200] [--only bands drift] [--lifts 0]
     python benchmarks/logged_calibration.py intervals [--logs=200]
 
 `verdicts` counts the logs in which a candidate is called better, with equal arms and with a real
@@ -144,7 +144,7 @@ LEAKS = ("leak, logged", "leak, estimated")
 SHAPES = (*loggers(np.zeros((1, 3)), np.zeros(1), np.zeros(1)), *LEAKS)
 
 
-def shaped_log(shape, count, lift, random):
+def shaped_log(shape, count, lift, random, logged=False):
     """With a lift, the best arm depends on a third feature, which no logger looks at."""
     x, group = random.normal(size=(count, 3)), random.integers(4, size=count)
     known = loggers(x, group, np.linspace(0, 1, count))
@@ -157,7 +157,7 @@ def shaped_log(shape, count, lift, random):
         stay = rewards * (1 + 3 * arms) * random.lognormal(0, 0.7, count)
         features.append((stay[:, None] - stay.mean()) / stay.std())
     propensities = chances[np.arange(count), arms]
-    if shape != "leak, logged":
+    if not logged and shape != "leak, logged":
         propensities[:] = np.nan
     return Rows(np.hstack(features), arms, rewards, propensities, np.ones(chances.shape, bool))
 
@@ -170,7 +170,8 @@ def count_verdicts(flags):
             winners, differences = 0, []
             for seed in range(flags.first_seed, flags.first_seed + flags.logs):
                 random = np.random.default_rng([seed, SHAPES.index(shape)])
-                found = evaluation.evaluate(shaped_log(shape, flags.rows, lift, random), judged)
+                rows = shaped_log(shape, flags.rows, lift, random, flags.propensities)
+                found = evaluation.evaluate(rows, judged)
                 winners += found.winner is not None
                 differences.append(found.results[-1].estimates["dr"].difference.value)
             print(
@@ -189,6 +190,7 @@ def main():
     parser.add_argument("--agents", default="Uniform,LinUCB")
     parser.add_argument("--only", nargs="+", choices=SHAPES)
     parser.add_argument("--lifts", nargs="+", type=float, default=[0, 0.16])
+    parser.add_argument("--propensities", action="store_true", help="log the true ones")
     flags = parser.parse_args()
     threadpool_limits(1)
     (intervals if flags.measure == "intervals" else count_verdicts)(flags)
