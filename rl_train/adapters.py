@@ -193,8 +193,9 @@ def upgraded(agent: Agent, parts: Parts) -> Parts:
             learner[name] = rows
             continue
         path = name.removeprefix("recent/")
-        shift, scale = (policy.get(f"{NORMALIZER}/{path}/{each}") for each in ("shift", "scale"))
-        learner[f"recent/raw_{path}"] = rows if scale is None else rows / scale + shift
+        if (own := f"{NORMALIZER}/{path}") + "/scale" in policy:  # Integers were left as they were.
+            rows = rows / policy[f"{own}/scale"] + policy[f"{own}/shift"]
+        learner[f"recent/raw_{path}"] = rows
     return parts | {"learner": learner}
 
 

@@ -34,7 +34,7 @@ def may_remember(env: Env) -> bool:
     """Whether it may keep state in Python, such as a curriculum, that only a new one is free of."""
     if not isinstance(env, HostEnv):
         return False
-    if not _is_from(env, ("rl_train.",)) or getattr(env, "wrappers", ()):
+    if not _is_from(env, ("rl_train.",)) or getattr(env, "wrappers", None):
         return True
     inner = getattr(env, "inner", None)
     while isinstance(inner, gymnasium.Wrapper) and _is_from(inner, _FORGETFUL_WRAPPERS):
