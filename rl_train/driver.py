@@ -106,6 +106,11 @@ class Driver(ABC):
 
     def restore(self, arrays: dict[str, np.ndarray]) -> None:
         for name, variable in self._variables.items():
+            if name not in arrays or np.shape(arrays[name]) != variable.shape:
+                raise UserError(
+                    f"The checkpoint does not fit this code: {name} has changed. Choose another "
+                    "--root_dir."
+                )
             variable.assign(arrays[name])
 
     def _keys(self, stream: str) -> Keys:

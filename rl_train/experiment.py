@@ -171,10 +171,18 @@ class Experiment(Runnable):
             }
         header = folder.whole_header()
         differences = record.differences(header["settings"])
+        if not differences:
+            self._keep_stored_columns(Signature.stored_in(folder))
         if header["problem"]["data"] != self.trainer.env.fingerprint:
             differences.append("the environment's data")
         folder.refuse_if_any(differences)
         return header
+
+    def _keep_stored_columns(self, stored: Signature) -> None:
+        """Release 1 took a data frame's index for a feature, and a run that began so goes on so."""
+        was, now = stored.encoder, Signature.of(self.trainer.env).encoder
+        if was and now and {c.name for c in was.columns} > {c.name for c in now.columns}:
+            self.trainer.build_again(trained_on=stored)
 
     def _eval_data(self) -> str | None:
         """The fingerprint of a held-out table."""

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from rl_train import global_random, specs
-from rl_train.host_checks import CheckedEnv, conformer
+from rl_train.host_checks import CheckedEnv
 from rl_train.interfaces import HostEnv, Transition
 from rl_train.specs import Nest
 
@@ -24,10 +24,6 @@ def evaluation_seed(seed: int, episode: int) -> int:
 def _episode_seed(seed: int, *stream: int) -> int:
     # 31 bits, because some simulators keep their seed in a C int.
     return int(np.random.SeedSequence(seed, spawn_key=stream).generate_state(1)[0] >> 1)
-
-
-def conform(spec: Nest, observation: Nest) -> Nest:
-    return conformer(spec)(observation)
 
 
 def stack(observations: Sequence[Nest]) -> Nest:

@@ -1,13 +1,14 @@
 """A HostBatch spread over processes. It gives the same results as one in a single process.
 
 Workers are forked, so they have the user's modules and gin's bindings without importing
-TensorFlow again. They run no TensorFlow op, which a forked process could not.
+TensorFlow again. A forked process has lost TensorFlow's threads, so it can run ops only eagerly.
 """
 
 import contextlib
 import multiprocessing
 import os
 import signal
+import time
 import traceback
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
@@ -63,8 +64,9 @@ class WorkerBatch:
     def close(self) -> None:
         for connection in self._connections:
             connection.close()
+        deadline = time.monotonic() + _SECONDS_TO_CLOSE
         for process in self._processes:
-            process.join(_SECONDS_TO_CLOSE)
+            process.join(max(0.0, deadline - time.monotonic()))
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)  # With whatever its simulators started.
             process.kill()
@@ -113,6 +115,7 @@ def _serve(
 ) -> None:
     # A stop is the trainer's to handle: it needs its workers in order to save.
     os.setpgrp()
+    tf.config.run_functions_eagerly(True)  # For an opponent from `load_policy`.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     for end in trainers_ends:  # Or the pipes would stay open when the trainer dies.

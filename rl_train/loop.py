@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 import tensorflow as tf
 
-from rl_train import selection
+from rl_train import selection, signals
 from rl_train.checkpoints import BackgroundSaver, Checkpoint
 from rl_train.display import Display
 from rl_train.endless import EndlessEpisodes
@@ -257,6 +257,7 @@ class Loop:
         if and_wait:
             self._saver.wait()
 
+    @signals.saving()
     def _write(self, checkpoint: Checkpoint, best: int | None) -> None:
         self._log.sync()
         self._folder.checkpointer.save(checkpoint)

@@ -1,6 +1,7 @@
 """Writes metric rows to `metrics.jsonl` and to TensorBoard."""
 
 import json
+import os
 import time
 
 import tensorflow as tf
@@ -22,7 +23,7 @@ class MetricsLog:
         for old in folder.tensorboard_path.glob("events.out.tfevents.*.rl_train"):
             old.unlink()
         name = f"events.out.tfevents.{time.time_ns()}.rl_train"
-        self._events = tf.io.TFRecordWriter(str(folder.tensorboard_path / name))
+        self._events = tf.io.TFRecordWriter(os.fsencode(folder.tensorboard_path / name))
         self._started = time.time() - (rows[-1]["wall_time"] if rows else 0)
         self._write_event(file_version="brain.Event:2", wall_time=self._started)
         # Tells a TensorBoard that is already open to forget what it has read.

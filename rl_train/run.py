@@ -9,7 +9,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from rl_train import command, startup
+from rl_train import command, signals, startup
 from rl_train.arguments import MODES, check_arguments
 from rl_train.configuration import catalog
 
@@ -68,7 +68,8 @@ def _run(flags: argparse.Namespace) -> None:
         for name, value in vars(flags).items()
         if name not in ("gin_file", "gin_bindings", "list")
     }
-    run_experiment(paths, flags.gin_bindings, **options)
+    with signals.stop_deadline():
+        run_experiment(paths, flags.gin_bindings, **options)
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ from rl_train.interfaces import HostEnv
 from rl_train.metrics import Row, metrics_row
 from rl_train.plan import Checkpoints, Plan
 from rl_train.player import Player, assign_all, make_agent
+from rl_train.signature import Signature
 from rl_train.specs import Variables
 
 
@@ -27,13 +28,14 @@ class Trainer(Player):
 
     def __init__(self, plan: Plan, evaluates: bool = True) -> None:
         plan.devices.reserve()
+        self._trained_on: Signature | None = None
         self._build(plan, plan.eval_episodes if evaluates else 0)
 
     def _build(self, plan: Plan, eval_episodes: int) -> None:
         self._eval_episodes = eval_episodes
         self._built = reuse.BuiltState()
         with self._built.recording():
-            super().__init__(plan, eval_episodes, devices=plan.devices)
+            super().__init__(plan, eval_episodes, self._trained_on, plan.devices)
         with self._closing_on_error():
             try:
                 self.driver = self._make_driver()
@@ -48,7 +50,7 @@ class Trainer(Player):
     def initialize(self, seed: int) -> None:
         envs = [self.env, self.eval_env] if self.evaluator else [self.env]
         if self._built.last_seed is not None and any(map(reuse.may_remember, envs)):
-            self._build_again()
+            self.build_again()
         both = self.env.observation_spec, self.env.action_spec
         self._built.initialize(self.agent, seed, lambda: make_agent(self.plan, *both))
         self.driver.initialize(seed)
@@ -106,7 +108,8 @@ class Trainer(Player):
                 digest.update(array.tobytes())
         return digest.hexdigest()
 
-    def _build_again(self) -> None:
+    def build_again(self, trained_on: Signature | None = None) -> None:
+        self._trained_on = trained_on or self._trained_on
         self.close()
         self._built.restore()  # A new agent may be handed the same variables.
         del self.driver

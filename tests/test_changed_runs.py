@@ -250,3 +250,13 @@ def test_a_study_names_a_module_that_was_edited_after_its_runs(study, original):
         pytest.warns(RunWarning, match="code of soil has changed since runs of mine began"),
     ):
         plan_study(study, InProcess(), {"mine": "mine.gin"}, [{}], [], 1)
+
+
+def test_a_run_that_took_a_data_frames_index_for_a_feature_goes_on_with_it(monkeypatch):
+    lines = [f"{n},{n % 7},{'ab'[n % 2]}" for n in range(20)]
+    Path("frame.csv").write_text("\n".join(["Unnamed: 0,x,kind", *lines]))
+    table = ["DatasetBandit.path = 'frame.csv'", "DatasetBandit.label = 'kind'"]
+    with monkeypatch.context() as as_release_1:
+        as_release_1.setattr("rl_train.tables.source.find_row_indexes", lambda file: set())
+        run("linucb_dataset", *table, "train_eval.num_steps = 10")
+    assert run("linucb_dataset", *table, "train_eval.num_steps = 20")["updates"] == 20

@@ -1,10 +1,14 @@
 """A program written against a release keeps working. stored/1/surface.json is release 1's."""
 
 import json
+import sys
 from pathlib import Path
 
 import pytest
 import surface
+
+from rl_train import UserError
+from rl_train.envs import TFAgentsEnv
 
 RELEASED = json.loads((Path(__file__).parent / "stored/1/surface.json").read_text("utf-8"))
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
@@ -66,3 +70,9 @@ def test_released_flags_take_the_same_choices_and_no_new_one_is_required():
             old = flags.get(flag, {"required": False, "choices": []})
             assert about["required"] <= old["required"], flag
             assert not about["choices"] or set(old["choices"]) <= set(about["choices"]), flag
+
+
+def test_without_tf_agents_a_feature_that_needs_it_names_the_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tf_agents", None)
+    with pytest.raises(UserError, match=r"TFAgentsEnv needs TF-Agents.*pip install --no-deps"):
+        TFAgentsEnv(dict)

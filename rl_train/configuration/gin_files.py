@@ -19,10 +19,11 @@ import gin
 from gin import config as gin_config
 from gin import config_parser
 
+from rl_train import global_random
 from rl_train.configuration import registry
 from rl_train.configuration.catalog import shipped_folder
 from rl_train.configuration.cycles import refusing_cycles
-from rl_train.errors import UserError, did_you_mean
+from rl_train.errors import ADD_TF_AGENTS, UserError, did_you_mean
 
 MAX_FILE_BYTES = 1_000_000
 MACRO = "gin.macro"
@@ -214,9 +215,13 @@ def _bind(statement: config_parser.BindingStatement, where: str, argument: str |
 
 def _import(statement: config_parser.ImportStatement, source: Source, where: str) -> None:
     try:
-        importlib.import_module(statement.module)
+        with global_random.fixed():  # A task that it draws is the same in every process.
+            importlib.import_module(statement.module)
     except (ImportError, SyntaxError) as error:
-        raise UserError(f"{where}: {statement.module} cannot be imported: {error}.") from None
+        advice = f" {ADD_TF_AGENTS}" if getattr(error, "name", "") == "tf_agents" else ""
+        raise UserError(
+            f"{where}: {statement.module} cannot be imported: {error}.{advice}"
+        ) from None
     if statement.module not in source.imports:
         source.imports.append(statement.module)
 

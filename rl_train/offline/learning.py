@@ -10,7 +10,7 @@ import numpy as np
 
 from rl_train import memory
 from rl_train.errors import UserError
-from rl_train.offline import ledger
+from rl_train.offline import leaks, ledger
 from rl_train.offline.candidates import Candidate
 from rl_train.offline.log import Columns, Log
 from rl_train.serving import model as models
@@ -35,8 +35,12 @@ def fit(path: Paths, columns: Columns, candidate: Candidate, folder: Path) -> Le
     models.refuse_existing(folder)
     log = Log(path, columns)
     arms, encoder = log.find_arms(), log.fit_encoder()
+    if len(arms) > models.MAX_ARMS:
+        raise UserError(f"{log.path} has {len(arms):,} arms, and the limit is {models.MAX_ARMS:,}.")
     width = candidate.width(encoder.width)
     _require_memory(len(arms), width, copies=4)
+    leaks.warn(leaks.find(log.read(log.batches(encoder, arms)[0], encoder, arms), encoder))
+    log.unseen.clear()
     model = Model(candidate.agent, candidate.settings, arms, encoder, Sums.zeros(len(arms), width))
     with models.locked(folder):
         models.refuse_existing(folder)

@@ -15,10 +15,12 @@ from rl_train.serving import decision_log
 from rl_train.serving.model import MAX_ARMS
 from rl_train.tables import cells
 from rl_train.tables.encoder import CategoryColumn, Column, Encoder
-from rl_train.tables.reader import Paths, Table
+from rl_train.tables.reader import MAX_CATEGORIES, Paths, Table
 
 MIN_PROPENSITY = 1e-30  # Squared weights then cannot overflow.
 _BATCH_ROWS, _BATCH_CELLS = 32_768, 2**21
+_FEW_CATEGORIES = 100
+_MAX_SERVED_ARMS = 10 * MAX_ARMS
 _NO_TREATMENT = ("none", "None")  # an arm, as beside the discounts 5 and 10
 # The names that `DecisionLog.export` writes need no flag.
 _USUAL_NAMES = {
@@ -96,20 +98,23 @@ class Log:
 
     def find_arms(self) -> list[str]:
         """Every arm that was played or allowed, in sorted order."""
+        # Over time a server retires arms and adds others, and any name may be one of them.
+        limit = _MAX_SERVED_ARMS if self._is_served else MAX_ARMS
         column = self.roles["action"]
-        if (count := self.table.count_distinct(column)) > MAX_ARMS:
+        if (count := self.table.count_distinct(column)) > limit:
             raise UserError(
-                f"{self.path}, column {column!r}: {count:,} arms, and the limit is {MAX_ARMS:,}."
+                f"{self.path}, column {column!r}: {count:,} arms, and the limit is {limit:,}."
             )
         arms: set[str] = set()
         for rows in self.table.batches(_BATCH_ROWS):
-            arms.update(self.table.labels(column, rows, _NO_TREATMENT).tolist())
             if allowed := self.roles.get("allowed"):
                 arms.update(*map(decision_log.split_arms, set(self.table.texts(allowed, rows))))
-                if len(arms) > MAX_ARMS:
+                if len(arms) > limit:
                     raise UserError(
-                        f"{self.path}, column {allowed!r}: more than {MAX_ARMS:,} arms, the limit."
+                        f"{self.path}, column {allowed!r}: more than {limit:,} arms, the limit."
                     )
+            known = {*_NO_TREATMENT, *(arms if self._is_served else ())}
+            arms.update(self.table.labels(column, rows, known).tolist())
         if not self._is_served and column not in map(self.table.find, self._columns.categorical):
             self.table.check_spellings(column, f" If they do differ, add --categorical={column}.")
         return sorted(arms)
@@ -220,17 +225,25 @@ class Log:
         try:
             (column,) = self.table.fit_encoder([name], self._columns.categorical).columns
         except UserError as error:
-            if not (self._is_served and "as categorical" in str(error)):
+            if not self._is_served:
                 raise
             # A server logs any text as a category, and its log is not for editing.
-            (column,) = self.table.fit_encoder([name], [name]).columns
-            cause = str(error).partition(" Spell them")[0].partition(" Correct it")[0]
+            column = self._commonest_categories(name)
+            cause = re.split(r"(?<=\.) (?:Spell|Correct|Write|Group|Leave) ", str(error))[0]
             message = f"{cause} Each value is a category of its own, as it was to the server."
-            warnings.warn(message, RunWarning, stacklevel=1)
+            limit = f" Of over {MAX_CATEGORIES:,}, only the {_FEW_CATEGORIES} commonest are kept."
+            warnings.warn(message + limit, RunWarning, stacklevel=1)
         if isinstance(column, CategoryColumn):
             values = {cells.MISSING if c in cells.PANDAS_GAPS else c for c in column.categories}
             return CategoryColumn(column.name, tuple(sorted(values)))
         return column
+
+    def _commonest_categories(self, name: str) -> CategoryColumn:
+        counts: Counter[str] = Counter()
+        for rows in self.table.batches(_BATCH_ROWS):
+            counts.update(map(cells.category, self.table.texts(name, rows)))
+        commonest = counts.most_common(_FEW_CATEGORIES if len(counts) > MAX_CATEGORIES else None)
+        return CategoryColumn(name, tuple(category for category, _ in commonest))
 
     def _played(self, rows: slice, indexes: dict[str, int]) -> np.ndarray:
         names = self.table.labels(self.roles["action"], rows, indexes).tolist()

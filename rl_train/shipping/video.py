@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from rl_train import files, host_batch, tensor_batch
+from rl_train import files, global_random, host_batch, tensor_batch
 from rl_train.configuration.checks import local_path
 from rl_train.errors import UserError, import_extra
+from rl_train.host_checks import CheckedEnv
 from rl_train.interfaces import Bandit, HostEnv, TensorEnv
 from rl_train.keys import Keys
 from rl_train.player import Player
@@ -30,6 +31,7 @@ def check_video_path(video: str | Path) -> Path:
     return path
 
 
+@global_random.borrowed()
 def write_video(player: Player, seed: int, step: int, path: Path) -> int:
     """Returns the number of frames."""
     import imageio.v3 as imageio
@@ -65,15 +67,17 @@ def _act(player: Player, observation: Nest, keys: Keys, step: int) -> tf.Tensor:
 def _host_episode(
     env: HostEnv, player: Player, seed: int, step: int
 ) -> Iterator[np.ndarray | None]:
-    env.start_rendering()
-    observation, ended = env.reset(host_batch.evaluation_seed(seed, 0)), False
+    with global_random.fixed():
+        env.start_rendering()
+    checked = CheckedEnv(env)
+    observation, ended = checked.reset(host_batch.evaluation_seed(seed, 0)), False
     for time in itertools.count():
         yield env.render()
         if ended:
             return
-        batch = host_batch.stack([host_batch.conform(env.observation_spec, observation)])
+        batch = host_batch.stack([observation])
         action = _act(player, batch, Keys(seed).fold(tf.constant([time])), step)
-        observation, _, terminated, truncated = env.step(action.numpy()[0])
+        observation, _, terminated, truncated = checked.step(action.numpy()[0])
         ended = terminated or truncated
 
 
@@ -89,5 +93,6 @@ def _tensor_episode(
         if ended:
             return
         keys = Keys(seed).fold(tf.constant([time]))
-        state, _, terminated = env.step(state, _act(player, env.observe(state), keys, step), keys)
+        action = _act(player, env.observe(state), keys, step)
+        state, _, terminated = tensor_batch.step(env, state, action, keys)
         ended = bool(terminated[0]) or time == env.max_episode_steps

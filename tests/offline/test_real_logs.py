@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 from rl_train import logged
+from rl_train.errors import RunWarning
+from rl_train.offline.log import Columns, Log
 from rl_train.serving import Server
 from rl_train.serving.model import Model
 
@@ -89,3 +91,18 @@ def test_folders_by_arm_cannot_show_which_rows_are_recent(capsys):
     flags = ["--log=events", *COLUMNS, "--gin_bindings=LinUCB.half_life=9", "--model=model"]
     assert logged.main(["fit", *flags]) == 0 and Server("model").arms == ["a", "b"]
     assert "one 'arm' after another" in capsys.readouterr().err
+
+
+def test_evaluate_reads_a_served_log_with_odd_codes_many_categories_and_many_arms():
+    rows = [
+        {"decision_id": f"d{n}", "arm": str(n) if n else "n/a", "propensity": 1, "reward": n % 2}
+        | {"allowed_arms": "n/a|1" if n == 0 else "", "zone": "inf" if n == 5 else str(n % 3)}
+        | {"visitor": f"v{n}"}
+        for n in range(1_002)
+    ]
+    Path("served.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    log = Log(Path("served.jsonl"), Columns("arm", "reward"))
+    assert len(log.find_arms()) == 1_002
+    with pytest.warns(RunWarning, match="Each value is a category of its own"):
+        zone, visitor = log.fit_encoder().columns
+    assert (zone.categories, len(visitor.categories)) == (("0", "1", "2", "inf"), 100)
