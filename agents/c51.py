@@ -8,12 +8,12 @@ import tensorflow as tf
 
 from rl_train import specs
 from rl_train.agents.q_agent import QAgent
+from rl_train.components.optimizers import Gradients
 from rl_train.configuration.checks import Limit
 from rl_train.configuration.registry import configurable
 from rl_train.errors import UserError
 from rl_train.interfaces import Batch, Update
 from rl_train.keys import Keys
-from rl_train.optimizers import Gradients
 from rl_train.specs import Variables
 
 

@@ -7,10 +7,10 @@ import tensorflow as tf
 
 from rl_train.agents.neural import chosen
 from rl_train.agents.q_agent import QAgent
+from rl_train.components.optimizers import Gradients
 from rl_train.configuration.registry import configurable
 from rl_train.interfaces import Batch, Update
 from rl_train.keys import Keys
-from rl_train.optimizers import Gradients
 
 
 def huber(error: tf.Tensor) -> tf.Tensor:

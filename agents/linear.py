@@ -5,8 +5,9 @@ from dataclasses import KW_ONLY, dataclass
 
 import tensorflow as tf
 
-from rl_train import exploration, specs
+from rl_train import specs
 from rl_train.agents.ridge import Ridge, with_intercept
+from rl_train.components import exploration
 from rl_train.configuration.checks import NonNegative, Positive
 from rl_train.interfaces import Agent, Batch, Decision, Update
 from rl_train.keys import Keys

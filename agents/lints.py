@@ -2,8 +2,8 @@
 
 import tensorflow as tf
 
-from rl_train import exploration
 from rl_train.agents.linear import LinearAgent
+from rl_train.components import exploration
 from rl_train.configuration.registry import configurable
 from rl_train.interfaces import Decision
 from rl_train.keys import Keys

@@ -4,14 +4,14 @@ from dataclasses import KW_ONLY
 
 import tensorflow as tf
 
-from rl_train import exploration
 from rl_train.agents.reward_network import RewardNetworkAgent
+from rl_train.components import exploration
+from rl_train.components.exploration import Ladder
+from rl_train.components.schedules import Linear
 from rl_train.configuration.checks import Fraction
 from rl_train.configuration.registry import configurable
-from rl_train.exploration import Ladder
 from rl_train.interfaces import Decision
 from rl_train.keys import Keys
-from rl_train.schedules import Linear
 from rl_train.specs import Nest
 
 

@@ -12,16 +12,18 @@ from dataclasses import KW_ONLY
 
 import tensorflow as tf
 
-from rl_train import exploration, memory, specs
-from rl_train.adapters import Refitting
+from rl_train import specs
 from rl_train.agents.reward_network import RewardNetworkAgent
 from rl_train.agents.ridge import Ridge, with_intercept
+from rl_train.components import exploration
+from rl_train.components.networks import MLP
+from rl_train.components.wrappers import Refitting
 from rl_train.configuration.checks import BatchSize, Count, NonNegative, Positive
 from rl_train.configuration.registry import configurable
 from rl_train.errors import UserError
 from rl_train.interfaces import Decision, Transition
 from rl_train.keys import Keys
-from rl_train.networks import MLP
+from rl_train.runtime import memory
 from rl_train.specs import Nest, Variables
 
 

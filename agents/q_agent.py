@@ -5,14 +5,15 @@ from dataclasses import KW_ONLY, dataclass, field
 
 import tensorflow as tf
 
-from rl_train import exploration, specs
+from rl_train import specs
+from rl_train.components import exploration
+from rl_train.components.exploration import Ladder
+from rl_train.components.networks import MLP, Architecture, Network
+from rl_train.components.optimizers import Adam, Gradients, Optimizer, UpdateRule
+from rl_train.components.schedules import Linear
 from rl_train.configuration.checks import BatchSize, Count, Fraction, Rate
-from rl_train.exploration import Ladder
 from rl_train.interfaces import Decision, NeuralAgent
 from rl_train.keys import Keys
-from rl_train.networks import MLP, Architecture, Network
-from rl_train.optimizers import Adam, Gradients, Optimizer, UpdateRule
-from rl_train.schedules import Linear
 from rl_train.specs import Nest, Variables
 
 

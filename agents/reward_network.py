@@ -6,11 +6,11 @@ import tensorflow as tf
 
 from rl_train import specs
 from rl_train.agents.neural import chosen
+from rl_train.components.networks import MLP, Architecture
+from rl_train.components.optimizers import Adam, Gradients, Optimizer, UpdateRule
 from rl_train.configuration.checks import BatchSize
 from rl_train.interfaces import Batch, NeuralAgent, Update
 from rl_train.keys import Keys
-from rl_train.networks import MLP, Architecture
-from rl_train.optimizers import Adam, Gradients, Optimizer, UpdateRule
 from rl_train.specs import Nest, Variables
 
 

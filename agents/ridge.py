@@ -9,8 +9,9 @@ can stand beside a 0/1 feature.
 import numpy as np
 import tensorflow as tf
 
-from rl_train import memory, specs
+from rl_train import specs
 from rl_train.keys import Keys
+from rl_train.runtime import memory
 
 
 def with_intercept(features: tf.Tensor) -> tf.Tensor:

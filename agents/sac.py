@@ -9,14 +9,15 @@ from dataclasses import KW_ONLY, field
 
 import tensorflow as tf
 
-from rl_train import exploration, specs
+from rl_train import specs
+from rl_train.components import exploration
+from rl_train.components.networks import MLP, Architecture, Network
+from rl_train.components.optimizers import Adam, Gradients, Optimizer, UpdateRule
 from rl_train.configuration.checks import BatchSize, CountOrZero, Fraction, Positive, Rate
 from rl_train.configuration.registry import configurable
 from rl_train.errors import UserError
 from rl_train.interfaces import Batch, Decision, NeuralAgent, Update
 from rl_train.keys import Keys
-from rl_train.networks import MLP, Architecture, Network
-from rl_train.optimizers import Adam, Gradients, Optimizer, UpdateRule
 from rl_train.specs import Nest, Variables
 
 LOG_STD_RANGE = (-20.0, 2.0)

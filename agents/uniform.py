@@ -2,7 +2,8 @@
 
 import tensorflow as tf
 
-from rl_train import exploration, specs
+from rl_train import specs
+from rl_train.components import exploration
 from rl_train.configuration.registry import configurable
 from rl_train.interfaces import Agent, Batch, Decision, Update
 from rl_train.keys import Keys

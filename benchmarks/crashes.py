@@ -19,8 +19,8 @@ from collections import Counter
 from pathlib import Path
 
 from rl_train import run
-from rl_train.run_folder import RunFolder
-from rl_train.stored_run import StoredRun
+from rl_train.storage.run_folder import RunFolder
+from rl_train.storage.stored_run import StoredRun
 
 CHECKPOINT_EVERY = 3_200
 CONTEXT = multiprocessing.get_context("forkserver")
@@ -132,7 +132,7 @@ def main():
     parser.add_argument("--short", action="store_true", help="3 kills in place of 50")
     short = parser.parse_args().short
     kills, stage_steps = (3, 64_000) if short else (50, 320_000)
-    CONTEXT.set_forkserver_preload(["rl_train.api", "rl_train.agents", "rl_train.envs"])
+    CONTEXT.set_forkserver_preload(["rl_train.run.api", "rl_train.agents", "rl_train.envs"])
     chance, moments = random.Random(0), Counter()
     with tempfile.TemporaryDirectory() as scratch, small_disk(scratch, not short) as is_tmpfs:
         unbroken, broken = Path(scratch, "unbroken"), Path(scratch, "broken")

@@ -19,10 +19,10 @@ import numpy as np
 from sklearn.datasets import load_digits
 from threadpoolctl import threadpool_limits
 
-from rl_train.offline import crossfit, estimators, evaluation, verdicts
-from rl_train.offline.candidates import candidates
-from rl_train.offline.log import Rows
-from rl_train.serving.probabilities import DEFAULT_FLOOR
+from rl_train.linear_model.probabilities import DEFAULT_FLOOR
+from rl_train.logged import crossfit, estimators, evaluation, verdicts
+from rl_train.logged.candidates import candidates
+from rl_train.logged.log import Rows
 from rl_train.tables.encoder import Encoder
 
 DIGITS = load_digits()

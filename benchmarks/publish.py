@@ -7,7 +7,7 @@ from pathlib import Path
 from page import write_results
 
 from rl_train import study
-from rl_train.reports.build import write_report
+from rl_train.report.build import write_report
 
 DOCS = Path(__file__).parent.parent / "docs"
 

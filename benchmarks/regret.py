@@ -10,8 +10,8 @@ from pathlib import Path
 
 from publish import publish, run_study
 
-from rl_train.studies import ranking
-from rl_train.studies.manifest import StudyFolder
+from rl_train.report import ranking
+from rl_train.storage.study_folder import StudyFolder
 
 ROOT = Path("runs/regret")
 SEEDS = 20

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 from speed_cases import SECTIONS, library_label, shown_workloads, workload_label
 
-from rl_train import plots
+from rl_train.documents import plots
 
 
 def draw_rows(axes, measured, label):

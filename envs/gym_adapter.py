@@ -16,9 +16,9 @@ import tensorflow as tf
 from rl_train import specs
 from rl_train.envs.gym_wrappers import RewardTap, copy_remembered_frames, layers
 from rl_train.errors import UserError
-from rl_train.host_checks import plain_outcome
 from rl_train.interfaces import HostEnv
 from rl_train.specs import Nest
+from rl_train.vector.host_checks import plain_outcome
 
 _RESET = "reset(self, *, seed=None, options=None) must return two values: (observation, info)"
 _STEP = "step must return five values: (observation, reward, terminated, truncated, info)"

@@ -12,12 +12,12 @@ from typing import Any, Literal
 
 import gymnasium
 
-from rl_train import global_random
 from rl_train.configuration.checks import Count
 from rl_train.configuration.registry import REQUIRED, configurable
 from rl_train.envs.gym_adapter import GymAdapter
 from rl_train.envs.gym_wrappers import MaskFromInfo, StackFrames
 from rl_train.errors import RunWarning, UserError, did_you_mean, import_extra
+from rl_train.runtime import global_random
 
 
 @configurable

@@ -9,9 +9,9 @@ import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
-from rl_train.adapters import MASK
+from rl_train.components.wrappers import MASK
 from rl_train.errors import UserError
-from rl_train.host_checks import conformer
+from rl_train.vector.host_checks import conformer
 
 
 def layers(env: Any) -> Iterator[Any]:

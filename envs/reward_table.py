@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from rl_train import memory
 from rl_train.configuration.checks import checked
 from rl_train.errors import UserError, did_you_mean
 from rl_train.keys import Keys
+from rl_train.runtime import memory
 from rl_train.tables.cells import category
 
 

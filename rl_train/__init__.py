@@ -26,9 +26,12 @@ with contextlib.suppress(ModuleNotFoundError):  # A service has NumPy and filelo
     importlib.import_module("gym_notices.notices").notices.clear()
 
 if TYPE_CHECKING:
-    from rl_train.api import run_experiment, train_eval
-    from rl_train.devices import Devices
-    from rl_train.exploration import Ladder
+    from rl_train.components.devices import Devices
+    from rl_train.components.exploration import Ladder
+    from rl_train.components.networks import CNN, MLP, Architecture, Network, TFAgentsNetwork
+    from rl_train.components.optimizers import Adam, RMSProp
+    from rl_train.components.schedules import Linear
+    from rl_train.export.policy import load_policy
     from rl_train.interfaces import (
         Agent,
         Bandit,
@@ -42,15 +45,13 @@ if TYPE_CHECKING:
         Update,
     )
     from rl_train.keys import Keys
-    from rl_train.networks import CNN, MLP, Architecture, Network, TFAgentsNetwork
-    from rl_train.optimizers import Adam, RMSProp
-    from rl_train.plan import Checkpoints, Evaluation, Rounds, Workers
     from rl_train.replay import Priorities, Replay
-    from rl_train.schedules import Linear
-    from rl_train.selection import EarlyStopping
-    from rl_train.shipping.policy import load_policy
+    from rl_train.run.api import run_experiment, train_eval
     from rl_train.specs import BoundedTensorSpec, discrete_spec
-    from rl_train.warm_start import WarmStart
+    from rl_train.training.settings import Checkpoints, Evaluation, Rounds
+    from rl_train.training.stopping import EarlyStopping
+    from rl_train.training.warm_start import WarmStart
+    from rl_train.vector.worker_envs import Workers
 
 __all__ = [
     "CNN",
@@ -95,14 +96,14 @@ _HOMES = (
     "interfaces",
     "specs",
     "keys",
-    "exploration",
-    "schedules",
-    "networks",
-    "optimizers",
+    "components.exploration",
+    "components.schedules",
+    "components.networks",
+    "components.optimizers",
     "replay",
-    "plan",
-    "api",
-    "shipping.policy",
+    "training.settings",
+    "run.api",
+    "export.policy",
 )
 
 

@@ -1,14 +1,101 @@
-"""The `rl-train` console script: `rl-train COMMAND ...` is `python -m rl_train.COMMAND ...`."""
+"""What every command shares, short messages and exit statuses, and the `rl-train` script."""
 
 import argparse
 import importlib
+import io
+import os
+import signal
 import sys
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from rl_train.errors import Interrupted, RunWarning, TrainingError, UserError, message_of
 
 COMMANDS = ("run", "study", "report", "export", "logged")
+DONE, FAILED, BAD_INPUT = 0, 1, 2
+
+
+class _StoreOnce(argparse.Action):
+    """As argparse's `store`, but it says so when a second value drops the first."""
+
+    _stored_in: argparse.Namespace | None = None
+
+    def __call__(
+        self, parser: Any, namespace: argparse.Namespace, values: Any, flag: str | None = None
+    ) -> None:
+        if self._stored_in is namespace and (earlier := getattr(namespace, self.dest)) != values:
+            _show_warning(f"{flag} takes one value: {values!r} is used, and {earlier!r} is not.")
+        self._stored_in = namespace
+        setattr(namespace, self.dest, values)
+
+
+class _Parser(argparse.ArgumentParser):
+    """A class, so that the parsers of subcommands are of it too."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        for name in (None, "store"):
+            self.register("action", name, _StoreOnce)
+
+
+def new_parser(name: str, description: str | None) -> argparse.ArgumentParser:
+    return _Parser(
+        prog=f"python -m rl_train.{name}",
+        description=description,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+
+
+def execute(
+    parser: argparse.ArgumentParser,
+    action: Callable[[argparse.Namespace], object],
+    arguments: Sequence[str] | None,
+) -> int:
+    """Runs `action` on the parsed flags, and returns the exit status."""
+    _leave_ascii()
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors != "backslashreplace":
+        # A name that the terminal cannot show must not cost the result.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    flags = parser.parse_args(arguments)
+    previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", RunWarning)
+            warnings.showwarning = _show_warning
+            action(flags)
+        return DONE
+    except (UserError, TrainingError, OSError) as error:
+        print(f"Error: {message_of(error)}", file=sys.stderr)
+        return BAD_INPUT if isinstance(error, UserError) else FAILED
+    except KeyboardInterrupt as error:
+        print(error if isinstance(error, Interrupted) else "Stopped.", file=sys.stderr)
+        return FAILED
+    finally:
+        signal.signal(signal.SIGTERM, previous_handler)
+
+
+def _leave_ascii() -> None:
+    """Starts the command again in Python's UTF-8 mode, where the locale knows only ASCII.
+
+    Python could otherwise neither match a flag to the column `größe`, nor open such a file.
+    """
+    spec = getattr(sys.modules["__main__"], "__spec__", None)
+    is_command = spec.name.startswith("rl_train.") if spec else Path(sys.argv[0]).name == "rl-train"
+    if is_command and sys.getfilesystemencoding() == "ascii" and "utf8" not in sys._xoptions:
+        arguments = [sys.executable, "-X", "utf8", *sys.orig_argv[1:]]
+        os.execve(sys.executable, arguments, os.environ | {"PYTHONUTF8": "1"})
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"Warning: {message}", file=sys.stderr)
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="rl-train", description=__doc__)
+    """`rl-train COMMAND ...` is `python -m rl_train.COMMAND ...`."""
+    parser = argparse.ArgumentParser(prog="rl-train", description=main.__doc__)
     parser.add_argument("command", choices=COMMANDS, help="add --help after it for its flags")
     command = parser.parse_args(sys.argv[1:2]).command
     return importlib.import_module(f"rl_train.{command}").main(sys.argv[2:])

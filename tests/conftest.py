@@ -22,7 +22,7 @@ def pytest_configure(config):
     os.environ["XLA_FLAGS"] = "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true"
 
     # Child processes use the default too, and the tests compare bits with theirs.
-    from rl_train import machine
+    from rl_train.runtime import machine
 
     machine.use_threads(machine.DEFAULT_THREADS)
 

@@ -5,7 +5,7 @@ import re
 import shlex
 from pathlib import Path
 
-from rl_train.run_folder import RunFolder
+from rl_train.storage.run_folder import RunFolder
 
 PAGE = Path(__file__).parents[1] / "docs" / "extending.md"
 

@@ -12,7 +12,7 @@ from harness import rows, run
 
 from rl_train import export, load_policy, logged, report, run_experiment
 from rl_train.serving import DecisionLog, Server
-from rl_train.studies.manifest import StudyFolder
+from rl_train.storage.study_folder import StudyFolder
 
 RUN = "study/runs/s/seed_0"
 

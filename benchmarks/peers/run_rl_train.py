@@ -6,7 +6,8 @@ from pathlib import Path
 
 from protocol import EVAL_EPISODES, Stopwatch, parse_flags, report
 
-from rl_train import display, run
+from rl_train import run
+from rl_train.training import display
 
 # A case's file in gin/speed/, and its bindings.
 CASES = {

@@ -19,11 +19,11 @@ import gin
 from gin import config as gin_config
 from gin import config_parser
 
-from rl_train import global_random
 from rl_train.configuration import registry
 from rl_train.configuration.catalog import shipped_folder
 from rl_train.configuration.cycles import refusing_cycles
 from rl_train.errors import ADD_TF_AGENTS, UserError, did_you_mean
+from rl_train.runtime import global_random
 
 MAX_FILE_BYTES = 1_000_000
 MACRO = "gin.macro"
@@ -71,7 +71,7 @@ def configured(
     The user's modules are looked for in the working folder, beside the files, and in
     `import_folders`, after everything that is installed.
     """
-    for package in ("rl_train.plan", "rl_train.agents", "rl_train.envs"):
+    for package in ("rl_train.training.settings", "rl_train.agents", "rl_train.envs"):
         importlib.import_module(package)
     beside = [path.parent for path in gin_files if not path.is_relative_to(shipped_folder())]
     folders = list(dict.fromkeys(map(str, [Path.cwd(), *beside, *import_folders])))

@@ -5,7 +5,7 @@ import warnings
 from pathlib import Path
 
 from rl_train.configuration import gin_files
-from rl_train.configuration.record import binding_line, differences
+from rl_train.configuration.operative_config import binding_line, differences
 from rl_train.errors import RunWarning
 
 _BINDING = re.compile(r"^([\w./]+) *= *(.*)$", re.MULTILINE)

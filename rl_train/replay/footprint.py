@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from rl_train import cores, memory
 from rl_train.errors import UserError
+from rl_train.runtime import cores, memory
 
 MAX_CAPACITY = 2**31 - 2**28
 

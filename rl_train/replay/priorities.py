@@ -5,10 +5,10 @@ import math
 import tensorflow as tf
 
 from rl_train import specs
+from rl_train.components.schedules import Linear, value_at
 from rl_train.configuration.checks import Fraction, Positive
 from rl_train.configuration.registry import configurable
 from rl_train.keys import Keys
-from rl_train.schedules import Linear, value_at
 
 BRANCHES = 16
 """Wider than binary, because each level costs the compiled program a few calls."""

@@ -6,9 +6,9 @@ import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
-from rl_train import files
 from rl_train.errors import UserError
 from rl_train.serving import forks
+from rl_train.storage import files
 
 FORMAT_VERSION = 1
 

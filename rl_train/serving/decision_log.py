@@ -12,17 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from rl_train import files
 from rl_train.configuration.checks import NonNegative, checked, local_path
 from rl_train.errors import UserError
-from rl_train.serving import values
 from rl_train.serving.database import Database
-from rl_train.tables import cells
+from rl_train.storage import files
+from rl_train.tables import cells, values
+from rl_train.tables.values import MAX_TEXT
 
 ID_COLUMN, ALLOWED_COLUMN = "decision_id", "allowed_arms"
 COLUMNS = (ID_COLUMN, "arm", "propensity", "reward", ALLOWED_COLUMN)
 MAX_REWARD = 1e100
-MAX_TEXT = 2**17
+
 """Characters. It is also the longest cell that `csv` reads."""
 
 _MAX_NUMBER = 1e130  # A column's variance then cannot overflow.

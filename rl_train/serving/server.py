@@ -10,12 +10,12 @@ import numpy as np
 
 from rl_train.configuration.checks import CountOrZero, Fraction, checked, local_path
 from rl_train.errors import UserError
+from rl_train.linear_model.model import Model, locked
+from rl_train.linear_model.probabilities import DEFAULT_FLOOR
+from rl_train.linear_model.ridge import LinearPolicy
 from rl_train.serving import decision_log, draws, forks
 from rl_train.serving.decision_log import DecisionLog
-from rl_train.serving.linear import LinearPolicy
-from rl_train.serving.model import Model, locked
-from rl_train.serving.probabilities import DEFAULT_FLOOR
-from rl_train.serving.values import RequestReader
+from rl_train.tables.values import RequestReader
 
 
 @dataclass(frozen=True)

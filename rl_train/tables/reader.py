@@ -11,8 +11,8 @@ from typing import Any
 import duckdb
 import numpy as np
 
-from rl_train import memory
 from rl_train.errors import UserError, did_you_mean
+from rl_train.runtime import memory
 from rl_train.tables import cells, time_order
 from rl_train.tables.encoder import CategoryColumn, Column, Encoder, NumberColumn
 from rl_train.tables.numeric import holds_numbers, number_expression, truth_expression

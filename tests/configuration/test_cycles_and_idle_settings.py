@@ -6,7 +6,7 @@ import pytest
 from rl_train import UserError
 from rl_train.configuration import catalog
 from rl_train.errors import RunWarning
-from rl_train.gin_plan import GinPlan
+from rl_train.training.gin_plan import GinPlan
 
 
 def build(name, *bindings):

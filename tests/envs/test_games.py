@@ -4,7 +4,7 @@ from harness import rows, run
 
 from rl_train import UserError, export, load_policy
 from rl_train.envs import Atari, MinAtar
-from rl_train.run_folder import RunFolder
+from rl_train.storage.run_folder import RunFolder
 
 
 def test_pong_trains_restarts_and_exports_with_each_frame_stored_once():

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from rl_train.serving.linear import Settings, Sums
-from rl_train.serving.model import save_model
+from rl_train.linear_model.model import save_model
+from rl_train.linear_model.ridge import Settings, Sums
 from rl_train.tables.encoder import CategoryColumn, Encoder, NumberColumn
 
 

@@ -8,8 +8,8 @@ import pytest
 
 from rl_train import UserError
 from rl_train.serving import DecisionLog, Server
-from rl_train.serving.values import RequestReader
 from rl_train.tables.encoder import CategoryColumn, Encoder
+from rl_train.tables.values import RequestReader
 
 ROW = {"age": 31, "plan": "pro"}
 Plan = enum.Enum("Plan", {"PRO": "pro"})

@@ -18,9 +18,9 @@ import rl_train  # isort: skip  (sets TensorFlow's environment variables)
 import tensorflow as tf
 
 from rl_train import Batch, Keys
-from rl_train.plan import Plan
-from rl_train.run_folder import RunFolder
-from rl_train.trainer import Trainer
+from rl_train.storage.run_folder import RunFolder
+from rl_train.training.settings import Plan
+from rl_train.training.trainer import Trainer
 
 STEP = np.int64(0)
 TIMINGS = ("wall_time", "steps_per_second")
@@ -59,7 +59,9 @@ def trained(env, agent, steps, seed=0, **settings):
 
 
 def run(gin_file, *bindings, root_dir="run", **options):
-    with mock.patch("rl_train.plots.save_curves"):  # It takes longer than most of these runs.
+    with mock.patch(
+        "rl_train.documents.plots.save_curves"
+    ):  # It takes longer than most of these runs.
         return rl_train.run_experiment(gin_file, bindings, root_dir=root_dir, quiet=True, **options)
 
 
@@ -75,7 +77,9 @@ def without_timings(row):
 def start_process(function, *arguments):
     """A new process. It forks from one that has imported TensorFlow but never run an op."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["rl_train.api", "rl_train.agents", "rl_train.plots"])
+    context.set_forkserver_preload(
+        ["rl_train.run.api", "rl_train.agents", "rl_train.documents.plots"]
+    )
     process = context.Process(target=function, args=arguments)
     process.start()
     return process

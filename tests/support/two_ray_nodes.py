@@ -7,8 +7,8 @@ import time
 from pathlib import Path
 
 from rl_train import study
-from rl_train.run_folder import RunFolder
-from rl_train.studies.ray_workers import no_outside_contact
+from rl_train.storage.run_folder import RunFolder
+from rl_train.study.ray_workers import no_outside_contact
 
 
 def remove_mid_run(cluster, node):

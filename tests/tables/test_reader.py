@@ -150,7 +150,7 @@ def test_too_many_categories_are_refused(column_of):
 def test_a_matrix_larger_than_memory_is_refused(column_of, monkeypatch):
     table = column_of("a", "b", "c")
     encoder = table.fit_encoder(["x"])
-    monkeypatch.setattr("rl_train.memory.available", lambda: 71)
+    monkeypatch.setattr("rl_train.runtime.memory.available", lambda: 71)
     with pytest.raises(UserError, match="3 rows of 3 features need"):
         table.encode(encoder)
     assert table.encode(encoder, slice(2)).shape == (2, 3)

@@ -1,0 +1,118 @@
+"""Where updates run, and in what precision."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from rl_train.components.networks.base import products_in
+from rl_train.components.wrappers import Wrapper
+from rl_train.configuration.checks import BatchSize
+from rl_train.configuration.registry import configurable
+from rl_train.errors import UserError
+from rl_train.interfaces import Agent, Batch, NeuralAgent, Update
+from rl_train.keys import Keys
+from rl_train.runtime.xla import compiled
+from rl_train.specs import Nest
+
+
+@configurable
+class Devices:
+    """`replicas` GPUs share each batch; on a machine with none they are logical CPU devices.
+    `replay_on_host` keeps the replay out of the GPU's memory. With `mixed_precision`, the products
+    of an update are in bfloat16, and weights, losses and acting stay in float32.
+    """
+
+    replicas: BatchSize = 1
+    replay_on_host: bool = False
+    mixed_precision: bool = False
+
+    @property
+    def spans_devices(self) -> bool:
+        """If so, a step cannot be one XLA program."""
+        return self.replicas > 1 or self.replay_on_host
+
+    def loop_device(self) -> contextlib.AbstractContextManager[Any]:
+        """Where the replay and the metrics live."""
+        return tf.device("CPU:0") if self.spans_devices else contextlib.nullcontext()
+
+    def reserve(self) -> list[str]:
+        """The replicas' devices. The first call must come before TensorFlow's first op."""
+        kind = "GPU" if tf.config.list_physical_devices("GPU") else "CPU"
+        if kind == "CPU" and self.replicas > 1:
+            parts = [tf.config.LogicalDeviceConfiguration()] * min(self.replicas, 64)
+            with contextlib.suppress(RuntimeError):  # TensorFlow has started: it has what it has.
+                cpu = tf.config.list_physical_devices("CPU")[0]
+                tf.config.set_logical_device_configuration(cpu, parts)
+        found = [device.name for device in tf.config.list_logical_devices(kind)]
+        if len(found) < self.replicas:
+            raise UserError(
+                f"Devices.replicas is {self.replicas}, and this process has {len(found)} {kind} "
+                "devices. TensorFlow fixes them at its first op."
+            )
+        return found[: self.replicas]
+
+    def place(self, make: Callable[[], Agent]) -> Agent:
+        if self.replicas > 1:
+            return _DataParallel(make, self)
+        return _Placed(make(), self) if self.mixed_precision or self.replay_on_host else make()
+
+
+class _Placed(Wrapper):
+    def __init__(self, inner: Agent, settings: Devices) -> None:
+        if not isinstance(inner, NeuralAgent):
+            raise UserError(f"Devices.* are for neural agents, not {type(inner).__name__}.")
+        super().__init__(inner)
+        self._agent, self._settings = inner, settings
+
+    def update(self, batch: Batch, keys: Keys, step: tf.Tensor) -> Update:
+        def whole() -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
+            gradients, *report = self._gradients(batch, keys, tf.range(batch.reward.shape[0]))
+            self._agent.apply(gradients, step)
+            return tuple(report)
+
+        if not self._settings.spans_devices:
+            return Update(*whole())
+        with tf.device(self._settings.reserve()[0]):
+            return Update(*compiled(whole)())
+
+    def _gradients(self, batch: Batch, keys: Keys, rows: tf.Tensor) -> Nest:
+        with products_in(tf.bfloat16 if self._settings.mixed_precision else tf.float32):
+            gradients, update = self._agent.gradients(batch, keys.fold(rows))
+        return gradients, update.errors, update.statistics
+
+
+class _DataParallel(_Placed):
+    """Each replica finds the gradients of its share of the batch, and all apply their mean."""
+
+    def __init__(self, make: Callable[[], Agent], settings: Devices) -> None:
+        self._strategy = tf.distribute.MirroredStrategy(
+            settings.reserve(), tf.distribute.ReductionToOneDevice()
+        )
+        with self._strategy.scope():
+            super().__init__(make(), settings)
+        if (self.batch_size or 0) % settings.replicas:
+            raise UserError(
+                f"The batch size, {self.batch_size}, must be a multiple of Devices.replicas."
+            )
+
+    def update(self, batch: Batch, keys: Keys, step: tf.Tensor) -> Update:
+        strategy, size = self._strategy, batch.reward.shape[0] // self._settings.replicas
+        columns = {name: value for name, value in vars(batch).items() if value is not None}
+
+        def share(context: tf.distribute.experimental.ValueContext) -> Nest:
+            rows = tf.range(size) + size * context.replica_id_in_sync_group
+            return tf.nest.map_structure(lambda column: tf.gather(column, rows), columns), rows
+
+        def find(own: dict[str, Nest], rows: tf.Tensor) -> Nest:
+            # Only this half is compiled: XLA cannot hold the exchange between devices.
+            return compiled(lambda: self._gradients(Batch(**own), keys, rows))()
+
+        def mean(values: Nest) -> Nest:
+            return tf.nest.map_structure(lambda each: strategy.reduce("MEAN", each, None), values)
+
+        shares = strategy.experimental_distribute_values_from_function(share)
+        gradients, errors, statistics = strategy.run(find, shares)
+        strategy.run(self._agent.apply, (mean(gradients), step))
+        return Update(tf.concat(strategy.experimental_local_results(errors), 0), mean(statistics))

@@ -1,0 +1,73 @@
+"""Choosing among discrete actions, with an optional mask of the allowed ones."""
+
+import numpy as np
+import tensorflow as tf
+
+from rl_train import specs
+from rl_train.components.schedules import Linear, value_at
+from rl_train.configuration.checks import Rate
+from rl_train.configuration.registry import configurable
+from rl_train.errors import UserError
+from rl_train.interfaces import Decision
+from rl_train.keys import Keys
+
+
+@configurable
+class Ladder:
+    """An ε of its own for each parallel environment, falling by equal factors from `highest` to
+    `lowest`. The defaults are Ape-X's (Horgan et al., 2018).
+    """
+
+    highest: Rate = 0.4
+    lowest: Rate = 0.4**8
+
+
+def best_action(scores: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
+    """The first of the highest allowed scores in each row of [B, actions]."""
+    if mask is not None:
+        scores = tf.where(mask, scores, scores.dtype.min)
+    return tf.argmax(scores, axis=1, output_type=tf.int32)
+
+
+def greedy(scores: tf.Tensor, mask: tf.Tensor | None) -> Decision:
+    action = best_action(scores, mask)
+    return Decision(action, tf.ones_like(action, tf.float32))
+
+
+def uniform(action_spec: tf.TensorSpec, keys: Keys, mask: tf.Tensor | None = None) -> Decision:
+    """A random action: any allowed one, or any point within the bounds."""
+    if not specs.is_discrete(action_spec):
+        low, high = specs.action_bounds("A random policy", action_spec)
+        return Decision(keys.uniform(action_spec.shape, low, high, action_spec.dtype))
+    count = specs.num_choices(action_spec)
+    if mask is None:
+        action = keys.integers(count)
+        return Decision(action, tf.ones_like(action, tf.float32) / count)
+    action = best_action(keys.uniform([count]), mask)
+    return Decision(action, 1 / tf.reduce_sum(tf.cast(mask, tf.float32), axis=1))
+
+
+def epsilon_greedy(
+    scores: tf.Tensor,
+    rate: float | Linear | Ladder,
+    keys: Keys,
+    step: tf.Tensor,
+    mask: tf.Tensor | None,
+) -> Decision:
+    if isinstance(rate, Ladder):
+        epsilon = tf.constant(np.geomspace(rate.highest, rate.lowest, scores.shape[0]), tf.float32)
+    else:
+        epsilon = value_at(rate, step)
+    best = best_action(scores, mask)
+    random = uniform(specs.discrete_spec(scores.shape[1]), keys.fold("action"), mask)
+    action = tf.where(keys.fold("explore").uniform() < epsilon, random.action, best)
+    # The best action can be reached both ways.
+    probability = epsilon * random.probability + tf.where(action == best, 1 - epsilon, 0.0)
+    return Decision(action, probability)
+
+
+def check_epsilon(agent: str, epsilon: float | Linear | Ladder) -> None:
+    if isinstance(epsilon, Linear) and max(epsilon.start, epsilon.end) > 1:
+        raise UserError(
+            f"{agent}.epsilon is a probability, so its schedule must stay within 0 to 1."
+        )

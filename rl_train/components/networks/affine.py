@@ -1,0 +1,39 @@
+"""`x @ kernel + bias`, in the forms that XLA runs fastest on a CPU.
+
+Each library product costs a few microseconds before any arithmetic, and one whose left side is
+transposed goes to a slower library.
+"""
+
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from rl_train.runtime import xla
+
+THIN = 8
+"""A product over at most this many terms is written out, so that it fuses with its neighbours."""
+
+
+def affine(inputs: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+    if xla.is_compiling_for_cpu():
+        return _fast_affine(inputs, kernel, bias)
+    return inputs @ kernel + bias
+
+
+@tf.custom_gradient
+def _fast_affine(
+    inputs: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor
+) -> tuple[tf.Tensor, Callable[[tf.Tensor], tuple[tf.Tensor, ...]]]:
+    def backward(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        # With a row of ones, one product gives the bias's gradient too.
+        both = tf.pad(tf.transpose(inputs), [[0, 1], [0, 0]], constant_values=1) @ upstream
+        return _product(upstream, tf.transpose(kernel)), both[:-1], both[-1]
+
+    return _product(inputs, kernel) + bias, backward
+
+
+def _product(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
+    if left.shape[1] > THIN:
+        return left @ right
+    columns, rows = tf.split(left, left.shape[1], axis=1), tf.unstack(right)
+    return tf.add_n([column * row for column, row in zip(columns, rows, strict=True)])

@@ -1,0 +1,216 @@
+"""Every value in effect, as gin text: what `config.gin` holds, and what a restart is held to."""
+
+import functools
+import itertools
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from gin import config as gin_config
+
+from rl_train.configuration.gin_files import MACRO, PYTHON_OBJECT, Source, short_name
+from rl_train.configuration.registry import is_own, settings_of
+
+# These change neither what a run learns nor its closing figures.
+_BOOKKEEPING = (
+    "train_eval.num_steps",
+    "train_eval.log_every",
+    "train_eval.eval_every",
+    "train_eval.checkpoint_every",
+    "train_eval.checkpoints",
+    "train_eval.profile_steps",
+    "train_eval.workers",
+    "Checkpoints.",
+    "Workers.",
+)
+# These may change within a run. But runs that differ in them are not to be averaged.
+_FREE_IN_A_RUN = (
+    "train_eval.eval_episodes",
+    "train_eval.evaluation",
+    "train_eval.early_stopping",
+    "train_eval.warm_start",
+    "EarlyStopping.",
+    "WarmStart.",
+    "Evaluation.",
+)
+
+
+@dataclass
+class OperativeConfig:
+    values: dict[str, str] = field(default_factory=dict)
+    """Gin text by binding name. A Python object that gin cannot name is text in <brackets>."""
+    chosen: set[str] = field(default_factory=set)
+    """The names that the user set, as against defaults."""
+    paths: set[str] = field(default_factory=set)
+    imports: list[str] = field(default_factory=list)
+
+    def text(self) -> str:
+        blocks = ["\n".join(f"import {module}" for module in self.imports)]
+        for _, names in itertools.groupby(self.values, key=lambda name: name.rpartition(".")[0]):
+            lines = (binding_line(name, self.values[name]) for name in names)
+            blocks.append("\n".join(lines))
+        return "\n\n".join(filter(None, blocks)) + "\n"
+
+    def identity(self) -> dict[str, str]:
+        """The values that shape training. A file may move: its content is checked instead."""
+        held = self._without(_BOOKKEEPING + _FREE_IN_A_RUN)
+        return {name: value for name, value in held.items() if name not in self.paths}
+
+    def study_identity(self) -> dict[str, str]:
+        """The values that all of a variant's runs must share."""
+        scoring = (
+            self._without(_BOOKKEEPING).keys() - self._without(_BOOKKEEPING + _FREE_IN_A_RUN).keys()
+        )
+        return self.identity() | {name: self.values[name] for name in sorted(scoring)}
+
+    def _without(self, prefixes: tuple[str, ...]) -> dict[str, str]:
+        items = self.values.items()
+        return {
+            name: value for name, value in items if not name.rpartition("/")[2].startswith(prefixes)
+        }
+
+    def differences(self, stored: dict[str, str]) -> list[str]:
+        return differences(stored, self.identity(), self.chosen)
+
+    def _add(self, name: str, value: Any) -> None:
+        self.values[name] = _gin_text(value)
+        if isinstance(value, Path):
+            self.paths.add(name)
+
+
+def differences(stored: dict[str, str], current: dict[str, str], chosen: set[str]) -> list[str]:
+    """A line for each departure from a stored identity.
+
+    A default that the stored run lacks is none: a later release may have more settings.
+    """
+    return [
+        f"{name}: {stored.get(name, 'not set')} there, {current.get(name, 'not set')} here"
+        for name in {**current, **stored}
+        if stored.get(name) != current.get(name) and (name in stored or name in chosen)
+    ]
+
+
+def config_from_gin(source: Source, built: list[tuple[str, Any]]) -> OperativeConfig:
+    """For a run that gin has just built. `built` is from `registry.recording`."""
+    config = OperativeConfig(imports=source.imports)
+    foreign = {
+        key: values
+        for key, values in gin_config._CONFIG.items()
+        if not key[1].startswith("rl_train.")
+    }
+    # The checked values: 100000 for 1e5, a path made absolute.
+    settings = {(scope, f"rl_train.{own.GIN_NAME}"): settings_of(own) for scope, own in built}
+    for key, values in [*gin_config._OPERATIVE_CONFIG.items(), *foreign.items()]:
+        if key[1].startswith("gin.") and key[1] != "gin.singleton":
+            continue
+        bound = gin_config._get_bindings(key[1], key[0].split("/") if key[0] else [])
+        for parameter, value in values.items():
+            name = _name(key[0], key[1], parameter)
+            value = _without_macros(value)
+            if not any(gin_config.iterate_references([value])):
+                value = settings.get(key, {}).get(parameter, value)
+            if parameter in bound:
+                config.chosen.add(name)
+            if parameter in bound or not _gin_text(value).startswith("<"):
+                config._add(name, value)
+    return config
+
+
+def config_as_written(source: Source) -> OperativeConfig:
+    """Only what the files and bindings say. Nothing need have been built."""
+    config = OperativeConfig(imports=source.imports)
+    for binding in source.bindings:
+        is_macro = binding.selector == MACRO
+        name = (
+            binding.scope if is_macro else _name(binding.scope, binding.selector, binding.parameter)
+        )
+        config._add(name, binding.value)
+    config.chosen = set(config.values)
+    return config
+
+
+def config_from_objects(plan: Any, env: Any, agent: Any) -> OperativeConfig:
+    """For a run that was put together in Python."""
+    config = OperativeConfig()
+
+    def describe(scope: str, instance: Any) -> str:
+        selector = f"rl_train.{instance.GIN_NAME}"
+        for parameter, value in settings_of(instance).items():
+            name = _name(scope, selector, parameter)
+            made = {"env": env, "agent": agent}.get(parameter) if instance is plan else None
+            if is_own(made):
+                config.values[name] = describe("", made)
+            elif is_own(value):
+                # The loop's own settings occur once each; an agent's parts may occur twice.
+                inner = "" if instance is plan else f"{scope}/{parameter}".lstrip("/")
+                config.values[name] = describe(inner, value) + "()"
+            elif (
+                isinstance(value, functools.partial)
+                and not value.args
+                and _is_registered(value.func)
+            ):
+                inner = parameter
+                target = gin_config._inverse_lookup(value.func).selector
+                config.values[name] = f"@{inner}/{short_name(target)}"
+                for keyword, given in value.keywords.items():
+                    config._add(_name(inner, target, keyword), given)
+            else:
+                config._add(name, value)
+        return "@" + f"{scope}/{short_name(selector)}".lstrip("/")
+
+    for (scope, selector), values in gin_config._CONFIG.items():
+        if not selector.startswith(("rl_train.", "gin.")):
+            for parameter, value in values.items():
+                config._add(_name(scope, selector, parameter), _without_macros(value))
+    describe("", plan)
+    config.values = dict(sorted(config.values.items()))
+    return config
+
+
+def binding_line(name: str, text: str) -> str:
+    outside_strings = re.sub(r"""'(?:\\.|[^'])*'|"(?:\\.|[^"])*\"""", "", text)
+    return f"{name} = {text}" + (f"  {PYTHON_OBJECT}" if "<" in outside_strings else "")
+
+
+def _name(scope: str, selector: str, parameter: str) -> str:
+    return f"{scope}/{short_name(selector)}.{parameter}".lstrip("/")
+
+
+def _is_registered(value: Any) -> bool:
+    return callable(value) and gin_config._inverse_lookup(value) is not None
+
+
+def _without_macros(value: Any) -> Any:
+    if isinstance(value, gin_config.ConfigurableReference) and value.config_key[1] == MACRO:
+        return _without_macros(gin_config._CONFIG[value.config_key]["value"])
+    if isinstance(value, dict):
+        return {key: _without_macros(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_without_macros, value))
+    return value
+
+
+def _gin_text(value: Any) -> str:
+    if isinstance(value, Path):
+        return repr(str(value))
+    if isinstance(value, dict):
+        items = (f"{key!r}: {_gin_text(item)}" for key, item in value.items())
+        return "{" + ", ".join(items) + "}"
+    if type(value) is list:
+        return "[" + ", ".join(map(_gin_text, value)) + "]"
+    if type(value) is tuple:
+        return "(" + ", ".join(map(_gin_text, value)) + ("," if len(value) == 1 else "") + ")"
+    if value is None or isinstance(
+        value, bool | int | float | str | gin_config.ConfigurableReference
+    ):
+        return repr(value)
+    if isinstance(value, functools.partial):
+        return (
+            f"<{_gin_text(value.func).strip('<>')} with {_gin_text([*value.args, value.keywords])}>"
+        )
+    if _is_registered(value):
+        return f"@{short_name(gin_config._inverse_lookup(value).selector)}"
+    if is_own(value):
+        return f"<{value.GIN_NAME} with {_gin_text(settings_of(value))}>"
+    return f"<{getattr(value, '__qualname__', type(value).__qualname__)}>"

@@ -1,0 +1,176 @@
+"""Exports a policy, checks it against the live one, measures it, and only then puts it in place."""
+
+import contextlib
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rl_train import specs
+from rl_train.errors import TrainingError, UserError
+from rl_train.export import formats
+from rl_train.export.inputs import Named, inputs_for
+from rl_train.export.policy import Policy
+from rl_train.storage import files
+
+FORMAT_VERSION = 1
+OBSERVATIONS = 1_000
+PERCENTILES = (50, 90, 95, 99)
+TOLERANCE = 1e-4
+"""Of an action's range, or of a row's largest score: what float32 rounding may explain."""
+
+
+def vocabulary_path(output: Path) -> Path:
+    return output.with_name(f"{output.name}.vocabulary.json")
+
+
+def export(policy: Policy, kind: str, output: Path) -> list[tuple[str, str]]:
+    """Returns what there is to say about the export, as (name, text)."""
+    inputs = inputs_for(policy._signature, lite=kind == "tflite")
+    if policy._signature.encoder and kind != "numpy" and vocabulary_path(output).exists():
+        raise UserError(f"{vocabulary_path(output)} exists. Choose another --output.")
+    raw, named = inputs.sample(OBSERVATIONS, np.random.default_rng(0))
+    # TensorFlow reads paths as glob patterns, so it works in a folder with a plain name.
+    with tempfile.TemporaryDirectory() as scratch:
+        draft = Path(scratch, "policy")
+        with _silenced():
+            if kind == "numpy":
+                served, named = _write_numpy(policy, draft), {"features": policy._encode(raw)[0]}
+            elif kind == "tflite":
+                served = formats.write_tflite(policy, inputs, draft, Path(scratch, "graph"))
+            else:
+                served = formats.write_saved_model(policy, inputs, draft)
+            actions = served(named)
+        agreement = compare(policy, raw, actions)
+        size = sum(path.stat().st_size for path in [draft, *draft.rglob("*")] if path.is_file())
+        facts = [("check", agreement), ("size", f"{size / 1e3:,.1f} kB"), *_timings(served, named)]
+        try:
+            files.move_to_new(draft, output)
+        except FileExistsError:
+            raise UserError(
+                f"{output} was written while this export ran, and an export never writes over "
+                "anything. Choose another --output."
+            ) from None
+    if kind == "numpy":
+        return facts
+    if policy._signature.encoder:
+        files.write_json(
+            vocabulary_path(output), {"format_version": FORMAT_VERSION, **inputs.vocabulary()}
+        )
+        facts.append(("vocabulary", str(vocabulary_path(output))))
+    names = [
+        f"{name} {spec.dtype.name}{['B', *spec.shape]}".replace("'", "")
+        for name, spec in inputs.specs.items()
+    ]
+    return [("inputs", ", ".join(names[:6] + ["..."] * (len(names) > 6))), *facts]
+
+
+def compare(policy: Policy, raw: Any, actions: np.ndarray) -> str:
+    """Raises unless the export acts as the live policy does, near-ties aside."""
+    live, signature = policy(raw), policy._signature
+    if specs.is_discrete(signature.action_spec):
+        wrong = differing = actions != live
+        if (scores := policy._agent.scores(policy._encode(raw)[0])) is not None:
+            scores = np.ma.masked_invalid(scores.numpy())  # Actions that are not allowed.
+            taken = scores[np.arange(len(live)), actions - signature.first_action]
+            is_near = scores.max(axis=1) - taken <= TOLERANCE * np.abs(scores).max(axis=1)
+            wrong = differing & ~is_near.filled(False)
+        detail = f"{len(set(live))} different actions, {differing.sum()} near-ties"
+    else:
+        low, high = specs.action_bounds("Export", signature.action_spec)
+        errors = (np.abs(actions - live) / (high - low)).reshape(len(live), -1).max(axis=1)
+        # Actions in float16 are rounded more coarsely than the tolerance.
+        rounding = 4 * np.spacing(np.maximum(np.abs(low), np.abs(high))) / (high - low)
+        tolerance = max(TOLERANCE, rounding.max()) if live.dtype == np.float16 else TOLERANCE
+        wrong, detail = ~(errors <= tolerance), f"within {errors.max():.0e} of the range"
+    if wrong.any():
+        raise TrainingError(
+            f"The export differs from the live policy on {wrong.sum():,} of {len(live):,} "
+            "observations, so it was not written."
+        )
+    return f"acts as the live policy on {len(live):,} random observations ({detail})"
+
+
+def _write_numpy(policy: Policy, path: Path) -> formats.Served:
+    from rl_train.agents.linear import LinearAgent
+    from rl_train.linear_model.model import Model, save_model
+    from rl_train.linear_model.ridge import LinearPolicy
+    from rl_train.tables.encoder import Encoder, NumberColumn
+
+    agent, signature = policy._agent, policy._signature
+    spec = signature.observation_spec
+    if not isinstance(agent, LinearAgent):
+        raise UserError("The numpy format is for LinUCB and LinTS. Use saved_model or tflite.")
+    if isinstance(spec, dict | tuple) or spec.shape.rank != 1:
+        raise UserError(
+            "The numpy format needs observations that are a table's rows or plain vectors."
+        )
+    unchanged = Encoder(
+        [NumberColumn(f"x{index}", 0.0, 1.0, False) for index in range(spec.shape[0])]
+    )
+    numbers = range(
+        signature.first_action, signature.first_action + specs.num_choices(signature.action_spec)
+    )
+    settings = {
+        name: getattr(agent, name) for name in ("alpha", "prior_weight", "intercept", "half_life")
+    }
+    sums = [
+        agent.policy_variables()[f"ridge/{name}"].numpy() for name in ("gram", "moment", "counts")
+    ]
+    save_model(
+        path,
+        type(agent).__name__,
+        settings,
+        signature.arms or list(map(str, numbers)),
+        signature.encoder or unchanged,
+        *sums,
+    )
+    model = Model.read(path)
+    served = LinearPolicy(model.agent, model.settings, model.sums)
+
+    def act(named: Named) -> np.ndarray:
+        means, _ = served.scores(model.settings.inputs(named["features"]))
+        return means.argmax(axis=1) + signature.first_action
+
+    return act
+
+
+def _timings(served: formats.Served, named: Named) -> list[tuple[str, str]]:
+    def seconds(batch: Named) -> float:
+        started = time.perf_counter()
+        served(batch)
+        return time.perf_counter() - started
+
+    rate = OBSERVATIONS / np.median([seconds(named) for _ in range(5)])
+    singles = [
+        {name: values[row : row + 1] for name, values in named.items()}
+        for row in range(OBSERVATIONS)
+    ]
+    served(singles[0])
+    latencies = np.percentile(list(map(seconds, singles)), PERCENTILES) * 1e6
+    percentiles = ", ".join(
+        f"p{p} {value:,.0f}" for p, value in zip(PERCENTILES, latencies, strict=True)
+    )
+    return [
+        ("throughput", f"{rate:,.0f} actions/s in batches of {OBSERVATIONS:,}"),
+        ("latency", f"{percentiles} µs for one observation"),
+    ]
+
+
+@contextlib.contextmanager
+def _silenced() -> Iterator[None]:
+    """The converter and the interpreter log from C++, whatever the log level."""
+    sys.stderr.flush()
+    with open(os.devnull, "w") as nowhere, contextlib.redirect_stderr(nowhere):  # noqa: PTH123
+        original = os.dup(2)
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(original, 2)
+            os.close(original)

@@ -1,0 +1,70 @@
+"""Writes a policy in each format, and opens what was written as a function of NumPy inputs."""
+
+import re
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.lite.python.convert_phase import ConverterError
+
+from rl_train import specs
+from rl_train.errors import UserError
+from rl_train.export.inputs import Inputs, Named
+from rl_train.export.policy import Policy
+
+Served = Callable[[Named], np.ndarray]
+
+
+def write_saved_model(policy: Policy, inputs: Inputs, path: Path) -> Served:
+    def outputs(named: Named) -> Named:
+        action = policy._act(inputs.encode(named))
+        return {"action": action} | ({"arm": tf.gather(policy.arms, action)} if policy.arms else {})
+
+    _save(policy, inputs, outputs, path)
+    loaded = tf.saved_model.load(str(path))
+    return lambda named: loaded.signatures["serving_default"](
+        **{k: tf.constant(v) for k, v in named.items()}
+    )["action"].numpy()
+
+
+def write_tflite(policy: Policy, inputs: Inputs, path: Path, scratch: Path) -> Served:
+    policy = policy._in_float32()
+
+    def outputs(named: Named) -> Named:
+        observation = inputs.encode(named)
+        scores = policy._agent.scores(observation, tf.float32)
+        if scores is None:
+            action = policy._act(observation)
+            return {"action": tf.cast(action, tf.float32) if action.dtype.is_floating else action}
+        return {"action": tf.argmax(scores, 1, tf.int32) + policy._signature.first_action}
+
+    _save(policy, inputs, outputs, scratch)
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(scratch))
+    converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
+    try:
+        path.write_bytes(converter.convert())
+    except ConverterError as error:
+        ops = ", ".join(sorted(set(re.findall(r"'tf\.(\w+)' op ", str(error))))) or "an op"
+        raise UserError(
+            f"This policy uses {ops} in a way that TFLite has no built-in op for. "
+            "Use --format=saved_model."
+        ) from None
+    with warnings.catch_warnings(action="ignore"):  # It advertises its successor.
+        interpreter = tf.lite.Interpreter(model_content=path.read_bytes())
+    runner = interpreter.get_signature_runner()
+    return lambda named: runner(**named)["action"]
+
+
+def _save(policy: Policy, inputs: Inputs, outputs: Callable[[Named], Named], path: Path) -> None:
+    module = tf.Module()
+    module.weights = list(policy._agent.policy_variables().values())
+    named = {
+        name: tf.TensorSpec(spec.shape, spec.dtype, name)
+        for name, spec in specs.batched(inputs.specs, None).items()
+    }
+    serve = tf.function(lambda **named: outputs(named), autograph=False).get_concrete_function(
+        **named
+    )
+    tf.saved_model.save(module, str(path), signatures={"serving_default": serve})

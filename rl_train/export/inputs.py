@@ -1,0 +1,188 @@
+"""An exported policy's named inputs, and their encoding as TensorFlow ops."""
+
+import keyword
+import re
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from rl_train import specs
+from rl_train.components import wrappers
+from rl_train.specs import Nest
+from rl_train.tables.encoder import CategoryColumn, Column, NumberColumn
+from rl_train.training.signature import Signature
+
+Named = dict[str, Any]
+
+
+def inputs_for(signature: Signature, lite: bool) -> "Inputs":
+    """With `lite`, numbers are float32 and categories are codes."""
+    if signature.encoder is None:
+        return ObservationInputs(signature, lite)
+    return (MatrixInputs if signature.takes_matrix else ColumnInputs)(signature, lite)
+
+
+class Inputs(ABC):
+    specs: dict[str, tf.TensorSpec]
+    """By input name, with no batch axis."""
+
+    def __init__(self, signature: Signature, lite: bool) -> None:
+        self._signature, self._lite = signature, lite
+        self._float = tf.float32 if lite else tf.float64
+
+    @abstractmethod
+    def encode(self, inputs: Named) -> Nest:
+        """The batch of observations that the agent sees."""
+
+    @abstractmethod
+    def sample(self, count: int, random: np.random.Generator) -> tuple[Any, Named]:
+        """Random observations: as a loaded policy takes them, and as these inputs do."""
+
+    def vocabulary(self) -> dict[str, Any]:
+        """What a caller needs to know to fill the inputs and read the action."""
+        inputs = {
+            name: {"dtype": spec.dtype.name, "shape": list(spec.shape)}
+            for name, spec in self.specs.items()
+        }
+        return {"inputs": inputs, "arms": self._signature.arms}
+
+
+class ObservationInputs(Inputs):
+    """`observation`, or an input for each key of a Dict."""
+
+    def __init__(self, signature: Signature, lite: bool) -> None:
+        super().__init__(signature, lite)
+        spec = signature.observation_spec
+        leaves = specs.named("" if isinstance(spec, dict) else "observation", spec)
+        self._leaves = dict(zip(_input_names(list(leaves)), leaves.values(), strict=True))
+        replaced = {tf.float64: tf.float32, tf.uint64: tf.int64} if lite else {}
+        self.specs = {
+            name: tf.TensorSpec(leaf.shape, replaced.get(leaf.dtype, leaf.dtype))
+            for name, leaf in self._leaves.items()
+        }
+
+    def encode(self, inputs: Named) -> Nest:
+        return tf.nest.pack_sequence_as(
+            self._signature.observation_spec, [inputs[name] for name in self.specs]
+        )
+
+    def sample(self, count: int, random: np.random.Generator) -> tuple[Any, Named]:
+        inputs = {
+            name: _sample(leaf, count, random).astype(self.specs[name].dtype.as_numpy_dtype)
+            for name, leaf in self._leaves.items()
+        }
+        if wrappers.has_mask(observation := self.encode(inputs)):
+            mask = observation[wrappers.MASK]
+            mask[np.arange(count), random.integers(mask.shape[1], size=count)] = 1
+        return observation, inputs
+
+
+class ColumnInputs(Inputs):
+    """An input for each column of a table. NaN is a gap in a number, and '' in a category."""
+
+    def __init__(self, signature: Signature, lite: bool) -> None:
+        super().__init__(signature, lite)
+        assert signature.encoder is not None
+        columns = signature.encoder.columns
+        self._columns = dict(
+            zip(_input_names([each.name for each in columns]), columns, strict=True)
+        )
+        category = tf.int32 if lite else tf.string
+        self.specs = {
+            name: tf.TensorSpec((), self._float if isinstance(column, NumberColumn) else category)
+            for name, column in self._columns.items()
+        }
+
+    def encode(self, inputs: Named) -> Nest:
+        return tf.concat(
+            [self._encode(column, inputs[name]) for name, column in self._columns.items()], axis=1
+        )
+
+    def sample(self, count: int, random: np.random.Generator) -> tuple[Any, Named]:
+        raw, inputs = {}, {}
+        for name, column in self._columns.items():
+            if isinstance(column, NumberColumn):
+                values = random.normal(column.mean, column.deviation, count)
+                values[random.random(count) < 0.02] = np.nan
+                raw[column.name] = inputs[name] = values.astype(self._float.as_numpy_dtype)
+            else:
+                codes = random.integers(-1, len(column.categories), size=count, dtype=np.int32)
+                unseen = "unseen " + max(column.categories, key=len)
+                raw[column.name] = np.array([*column.categories, unseen], object)[codes]
+                inputs[name] = codes if self._lite else raw[column.name]
+        return raw, inputs
+
+    def vocabulary(self) -> dict[str, Any]:
+        vocabulary = super().vocabulary()
+        for name, column in self._columns.items():
+            vocabulary["inputs"][name]["column"] = column.name
+            if isinstance(column, CategoryColumn):
+                vocabulary["inputs"][name]["categories"] = list(column.categories)
+        return vocabulary
+
+    def _encode(self, column: Column, values: tf.Tensor) -> tf.Tensor:
+        if isinstance(column, NumberColumn):
+            return _standardised([column], values[:, None])
+        if self._lite:
+            return tf.cast(
+                values[:, None] == np.arange(len(column.categories), dtype=np.int32), self._float
+            )
+        # The spellings that the table reader takes for one category.
+        text = tf.strings.regex_replace(tf.strings.strip(values), r"^\?$|^(-?\d+)\.0*$", r"\1")
+        lower = tf.strings.lower(text)
+        text = tf.where((lower == "true") | (lower == "false"), lower, text)
+        return tf.cast(text[:, None] == tf.constant(column.categories), self._float)
+
+
+class MatrixInputs(ColumnInputs):
+    """A table of numbers as one `observation`."""
+
+    def __init__(self, signature: Signature, lite: bool) -> None:
+        super().__init__(signature, lite)
+        self.specs = {"observation": tf.TensorSpec([len(self._columns)], self._float)}
+
+    def encode(self, inputs: Named) -> Nest:
+        return _standardised(list(self._columns.values()), inputs["observation"])
+
+    def sample(self, count: int, random: np.random.Generator) -> tuple[Any, Named]:
+        matrix = np.stack(list(super().sample(count, random)[1].values()), axis=1)
+        return matrix, {"observation": matrix}
+
+    def vocabulary(self) -> dict[str, Any]:
+        return Inputs.vocabulary(self)
+
+
+def _standardised(columns: list[Any], values: tf.Tensor) -> tf.Tensor:
+    """[B, columns] to features. Only a single column may have an indicator for gaps."""
+    means = np.array([column.mean for column in columns])
+    scales = np.array([column.deviation and 1 / column.deviation for column in columns])
+    known = tf.equal(values, values)  # TFLite has no IsNan.
+    features = tf.where(known, (values - means) * scales, tf.zeros_like(values))
+    if not any(column.has_gaps for column in columns):
+        return features
+    return tf.concat([features, 1 - tf.cast(known, values.dtype)], axis=1)
+
+
+def _input_names(names: list[str]) -> list[str]:
+    """A signature's names must be lower-case identifiers."""
+    found: list[str] = []
+    for name in names:
+        plain = re.sub(r"[^a-z0-9]+", "_", str(name).lower()).strip("_")
+        plain = plain if plain[:1].isalpha() and not keyword.iskeyword(plain) else f"x_{plain}"
+        while plain in found:
+            plain += "_"
+        found.append(plain)
+    return found
+
+
+def _sample(spec: tf.TensorSpec, count: int, random: np.random.Generator) -> np.ndarray:
+    shape = (count, *spec.shape)
+    low = np.asarray(getattr(spec, "minimum", -np.inf), float)
+    high = np.asarray(getattr(spec, "maximum", np.inf), float)
+    bounded = np.maximum(np.abs(low), np.abs(high)) < 1e6
+    reach = not spec.dtype.is_floating  # Flooring must be able to give the highest integer.
+    within = random.uniform(np.where(bounded, low, 0), np.where(bounded, high + reach, 1), shape)
+    values = np.where(bounded, within, np.clip(random.normal(size=shape), low, high))
+    return np.floor(values) if reach else values

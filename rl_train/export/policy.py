@@ -1,0 +1,162 @@
+"""A trained policy, loaded from a run without its environment or replay."""
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from rl_train import specs
+from rl_train.components import wrappers
+from rl_train.errors import UserError, import_tf_agents
+from rl_train.interfaces import Agent
+from rl_train.keys import Keys
+from rl_train.specs import Nest
+from rl_train.storage.stored_run import POLICY_PARTS, StoredRun, acting_weights
+from rl_train.training.gin_plan import GinPlan
+from rl_train.training.setup import assign_all, make_agent
+from rl_train.training.signature import Signature
+
+
+def load_policy(root_dir: str | Path, checkpoint: str | int = "latest") -> "Policy":
+    """The greedy policy of a run's checkpoint: 'latest', 'best' or a step."""
+    folder, stored = StoredRun(root_dir).load(checkpoint, POLICY_PARTS)
+    signature = Signature.stored_in(folder)
+    weights, step = acting_weights(stored), stored.step
+
+    def build(signature: Signature) -> Policy:
+        with GinPlan.of_run(folder, needs_env=False) as gin_plan:
+            agent = make_agent(gin_plan.plan, signature.observation_spec, signature.action_spec)
+        if not agent.learns:
+            name = wrappers.name_of(agent)
+            raise UserError(f"{name} learns nothing, so it has no policy to load.")
+        assign_all(agent.policy_variables(), weights)
+        policy = Policy(agent, signature, step)
+        policy._rebuild = build
+        return policy
+
+    return build(signature)
+
+
+class Policy:
+    """Call it with an observation for an action, or with a batch of them for a batch of actions.
+
+    Observations are as the environment gives them. For a table they are raw values by column.
+    """
+
+    def __init__(self, agent: Agent, signature: Signature, step: int) -> None:
+        self._agent, self._signature = agent, signature
+        self._rebuild: Callable[[Signature], Policy] | None = None
+        self.step = step
+        self.arms = signature.arms
+        """For a table, the name of each action; otherwise None."""
+        self._compiled = tf.function(self._act, autograph=False, reduce_retracing=True)
+
+    def __call__(self, observation: Any) -> Any:
+        batch, is_single = self._encode(observation)
+        actions = self._compiled(batch).numpy()
+        return actions[0] if is_single else actions
+
+    def as_tf_policy(self) -> Any:
+        """A `tf_agents.policies.TFPolicy`. For a table it takes the encoded observation."""
+        import_tf_agents("tf_agents", "as_tf_policy")
+        from rl_train.export.tf_policy import GreedyPolicy
+
+        return GreedyPolicy(self._act, self._agent.policy_variables(), self._signature)
+
+    def _in_float32(self) -> "Policy":
+        """The same weights, in an agent whose floating-point inputs and actions are all float32."""
+        both = self._signature.observation_spec, self._signature.action_spec
+        if self._rebuild is None or not any(map(_is_other_float, tf.nest.flatten(both))):
+            return self
+        observation, action = tf.nest.map_structure(_as_float32, both)
+        return self._rebuild(
+            dataclasses.replace(self._signature, observation_spec=observation, action_spec=action)
+        )
+
+    def _act(self, observation: Nest) -> tf.Tensor:
+        rows = tf.range(tf.shape(tf.nest.flatten(observation)[0])[0])
+        action = self._agent.act(
+            observation, Keys(0).fold(rows), tf.constant(self.step, tf.int64)
+        ).action
+        return action + self._signature.first_action if action.dtype.is_integer else action
+
+    def _encode(self, observation: Any) -> tuple[Nest, bool]:
+        """A batch as the agent sees it, and whether it was a single observation."""
+        encoder, spec = self._signature.encoder, self._signature.observation_spec
+        if encoder and self._signature.takes_matrix:
+            matrix, is_single = _as_batch(
+                tf.TensorSpec([len(encoder.columns)], tf.float64), observation, gaps=True
+            )
+            return encoder.encode_matrix(matrix), is_single
+        if encoder:
+            if not hasattr(observation, "keys"):
+                raise UserError("This policy takes a mapping from column names to raw values.")
+            if any(np.ndim(observation[name]) for name in observation.keys()):  # noqa: SIM118
+                return encoder.encode(observation), False
+            return encoder.encode_row(observation)[None], True
+        batch, is_single = _as_batch(spec, observation)
+        if wrappers.has_mask(batch) and not batch[wrappers.MASK].any(axis=1).all():
+            raise UserError(f"The observation's {wrappers.MASK} allows no action.")
+        return batch, is_single
+
+
+def _is_other_float(spec: tf.TensorSpec) -> bool:
+    return spec.dtype.is_floating and spec.dtype != tf.float32
+
+
+def _as_float32(spec: tf.TensorSpec) -> tf.TensorSpec:
+    if not _is_other_float(spec):
+        return spec
+    if not isinstance(spec, specs.BoundedTensorSpec):
+        return tf.TensorSpec(spec.shape, tf.float32)
+    with np.errstate(over="ignore"):
+        low, high = spec.minimum.astype(np.float32), spec.maximum.astype(np.float32)
+    # Rounded inwards: the float32 nearest to 0.1 lies outside a bound of 0.1.
+    inner_low = np.where(low < spec.minimum, np.nextafter(low, high), low)
+    inner_high = np.where(high > spec.maximum, np.nextafter(high, low), high)
+    return specs.BoundedTensorSpec(spec.shape, tf.float32, inner_low, inner_high)
+
+
+def _as_array(spec: tf.TensorSpec, observation: Any) -> np.ndarray:
+    """In the spec's dtype, unless that would make other numbers of them."""
+    if spec.dtype.is_floating:
+        return np.asarray(observation, spec.dtype.as_numpy_dtype)
+    given = np.asarray(observation)
+    with np.errstate(invalid="ignore"):
+        array = given.astype(spec.dtype.as_numpy_dtype)
+    if (changed := array != given).any():
+        raise UserError(
+            f"The observation holds {given[changed][0]}, and its dtype is {spec.dtype.name}."
+        )
+    if specs.is_discrete(spec) and (out := (array < spec.minimum) | (array > spec.maximum)).any():
+        raise UserError(
+            f"The observation is {array[out][0]}, outside {spec.minimum} to {spec.maximum}."
+        )
+    return array
+
+
+def _as_batch(spec: Nest, observation: Any, gaps: bool = False) -> tuple[Nest, bool]:
+    if isinstance(spec, dict | tuple):
+        keys = list(spec) if isinstance(spec, dict) else range(len(spec))
+        try:
+            parts, singles = zip(
+                *(_as_batch(spec[key], observation[key]) for key in keys), strict=True
+            )
+        except (KeyError, IndexError, TypeError):
+            raise UserError(f"The observation must have the parts {list(keys)}.") from None
+        return (dict(zip(keys, parts, strict=True)) if isinstance(spec, dict) else parts), all(
+            singles
+        )
+    array, shape = _as_array(spec, observation), tuple(spec.shape)
+    if shape not in (array.shape, array.shape[1:]):
+        raise UserError(
+            f"An observation has shape {shape}, or a batch axis before it; not {array.shape}."
+        )
+    if not gaps and not np.isfinite(array).all():
+        raise UserError(
+            f"The observation is NaN or infinite at {np.argwhere(~np.isfinite(array))[0].tolist()}."
+        )
+    return (array[None], True) if array.shape == shape else (array, False)

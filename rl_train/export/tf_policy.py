@@ -1,0 +1,31 @@
+"""A loaded policy behind TF-Agents' interface."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+import tensorflow_probability as tfp
+from tf_agents import trajectories
+from tf_agents.policies.tf_policy import TFPolicy
+
+from rl_train import specs
+from rl_train.specs import Nest, Variables
+from rl_train.training.signature import Signature
+
+
+class GreedyPolicy(TFPolicy):
+    def __init__(
+        self, act: Callable[[Nest], tf.Tensor], weights: Variables, signature: Signature
+    ) -> None:
+        spec = signature.action_spec
+        if specs.is_discrete(spec):
+            # int64, as TF-Agents' own gym wrapper has it.
+            first = signature.first_action
+            spec = specs.BoundedTensorSpec((), tf.int64, first, first + int(spec.maximum))
+        super().__init__(trajectories.time_step_spec(signature.observation_spec), spec)
+        self._act = act
+        self._weights = list(weights.values())  # PolicySaver saves what it finds on the policy.
+
+    def _distribution(self, time_step: Any, policy_state: Any) -> trajectories.PolicyStep:
+        action = tf.cast(self._act(time_step.observation), self.action_spec.dtype)
+        return trajectories.PolicyStep(tfp.distributions.Deterministic(action), policy_state)

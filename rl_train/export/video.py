@@ -1,0 +1,98 @@
+"""A GIF or video of one greedy episode."""
+
+import itertools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from rl_train.configuration.checks import local_path
+from rl_train.errors import UserError, import_extra
+from rl_train.interfaces import Bandit, HostEnv, TensorEnv
+from rl_train.keys import Keys
+from rl_train.runtime import global_random
+from rl_train.specs import Nest
+from rl_train.storage import files
+from rl_train.training.setup import Setup
+from rl_train.vector import host_envs, tensor_envs
+from rl_train.vector.host_checks import CheckedEnv
+
+FRAMES_PER_SECOND = 25
+MAX_FRAMES = 1_000
+
+
+def check_video_path(video: str | Path) -> Path:
+    path = local_path(video)
+    if path.suffix.lower() not in (".gif", ".mp4"):
+        raise UserError(f"{path.name} must end in .gif or .mp4.")
+    import_extra("imageio", "video", "--video")
+    import_extra("imageio_ffmpeg", "video", "--video")
+    return path
+
+
+@global_random.borrowed()
+def write_video(setup: Setup, seed: int, step: int, path: Path) -> int:
+    """Returns the number of frames."""
+    import imageio.v3 as imageio
+
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # gym opens a window even for an array.
+    env = setup.eval_env
+    frames: Any = []
+    if not isinstance(env, Bandit):
+        episode = (_host_episode if isinstance(env, HostEnv) else _tensor_episode)(
+            env, setup, seed, step
+        )
+        shown = itertools.takewhile(lambda frame: frame is not None, episode)
+        frames = list(
+            itertools.islice(shown, min(MAX_FRAMES, setup.plan.evaluation.max_episode_steps + 1))
+        )
+    if not frames:
+        raise UserError(f"{env.name or type(env).__name__} has nothing to show in a video.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    suffix = path.suffix.lower()
+    gif = {"duration": 1000 / FRAMES_PER_SECOND, "loop": 0}
+    mp4 = {"fps": FRAMES_PER_SECOND, "macro_block_size": 2, "ffmpeg_log_level": "error"}
+    options: dict[str, Any] = gif if suffix == ".gif" else mp4
+    content: Any = imageio.imwrite("<bytes>", frames, extension=suffix, **options)
+    with files.replacing(path) as partial:
+        partial.write_bytes(content)
+    return len(frames)
+
+
+def _act(setup: Setup, observation: Nest, keys: Keys, step: int) -> tf.Tensor:
+    return setup.agent.act(observation, keys.fold("act"), tf.constant(step, tf.int64)).action
+
+
+def _host_episode(env: HostEnv, setup: Setup, seed: int, step: int) -> Iterator[np.ndarray | None]:
+    with global_random.fixed():
+        env.start_rendering()
+    checked = CheckedEnv(env)
+    observation, ended = checked.reset(host_envs.evaluation_seed(seed, 0)), False
+    for time in itertools.count():
+        yield env.render()
+        if ended:
+            return
+        batch = host_envs.stack([observation])
+        action = _act(setup, batch, Keys(seed).fold(tf.constant([time])), step)
+        observation, _, terminated, truncated = checked.step(action.numpy()[0])
+        ended = terminated or truncated
+
+
+def _tensor_episode(
+    env: TensorEnv, setup: Setup, seed: int, step: int
+) -> Iterator[np.ndarray | None]:
+    state, ended = (
+        tensor_envs.initial_state(env, Keys(seed).fold("evaluation start"), 1)["env"],
+        False,
+    )
+    for time in itertools.count(1):
+        yield env.render(tf.nest.map_structure(lambda rows: rows.numpy()[0], state))
+        if ended:
+            return
+        keys = Keys(seed).fold(tf.constant([time]))
+        action = _act(setup, env.observe(state), keys, step)
+        state, _, terminated = tensor_envs.step(env, state, action, keys)
+        ended = bool(terminated[0]) or time == env.max_episode_steps

@@ -1,0 +1,1 @@
+"""The NumPy bandit model that `logged` fits and `serving` plays."""

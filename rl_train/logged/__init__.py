@@ -1,0 +1,5 @@
+"""`python -m rl_train.logged`: judges bandits on logs of past decisions, and fits them."""
+
+from rl_train.logged.command import main
+
+__all__ = ["main"]

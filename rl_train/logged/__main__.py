@@ -1,0 +1,6 @@
+import sys
+
+from rl_train.logged import main
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,172 @@
+"""Which files and decision ids a model has learnt from: `seen.sqlite` in its folder.
+
+Any earlier or later `model.npz` may be put back, so the updates form a tree. Each has a number, its
+generation, and names the update that it followed. A model has seen what lies on the way from its
+own generation to the root. An update is committed before its model is written, so one that never
+finished is just a branch that no model is on.
+"""
+
+import contextlib
+import hashlib
+import json
+import sqlite3
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from rl_train.errors import RunWarning, TrainingError, UserError
+from rl_train.linear_model.model import Model
+from rl_train.storage import files
+from rl_train.tables.parts import Part
+
+FORMAT_VERSION = 2
+FILE_NAME = "seen.sqlite"
+
+_SCHEMA = (
+    "CREATE TABLE updates (generation INTEGER PRIMARY KEY, parent INTEGER, model_digest TEXT)",
+    "CREATE TABLE logs (generation INTEGER, bytes INTEGER, sha256 TEXT, rows INTEGER, "
+    "id_column TEXT, folder_keys TEXT)",
+    "CREATE TABLE ids (id TEXT, generation INTEGER, PRIMARY KEY (id, generation)) WITHOUT ROWID",
+    f"PRAGMA user_version = {FORMAT_VERSION}",
+)
+# Format 1 held one line of updates, each of one file, and no digests.
+_FROM_FORMAT_1 = (
+    "ALTER TABLE logs RENAME TO old_logs",
+    "ALTER TABLE ids RENAME TO old_ids",
+    *_SCHEMA,
+    "INSERT INTO updates SELECT generation, generation - 1, NULL FROM old_logs",
+    "INSERT INTO logs SELECT *, '{}' FROM old_logs",
+    "INSERT INTO ids SELECT * FROM old_ids",
+    "DROP TABLE old_logs",
+    "DROP TABLE old_ids",
+)
+_LINEAGE = """
+    INSERT INTO lineage WITH RECURSIVE line (generation) AS (
+        VALUES (?) UNION SELECT parent FROM updates JOIN line USING (generation))
+    SELECT generation FROM line
+"""
+_EARLIER_FILES = """
+    SELECT bytes, sha256, rows, folder_keys FROM logs WHERE bytes <= ? AND generation IN lineage
+"""
+# The + keeps SQLite from searching once for each generation of the lineage.
+_CLAIM = """
+    INSERT INTO ids SELECT :id, :generation
+    WHERE NOT EXISTS (SELECT 1 FROM ids WHERE id = :id AND +generation IN lineage)
+"""
+_ADVICE = "so rows could be counted twice. Copy a model's whole folder, or fit a new model."
+
+
+class SeenRows:
+    """One update's entries. Nothing lasts until `commit`."""
+
+    def __init__(self, database: sqlite3.Connection, parent: int) -> None:
+        self._database = database
+        entry = database.execute("INSERT INTO updates (parent) VALUES (?)", (parent,))
+        self._generation = entry.lastrowid or 0
+        database.execute("CREATE TEMP TABLE lineage (generation INTEGER PRIMARY KEY)")
+        database.execute(_LINEAGE, (self._generation,))
+
+    def id_columns(self) -> list[str]:
+        query = "SELECT DISTINCT id_column FROM logs JOIN lineage USING (generation)"
+        return [name for (name,) in self._database.execute(query) if name is not None]
+
+    def claim_file(self, part: Part, num_rows: int, id_column: str | None) -> int:
+        """Enters the file, and says how many of its first rows are not new; it may have grown."""
+        size = part.file.stat().st_size
+        known = {
+            (length, sha256): rows
+            for length, sha256, rows, keys in self._database.execute(_EARLIER_FILES, (size,))
+            # The same bytes under `day=1` and under `day=2` are different rows.
+            if all(part.keys.get(key, value) == value for key, value in json.loads(keys).items())
+        }
+        digest, seen, seen_bytes = hashlib.sha256(), 0, 0
+        with part.file.open("rb") as file:
+            for end in sorted({size, *(length for length, _ in known)}):
+                while block := file.read(min(end - file.tell(), 2**20)):
+                    digest.update(block)
+                if rows := known.get((end, digest.hexdigest())):
+                    seen, seen_bytes = rows, end
+            file.seek(max(seen_bytes - 1, 0))
+            if 0 < seen_bytes < size and not set(file.read(2)) & set(b"\r\n"):
+                raise UserError(
+                    f"{part.path}: row {seen:,} was learnt from while it was only half written. "
+                    "Fit a new model, or to keep that row's error, give a log of the later rows "
+                    "alone."
+                )
+        if seen_bytes < size:
+            entry = (self._generation, size, digest.hexdigest(), num_rows, id_column)
+            keys = json.dumps(part.keys)
+            self._database.execute("INSERT INTO logs VALUES (?, ?, ?, ?, ?, ?)", (*entry, keys))
+        return seen
+
+    def claim(self, ids: Sequence[str]) -> np.ndarray:
+        """Enters the ids, and says which of them are new."""
+        new, cursor = np.zeros(len(ids), bool), self._database.cursor()
+        # In sorted order each page of the index is visited once. The sort is stable.
+        for row in sorted(range(len(ids)), key=ids.__getitem__):
+            cursor.execute(_CLAIM, {"id": ids[row], "generation": self._generation})
+            new[row] = cursor.rowcount
+        return new
+
+    def commit(self, model: Model) -> None:
+        """Ties the entries to the model that has learnt them, which is then to be written."""
+        model.generation = self._generation
+        _enter_digest(self._database, model)
+        self._database.execute("COMMIT")
+
+
+@contextlib.contextmanager
+def opened(folder: Path, model: Model) -> Iterator[SeenRows]:
+    """The ledger as this model knows it."""
+    path = folder / FILE_NAME
+    if model.generation and not path.exists():
+        raise UserError(f"{path} is missing, {_ADVICE}")
+    try:
+        with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as database:
+            database.execute("PRAGMA cache_size = -16000")
+            database.execute("BEGIN IMMEDIATE")
+            (version,) = database.execute("PRAGMA user_version").fetchone()
+            files.check_version(path, version, FORMAT_VERSION)
+            for statement in {0: _SCHEMA, 1: _FROM_FORMAT_1}.get(version, ()):
+                database.execute(statement)
+            if model.generation:
+                _check_belongs(database, path, model)
+            yield SeenRows(database, model.generation)
+    except sqlite3.OperationalError as error:
+        raise TrainingError(f"{path}: {error}. The model is as it was.") from None
+    except sqlite3.DatabaseError as error:
+        raise UserError(f"{path} is damaged: {error}.") from None
+
+
+def _check_belongs(database: sqlite3.Connection, path: Path, model: Model) -> None:
+    query = "SELECT model_digest FROM updates WHERE generation = ?"
+    entry = database.execute(query, (model.generation,)).fetchone()
+    is_undigested = entry == (None,)
+    if not (_counts_fit(database, path, model) if is_undigested else entry == (model.digest(),)):
+        raise UserError(f"{path} is older than the model or belongs to another, {_ADVICE}")
+    _enter_digest(database, model)
+
+
+def _counts_fit(database: sqlite3.Connection, path: Path, model: Model) -> bool:
+    """All that can be checked of an update from format 1."""
+    ids, logs_without_ids = database.execute(
+        "SELECT (SELECT count(*) FROM ids WHERE generation <= :last), "
+        "(SELECT count(*) FROM logs WHERE generation <= :last AND id_column IS NULL)",
+        {"last": model.generation},
+    ).fetchone()
+    rows = int(model.sums.counts.sum())
+    if rows > ids and not logs_without_ids:
+        message = (
+            f"The model has learnt from {rows:,} rows, and {path} lists {ids:,}. That is right if "
+            f"the model began as an export of a run. If not, rows may be skipped or counted "
+            f"twice: fit a new model."
+        )
+        warnings.warn(message, RunWarning, stacklevel=1)
+    return rows >= ids
+
+
+def _enter_digest(database: sqlite3.Connection, model: Model) -> None:
+    query = "UPDATE updates SET model_digest = ? WHERE generation = ?"
+    database.execute(query, (model.digest(), model.generation))

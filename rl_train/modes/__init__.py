@@ -1,1 +1,0 @@
-"""The modes that work on the checkpoints of another process."""

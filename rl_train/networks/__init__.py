@@ -1,8 +1,0 @@
-"""Function approximators. An architecture is a setting; it builds networks for an agent."""
-
-from rl_train.networks.base import Architecture, Network
-from rl_train.networks.convolutional import CNN
-from rl_train.networks.dense import MLP
-from rl_train.networks.tf_agents_network import TFAgentsNetwork
-
-__all__ = ["CNN", "MLP", "Architecture", "Network", "TFAgentsNetwork"]

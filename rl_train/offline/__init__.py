@@ -1,1 +1,0 @@
-"""Judges bandits on logs of past decisions, and fits them to such logs."""

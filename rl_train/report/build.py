@@ -1,0 +1,73 @@
+"""Writes a report's folder."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import filelock
+
+from rl_train.configuration.checks import local_path
+from rl_train.errors import UserError
+from rl_train.report import findings, formats, gallery, naming, page, reading, wording
+from rl_train.storage import files
+
+
+@dataclass
+class Report:
+    html_path: Path
+    progress: str
+    sections: list[findings.Findings]
+
+    def text(self) -> str:
+        """A table and the verdicts for each problem, for a terminal."""
+        return formats.as_text(self.progress, self.sections)
+
+    def markdown(self) -> str:
+        """The same, with a third-level heading for each problem."""
+        return formats.as_markdown(self.sections)
+
+
+def write_report(folders: Sequence[Path], output: Path | None = None) -> Report:
+    """Compares the studies and runs in `folders`. `output` defaults to the first of them."""
+    folders = [local_path(folder) for folder in folders]
+    sources = reading.find_sources(folders)
+    output = folders[0] if output is None else local_path(output)
+    with _locked(output):
+        # Read under the lock, so that the last report to be written has the newest runs.
+        problems = reading.read_problems(sources)
+        sections = [findings.examine(problem) for problem in problems]
+        report = Report(output / "report.html", findings.progress(problems), sections)
+        files.write_text(output / "results.csv", formats.as_csv(problems, fresh=False))
+        figures = gallery.draw_all(problems, output / "figures")
+        written = figures.paths
+        if any(e.fresh_runs for p in problems for each in p.lineups for e in each.entries):
+            written.append(output / "confirmation.csv")
+            files.write_text(written[-1], formats.as_csv(problems, fresh=True))
+        names = dict.fromkeys(naming.printable(folder.resolve().name) for folder in folders)
+        html = page.as_html(wording.listed(list(names)), report.progress, sections, figures)
+        files.write_text(report.html_path, html)
+        _remove_stale(output, written)
+    return report
+
+
+@contextlib.contextmanager
+def _locked(output: Path) -> Iterator[None]:
+    """A second report waits its turn."""
+    try:
+        output.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(output / ".report.lock").acquire()
+    except (FileExistsError, NotADirectoryError, PermissionError) as error:
+        raise UserError(f"{output} cannot hold a report: {error.strerror}.") from None
+    with lock:
+        yield
+
+
+def _remove_stale(output: Path, written: list[Path]) -> None:
+    """Goes by the last report's own list, because the user may keep files in these folders too."""
+    list_path = output / ".report_files"
+    earlier = list_path.read_text("utf-8", "replace").splitlines() if list_path.exists() else []
+    for path in (output / "confirmation.csv", *(output / "figures").iterdir()):
+        if path.relative_to(output).as_posix() in earlier and path not in written:
+            path.unlink(missing_ok=True)
+    files.write_text(list_path, "".join(f"{p.relative_to(output).as_posix()}\n" for p in written))

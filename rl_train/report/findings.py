@@ -1,0 +1,219 @@
+"""What the runs show, as tables and sentences of plain text that each format escapes for itself."""
+
+import itertools
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from rl_train.report import estimates, naming, wording
+from rl_train.report.results import (
+    REGRET,
+    Entry,
+    Lineup,
+    Metric,
+    Problem,
+    State,
+    all_finished,
+    finals,
+)
+from rl_train.report.wording import NOTHING
+
+
+@dataclass
+class Table:
+    header: list[str]
+    rows: list[list[str]]
+
+
+@dataclass
+class SweepFindings:
+    lineup: Lineup
+    table: Table
+    verdict: str
+
+
+@dataclass
+class Findings:
+    problem: Problem
+    subtitle: str
+    table: Table
+    verdicts: list[str]
+    pairs: Table
+    sweeps: list[SweepFindings]
+    missing: list[str]
+    """A line for each set of runs that has not finished."""
+
+    @property
+    def sentences(self) -> list[str]:
+        return [*self.verdicts, *(sweep.verdict for sweep in self.sweeps), *self.missing]
+
+
+@dataclass
+class _Pair:
+    ahead: str
+    behind: str
+    comparison: estimates.Comparison
+    adjusted_p: float | None
+
+
+def progress(problems: list[Problem]) -> str:
+    states = Counter(run.state for problem in problems for run in problem.runs)
+    total = wording.counted(states.total(), "run")
+    if states[State.FINISHED] == states.total():
+        return f"{total}, all finished."
+    counts = ", ".join(f"{states[state]:,} {state}" for state in State if states[state])
+    return f"{total}: {counts}. Tables and verdicts use the finished runs only."
+
+
+def examine(problem: Problem) -> Findings:
+    metric = problem.metric
+    lineups = {lineup.shown: lineup for lineup in problem.lineups}
+    order = problem.best_first(list(lineups))
+    rows = {lineups[entry].label(): entry for entry in order}
+    pairs = _pairs({lineups[entry].name: entry for entry in order}, metric)
+    subtitle = f"{problem.steps:,} steps."
+    if any(run.rows or run.summary for run in problem.runs):
+        direction = "higher" if metric.sign > 0 else "lower"
+        subtitle = f"{metric.name} after {problem.steps:,} steps; {direction} is better."
+    if problem.sweeps:
+        decided = all(len(sweep.ranked) == len(sweep.entries) for sweep in problem.sweeps)
+        subtitle += f" Each sweep is shown by its {'winner' if decided else 'leader so far'}."
+    verdicts = _verdicts(pairs)
+    if pairs and not all(all_finished(entry.runs) for entry in rows.values()):
+        verdicts.append("This is provisional: some of the runs compared have not finished.")
+    return Findings(
+        problem,
+        subtitle,
+        _table("Agent", rows, metric),
+        verdicts,
+        _pairs_table(pairs),
+        [_examine_sweep(sweep, problem) for sweep in problem.sweeps],
+        [line for lineup in problem.lineups for line in _missing(lineup)],
+    )
+
+
+def _table(heading: str, entries: dict[str, Entry], metric: Metric) -> Table:
+    """`entries` are by label, best first."""
+    header = [heading, "Seeds", "Mean ± 95%", "IQM", "Of uniform", "P(beats first)", "Fresh seeds"]
+    first = next(iter(entries.values()))
+    rows = []
+    for label, entry in entries.items():
+        values, planned = finals(entry.runs, metric), len(entry.runs)
+        seeds = str(planned) if len(values) == planned else f"{len(values)} of {planned}"
+        cells = [NOTHING] * 4
+        if values:
+            cells[0] = wording.interval(estimates.estimate(values.values()))
+            cells[1] = wording.number(estimates.interquartile_mean(values.values()))
+            uniform = sum(run.summary.get("uniform_regret", 0) for run in entry.runs)
+            if metric == REGRET and uniform > 0:
+                cells[2] = f"{wording.number(100 * sum(values.values()) / uniform)}%"
+            if entry is not first:
+                comparison = estimates.compare(values, finals(first.runs, metric), metric.sign)
+                cells[3] = f"{comparison.probability:.2f}"
+        rows.append([label, seeds, *cells, _fresh_mean(entry, metric) or NOTHING])
+    kept = [i for i in range(len(header)) if i < 3 or any(row[i] != NOTHING for row in rows)]
+    return Table([header[i] for i in kept], [[row[i] for i in kept] for row in rows])
+
+
+def _fresh_mean(entry: Entry, metric: Metric) -> str | None:
+    values = finals(entry.fresh_runs, metric)
+    if values and all_finished(entry.fresh_runs):
+        return wording.interval(estimates.estimate(values.values()))
+    return None
+
+
+def _pairs(entries: dict[str, Entry], metric: Metric) -> list[_Pair]:
+    values = {label: finals(entry.runs, metric) for label, entry in entries.items()}
+    names = list(itertools.combinations([label for label in values if values[label]], 2))
+    tests = [estimates.compare(values[a], values[b], metric.sign) for a, b in names]
+    adjusted = estimates.holm([test.p_value for test in tests])
+    return [_Pair(*both, test, p) for both, test, p in zip(names, tests, adjusted, strict=True)]
+
+
+def _verdicts(pairs: list[_Pair]) -> list[str]:
+    """Whom the leader beats, and every difference that may be noise."""
+    beaten, close = defaultdict(list), defaultdict(list)
+    for pair in pairs:
+        if estimates.is_clear(pair.adjusted_p):
+            beaten[pair.ahead].append(pair.behind)
+        elif pair.adjusted_p is not None:
+            close[pair.ahead].append(pair.behind)
+    verdicts = [f"{a} is within the noise of {wording.listed(b)}." for a, b in close.items()]
+    if beaten:
+        best = next(iter(beaten))
+        verdicts.insert(0, f"{best} beats {wording.listed(beaten[best])}.")
+    if any(pair.adjusted_p is None for pair in pairs):
+        verdicts.append("One seed cannot tell a difference from noise, so it gets no verdict.")
+    if len(beaten) > 1:
+        verdicts.append("In every other pair, the upper row beats the lower.")
+    return verdicts
+
+
+def _pairs_table(pairs: list[_Pair]) -> Table:
+    rows = []
+    for pair in pairs:
+        test = pair.comparison
+        verdict = "A beats B" if estimates.is_clear(pair.adjusted_p) else "within the noise"
+        rows.append(
+            [
+                f"{pair.ahead} against {pair.behind}",
+                wording.interval(test.difference),
+                "paired" if test.paired else "unpaired",
+                f"{test.probability:.2f}",
+                wording.p_value(pair.adjusted_p),
+                "too few seeds" if pair.adjusted_p is None else verdict,
+            ]
+        )
+    header = ["A against B", "A − B ± 95%", "Seeds", "P(A beats B)", "Adjusted p", "Verdict"]
+    return Table(header, rows)
+
+
+def _examine_sweep(lineup: Lineup, problem: Problem) -> SweepFindings:
+    rest = problem.best_first([entry for entry in lineup.entries if entry not in lineup.ranked])
+    entries = {entry.setting: entry for entry in (*lineup.ranked, *rest)}
+    verdict = f"{lineup.name} sweep: {_sweep_verdict(lineup, problem.metric)}"
+    return SweepFindings(lineup, _table("Setting", entries, problem.metric), verdict)
+
+
+def _sweep_verdict(lineup: Lineup, metric: Metric) -> str:
+    if not lineup.ranked:
+        if any(all_finished(entry.runs) for entry in lineup.entries):
+            return "no winner, because its runs have no evaluation to be ranked by."
+        return "no winner yet, because no setting has finished all its runs."
+    winner, count = lineup.ranked[0], len(lineup.entries)
+    opening = f"{winner.setting} wins among {count} settings."
+    if len(lineup.ranked) < count:
+        opening = f"{winner.setting} leads the {len(lineup.ranked)} of {count} settings that "
+        opening += "finished every run."
+    mean = _fresh_mean(winner, metric)
+    if mean is None:
+        return f"{opening} It has not been confirmed on fresh seeds yet."
+    opening += f" On {wording.counted(len(winner.fresh_runs), 'fresh seed')} it has {mean}"
+    if len(lineup.ranked) < 2 or _fresh_mean(lineup.ranked[1], metric) is None:
+        return f"{opening}; it has not been confirmed against a runner-up yet."
+    runner_up = lineup.ranked[1]
+    test = estimates.compare(
+        finals(winner.fresh_runs, metric), finals(runner_up.fresh_runs, metric), metric.sign
+    )
+    rival = f"the runner-up, {runner_up.setting}"
+    if test.p_value is None:
+        return f"{opening}; one seed cannot confirm it against {rival}."
+    if not estimates.is_clear(test.p_value):
+        return f"{opening}, within the noise of {rival}."
+    if metric.sign * test.difference.mean > 0:
+        return f"{opening} and still beats {rival}: confirmed."
+    return f"{opening} and loses to {rival}: overturned."
+
+
+def _missing(lineup: Lineup) -> list[str]:
+    lines = []
+    for entry in lineup.entries:
+        groups = defaultdict(list)
+        for kind, runs in (("", entry.runs), ("fresh ", entry.fresh_runs)):
+            for run in runs:
+                if run.state != State.FINISHED:
+                    reason = f" ({naming.printable(run.reason)})" if run.reason else ""
+                    groups[kind, f"{run.state}{reason}"].append(run.seed)
+        parts = [f"{kind}{wording.seeds(seeds)} {state}" for (kind, state), seeds in groups.items()]
+        if parts:
+            lines.append(f"{lineup.label(entry)}: {'; '.join(parts)}.")
+    return lines

@@ -1,0 +1,157 @@
+"""Finds studies and runs on disk, and reads how far each has got."""
+
+import functools
+import json
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from rl_train.errors import UserError
+from rl_train.report import naming, ranking
+from rl_train.report.results import Entry, Lineup, Problem, Run, State, all_finished
+from rl_train.storage.run_folder import RunFolder
+from rl_train.storage.study_folder import StudyFolder, Variant
+
+Source = StudyFolder | RunFolder
+
+_SEARCH_DEPTH = 2  # Enough for runs/<experiment>/seed_<N>.
+_SEED = "train_eval.seed"
+
+
+def find_sources(folders: Sequence[Path]) -> list[Source]:
+    """Each study and run once, however often it was named."""
+    if not folders:
+        raise UserError("Name a study's folder, a run's, or a folder of runs.")
+    sources: dict[Path, Source] = {}
+    for folder in folders:
+        if not folder.is_dir():
+            raise UserError(f"{folder} is not a folder.")
+        found = list(_search(folder.resolve(), _SEARCH_DEPTH))
+        if not found:
+            raise UserError(f"{folder} holds no study and no run.")
+        sources |= {source.path.resolve(): source for source in found}
+    studies = {path for path, source in sources.items() if isinstance(source, StudyFolder)}
+    return [source for path, source in sources.items() if studies.isdisjoint(path.parents)]
+
+
+def read_problems(sources: Sequence[Source]) -> list[Problem]:
+    lineups = [
+        lineup
+        for source in sources
+        if isinstance(source, StudyFolder)
+        for lineup in _study_lineups(source)
+    ]
+    lineups += _loose_lineups([source for source in sources if isinstance(source, RunFolder)])
+    groups = defaultdict(list)
+    for lineup in lineups:
+        groups[_key(lineup.problem, lineup.steps)].append(lineup)
+    problems = [Problem(group) for group in groups.values()]
+    naming.name_all(problems)
+    return problems
+
+
+def _search(folder: Path, depth: int) -> Iterator[Source]:
+    if (study := StudyFolder(folder)).variants():
+        yield study
+    elif (run := RunFolder(folder)).header_path.exists():
+        yield run
+    elif depth:
+        for child in sorted(folder.iterdir()):
+            if child.is_dir() and not child.name.startswith("."):
+                yield from _search(child, depth - 1)
+
+
+def _key(*parts: Any) -> str:
+    return json.dumps(parts, sort_keys=True)
+
+
+def _study_lineups(study: StudyFolder) -> Iterator[Lineup]:
+    variants = study.variants()
+    rivals = {group[0].folder: group for group in ranking.sweeps(variants)}
+    later_rivals = {variant.folder for group in rivals.values() for variant in group[1:]}
+    for first in variants:
+        if first.folder in later_rivals:
+            continue
+        group = rivals.get(first.folder, [first])
+        entries = {variant.folder: _study_entry(study, variant) for variant in group}
+        # A run that finishes while the report is being read must not rank an entry that lacks it.
+        complete = [variant for variant in group if all_finished(entries[variant.folder].runs)]
+        ranked = [entries[variant.folder] for variant in ranking.ranked(study, complete)]
+        yield Lineup(
+            first.experiment,
+            first.agent,
+            first.problem,
+            first.steps,
+            study.path.name,
+            list(entries.values()),
+            ranked,
+        )
+
+
+def _study_entry(study: StudyFolder, variant: Variant) -> Entry:
+    def read(seeds: list[int]) -> list[Run]:
+        return [
+            _read_run(
+                study.run_folder(variant, seed),
+                seed,
+                variant.steps,
+                functools.partial(study.summary, variant, seed),
+            )
+            for seed in seeds
+        ]
+
+    return Entry(variant.values, read(variant.seeds), read(variant.fresh_seeds))
+
+
+def _read_run(
+    folder: RunFolder, seed: int, steps: int, read_summary: Callable[[], dict[str, Any] | None]
+) -> Run:
+    try:
+        # The summary first: once it exists, the rows are complete.
+        summary, rows = read_summary(), folder.rows()
+    except UserError as error:
+        return Run(seed, State.FAILED, reason=str(error))
+    if summary and summary["steps"] >= steps:
+        return Run(seed, State.FINISHED, rows, summary)
+    try:
+        failure = folder.failure_path.read_text(encoding="utf-8", errors="replace")
+    except (FileNotFoundError, NotADirectoryError):
+        started = folder.header_path.exists()
+        return Run(seed, State.UNFINISHED if started else State.NOT_STARTED, rows)
+    return Run(seed, State.FAILED, rows, reason=failure.partition("\n")[0])
+
+
+def _loose_lineups(folders: list[RunFolder]) -> list[Lineup]:
+    """Runs outside a study. Neighbours that differ only in the seed are one experiment."""
+    groups: dict[str, list[Lineup]] = defaultdict(list)
+    for folder in folders:
+        header, path = folder.header() or {}, folder.path
+        if not {"agent", "problem", "settings"} <= header.keys():
+            raise UserError(f"{folder.header_path} does not name its agent and its problem.")
+        settings = dict(header["settings"])
+        seed, steps = int(settings.pop(_SEED, 0)), _planned_steps(folder)
+        run = _read_run(folder, seed, steps, folder.summary)
+        alike = groups[_key(str(path.parent), settings, header["problem"], steps)]
+        # A copy of a run is no further evidence, so a repeated seed stays apart.
+        for lineup in alike:
+            runs = lineup.entries[0].runs
+            if all(other.seed != seed for other in runs):
+                runs[:] = sorted([*runs, run], key=lambda each: each.seed)
+                lineup.experiment, lineup.source = path.parent.name, path.parent.parent.name
+                break
+        else:
+            home = path.parent if re.fullmatch(r"seed_\d+", path.name) else path
+            origin = (header["agent"], header["problem"], steps, home.parent.name)
+            alike.append(Lineup(home.name, *origin, [Entry({}, [run])]))
+    return [lineup for alike in groups.values() for lineup in alike]
+
+
+def _planned_steps(folder: RunFolder) -> int:
+    """From `config.gin`: `run.json` leaves the length out, because a run may be extended."""
+    if folder.config_path.exists():
+        text = folder.config_path.read_text(encoding="utf-8", errors="replace")
+        if match := re.search(r"^train_eval\.num_steps = (\d+)$", text, re.MULTILINE):
+            return int(match[1])
+    return (folder.usable_summary() or {}).get("steps", 0)

@@ -1,1 +1,0 @@
-"""Reports: the tables, verdicts and figures that compare runs."""

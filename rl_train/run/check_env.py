@@ -1,0 +1,178 @@
+"""Mode check_env: does an environment do what the loop relies on?"""
+
+import contextlib
+import re
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium
+import numpy as np
+import tensorflow as tf
+
+from rl_train import specs
+from rl_train.components import exploration, wrappers
+from rl_train.errors import UserError, message_of
+from rl_train.interfaces import Bandit, HostEnv, TensorEnv, Transition
+from rl_train.keys import Keys
+from rl_train.runtime import global_random
+from rl_train.runtime.xla import compiled
+from rl_train.specs import Nest
+from rl_train.training.display import Display
+from rl_train.training.settings import Plan
+from rl_train.training.setup import Setup
+from rl_train.vector import tensor_envs
+from rl_train.vector.host_envs import HostVectorEnv
+
+STEPS = 2_000
+
+
+@global_random.borrowed()
+def check_env(plan: Plan, display: Display) -> dict[str, list[str]]:
+    """Plays random actions. Returns the warnings, and raises if there is a fault."""
+    with contextlib.closing(Setup(plan, eval_episodes=0)) as setup:
+        env, found = setup.env, _Findings()
+        if isinstance(env, HostEnv):
+            if not wrappers.has_mask(env.observation_spec):  # It would play forbidden actions.
+                _ask_gymnasium(getattr(env, "inner", None), found)
+            with found.attempt("Playing failed"):
+                rows = _play_on_host(env, seed=0)
+                _inspect(env, rows, found)
+                _check_restart(env, plan, found)
+        else:
+            with found.attempt("It does not run in a compiled loop"):
+                _inspect(env, _play_compiled(env), found)
+    name = env.name or type(env).__name__
+    for warning in found.warnings:
+        display.say(f"Warning: {warning}")
+    if found.faults:
+        raise UserError("\n  ".join([f"{name} has faults:", *found.faults]))
+    agent = wrappers.name_of(setup.agent)
+    display.say(f"{name} fits {agent}, and showed no fault in {STEPS:,} random steps.")
+    return {"warnings": found.warnings}
+
+
+class _Findings:
+    def __init__(self) -> None:
+        self.faults: list[str] = []
+        self.warnings: list[str] = []
+
+    @contextlib.contextmanager
+    def attempt(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except UserError as error:
+            self.faults.append(message_of(error))
+        except Exception as error:
+            words = message_of(error).strip().partition("\n")[0][:300]
+            self.faults.append(f"{what}: {type(error).__name__}: {words}")
+
+
+def _ask_gymnasium(inner: Any, found: _Findings) -> None:
+    if not isinstance(inner, gymnasium.Env):
+        return
+    from gymnasium.utils.env_checker import check_env as their_check
+
+    with warnings.catch_warnings(record=True) as caught, found.attempt("Gymnasium's checker"):
+        warnings.simplefilter("always")
+        their_check(inner.unwrapped, skip_render_check=True, skip_close_check=True)
+    plain = (re.sub(r"\x1b\[\d+m|WARN: ", "", str(each.message)) for each in caught)
+    found.warnings += [f"Gymnasium's checker: {words}" for words in dict.fromkeys(plain)]
+
+
+def _random_actions(batch: HostVectorEnv, env: HostEnv, seed: int) -> Iterator[np.ndarray]:
+    keys = Keys(seed).fold(tf.range(STEPS))
+    if not wrappers.has_mask(env.observation_spec):
+        yield from exploration.uniform(specs.from_zero(env.action_spec), keys).action.numpy()[
+            :, None
+        ]
+        return
+    for draws in keys.uniform([specs.num_choices(env.action_spec)]).numpy():
+        yield np.argmax(draws * (batch.observation[wrappers.MASK] != 0), axis=1).astype(np.int32)
+
+
+def _play_on_host(env: HostEnv, seed: int) -> Transition:
+    batch = HostVectorEnv([env])
+    batch.initialize(seed)
+    return _joined([batch.step(action)[0] for action in _random_actions(batch, env, seed)])
+
+
+def _check_restart(used: HostEnv, plan: Plan, found: _Findings) -> None:
+    """As a restart does: a new copy replays an episode that a used one played."""
+    with contextlib.closing(Setup(plan, eval_episodes=0)) as other:
+        played, replayed = HostVectorEnv([used]), HostVectorEnv([other.env])
+        played.initialize(1)
+        replayed.initialize(1)
+        for step, action in enumerate(_random_actions(played, used, 1)):
+            played.step(action)
+            if step in (3, 30, 300) and replayed.restore(played.snapshot()).any():
+                found.faults.append(
+                    "The same seed and actions gave another episode, so a restart would not be "
+                    "exact. Draw every random number from the seed that `reset` is given."
+                )
+                return
+            if step == 300:
+                return
+
+
+def _play_compiled(env: TensorEnv | Bandit) -> Transition:
+    size = 4  # A batch of one would hide a mistake in broadcasting.
+    wanted = specs.batched(tensor_envs.transition_spec(env), size)
+
+    def advance(state: Nest, first: tf.Tensor) -> Nest:
+        steps = first + tf.range(size, dtype=tf.int64)
+        keys = Keys(0).fold(steps)
+
+        def policy(observation: Nest) -> tf.Tensor:
+            mask = wrappers.mask_of(observation)
+            return exploration.uniform(
+                specs.from_zero(env.action_spec), keys.fold("act"), mask
+            ).action
+
+        following, transition, _ = tensor_envs.advance(env, state, policy, steps, keys)
+        for name, got in (("", transition), ("state", following)):
+            expected = specs.named(name, state if name else wanted)
+            for path, value in specs.named(name, got).items():
+                if (value.shape, value.dtype) != (expected[path].shape, expected[path].dtype):
+                    raise ValueError(
+                        f"{path} is {value.dtype.name} {value.shape}, and should be "
+                        f"{expected[path].dtype.name} {expected[path].shape}."
+                    )
+        return following, transition
+
+    step, state, rows = compiled(advance), tensor_envs.initial_state(env, Keys(0), size), []
+    for first in range(0, STEPS, size):
+        state, transition = step(state, np.array(first))
+        rows.append(transition)
+    return _joined(rows)
+
+
+def _joined(rows: list[Transition]) -> Transition:
+    return tf.nest.map_structure(lambda *parts: np.concatenate(parts), *rows)
+
+
+def _inspect(env: Any, rows: Transition, found: _Findings) -> None:
+    seen = tf.nest.map_structure(
+        lambda *both: np.concatenate(both), rows.observation, rows.next_observation
+    )
+    wanted = specs.named("observation", env.observation_spec)
+    for name, values in (specs.named("observation", seen) | {"reward": rows.reward}).items():
+        spec = wanted.get(name)
+        if not np.isfinite(values).all():
+            found.faults.append(f"The {name} was NaN or infinite.")
+        elif isinstance(spec, specs.BoundedTensorSpec) and (
+            (values < spec.minimum).any() or (values > spec.maximum).any()
+        ):
+            # A category out of range has no input at all.
+            kind = found.faults if specs.is_discrete(spec) else found.warnings
+            kind.append(f"The {name} left its bounds.")
+    if wrappers.has_mask(seen) and not rows.observation[wrappers.MASK].any(axis=1).all():
+        found.faults.append("An action mask allowed no action.")
+    is_stack = env.stacks_frames and not tf.nest.is_nested(seen)
+    if is_stack and (rows.observation[..., 1:] != rows.next_observation[..., :-1]).any():
+        found.faults.append("It has stacks_frames, but its last axis is no stack of frames.")
+    if not (rows.terminated | rows.truncated).any() and not getattr(env, "max_episode_steps", None):
+        found.warnings.append(
+            "No episode ended. Without a time limit no return is logged, and a restart replays "
+            "the whole run."
+        )

@@ -1,0 +1,146 @@
+"""The evaluating modes: eval, eval_all and continuous_eval."""
+
+import contextlib
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+from rl_train.configuration import audit
+from rl_train.configuration.cycles import refusing_cycles
+from rl_train.errors import RunWarning, UserError
+from rl_train.run.following import new_checkpoints, result_line, skipping, write_results
+from rl_train.storage import selection
+from rl_train.storage.checkpoints import Unreadable
+from rl_train.storage.run_folder import Row, RunFolder, locked
+from rl_train.storage.stored_run import (
+    POLICY_PARTS,
+    RESULT_KEYS,
+    StoredRun,
+    acting_weights,
+    read_results,
+)
+from rl_train.training.display import Display
+from rl_train.training.gin_plan import GinPlan
+from rl_train.training.loop import OnEvaluation
+from rl_train.training.setup import Setup, assign_all
+from rl_train.training.signature import Signature
+
+DEFAULT_EPISODES = 100
+"""For a run that was trained with evaluation off."""
+
+
+class CheckpointEvaluator:
+    """Evaluates a run's checkpoints, with one compiled player for each stage."""
+
+    def __init__(
+        self,
+        run: StoredRun,
+        bindings: Sequence[str],
+        seed: int | None,
+        display: Display,
+        on_evaluation: OnEvaluation | None,
+    ) -> None:
+        self.run, self.display = run, display
+        self._bindings, self._seed, self._on_evaluation = bindings, seed, on_evaluation
+        self.overrides = [*bindings, *([] if seed is None else [f"--seed={seed}"])]
+        """How these evaluations differ from the run's own."""
+        self._open = contextlib.ExitStack()
+        self._built_for: Path | None = None
+
+    def evaluate(self, folder: RunFolder, step: int) -> Row:
+        """Raises Unreadable if the checkpoint is damaged or has been pruned."""
+        weights = acting_weights(folder.checkpointer.load(step, POLICY_PARTS))
+        if self._built_for != folder.path:
+            self._build(folder)
+        assign_all(self.setup.agent.policy_variables(), weights)
+        assert self.setup.evaluator is not None
+        figures = self.setup.evaluator.evaluate(self.setup.plan.seed, step, self.seed)
+        row = {"step": step, **figures, "overrides": self.overrides}
+        self.display.say(result_line(f"step {step:,}", row))
+        if self._on_evaluation:
+            self._on_evaluation(dict(row))
+        return row
+
+    def close(self) -> None:
+        self._open.close()
+
+    def _build(self, folder: RunFolder) -> None:
+        self.close()
+        gin_plan = self._open.enter_context(GinPlan.of_run(folder, self._bindings))
+        plan = gin_plan.plan
+        header = folder.whole_header()
+        data = header.get("eval_data") if plan.eval_env else header["problem"]["data"]
+        # With the training environment left unbuilt, a binding that reaches only it is refused.
+        plan.env, plan.eval_env = plan.eval_env or plan.env, None
+        with refusing_cycles():
+            episodes = plan.eval_episodes or DEFAULT_EPISODES
+            setup = Setup(plan, episodes, Signature.stored_in(folder))
+        self.setup = self._open.enter_context(contextlib.closing(setup))
+        idle = audit.ineffective(gin_plan.source)
+        given = {binding.strip() for binding in self._bindings}
+        audit.object_to({origin: why for origin, why in idle.items() if origin[1] in given})
+        names_other_data = any(
+            each.parameter in ("env", "eval_env", "path", "builtin", "label", "features")
+            for each in gin_plan.source.bindings
+            if each.argument in given
+        )
+        if data not in (None, setup.env.fingerprint) and not names_other_data:
+            warnings.warn(
+                f"The data of {setup.env.name or type(setup.env).__name__} has changed since "
+                f"{folder.path} was trained. These results are for the data as it is now.",
+                RunWarning,
+                stacklevel=1,
+            )
+        self.seed = plan.seed if self._seed is None else self._seed
+        self._built_for = folder.path
+
+
+def evaluate_one(evaluator: CheckpointEvaluator, which: str | int, video: str | Path | None) -> Row:
+    from rl_train.export.video import check_video_path, write_video
+
+    path = None if video is None else check_video_path(video)
+    folder, step = evaluator.run.find(which)
+    try:
+        row = evaluator.evaluate(folder, step)
+    except Unreadable as error:
+        raise UserError(f"{error} Name another with --checkpoint.") from None
+    if path:
+        frames = write_video(evaluator.setup, evaluator.seed, step, path)
+        evaluator.display.say(f"Wrote {frames:,} frames to {path}")
+    return row
+
+
+def evaluate_all(evaluator: CheckpointEvaluator) -> Row:
+    last_stage, _ = evaluator.run.find("latest")
+    results = []
+    for step, folder in evaluator.run.checkpoints().items():
+        with skipping(step):
+            results.append(evaluator.evaluate(folder, step))
+    # Stages may differ in their environment, so only the last one's returns are rivals.
+    best = selection.best_step(results, last_stage.checkpointer.steps(), "eval_return", "max")
+    if best is None:
+        raise UserError(f"No checkpoint of {last_stage.path} can be read.")
+    evaluator.display.say(f"The best is step {best:,}.")
+    write_results(evaluator.run.root.eval_path / "eval_all.jsonl", results)
+    return {"results": results, "best_step": best}
+
+
+def follow(evaluator: CheckpointEvaluator, timeout: float) -> Row:
+    root = evaluator.run.root
+    path = root.eval_path / "continuous_eval.jsonl"
+    with contextlib.ExitStack() as stack:
+        results = None
+        for step, folder in new_checkpoints(evaluator.run, timeout, evaluator.display):
+            if results is None:  # Only now is there a run's folder to write in.
+                stack.enter_context(locked(root.eval_path, doing="evaluating"))
+                results = read_results(path, RESULT_KEYS)
+                if results and results[0]["overrides"] != evaluator.overrides:
+                    raise UserError(
+                        f"{path} holds results with the overrides {results[0]['overrides']}. "
+                        "Give the same, or move that file away."
+                    )
+            if step not in {row["step"] for row in results}:
+                with skipping(step):
+                    results.append(evaluator.evaluate(folder, step))
+                    write_results(path, results)
+    return {"results": read_results(path)}

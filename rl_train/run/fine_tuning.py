@@ -1,0 +1,117 @@
+"""Mode continuous_finetune: a warm-started scratch run for each checkpoint of a source."""
+
+import shutil
+
+from rl_train.configuration import user_code
+from rl_train.errors import UserError
+from rl_train.run.following import (
+    FIGURES,
+    FORMAT_VERSION,
+    new_checkpoints,
+    result_line,
+    skipping,
+    write_results,
+)
+from rl_train.storage import files
+from rl_train.storage.checkpoints import Unreadable
+from rl_train.storage.run_folder import Row, RunFolder, locked
+from rl_train.storage.stored_run import StoredRun, read_results
+from rl_train.training.display import Display
+from rl_train.training.experiment import Runnable
+from rl_train.training.loop import OnEvaluation
+from rl_train.training.settings import Plan
+from rl_train.training.warm_start import WarmStart
+
+
+class FineTuner:
+    def __init__(
+        self,
+        experiment: Runnable,
+        plan: Plan,
+        folder: RunFolder,
+        seed: int,
+        display: Display,
+        on_evaluation: OnEvaluation | None,
+    ) -> None:
+        self._experiment, self._keeps_step = experiment, plan.warm_start.keep_step
+        self._folder, self._seed = folder, seed
+        self._display, self._on_evaluation = display, on_evaluation
+        self._scratch = folder.path / "scratch"
+        self._results_path = folder.path / "finetune.jsonl"
+
+    def follow(self, source: StoredRun, timeout: float) -> Row:
+        if source.root.path.resolve() == self._folder.path.resolve():
+            raise UserError(
+                "Mode continuous_finetune needs a --root_dir other than its --source_dir."
+            )
+        with locked(self._folder.path):
+            self._claim(source)
+            results = read_results(self._results_path, ("source_step",))
+            for step, _ in new_checkpoints(source, timeout, self._display):
+                if step not in {row["source_step"] for row in results}:
+                    with skipping(step):
+                        results.append(self._fine_tune(source, step))
+                        write_results(self._results_path, results)
+                shutil.rmtree(self._scratch / str(step), ignore_errors=True)
+            # What is left is from a killed follower, whose source checkpoint has since been pruned.
+            shutil.rmtree(self._scratch, ignore_errors=True)
+        return {"results": read_results(self._results_path)}
+
+    def _claim(self, source: StoredRun) -> None:
+        """Results of other settings or another source must not be mixed with these."""
+        config, path = self._experiment.config_for(self._seed), self._folder.path / "finetune.json"
+        length = {
+            "train_eval.num_steps": self._experiment.num_steps,
+            "source_dir": str(source.root.path),
+        }
+        data, code = self._experiment.description()["problem"]["data"], self._experiment.code
+        if path.exists():
+            stored = files.read_json(path, FORMAT_VERSION)
+            if not stored.keys() >= {"settings", *length}:
+                raise UserError(f"{path} is damaged: it lacks the run's settings.")
+            changed = [
+                f"{name}: {stored[name]} there, {now} here"
+                for name, now in length.items()
+                if stored[name] != now
+            ]
+            if stored.get("data", data) != data:
+                changed.append("the environment's data")
+            self._folder.refuse_if_any(config.differences(stored["settings"]) + changed)
+            user_code.warn_of_edits(
+                stored.get("code", {}),
+                code,
+                f"{self._folder.path} began",
+                "The results so far are from the earlier code.",
+            )
+            code = code | stored.get("code", {})
+        elif (
+            self._scratch.exists()
+            or self._results_path.exists()
+            or self._folder.config_path.exists()
+        ):
+            raise UserError(f"{self._folder.path} is in other use. Choose another --root_dir.")
+        held = {"settings": config.identity(), **length, "data": data, "code": code}
+        files.write_json(path, {"format_version": FORMAT_VERSION, **held})
+        files.write_text(self._folder.config_path, config.text())
+
+    def _fine_tune(self, source: StoredRun, step: int) -> Row:
+        scratch, start = (
+            RunFolder(self._scratch / str(step)),
+            WarmStart(source.root.path, step, self._keeps_step),
+        )
+        try:
+            summary = self._experiment.run(
+                scratch, self._seed, Display(), draws_curves=False, warm_start=start
+            )
+        except UserError:
+            if step in source.checkpoints():
+                raise
+            raise Unreadable("It has been pruned.") from None
+        figures = {
+            name: summary[name] for name in (*FIGURES, "parameters_sha256") if name in summary
+        }
+        row = {"source_step": step, "steps": summary["steps"], **figures}
+        self._display.say(result_line(f"source step {step:,}", row))
+        if self._on_evaluation:
+            self._on_evaluation(dict(row))
+        return row

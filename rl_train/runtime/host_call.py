@@ -1,0 +1,77 @@
+"""Calls into TensorFlow that come once a step.
+
+A call through `tf.function` checks, converts and binds each argument, which takes several times as
+long as a small network's update. This traces once, and hands the runtime its inputs directly.
+"""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.eager import context, execute
+from tensorflow.python.framework.ops import EagerTensor
+
+from rl_train.runtime.xla import compiled
+
+_HOST = "/job:localhost/replica:0/task:0/device:CPU:0"  # With no name, a tensor is copied there.
+_MOST_PACKED = 1_024
+_EXACT_IN_FLOAT64 = (tf.bool, tf.int32, tf.float32, tf.float64)
+
+
+class HostCall:
+    """From NumPy values, with exactly the shapes and dtypes of `arguments`, to one array.
+
+    Each input tensor has a fixed cost, so the small ones travel together as one float64 row.
+    """
+
+    def __init__(
+        self, function: Callable[..., tf.Tensor], arguments: list[Any], compile_it: bool = True
+    ) -> None:
+        self._plain = function if tf.config.functions_run_eagerly() else None
+        if self._plain:
+            return
+        leaves = tf.nest.flatten(arguments)
+        sizes = {
+            place: size
+            for place, leaf in enumerate(leaves)
+            if (size := leaf.shape.num_elements()) <= _MOST_PACKED
+            and leaf.dtype in _EXACT_IN_FLOAT64
+        }
+        self._apart = [place for place in range(len(leaves)) if place not in sizes]
+        self._row = np.zeros(sum(sizes.values()))
+        pieces = np.split(self._row, list(itertools.accumulate(sizes.values())))
+        self._views = {
+            place: piece.reshape(leaves[place].shape)
+            for place, piece in zip(sizes, pieces, strict=False)
+        }
+
+        def unpack_and_call(row: tf.Tensor, apart: list[tf.Tensor]) -> tf.Tensor:
+            values = dict(zip(self._apart, apart, strict=True))
+            for place, piece in zip(sizes, tf.split(row, [*sizes.values(), 0]), strict=False):
+                values[place] = tf.cast(tf.reshape(piece, leaves[place].shape), leaves[place].dtype)
+            ordered = [values[place] for place in range(len(leaves))]
+            return function(*tf.nest.pack_sequence_as(arguments, ordered))
+
+        self._traced = (
+            compiled(unpack_and_call)
+            if compile_it
+            else tf.function(unpack_and_call, autograph=False)
+        ).get_concrete_function(
+            tf.TensorSpec(self._row.shape, tf.float64), [leaves[place] for place in self._apart]
+        )
+        self._name, self._captured = self._traced.name.decode(), self._traced.captured_inputs
+        self._context = context.context()
+        options = self._context.function_call_options.as_attrs()
+        self._options = tuple(itertools.chain(*options.items()))
+
+    def __call__(self, *arguments: Any) -> np.ndarray:
+        if self._plain:
+            return self._plain(*tf.nest.map_structure(tf.constant, arguments)).numpy()
+        leaves = tf.nest.flatten(arguments)
+        for place, view in self._views.items():
+            view[...] = leaves[place]
+        arrays = [self._row, *(leaves[place] for place in self._apart)]
+        inputs = [EagerTensor(array, _HOST) for array in arrays] + self._captured
+        return execute.execute(self._name, 1, inputs, self._options, self._context)[0].numpy()

@@ -1,1 +1,0 @@
-"""From a checkpoint to a policy that something else runs."""

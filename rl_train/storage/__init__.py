@@ -1,0 +1,1 @@
+"""What is kept on disk: the folders of runs and studies, checkpoints and metric logs."""

@@ -1,0 +1,114 @@
+"""A study's folder, and `study.json`: which runs the study is made of."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rl_train.configuration.checks import local_path
+from rl_train.errors import UserError
+from rl_train.storage import files
+from rl_train.storage.run_folder import RunFolder
+
+FORMAT_VERSION = 1
+
+_REPAIR = "Delete it and repeat the study's command, which keeps the runs that have finished."
+
+
+@dataclass
+class Variant:
+    """One experiment at one combination of swept values."""
+
+    experiment: str
+    values: dict[str, str]
+    """Gin text by binding name, for the sweeps that have an effect on this experiment."""
+    folder: str
+    """Relative to `runs/`, and to `confirmation/`."""
+    agent: str
+    problem: dict[str, Any]
+    """The environment's `name`, `settings` (gin text by parameter) and `data` (a digest or None).
+    Variants can be compared if this and `steps` are equal."""
+    steps: int
+    settings: dict[str, str]
+    """What a resumed study is held to."""
+    seeds: list[int] = field(default_factory=list)
+    fresh_seeds: list[int] = field(default_factory=list)
+    """Seeds that took no part in choosing a sweep's winner, for it and its runner-up."""
+
+
+class StudyFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = local_path(path)
+        self.manifest_path = self.path / "study.json"
+
+    def variants(self) -> list[Variant]:
+        """Empty for a new folder."""
+        if not self.manifest_path.exists():
+            return []
+        try:
+            stored = files.read_json(self.manifest_path, FORMAT_VERSION)
+            variants = [Variant(**variant) for variant in stored["variants"]]
+        except (KeyError, TypeError) as error:
+            raise UserError(f"{self.manifest_path} is damaged: {error}. {_REPAIR}") from None
+        except UserError as error:
+            raise UserError(
+                f"{error}. {_REPAIR}" if "is damaged" in str(error) else error
+            ) from None
+        if not all(map(_is_whole, variants)):
+            raise UserError(f"{self.manifest_path} is damaged: a variant is not whole. {_REPAIR}")
+        return variants
+
+    def write(self, variants: list[Variant]) -> None:
+        stored = [dataclasses.asdict(variant) for variant in variants]
+        files.write_json(self.manifest_path, {"format_version": FORMAT_VERSION, "variants": stored})
+
+    def threads(self) -> int | None:
+        """The thread count of the runs so far."""
+        headers = (header for variant in self.variants() for header in self.headers(variant))
+        return next((header["threads"] for header in headers if "threads" in header), None)
+
+    def headers(self, variant: Variant) -> Iterator[dict[str, Any]]:
+        """Of the runs that have begun. One that is damaged is its own run's trouble."""
+        for seed in (*variant.seeds, *variant.fresh_seeds):
+            if header := _readable_header(self.run_folder(variant, seed)):
+                yield header
+
+    def summary(self, variant: Variant, seed: int) -> dict[str, Any] | None:
+        """None until the run has finished. Refuses one that is damaged or is another run's."""
+        folder = self.run_folder(variant, seed)
+        if (summary := folder.summary()) is None:
+            return None
+        header = _readable_header(folder) or {}
+        wanted = variant.settings | {"train_eval.seed": str(seed)}
+        stored = header.get("settings", {}) | {"train_eval.seed": str(summary["seed"])}
+        differing = [name for name, value in stored.items() if wanted.get(name, value) != value]
+        if header.get("problem", variant.problem)["data"] != variant.problem["data"]:
+            differing.append("the environment's data")
+        if differing:
+            raise UserError(f"{folder.path} holds another run, which differs in {differing[0]}.")
+        return summary
+
+    def run_folder(self, variant: Variant, seed: int) -> RunFolder:
+        kind = "confirmation" if seed in variant.fresh_seeds else "runs"
+        return RunFolder(self.path / kind / variant.folder / f"seed_{seed}")
+
+
+def _readable_header(folder: RunFolder) -> dict[str, Any] | None:
+    with contextlib.suppress(UserError):
+        return folder.header()
+    return None
+
+
+def _is_whole(variant: Variant) -> bool:
+    kinds: dict[type, tuple[Any, ...]] = {
+        str: (variant.experiment, variant.folder, variant.agent),
+        dict: (variant.values, variant.problem, variant.settings),
+        list: (variant.seeds, variant.fresh_seeds),
+    }
+    return (
+        all(isinstance(value, kind) for kind, values in kinds.items() for value in values)
+        and all(isinstance(n, int) for n in (variant.steps, *variant.seeds, *variant.fresh_seeds))
+        and variant.problem.keys() >= {"name", "settings", "data"}
+    )

@@ -1,0 +1,179 @@
+"""From gin files and sweeps to the study's variants, checked before anything trains."""
+
+import hashlib
+import json
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from rl_train.configuration import user_code
+from rl_train.configuration.operative_config import differences
+from rl_train.errors import RunWarning, TrainingError, UserError
+from rl_train.storage.study_folder import StudyFolder, Variant
+from rl_train.study.pool import Job, Pool
+from rl_train.study.tasks import Description, Recipe
+
+Recipes = dict[str, Recipe]
+"""By `Variant.folder`."""
+
+
+def plan_study(
+    study: StudyFolder,
+    pool: Pool,
+    experiments: dict[str, str],
+    combinations: list[dict[str, str]],
+    bindings: Sequence[str],
+    threads: int,
+) -> tuple[list[Variant], Recipes]:
+    """All variants, those of earlier commands too, and a recipe for each that this one names.
+
+    `experiments` maps names to gin files. A sweep or binding applies to the experiments on which
+    it has an effect, and must have one on some.
+    """
+    bindings = [binding.strip() for binding in bindings]
+    bases = {
+        name: Recipe(gin_file, tuple(bindings), threads, Path.cwd())
+        for name, gin_file in experiments.items()
+    }
+    described = _describe(pool, bases, combinations)
+
+    used = {binding for *_, each in described for binding in each.recipe.bindings}
+    for *_, description in described:
+        for binding, reason in description.dropped.items():
+            if binding not in used:
+                raise UserError(reason.replace("this experiment", "any of these experiments"))
+
+    variants, recipes = study.variants(), {}
+    edited: dict[str, set[str]] = defaultdict(set)
+    for name, values, description in described:
+        variant = _merge(variants, name, values, description)
+        recipes[variant.folder] = description.recipe
+        for header in study.headers(variant):
+            for module in user_code.edited(header.get("code", {}), description.code):
+                edited[name].add(module)
+    for name, modules in edited.items():
+        warnings.warn(
+            f"The code of {', '.join(sorted(modules))} has changed since runs of {name} began. "
+            "The report mixes their results with any from the new code. To train on the new code "
+            "alone, choose another --root_dir.",
+            RunWarning,
+            stacklevel=1,
+        )
+    return variants, recipes
+
+
+def _describe(
+    pool: Pool, bases: dict[str, Recipe], combinations: list[dict[str, str]]
+) -> list[tuple[str, dict[str, str], Description]]:
+    """Each experiment with each set of swept values that has an effect on it, in order.
+
+    Only the first combination of a group is built. It stands for those that differ from it in
+    settings with no effect; the others are split by the remaining settings into new groups.
+    """
+    described = {}
+    warned: set[str] = set()
+    groups = [(name, list(range(len(combinations)))) for name in bases]
+    while groups:
+        jobs = {}
+        for name, group in groups:
+            swept = map(_binding, combinations[group[0]].items())
+            recipe = replace(bases[name], bindings=(*bases[name].bindings, *swept))
+            jobs[Job("describe", (recipe,), group=name)] = name, group
+        groups = []
+        for job, outcome in pool.run(jobs):
+            name, group = jobs[job]
+            if outcome.error:
+                raise (UserError if outcome.is_users else TrainingError)(f"{name}: {outcome.error}")
+            for message in set(outcome.warnings) - warned:
+                warnings.warn(message, RunWarning, stacklevel=1)
+            warned.update(outcome.warnings)
+            values = {
+                key: text
+                for key, text in combinations[group[0]].items()
+                if _binding((key, text)) not in outcome.value.dropped
+            }
+            described[list(bases).index(name), group[0]] = name, values, outcome.value
+            alike = defaultdict(list)
+            for index in group:
+                alike[tuple(combinations[index][key] for key in values)].append(index)
+            groups += [(name, others) for others in list(alike.values())[1:]]
+    return [described[place] for place in sorted(described)]
+
+
+def _merge(
+    variants: list[Variant], name: str, values: dict[str, str], described: Description
+) -> Variant:
+    """The variant that the study has for these values, or a new one added to it."""
+    for variant in variants:
+        if variant.experiment != name:
+            continue
+        if variant.values != values:
+            # The same settings may be spelt another way, or have been there before the sweep was.
+            if not described.settings.keys() >= values.keys() | variant.values.keys():
+                continue
+            if (variant.settings, variant.problem) != (described.settings, described.problem):
+                continue
+            variant.values = variant.values | values
+        changed = differences(variant.settings, described.settings, described.chosen)
+        if variant.problem["data"] != described.problem["data"]:
+            changed.append("the environment's data")
+        if described.steps < variant.steps:
+            changed.append(f"train_eval.num_steps: {variant.steps} there, {described.steps} here")
+        _refuse_if_any(name, changed)
+        variant.steps = described.steps
+        return variant
+    for variant in variants:
+        if variant.experiment == name:
+            _refuse_if_any(name, _unswept_differences(variant, values, described))
+    folder = _folder(name, values)
+    variants.append(
+        Variant(
+            name,
+            values,
+            folder,
+            described.agent,
+            described.problem,
+            described.steps,
+            described.settings,
+        )
+    )
+    return variants[-1]
+
+
+def _unswept_differences(
+    variant: Variant, values: dict[str, str], described: Description
+) -> list[str]:
+    """A new value's rivals must differ from it in what is swept, and nothing else."""
+    swept = {key.rpartition("/")[2] for key in (*values, *variant.values)}
+    shared = [key for key in variant.settings if key in described.settings]
+    if any("." not in key for key in swept):  # A macro may stand for any setting.
+        return []
+    held = [key for key in shared if key.rpartition("/")[2] not in swept]
+    there, here = (
+        {key: each[key] for key in held} for each in (variant.settings, described.settings)
+    )
+    return differences(there, here, set())
+
+
+def _refuse_if_any(name: str, changed: list[str]) -> None:
+    if changed:
+        raise UserError(
+            f"This study already holds a different {name}. Choose another --root_dir.\n  "
+            + "\n  ".join(changed[:8])
+        )
+
+
+def _binding(item: tuple[str, str]) -> str:
+    return " = ".join(item)
+
+
+def _folder(name: str, values: dict[str, str]) -> str:
+    if not values:
+        return name
+    # The digest keeps apart values that differ only in what a file name cannot hold.
+    words = re.sub(r"[^\w.=,+-]+", "_", ",".join(map("=".join, values.items())), flags=re.ASCII)
+    digest = hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:6]
+    return f"{name}/{words[:80]}-{digest}"

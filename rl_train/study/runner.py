@@ -1,0 +1,95 @@
+"""Runs what a study still lacks, then its sweeps' winners on fresh seeds."""
+
+import contextlib
+from dataclasses import dataclass
+
+from rl_train.report import ranking
+from rl_train.storage.run_folder import RunFolder
+from rl_train.storage.study_folder import StudyFolder, Variant
+from rl_train.study.planning import Recipes
+from rl_train.study.pool import Job, Pool
+from rl_train.study.tasks import note_failure
+from rl_train.training.display import ProgressLine
+
+FIRST_FRESH_SEED = 1_000_000
+
+
+@dataclass(frozen=True)
+class _Run:
+    folder: RunFolder
+    steps: int
+
+
+class Runner:
+    def __init__(
+        self, study: StudyFolder, pool: Pool, variants: list[Variant], recipes: Recipes
+    ) -> None:
+        self._study = study
+        self._pool = pool
+        self._variants = variants
+        self._recipes = recipes
+        self.failures = 0
+
+    def run_seeds(self, seeds: range) -> None:
+        for variant in self._named():
+            variant.seeds = sorted({*variant.seeds, *seeds})
+        self._train(
+            "runs", [(variant, seed) for variant in self._named() for seed in variant.seeds]
+        )
+
+    def confirm_winners(self, count: int) -> None:
+        """The best of many means is too good by chance, so it is measured again, beside its
+        runner-up, on seeds that took no part in the choice.
+        """
+        finalists = [
+            variant
+            for rivals in ranking.sweeps(self._variants)
+            for variant in ranking.ranked(self._study, rivals)[:2]
+            if variant.folder in self._recipes
+        ]
+        for variant in finalists:
+            fresh = range(FIRST_FRESH_SEED, FIRST_FRESH_SEED + count)
+            variant.fresh_seeds = sorted({*variant.fresh_seeds, *fresh})
+        pairs = [(variant, seed) for variant in finalists for seed in variant.fresh_seeds]
+        self._train("runs on fresh seeds", pairs)
+
+    def _named(self) -> list[Variant]:
+        return [variant for variant in self._variants if variant.folder in self._recipes]
+
+    def _train(self, what: str, pairs: list[tuple[Variant, int]]) -> None:
+        self._study.write(self._variants)
+        runs = {}
+        for variant, seed in pairs:
+            if not ranking.finished_summary(self._study, variant, seed):
+                folder, recipe = (
+                    self._study.run_folder(variant, seed),
+                    self._recipes[variant.folder],
+                )
+                runs[Job("train", (recipe, folder.path, seed), recipe)] = _Run(
+                    folder, variant.steps
+                )
+        if not runs:
+            return
+        done = len(pairs) - len(runs)
+        with contextlib.closing(ProgressLine(done, len(pairs))) as line:
+            if done:
+                line.say(f"{done:,} of {len(pairs):,} {what} had already finished.")
+
+            def show() -> None:
+                under_way = [runs[job] for job in self._pool.running()]
+                share = sum(min(1, run.folder.last_step() / run.steps) for run in under_way)
+                failed = f"{self.failures:,} failed" if self.failures else ""
+                if done or share:
+                    line.show(done + share, f"{done:,}/{len(pairs):,} {what}", failed)
+
+            for job, outcome in self._pool.run(runs, show):
+                done += 1
+                folder = runs[job].folder
+                name = folder.path.relative_to(self._study.path)
+                for message in outcome.warnings:
+                    line.say(f"Warning: {name}: {message}")
+                if outcome.error:
+                    self.failures += 1
+                    line.say(f"Failed: {name}: {outcome.error}")
+                    if not folder.failure_path.exists():
+                        note_failure(folder, outcome.error)

@@ -1,0 +1,1 @@
+"""From settings to a finished run: the outer loop, the compiled driver and evaluation."""

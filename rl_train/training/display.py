@@ -1,0 +1,136 @@
+"""What a run shows while it trains and when it ends."""
+
+import datetime
+import time
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+from rl_train.storage.run_folder import RunFolder
+
+Row = dict[str, Any]
+
+PLAIN_LINE_SECONDS = 10.0
+
+
+class Display:
+    """Shows nothing."""
+
+    def start(self, step: int, end: int, resumed: bool) -> None:
+        pass
+
+    def update(self, step: int, rows: list[Row]) -> None:
+        pass
+
+    def say(self, text: str) -> None:
+        pass
+
+    def finish(self, folder: RunFolder, summary: Row, trained: bool) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+class ProgressLine:
+    """A bar on a terminal, and a plain line now and then anywhere else."""
+
+    def __init__(self, done: int, total: int) -> None:
+        self.total = total
+        self._console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+        self._bar: Progress | None = None
+        self._printed = 0.0
+        # Rates count from the first update, which is after compilation.
+        self._first: tuple[float, float] | None = None
+        if self._console.is_terminal:
+            text = TextColumn("{task.description}", markup=False)
+            self._bar = Progress(BarColumn(16), text, console=self._console, transient=True)
+            self._task = self._bar.add_task("compiling", total=total, completed=done)
+            self._bar.start()
+
+    def rate(self, done: float) -> float | None:
+        now = time.monotonic()
+        if self._first is None:
+            self._first, self._printed = (now, done), now
+        then, done_then = self._first
+        return (done - done_then) / (now - then) if done > done_then else None
+
+    def show(self, done: float, *fields: str) -> None:
+        if rate := self.rate(done):
+            left = datetime.timedelta(seconds=round((self.total - done) / rate))
+            fields = (*fields, f"{left} left")
+        text = "  ".join(filter(None, fields))
+        if self._bar:
+            self._bar.update(self._task, completed=done, total=self.total, description=text)
+        elif rate and (done >= self.total or time.monotonic() > self._printed + PLAIN_LINE_SECONDS):
+            self._printed = time.monotonic()
+            self._console.print(text)
+
+    def say(self, text: str) -> None:
+        self._console.print(text)
+
+    def close(self) -> None:
+        if self._bar:
+            self._bar.stop()
+
+
+class RunDisplay(Display):
+    def __init__(self) -> None:
+        self._line: ProgressLine | None = None
+
+    def start(self, step: int, end: int, resumed: bool) -> None:
+        if resumed:
+            print(f"Going on from step {step:,}.", flush=True)
+        self._end = end
+        self._line = ProgressLine(step, end)
+
+    def update(self, step: int, rows: list[Row]) -> None:
+        assert self._line is not None
+        rate = self._line.rate(step)
+        self._line.show(
+            step, f"{step:,}/{self._end:,}", _headline(rows), f"{rate:,.0f} steps/s" if rate else ""
+        )
+
+    def say(self, text: str) -> None:
+        print(text, flush=True)
+
+    def finish(self, folder: RunFolder, summary: Row, trained: bool) -> None:
+        self.close()
+        if not trained:
+            more = "" if "stopped_early" in summary else " A larger num_steps continues it."
+            print(f"This run is already finished.{more}")
+        print(f"{summary['agent']} on {summary['env']}, seed {summary['seed']}")
+        for name, value in [*_summary_lines(summary), ("curves", folder.curves_path)]:
+            print(f"  {name:<20} {value}")
+
+    def close(self) -> None:
+        if self._line:
+            self._line.close()
+
+
+def _headline(rows: list[Row]) -> str:
+    if rows and "cumulative_regret" in rows[-1]:
+        return f"regret {rows[-1]['cumulative_regret']:,.1f}"
+    latest = next((row["return"] for row in reversed(rows) if row["return"] is not None), None)
+    return "" if latest is None else f"return {latest:,.1f}"
+
+
+def _summary_lines(summary: Row) -> list[tuple[str, str]]:
+    rate = summary["steps_per_second"]
+    lines = [
+        ("steps", f"{summary['steps']:,} ({summary['updates']:,} updates)"),
+        ("time", f"{summary['wall_time']:,.1f} s" + (f", {rate:,.0f} steps/s" if rate else "")),
+    ]
+    if "stopped_early" in summary:
+        lines.append(("stopped early", summary["stopped_early"]))
+    if "eval_return" in summary:
+        spread = summary["eval_return_sd"]
+        note = "" if spread is None else f" (sd {spread:,.1f} over episodes)"
+        lines.append(("evaluation return", f"{summary['eval_return']:,.2f}{note}"))
+    if "cumulative_regret" in summary:
+        regret, uniform = summary["cumulative_regret"], summary["uniform_regret"]
+        share = f" ({regret / uniform:.2%} of uniform's)" if uniform else ""
+        lines.append(("cumulative regret", f"{regret:,.1f}{share}"))
+        lines.append(("suboptimal-arm rate", f"{summary['suboptimal_arm_rate']:.2%}"))
+    return [*lines, ("parameters_sha256", summary["parameters_sha256"][:16] + "...")]

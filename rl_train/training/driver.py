@@ -1,0 +1,257 @@
+"""The inner loop: act, step, store, sample, update.
+
+Both kinds of environment share one step body. A tensor environment runs it inside a compiled
+`tf.while_loop` whose length is a tensor, so there is one program however the run is cut into
+chunks. For a host environment Python calls the compiled body once a step.
+"""
+
+import warnings
+from abc import ABC, abstractmethod
+
+import numpy as np
+import tensorflow as tf
+
+from rl_train import specs
+from rl_train.components import wrappers
+from rl_train.errors import RunWarning, UserError
+from rl_train.interfaces import Agent, Bandit, Env, HostEnv, TensorEnv, Transition
+from rl_train.keys import Keys
+from rl_train.replay import ReplayBuffer
+from rl_train.runtime import global_random
+from rl_train.runtime.host_call import HostCall
+from rl_train.runtime.xla import compiled, repeat
+from rl_train.specs import Nest
+from rl_train.training.averaging import WeightAverage
+from rl_train.training.metrics import Metrics, Totals
+from rl_train.training.settings import Plan
+from rl_train.vector import tensor_checks, tensor_envs
+from rl_train.vector.host_envs import HostVectorEnv
+from rl_train.vector.worker_envs import WorkerVectorEnv
+
+
+class Driver(ABC):
+    def __init__(self, env: Env, agent: Agent, plan: Plan) -> None:
+        self._agent = agent
+        self._num_envs = plan.num_envs
+        self._exploration_hold = plan.exploration_hold
+        self._rounds = plan.rounds
+        self._clips_rewards = plan.replay.clip_rewards
+        self._round_steps = plan.round_steps
+        # A variable, so that another seed needs no new compilation.
+        self._seed = specs.zero_variable(dtype=tf.int64)
+        self._step = specs.zero_variable(dtype=tf.int64)
+        # Where a warm start took up the count. The replay and the warm-up begin there.
+        self._first_step = specs.zero_variable(dtype=tf.int64)
+        self._updates = specs.zero_variable(dtype=tf.int64)
+        statistic_names = agent.statistic_names if agent.learns else ()
+        self.metrics = Metrics(plan.num_envs, statistic_names)
+        self._variables = {
+            "step": self._step,
+            "first_step": self._first_step,
+            "updates": self._updates,
+            **specs.named("metrics", self.metrics.variables),
+        }
+
+        with tf.device(None):  # Beside the weights, wherever the rest lives.
+            self.average = WeightAverage(agent, plan.weight_averaging)
+
+        self._sees_rows_once = agent.batch_size is None
+        if (
+            agent.learns
+            and self._sees_rows_once
+            and (plan.rounds.updates != 1 or plan.rounds.warmup_steps or plan.replay.priorities)
+        ):
+            raise UserError(
+                f"{wrappers.name_of(agent)} learns from every step exactly once, so Rounds.updates "
+                "must be 1, Rounds.warmup_steps 0 and Replay.priorities None."
+            )
+        capacity = plan.round_steps if self._sees_rows_once else plan.replay.capacity
+        self.replay = ReplayBuffer(
+            tensor_envs.transition_spec(env),
+            capacity,
+            plan.num_envs,
+            agent.discount,
+            plan.replay.n_step,
+            plan.replay.priorities,
+            env.stacks_frames and not tf.nest.is_nested(env.observation_spec),
+        )
+
+    @property
+    def step(self) -> int:
+        return int(self._step.numpy())
+
+    @property
+    def own_steps(self) -> int:
+        """The steps that this run has taken itself."""
+        return self.step - int(self._first_step.numpy())
+
+    @abstractmethod
+    def run(self, num_steps: int) -> None:
+        """Takes `num_steps` steps, a multiple of the number of environments."""
+
+    def initialize(self, seed: int, first_step: int = 0) -> None:
+        counters = [self._seed, self._step, self._first_step, self._updates]
+        specs.assign(counters, [seed, first_step, first_step, 0])
+        self.average.restart()
+        self.metrics.initialize()
+        self.replay.initialize()
+
+    def totals(self) -> Totals:
+        counts = {
+            "step": self.step,
+            "own_steps": self.own_steps,
+            "updates": int(self._updates.numpy()),
+        }
+        return counts | self.metrics.totals()
+
+    def snapshot(self) -> dict[str, np.ndarray]:
+        return {name: variable.numpy() for name, variable in self._variables.items()}
+
+    def restore(self, arrays: dict[str, np.ndarray]) -> None:
+        for name, variable in self._variables.items():
+            if name not in arrays or np.shape(arrays[name]) != variable.shape:
+                raise UserError(
+                    f"The checkpoint does not fit this code: {name} has changed. Choose another "
+                    "--root_dir."
+                )
+            variable.assign(arrays[name])
+
+    def _keys(self, stream: str) -> Keys:
+        return Keys(self._seed).fold(stream)
+
+    def _next_steps(self) -> tf.Tensor:
+        """The number of each environment's next step."""
+        return self._step + tf.range(self._num_envs, dtype=tf.int64)
+
+    def _act(self, observation: Nest) -> tf.Tensor:
+        held_for = self._step % (self._exploration_hold * self._num_envs)
+        keys = self._keys("act").fold(self._next_steps() - held_for)
+        return self._agent.act(observation, keys, self._step.value(), explore=True).action
+
+    def _learn(self, transition: Transition, expected_rewards: tf.Tensor | None = None) -> None:
+        """Takes in one step of each environment, and makes the updates that are then due."""
+        step = self._step.value()
+        self.metrics.record_step(transition, expected_rewards, step)
+        self._step.assign_add(self._num_envs)
+        if not self._agent.learns:
+            return
+        if self._clips_rewards:
+            transition = transition._replace(reward=tf.clip_by_value(transition.reward, -1, 1))
+        self.replay.add(transition, step - self._first_step)
+        self._agent.observe(transition, step)
+        step += self._num_envs
+        if self._sees_rows_once and self._round_steps == self._num_envs:
+            self._update(step)
+            return
+        own = step - self._first_step
+        due = own // self._round_steps if self._sees_rows_once else self._rounds.updates_due(own)
+        repeat(due - self._updates, lambda: self._update(step))
+
+    def _update(self, step: tf.Tensor) -> None:
+        keys = self._keys("update").fold(self._updates.value())
+        if self._agent.batch_size is None:
+            batch = self.replay.in_order()
+        else:
+            first = self._first_step.value()
+            batch = self.replay.sample(
+                self._agent.batch_size, keys.fold("replay"), step - first, first
+            )
+        update = self._agent.update(batch, keys.fold("agent"), step)
+        self.replay.report_errors(batch, update.errors)
+        self.metrics.record_update(update.statistics, step)
+        self.average.update(self._updates.value())
+        self._updates.assign_add(1)
+
+
+class TensorDriver(Driver):
+    def __init__(self, env: TensorEnv | Bandit, agent: Agent, plan: Plan) -> None:
+        super().__init__(env, agent, plan)
+        self._env = env
+        self._state_spec = tf.nest.map_structure(tf.TensorSpec.from_tensor, self._initial_state())
+        self._state = specs.zero_variables(self._state_spec)
+        self._variables |= specs.named("state", self._state)
+        self._run = compiled(self._advance_many)
+
+    def run(self, num_steps: int) -> None:
+        self._run(tf.constant(num_steps // self._num_envs, tf.int64))
+
+    def initialize(self, seed: int, first_step: int = 0) -> None:
+        super().initialize(seed, first_step)
+        specs.assign(self._state, self._initial_state())
+
+    def _initial_state(self) -> Nest:
+        return tensor_envs.initial_state(self._env, self._keys("problem"), self._num_envs)
+
+    def _advance_many(self, count: tf.Tensor) -> None:
+        repeat(count, self._advance)
+
+    def _advance(self) -> None:
+        steps = self._next_steps()
+        state = specs.cast_like(self._state_spec, self._state)
+        state, transition, expected_rewards = tensor_envs.advance(
+            self._env, state, self._act, steps, self._keys("env").fold(steps)
+        )
+        specs.assign(self._state, state)
+        sound = tensor_checks.sound_values(self._env.observation_spec, transition.observation)
+        self.metrics.faults.note_each(sound, self._step.value(), UserError)
+        self._learn(transition, expected_rewards)
+
+
+class HostDriver(Driver):
+    def __init__(
+        self, env: HostEnv, batch: HostVectorEnv | WorkerVectorEnv, agent: Agent, plan: Plan
+    ) -> None:
+        with plan.devices.loop_device():
+            super().__init__(env, agent, plan)
+        self._batch = batch
+        # The next action is saved, not worked out again: a program that only acts could round
+        # differently from the one that learns and then acts.
+        self._action: np.ndarray | None = None
+        observation = specs.batched(env.observation_spec, plan.num_envs)
+        step = specs.batched(tensor_envs.transition_spec(env), plan.num_envs)
+        arms = specs.num_choices(env.action_spec) if env.has_regret else 0
+        means = [tf.TensorSpec([plan.num_envs, arms], tf.float64)] * env.has_regret
+        whole = not plan.devices.spans_devices
+        self._first_action = HostCall(self._act, [observation], compile_it=False)
+        self._learn_and_act = HostCall(self._step_body, [observation, step, *means], whole)
+
+    @global_random.borrowed()
+    def run(self, num_steps: int) -> None:
+        action = self._action
+        if action is None:
+            action = self._first_action(self._batch.observation)
+        for _ in range(num_steps // self._num_envs):
+            if action.dtype.kind == "f" and not np.isfinite(action).all():
+                self.metrics.faults.check()  # Names the cause, before a simulator chokes on it.
+            outcome = self._batch.step(action)
+            action = self._learn_and_act(self._batch.observation, *outcome)
+        self._action = action
+
+    def initialize(self, seed: int, first_step: int = 0) -> None:
+        super().initialize(seed, first_step)
+        self._batch.initialize(seed)
+        self._action = None
+
+    def snapshot(self) -> dict[str, np.ndarray]:
+        pending = {} if self._action is None else {"action": self._action}
+        return super().snapshot() | self._batch.snapshot() | pending
+
+    def restore(self, arrays: dict[str, np.ndarray]) -> None:
+        super().restore(arrays)
+        self._action = arrays.get("action")
+        abandoned = self._batch.restore(arrays)
+        if abandoned.any():
+            warnings.warn(
+                f"Replaying the seed and actions did not reproduce {abandoned.sum()} of "
+                f"{self._num_envs} open episodes. Going on with new ones, so this run will differ "
+                "from an unbroken one.",
+                RunWarning,
+                stacklevel=1,
+            )
+            self.metrics.abandon_episodes(abandoned)
+            self.replay.end_episodes(abandoned, self.own_steps)
+            self._action = None
+
+    def _step_body(self, observation: Nest, *outcome: Nest) -> tf.Tensor:
+        self._learn(*outcome)
+        return self._act(observation)

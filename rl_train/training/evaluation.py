@@ -1,0 +1,200 @@
+"""Greedy episodes on environments and a random stream that training never touches.
+
+Every episode is played to its end, so short ones count no more than long ones, and every
+evaluation of a run starts from the same states.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from rl_train import specs
+from rl_train.components import exploration, wrappers
+from rl_train.errors import TrainingError, warn
+from rl_train.interfaces import Agent, Bandit, Env, HostEnv, TensorEnv
+from rl_train.keys import Keys
+from rl_train.runtime import global_random
+from rl_train.runtime.host_call import HostCall
+from rl_train.runtime.xla import compiled
+from rl_train.specs import Nest
+from rl_train.storage.run_folder import Row
+from rl_train.training.settings import Evaluation
+from rl_train.vector import host_envs, tensor_envs
+from rl_train.vector.host_checks import CheckedEnv
+
+MAX_HOST_ENVS = 10
+EVALUATION_METRICS = ("eval_return", "eval_return_sd", "eval_episode_length")
+TIME_LIMIT_ADVICE = (
+    "If it never ends, set GymEnv.max_episode_steps, or a tensor environment's max_episode_steps."
+)
+_LONGEST_TIME_LIMIT = 1_000_000  # A longer one is a way of writing that there is none.
+
+
+def time_limit(env: Env) -> int | None:
+    """The most steps that an episode can have, where the environment says."""
+    limit = getattr(env, "time_limit", None) or getattr(env, "max_episode_steps", None)
+    return limit if isinstance(limit, int) and limit <= _LONGEST_TIME_LIMIT else None
+
+
+class Evaluator(ABC):
+    def __init__(self, env: Env, agent: Agent, episodes: int, settings: Evaluation) -> None:
+        self._action_spec = specs.from_zero(env.action_spec)
+        self._agent = agent
+        self._episodes = episodes
+        self._settings = settings
+        # The default is there for episodes that never end, so it yields to a time limit.
+        self._warns_of_cut = settings.max_episode_steps == Evaluation.max_episode_steps
+        limit = time_limit(env) if self._warns_of_cut else None
+        self._max_steps = max(settings.max_episode_steps, limit or 0)
+
+    def evaluate(self, run_seed: int, step: int, seed: int | None = None) -> Row:
+        """`seed` draws other episodes than the run's own, of the same problem."""
+        returns, lengths, cut = self._play(run_seed, run_seed if seed is None else seed, step)
+        if self._warns_of_cut and cut.any():
+            self._warns_of_cut = False
+            warn(
+                f"{cut.sum()} of {len(cut)} evaluation episodes had not ended after "
+                f"{self._max_steps:,} steps, so eval_return covers only those steps. If an "
+                f"episode is longer, raise Evaluation.max_episode_steps. {TIME_LIMIT_ADVICE}"
+            )
+        if not np.isfinite(returns).all():
+            raise TrainingError(f"At step {step:,}, an evaluation's return was NaN or infinite.")
+        return {
+            "eval_return": float(np.mean(returns)),
+            "eval_return_sd": float(np.std(returns, ddof=1)) if len(returns) > 1 else None,
+            "eval_episode_length": float(np.mean(lengths)),
+        }
+
+    @abstractmethod
+    def _play(self, run_seed: int, seed: int, step: int) -> tuple[np.ndarray, ...]:
+        """Each episode's return and length, and whether it was cut off."""
+
+    def _act(self, observation: Nest, keys: Keys, step: tf.Tensor) -> tf.Tensor:
+        action = self._agent.act(observation, keys.fold("act"), step).action
+        if not self._settings.epsilon:
+            return action
+        mask = wrappers.mask_of(observation)
+        random = exploration.uniform(self._action_spec, keys.fold("random"), mask).action
+        explores = keys.fold("explore").uniform() < self._settings.epsilon
+        return specs.select_rows(explores, random, action)
+
+
+def _episode_keys(seed: tf.Tensor, episodes: tf.Tensor, time: tf.Tensor) -> Keys:
+    return Keys(seed).fold("evaluation").fold(episodes).fold(time)
+
+
+class TensorEvaluator(Evaluator):
+    """Plays all episodes side by side, in one compiled program."""
+
+    def __init__(
+        self, env: TensorEnv | Bandit, agent: Agent, episodes: int, settings: Evaluation
+    ) -> None:
+        super().__init__(env, agent, episodes, settings)
+        self._env = env
+        self._compiled_play = compiled(self._play_all)
+
+    def _play(self, run_seed: int, seed: int, step: int) -> tuple[np.ndarray, ...]:
+        # A bandit's seed defines the problem, so that much is shared with training.
+        is_bandit = isinstance(self._env, Bandit)
+        keys = Keys(run_seed).fold("problem") if is_bandit else Keys(seed).fold("evaluation start")
+        state = tensor_envs.initial_state(self._env, keys, self._episodes)
+        cut, returns, lengths = self._compiled_play(state, np.array(seed), np.array(step))
+        return returns.numpy(), lengths.numpy(), cut.numpy()
+
+    def _play_all(self, state: Nest, seed: tf.Tensor, step: tf.Tensor) -> Nest:
+        episodes = tf.range(self._episodes, dtype=tf.int64)
+
+        def unfinished(time: tf.Tensor, state: Nest, open_: tf.Tensor, *_: Nest) -> tf.Tensor:
+            return tf.reduce_any(open_) & (time < self._max_steps)
+
+        def play_step(
+            time: tf.Tensor, state: Nest, open_: tf.Tensor, returns: tf.Tensor, lengths: tf.Tensor
+        ) -> Nest:
+            keys = _episode_keys(seed, episodes, time)
+            state, transition, _ = tensor_envs.advance(
+                self._env,
+                state,
+                lambda observation: self._act(observation, keys, step),
+                step + episodes,
+                keys.fold("env"),
+            )
+            return (
+                time + 1,
+                state,
+                open_ & ~(transition.terminated | transition.truncated),
+                returns + tf.where(open_, transition.reward, 0),
+                lengths + tf.cast(open_, tf.int64),
+            )
+
+        zeros = tf.zeros_like(episodes)
+        start = (zeros[0], state, zeros == 0, tf.cast(zeros, tf.float64), zeros)
+        return tf.while_loop(unfinished, play_step, start)[-3:]
+
+
+class HostEvaluator(Evaluator):
+    """Plays the episodes in groups, one on each environment."""
+
+    def __init__(
+        self, envs: Sequence[HostEnv], agent: Agent, episodes: int, settings: Evaluation
+    ) -> None:
+        super().__init__(envs[0], agent, episodes, settings)
+        for env in envs:
+            getattr(env, "start_evaluating", lambda: None)()
+        self._envs = [CheckedEnv(env) for env in envs]
+        self._starts: dict[int, list[np.ndarray]] | None = {}
+        observation = specs.batched(envs[0].observation_spec, len(envs))
+        self._choose = HostCall(self._act_in_group, [observation, tf.TensorSpec([4], tf.int64)])
+
+    @global_random.borrowed()
+    def _play(self, run_seed: int, seed: int, step: int) -> tuple[np.ndarray, ...]:
+        returns, lengths = np.zeros(self._episodes), np.zeros(self._episodes, int)
+        cut = np.zeros(self._episodes, bool)
+        for first in range(0, self._episodes, len(self._envs)):
+            observations = [
+                env.reset(host_envs.evaluation_seed(seed, first + index))
+                for index, env in enumerate(self._envs)
+            ]
+            if first == 0:
+                self._compare_start(seed, tf.nest.flatten(observations[0]))
+            open_ = list(range(min(len(self._envs), self._episodes - first)))
+            for time in range(self._max_steps):
+                batch = host_envs.stack(observations)
+                _require_finite(batch, step)
+                actions = self._choose(batch, np.array([seed, step, first, time]))
+                for index in open_.copy():
+                    observation, reward, *endings = self._envs[index].step(actions[index])
+                    returns[first + index] += reward
+                    lengths[first + index] += 1
+                    if any(endings):
+                        open_.remove(index)
+                    else:
+                        observations[index] = observation
+                if not open_:
+                    break
+            cut[[first + index for index in open_]] = True
+        return returns, lengths, cut
+
+    def _compare_start(self, seed: int, start: list[np.ndarray]) -> None:
+        """Every evaluation resets with the same seeds, which tests the environment for free."""
+        if self._starts is None:
+            return
+        if not all(map(np.array_equal, self._starts.setdefault(seed, start), start)):
+            self._starts = None
+            warn(
+                "The same seed gave the environment another first observation, so this run may "
+                "not repeat or restart exactly. It keeps state from one episode to the next, or "
+                "has a generator that `reset` does not seed."
+            )
+
+    def _act_in_group(self, observation: Nest, counters: tf.Tensor) -> tf.Tensor:
+        seed, step, first, time = tf.unstack(counters)
+        episodes = first + tf.range(len(self._envs), dtype=tf.int64)
+        return self._act(observation, _episode_keys(seed, episodes, time), step)
+
+
+def _require_finite(batch: Nest, step: int) -> None:
+    for name, values in specs.named("observation", batch).items():
+        if values.dtype.kind == "f" and not np.isfinite(values).all():
+            raise TrainingError(f"At step {step:,}, an evaluation's {name} was NaN or infinite.")

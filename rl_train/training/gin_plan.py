@@ -1,0 +1,137 @@
+"""From gin files to something that runs."""
+
+import contextlib
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from rl_train.configuration import audit, gin_files, registry, stored_config, user_code
+from rl_train.configuration.cycles import refusing_cycles
+from rl_train.configuration.operative_config import config_as_written, config_from_gin
+from rl_train.errors import RunWarning, UserError
+from rl_train.runtime import machine
+from rl_train.storage.run_folder import RunFolder
+from rl_train.training.experiment import Experiment, Runnable
+from rl_train.training.idle_settings import idle_settings
+from rl_train.training.settings import Plan, Stage
+from rl_train.training.stages import StagedExperiment
+from rl_train.training.trainer import Trainer
+
+
+class GinPlan:
+    """A plan read from gin, before anything is built. It holds while its block is open."""
+
+    def __init__(
+        self, source: gin_files.Source, paths: Sequence[Path], bindings: Sequence[str]
+    ) -> None:
+        audit.check_names(source)
+        self.source, self._paths, self._bindings = source, paths, bindings
+        with registry.recording() as self._built:
+            self.plan = Plan()
+
+    @classmethod
+    @contextlib.contextmanager
+    def open(
+        cls, paths: Sequence[Path], bindings: Sequence[str], import_folders: Sequence[str] = ()
+    ) -> Iterator["GinPlan"]:
+        with gin_files.configured(paths, bindings, import_folders) as source:
+            yield cls(source, paths, bindings)
+
+    @classmethod
+    @contextlib.contextmanager
+    def of_run(
+        cls, folder: RunFolder, bindings: Sequence[str] = (), needs_env: bool = True
+    ) -> Iterator["GinPlan"]:
+        """The plan that a stored run was trained with, on its own thread count."""
+        header, is_inside_a_run = folder.whole_header(), gin_files.is_configured()
+        if not is_inside_a_run:
+            machine.use_threads(header["threads"])
+        paths = [folder.config_path]
+        lines = stored_config.lost_lines(folder.config_path, header["settings"])
+        if not needs_env:
+            env = header["settings"].get("train_eval.env", "").lstrip("@")
+            lines = [*gin_files.text_of(paths.pop()).split("\n"), *lines]
+            lines = stored_config.without_python_envs(lines, env)
+        with cls.open(paths, ["\n".join(lines), *bindings], header["import_folders"]) as gin_plan:
+            code = header.get("code", {})
+            if is_inside_a_run:  # An opponent may be loaded for every episode, and has no env.
+                code = {n: code[n] for n in user_code.digests(gin_plan.source.imports) if n in code}
+            user_code.warn_of_edits(
+                code,
+                user_code.digests(code),
+                f"{folder.path} was trained",
+                "Its weights were learned with the earlier code.",
+            )
+            yield gin_plan
+
+    def build(self, threads: int, evaluates: bool = True) -> Runnable:
+        threads = machine.use_threads(threads)
+        if self.plan.stages:
+            return self._build_stages(threads, evaluates)
+        experiment = self._build_one(threads, evaluates)
+        try:
+            audit.object_to(audit.ineffective(self.source))
+        except UserError:
+            experiment.close()
+            raise
+        _warn_of(self._ignored(experiment).values())
+        return experiment
+
+    def _ignored(self, experiment: Experiment) -> dict[str, str]:
+        return audit.ignored(self.source, idle_settings(experiment.trainer))
+
+    def _build_one(self, threads: int, evaluates: bool) -> Experiment:
+        with refusing_cycles(), registry.recording() as built:
+            trainer = Trainer(self.plan, evaluates)
+            config = config_from_gin(self.source, self._built + built)
+        return Experiment(trainer, config, threads, self.source.import_folders)
+
+    def _build_stages(self, threads: int, evaluates: bool) -> StagedExperiment:
+        for binding in self.source.bindings:
+            if binding.argument and (binding.selector, binding.parameter) == (
+                "rl_train.train_eval",
+                "num_steps",
+            ):
+                message = f"{binding.place} has no effect: each Stage has its own num_steps."
+                raise audit.NoEffect({binding.argument: message})
+        unused: list[dict[audit.Origin, str]] = []
+        ignored: list[dict[str, str]] = []
+
+        @contextlib.contextmanager
+        def open_stage(stage: Stage, end: int) -> Iterator[Experiment]:
+            own = [*stage.bindings, f"train_eval.num_steps = {end}"]
+            with GinPlan.open(self._paths, [*self._bindings, *own]) as gin_plan:
+                gin_plan.plan.stages = ()
+                with contextlib.closing(gin_plan._build_one(threads, evaluates)) as experiment:
+                    # A stage's config.gin is that of an ordinary run.
+                    values = experiment.config.values
+                    experiment.config.values = {
+                        k: v for k, v in values.items() if "Stage." not in k
+                    }
+                    experiment.config.values["train_eval.stages"] = "()"
+                    idle = audit.ineffective(gin_plan.source)
+                    audit.object_to(
+                        {origin: why for origin, why in idle.items() if origin[1] in own}
+                    )
+                    unused.append(idle | audit.overridden(gin_plan.source, by=own))
+                    ignored.append(gin_plan._ignored(experiment))
+                    yield experiment
+
+        staged = StagedExperiment(
+            self.plan.stages, open_stage, config_as_written(self.source), threads
+        )
+        # What all stages share need have an effect in only one of them.
+        audit.object_to(
+            {
+                origin: why
+                for origin, why in unused[0].items()
+                if all(origin in each for each in unused)
+            }
+        )
+        _warn_of(why for name, why in ignored[0].items() if all(name in each for each in ignored))
+        return staged
+
+
+def _warn_of(ignored: Iterable[str]) -> None:
+    for message in ignored:
+        warnings.warn(message, RunWarning, stacklevel=1)

@@ -1,0 +1,145 @@
+"""Builds an agent, its environment and its evaluator from a plan."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from rl_train import specs
+from rl_train.components import wrappers
+from rl_train.components.devices import Devices
+from rl_train.errors import UserError, warn
+from rl_train.interfaces import Agent, Bandit, Env, HostEnv, TensorEnv
+from rl_train.runtime import global_random
+from rl_train.specs import Nest, Variables
+from rl_train.training.evaluation import MAX_HOST_ENVS, Evaluator, HostEvaluator, TensorEvaluator
+from rl_train.training.settings import Plan
+from rl_train.training.signature import Signature
+
+
+class Setup:
+    """An agent, its environment and its evaluator, with no replay. It must be closed."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        eval_episodes: int,
+        trained_on: Signature | None = None,
+        devices: Devices | None = None,
+    ) -> None:
+        self.plan = plan
+        self._open_envs = contextlib.ExitStack()
+        self._cautions: set[str] = set()
+        with self._closing_on_error():
+            self.env = self._make_env(plan.env)
+            if trained_on:
+                trained_on.impose_on(self.env)
+            self.agent = make_agent(plan, self.env.observation_spec, self.env.action_spec, devices)
+            self.evaluator = self._make_evaluator(eval_episodes) if eval_episodes else None
+            if plan.eval_env and not eval_episodes:
+                self._make_env(plan.eval_env)  # So that its settings are recorded for later.
+
+    def close(self) -> None:
+        self._open_envs.close()
+
+    @contextlib.contextmanager
+    def _closing_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.close()
+            raise
+
+    def _make_env(self, factory: Callable[[], Env]) -> Any:
+        if _is_class_of(factory, Agent):
+            raise UserError("train_eval.env must make an environment, not an agent.")
+        with global_random.fixed():
+            env = factory()
+        if not isinstance(env, TensorEnv | Bandit | HostEnv):
+            raise UserError(
+                f"An environment must be a TensorEnv, Bandit or HostEnv, not {type(env).__name__}. "
+                "Name a Gymnasium environment with GymEnv.id."
+            )
+        if isinstance(env, HostEnv):
+            self._open_envs.callback(env.close)
+        for spec in ("observation_spec", "action_spec"):
+            if not all(
+                isinstance(leaf, tf.TensorSpec)
+                for leaf in tf.nest.flatten(getattr(env, spec, None))
+            ):
+                raise UserError(
+                    f"{type(env).__name__}.{spec} must be set, and made of TensorSpecs."
+                )
+        for caution in getattr(env, "cautions", ()):
+            if caution not in self._cautions:  # Once, not for every copy.
+                self._cautions.add(caution)
+                warn(caution)
+        return env
+
+    def _make_evaluator(self, episodes: int) -> Evaluator:
+        plan = self.plan
+        factory = plan.eval_env or plan.env
+        # A tensor environment has no state, so it can be shared.
+        shared = plan.eval_env is None and not isinstance(self.env, HostEnv)
+        self.eval_env = env = self.env if shared else self._make_env(factory)
+        Signature.of(self.env).impose_on(env)
+        if _layout(env) != _layout(self.env):
+            raise UserError(
+                "train_eval.eval_env must have the observations and actions of train_eval.env: "
+                f"it has {_layout(env)}, not {_layout(self.env)}."
+            )
+        if not isinstance(env, HostEnv):
+            return TensorEvaluator(env, self.agent, episodes, plan.evaluation)
+        others = [self._make_env(factory) for _ in range(min(episodes, MAX_HOST_ENVS) - 1)]
+        return HostEvaluator([env, *others], self.agent, episodes, plan.evaluation)
+
+
+def make_agent(
+    plan: Plan, observation_spec: Nest, action_spec: Nest, devices: Devices | None = None
+) -> Agent:
+    """The plan's agent inside the adapters that it needs. Only training needs `devices`."""
+    if _is_class_of(plan.agent, Env):
+        raise UserError("train_eval.agent must make an Agent, not an environment.")
+
+    def plain(spec: Nest) -> Agent:
+        agent = plan.agent(spec, specs.from_zero(action_spec))
+        if not isinstance(agent, Agent):
+            raise UserError(f"train_eval.agent must make an Agent, not {type(agent).__name__}.")
+        return agent
+
+    def placed(spec: Nest) -> Agent:
+        return devices.place(lambda: plain(spec)) if devices else plain(spec)
+
+    def normalized(spec: Nest) -> Agent:
+        return wrappers.Normalized(placed, spec) if plan.normalize_observations else placed(spec)
+
+    if wrappers.has_mask(observation_spec):
+        return wrappers.Masked(normalized, observation_spec, action_spec)
+    return normalized(observation_spec)
+
+
+def assign_all(variables: Variables, arrays: dict[str, np.ndarray]) -> None:
+    """Loads every variable, or none."""
+    wanted = {name: tuple(variable.shape) for name, variable in variables.items()}
+    stored = {name: array.shape for name, array in arrays.items()}
+    if differing := sorted({name for name, _ in wanted.items() ^ stored.items()}):
+        raise UserError(
+            f"The checkpoint does not fit this agent: {', '.join(differing[:5])} differ."
+        )
+    for name, variable in variables.items():
+        variable.assign(arrays[name])
+
+
+def _is_class_of(factory: Any, kind: type) -> bool:
+    return isinstance(factory, type) and issubclass(factory, kind)
+
+
+def _layout(env: Env) -> str:
+    shapes = tf.nest.map_structure(lambda leaf: tuple(leaf.shape), env.observation_spec)
+    spec = env.action_spec
+    bounds = [
+        np.broadcast_to(getattr(spec, end, np.nan), spec.shape) for end in ("minimum", "maximum")
+    ]
+    return f"observations of shape {shapes} and actions from {bounds[0]} to {bounds[1]}"

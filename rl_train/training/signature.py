@@ -1,0 +1,87 @@
+"""What a policy takes and gives, stored with the run so that it loads without its environment."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from rl_train import specs
+from rl_train.interfaces import Env
+from rl_train.specs import Nest
+from rl_train.storage.run_folder import RunFolder
+from rl_train.tables.encoder import Encoder
+
+
+@dataclass(frozen=True)
+class Signature:
+    observation_spec: Nest
+    action_spec: Nest
+    first_action: int = 0
+    encoder: Encoder | None = None
+    """For a table: from raw columns to the observation."""
+    takes_matrix: bool = False
+    """Whether those columns come as one array of numbers, as an image's pixels do."""
+    arms: list[str] | None = None
+
+    @classmethod
+    def of(cls, env: Env) -> "Signature":
+        optional = ("first_action", "encoder", "takes_matrix", "arms")
+        given = {name: getattr(env, name) for name in optional if hasattr(env, name)}
+        if first := specs.first_action(env.action_spec):
+            given["first_action"] = first
+        return cls(env.observation_spec, specs.from_zero(env.action_spec), **given)
+
+    def encodes_like(self, other: "Signature") -> bool:
+        """Whether features and arms mean the same in both. Only tables can differ."""
+        if self.encoder is None or other.encoder is None:
+            return True
+        return (self.encoder.columns, self.arms) == (other.encoder.columns, other.arms)
+
+    def impose_on(self, env: Any) -> None:
+        """Makes another table's rows mean to the agent what those of its own table do."""
+        if not self.encodes_like(Signature.of(env)):
+            env.encode_with(self.encoder, self.arms)
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {
+            "observation_spec": _spec_to_json(self.observation_spec),
+            "action_spec": _spec_to_json(self.action_spec),
+            "encoder": self.encoder and json.loads(self.encoder.to_json()),
+        }
+
+    @classmethod
+    def stored_in(cls, folder: RunFolder) -> "Signature":
+        stored = (folder.header() or {})["signature"]
+        read = {
+            "observation_spec": _spec_from_json(stored["observation_spec"]),
+            "action_spec": _spec_from_json(stored["action_spec"]),
+            "encoder": stored["encoder"] and Encoder.from_json(json.dumps(stored["encoder"])),
+        }
+        return cls(**stored | read)
+
+
+def _spec_to_json(spec: Nest) -> dict[str, Any]:
+    if isinstance(spec, dict):
+        return {"dict": [[key, _spec_to_json(part)] for key, part in spec.items()]}
+    if isinstance(spec, tuple | list):
+        return {"tuple": list(map(_spec_to_json, spec))}
+    stored = {"shape": list(spec.shape), "dtype": spec.dtype.name}
+    if isinstance(spec, specs.BoundedTensorSpec):
+        for name, bound in (("minimum", spec.minimum), ("maximum", spec.maximum)):
+            same = bound.size and (bound == bound.flat[0]).all()
+            # As text, because JSON has no infinity.
+            stored[name] = (np.array(bound.flat[0]) if same else bound).astype(str).tolist()
+    return stored
+
+
+def _spec_from_json(stored: dict[str, Any]) -> Nest:
+    if "dict" in stored:
+        return {key: _spec_from_json(part) for key, part in stored["dict"]}
+    if "tuple" in stored:
+        return tuple(map(_spec_from_json, stored["tuple"]))
+    if "minimum" not in stored:
+        return tf.TensorSpec(stored["shape"], stored["dtype"])
+    bounds = (np.array(stored[name]).astype(stored["dtype"]) for name in ("minimum", "maximum"))
+    return specs.BoundedTensorSpec(stored["shape"], stored["dtype"], *bounds)

@@ -1,0 +1,168 @@
+"""Adds the driver to a player, and gathers all state for checkpoints."""
+
+import functools
+import gc
+import hashlib
+import warnings
+
+import numpy as np
+import tensorflow as tf
+
+from rl_train.components import wrappers
+from rl_train.errors import TrainingError, UserError, did_you_mean
+from rl_train.interfaces import HostEnv
+from rl_train.specs import Variables
+from rl_train.storage.checkpoints import Parts
+from rl_train.storage.run_folder import Row
+from rl_train.training import reuse, warm_start
+from rl_train.training.driver import Driver, HostDriver, TensorDriver
+from rl_train.training.evaluation import EVALUATION_METRICS
+from rl_train.training.metrics import metrics_row
+from rl_train.training.settings import Checkpoints, Plan
+from rl_train.training.setup import Setup, assign_all, make_agent
+from rl_train.training.signature import Signature
+from rl_train.vector.host_envs import HostVectorEnv
+from rl_train.vector.worker_envs import WorkerVectorEnv
+
+
+class Trainer(Setup):
+    """It serves any number of seeds, and compiles once unless its environment must be made anew."""
+
+    def __init__(self, plan: Plan, evaluates: bool = True) -> None:
+        plan.devices.reserve()
+        self._trained_on: Signature | None = None
+        self._build(plan, plan.eval_episodes if evaluates else 0)
+
+    def _build(self, plan: Plan, eval_episodes: int) -> None:
+        self._eval_episodes = eval_episodes
+        self._built = reuse.BuiltState()
+        with self._built.recording():
+            super().__init__(plan, eval_episodes, self._trained_on, plan.devices)
+        with self._closing_on_error():
+            try:
+                self.driver = self._make_driver()
+            except tf.errors.ResourceExhaustedError:
+                raise UserError(
+                    "The replay does not fit in the device's memory. Lower Replay.capacity, or "
+                    "on a host environment set Devices.replay_on_host = True."
+                ) from None
+            self.driver.replay.check_room_to_save(plan.num_steps if self.agent.learns else 0)
+            self._check_watched_metrics()
+
+    def initialize(self, seed: int) -> None:
+        envs = [self.env, self.eval_env] if self.evaluator else [self.env]
+        if self._built.last_seed is not None and any(map(reuse.may_remember, envs)):
+            self.build_again()
+        both = self.env.observation_spec, self.env.action_spec
+        self._built.initialize(self.agent, seed, lambda: make_agent(self.plan, *both))
+        self.driver.initialize(seed)
+
+    def warm_start(self, source: Parts, seed: int, first_step: int) -> warm_start.Transfer:
+        """Lays another run's weights over those from `initialize`."""
+        variables = self.agent.policy_variables() | self.agent.learner_variables()
+        source = wrappers.upgraded(self.agent, source)
+        transfer = warm_start.transfer(variables, source["policy"] | source["learner"])
+        if not wrappers.core(self.agent).policy_variables().keys() - transfer.fresh:
+            raise UserError(
+                f"No weights of the source fit the policy of this {wrappers.name_of(self.agent)}."
+            )
+        if any(name.startswith(wrappers.NORMALIZER) for name in transfer.fresh + transfer.unused):
+            raise UserError(
+                "The source's inputs were normalised otherwise, so its weights would mean "
+                "something else here. Give both the same train_eval.normalize_observations."
+            )
+        self.agent.after_warm_start()
+        self.driver.initialize(seed, first_step)
+        return transfer
+
+    def evaluate(self, seed: int) -> Row:
+        assert self.evaluator is not None
+        with self.driver.average.in_place():
+            return self.evaluator.evaluate(seed, self.driver.step)
+
+    def snapshot(self) -> Parts:
+        """A copy of all state. Weights that are not finite are refused, so they are never saved."""
+        parts = {part: _values(variables) for part, variables in self._weights().items()}
+        for arrays in parts.values():
+            for name, array in arrays.items():
+                if not np.isfinite(array).all():
+                    step = self.driver.step
+                    raise TrainingError(f"By step {step:,}, {name} was NaN or infinite.")
+        try:
+            replay = self.driver.replay.snapshot(self.driver.own_steps)
+        except MemoryError:
+            raise TrainingError("No memory is left to copy the replay for a checkpoint.") from None
+        return parts | {"loop": self.driver.snapshot(), "replay": replay}
+
+    def restore(self, parts: Parts) -> None:
+        parts = wrappers.upgraded(self.agent, parts)
+        for part, variables in self._weights().items():
+            assign_all(variables, parts[part])
+        self.driver.replay.restore(parts["replay"])
+        self.driver.restore(parts["loop"])
+
+    def parameters_sha256(self) -> str:
+        """A digest of all that the agent has learned, the optimiser's state included."""
+        digest = hashlib.sha256()
+        for variables in self._weights().values():
+            for name, array in sorted(_values(variables).items()):
+                digest.update(name.encode())
+                digest.update(array.tobytes())
+        return digest.hexdigest()
+
+    def build_again(self, trained_on: Signature | None = None) -> None:
+        self._trained_on = trained_on or self._trained_on
+        self.close()
+        self._built.restore()  # A new agent may be handed the same variables.
+        del self.driver
+        gc.collect()  # The old replay must go before the new one is made.
+        with warnings.catch_warnings(action="ignore"):  # The first build has given them.
+            self._build(self.plan, self._eval_episodes)
+
+    def _weights(self) -> dict[str, Variables]:
+        return {
+            "policy": self.agent.policy_variables(),
+            "average": self.driver.average.variables,
+            "learner": self.agent.learner_variables(),
+        }
+
+    def _make_driver(self) -> Driver:
+        plan = self.plan
+        if not isinstance(self.env, HostEnv):
+            if plan.workers.processes or plan.devices.spans_devices:
+                raise UserError(
+                    "Workers.processes, Devices.replicas and Devices.replay_on_host are for host "
+                    f"environments. {type(self.env).__name__} runs inside the compiled loop."
+                )
+            return TensorDriver(self.env, self.agent, plan)
+        make = functools.partial(self._make_env, plan.env)
+        if not plan.workers.processes:
+            others = [make() for _ in range(plan.num_envs - 1)]
+            return HostDriver(self.env, HostVectorEnv([self.env, *others]), self.agent, plan)
+        # Before the replay is made, or each forked worker would hold on to a copy of it.
+        workers = WorkerVectorEnv(make, plan.num_envs, plan.workers)
+        self._open_envs.callback(workers.close)
+        return HostDriver(self.env, workers, self.agent, plan)
+
+    def _check_watched_metrics(self) -> None:
+        totals = self.driver.totals() | {"timed_steps": 0, "seconds": 0}
+        logged = [*metrics_row(totals, {}, self.env.has_regret), "wall_time"]
+        if self.evaluator and self.plan.eval_every:
+            logged += EVALUATION_METRICS
+        watched = {}
+        if self.plan.early_stopping.is_on:
+            watched["EarlyStopping.metric"] = self.plan.early_stopping.metric
+        if self.plan.checkpoints.best_metric != Checkpoints.best_metric:
+            watched["Checkpoints.best_metric"] = self.plan.checkpoints.best_metric
+        for setting, metric in watched.items():
+            if metric not in logged:
+                hint = (
+                    " It does not evaluate."
+                    if metric in EVALUATION_METRICS
+                    else did_you_mean(metric, logged)
+                )
+                raise UserError(f"{setting} is {metric!r}, which this run does not log.{hint}")
+
+
+def _values(variables: Variables) -> dict[str, np.ndarray]:
+    return {name: variable.numpy() for name, variable in variables.items()}

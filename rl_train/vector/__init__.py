@@ -1,0 +1,1 @@
+"""Vector environments: copies of an environment, stepped together and reset as they end."""

@@ -1,0 +1,212 @@
+"""Holds a host environment to its own specs at every step, and names the part at fault."""
+
+import reprlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from rl_train import specs
+from rl_train.components import wrappers
+from rl_train.errors import UserError, warn
+from rl_train.interfaces import HostEnv
+from rl_train.runtime import global_random
+from rl_train.specs import Nest
+
+# Bounds only earn a warning, so after the first steps they are looked at now and then.
+_FIRST_STEPS, _BOUNDS_EVERY = 256, 31
+_BOUNDS_SLACK = 0.01
+
+
+class CheckedEnv:
+    """One copy of an environment, as training, evaluation and video step it. It takes the agent's
+    actions and gives conforming copies of the observations. Step it in `global_random.borrowed()`.
+
+    Of the copies in a run, only one `warns`.
+    """
+
+    def __init__(self, env: HostEnv, warns: bool = False) -> None:
+        self.env = env
+        self._streams = global_random.Streams()
+        self._observation = conformer(env.observation_spec)
+        self._has_mask = wrappers.has_mask(env.observation_spec)
+        self._first_action = specs.first_action(env.action_spec)
+        self._watches_bounds = warns
+        self._steps = 0
+
+    def reset(self, seed: int) -> Nest:
+        self._streams.seed(seed)
+        return self._to_act_on(self.env.reset(seed))
+
+    def step(self, action: np.ndarray) -> tuple[Nest, float, bool, bool]:
+        self._streams.put_in_place()
+        result = self.env.step(action + self._first_action if self._first_action else action.copy())
+        if not isinstance(result, tuple | list) or len(result) != 4:
+            raise UserError(
+                f"{type(self.env).__name__}.step must return (observation, reward, terminated, "
+                f"truncated), and returned {reprlib.repr(result)}."
+            )
+        reward, terminated, truncated = plain_outcome(*result[1:])
+        if terminated or truncated:
+            # Nothing acts on it, and many a sound environment steps just past its last state.
+            return self._observation(result[0], is_last=True), reward, terminated, truncated
+        return self._to_act_on(result[0]), reward, False, False
+
+    def expected_rewards(self) -> np.ndarray:
+        self._streams.put_in_place()
+        means = np.asarray(self.env.expected_rewards(), np.float64)
+        if means.shape != (arms := specs.num_choices(self.env.action_spec),):
+            raise UserError(
+                f"{type(self.env).__name__}.expected_rewards must give a number for each of the "
+                f"{arms} actions, and gave shape {means.shape}."
+            )
+        return means
+
+    def _to_act_on(self, raw: Any) -> Nest:
+        observation = self._observation(raw)
+        if self._has_mask and not observation[wrappers.MASK].any():
+            raise UserError(f"The environment's {wrappers.MASK} {EMPTY_MASK}")
+        if self._watches_bounds:
+            self._steps += 1
+            if self._steps < _FIRST_STEPS or self._steps % _BOUNDS_EVERY == 0:
+                self._warn_of_bounds(observation)
+        return observation
+
+    def _warn_of_bounds(self, observation: Nest) -> None:
+        if words := self._observation.out_of_bounds(observation):
+            self._watches_bounds = False
+            warn(f"The environment's {words} Correct the space: inputs may be scaled by it.")
+
+
+EMPTY_MASK = (
+    "allowed no action, in an episode that goes on. End the episode there, or allow an action."
+)
+
+
+def plain_outcome(reward: Any, terminated: Any, truncated: Any) -> tuple[float, bool, bool]:
+    if type(reward) is not float:
+        try:
+            reward = np.asarray(reward, float).item()
+        except (TypeError, ValueError):
+            raise UserError(
+                f"The environment's reward must be one number, and was {reprlib.repr(reward)}."
+            ) from None
+    if type(terminated) is bool and type(truncated) is bool:
+        return reward, terminated, truncated
+    return reward, _flag("terminated", terminated), _flag("truncated", truncated)
+
+
+def _flag(name: str, value: Any) -> bool:
+    if isinstance(value, np.bool_):
+        return bool(value)
+    is_fraction = isinstance(value, float | np.floating) and value not in (0, 1)
+    if is_fraction or (isinstance(value, Mapping | str) and value) or np.size(value) > 1:
+        raise UserError(
+            f"The environment's `{name}` must be True or False, and was {reprlib.repr(value)}. "
+            "A step returns the observation, the reward, terminated and truncated, in that order."
+        )
+    return bool(value)
+
+
+class _Array:
+    def __init__(self, name: str, spec: tf.TensorSpec) -> None:
+        self._name, self._shape = name, tuple(spec.shape)
+        self._dtype = np.dtype(spec.dtype.as_numpy_dtype)
+        self._choices = None
+        self._bounds = None
+        if specs.is_discrete(spec):
+            self._choices = range(int(spec.minimum), int(spec.maximum) + 1)
+        elif isinstance(spec, specs.BoundedTensorSpec):
+            low, high = (
+                np.broadcast_to(end, self._shape).astype(float)
+                for end in (spec.minimum, spec.maximum)
+            )
+            with np.errstate(all="ignore"):
+                slack = _BOUNDS_SLACK * np.where(np.isfinite(high - low), high - low, 1)
+            self._bounds = low, high, low - slack, high + slack
+
+    def __call__(self, value: Any, is_last: bool = False) -> np.ndarray:
+        """A copy: an environment may write its next observation over this one."""
+        try:
+            if self._dtype.kind == "f":
+                given = array = np.array(value, self._dtype)
+            else:
+                given = np.asarray(value)
+                array = given.copy() if given.dtype == self._dtype else self._cast(given, is_last)
+        except UserError:
+            raise
+        except (TypeError, ValueError, OverflowError):
+            raise self._fault(
+                f"was {reprlib.repr(value)}, and its space says numbers of shape {self._shape}."
+            ) from None
+        if array.shape != self._shape:
+            found = "was None" if value is None else f"had shape {array.shape}"
+            raise self._fault(f"{found}, and its observation space says {self._shape}.")
+        if self._choices is not None and not is_last and int(given) not in self._choices:
+            first, last = self._choices[0], self._choices[-1]
+            raise self._fault(f"was {given}, and its space has only {first} to {last}.")
+        return array
+
+    def out_of_bounds(self, array: np.ndarray) -> str | None:
+        if self._bounds is None:
+            return None
+        low, high, lowest, highest = self._bounds
+        if not (outside := (array < lowest) | (array > highest)).any():
+            return None
+        place = tuple(np.argwhere(outside)[0].tolist())
+        return (
+            f"{self._name} was {array[place]:g}{f' at {list(place)}' if place else ''}, outside "
+            f"its space's bounds of {low[place]:g} to {high[place]:g}."
+        )
+
+    def _cast(self, given: np.ndarray, is_last: bool) -> np.ndarray:
+        if given.dtype.kind in "OSU":
+            given = given.astype(float)
+        with np.errstate(invalid="ignore"):
+            array = given.astype(self._dtype)
+        if not is_last and (changed := array != given).any():
+            raise self._fault(
+                f"held {given[changed].flat[0]:g}, which its space's dtype {self._dtype} cannot "
+                "hold. Give the space the dtype of the values, such as float32."
+            )
+        return array
+
+    def _fault(self, words: str) -> UserError:
+        return UserError(f"The environment's {self._name} {words}")
+
+
+class _Parts:
+    def __init__(self, name: str, spec: dict[str, Nest] | tuple[Nest, ...]) -> None:
+        self._name, self._is_dict = name, isinstance(spec, dict)
+        items = spec.items() if isinstance(spec, dict) else enumerate(spec)
+        self._parts = {key: conformer(part, f"{name}[{key!r}]") for key, part in items}
+
+    def __call__(self, value: Any, is_last: bool = False) -> Nest:
+        try:
+            if self._is_dict:
+                given = [value[key] for key in self._parts]
+            else:
+                given = [part for part, _ in zip(value, self._parts, strict=True)]
+        except (LookupError, TypeError, ValueError):
+            wanted = (
+                f"the keys {list(self._parts)}" if self._is_dict else f"{len(self._parts)} parts"
+            )
+            found = f"the keys {list(value)}" if isinstance(value, Mapping) else reprlib.repr(value)
+            raise UserError(
+                f"The environment's {self._name} must have {wanted}, as its space says, and had "
+                f"{found}."
+            ) from None
+        parts = [
+            part(each, is_last) for part, each in zip(self._parts.values(), given, strict=True)
+        ]
+        return dict(zip(self._parts, parts, strict=True)) if self._is_dict else tuple(parts)
+
+    def out_of_bounds(self, value: Nest) -> str | None:
+        found = (part.out_of_bounds(value[key]) for key, part in self._parts.items())
+        return next(filter(None, found), None)
+
+
+def conformer(spec: Nest, name: str = "observation") -> _Array | _Parts:
+    """Copies an observation into the spec's dtypes, and refuses one that would lose its meaning."""
+    return _Parts(name, spec) if isinstance(spec, dict | tuple) else _Array(name, spec)

@@ -1,0 +1,135 @@
+"""Parallel copies of a host environment, with auto-reset, that can be saved and restored."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from rl_train import specs
+from rl_train.interfaces import HostEnv, Transition
+from rl_train.runtime import global_random
+from rl_train.specs import Nest
+from rl_train.vector.host_checks import CheckedEnv
+
+_TRAINING, _EVALUATION = 0, 1
+
+
+def training_seed(seed: int, env_index: int, episode: int) -> int:
+    return _episode_seed(seed, _TRAINING, env_index, episode)
+
+
+def evaluation_seed(seed: int, episode: int) -> int:
+    return _episode_seed(seed, _EVALUATION, 0, episode)
+
+
+def _episode_seed(seed: int, *stream: int) -> int:
+    # 31 bits, because some simulators keep their seed in a C int.
+    return int(np.random.SeedSequence(seed, spawn_key=stream).generate_state(1)[0] >> 1)
+
+
+def stack(observations: Sequence[Nest]) -> Nest:
+    if isinstance(observations[0], np.ndarray):
+        return np.array(observations)
+    return tf.nest.map_structure(lambda *rows: np.array(rows), *observations)
+
+
+class _Episode:
+    """An open episode, as the seed and actions that lead to it."""
+
+    def __init__(self, env: CheckedEnv, number: int, seed: int) -> None:
+        self._env = env
+        self.number = number
+        self.actions: list[np.ndarray] = []
+        self.total_reward = 0.0
+        self.observation = env.reset(seed)
+
+    def step(self, action: np.ndarray) -> tuple[Nest, float, bool, bool]:
+        self.observation, reward, terminated, truncated = self._env.step(action)
+        self.actions.append(action)
+        self.total_reward += reward
+        return self.observation, reward, terminated, truncated
+
+    def replay(self, actions: np.ndarray) -> bool:
+        """Whether the episode is still open after these actions."""
+        return not any(any(self.step(action)[2:]) for action in actions)
+
+    def outcome(self) -> dict[str, np.ndarray]:
+        return {
+            "total_reward": np.array(self.total_reward, np.float64),
+            **specs.named("observation", self.observation),
+        }
+
+
+class HostVectorEnv:
+    """`first` is the number of the first of these environments among all of the run's.
+
+    Call `step` inside `global_random.borrowed()`, which is too slow to enter at every step.
+    """
+
+    def __init__(self, envs: Sequence[HostEnv], first: int = 0) -> None:
+        self._envs = {
+            index: CheckedEnv(env, warns=index == 0) for index, env in enumerate(envs, first)
+        }
+        self._has_regret = envs[0].has_regret
+        self._seed = 0
+        self._episodes: dict[int, _Episode] = {}
+
+    @global_random.borrowed()
+    def initialize(self, seed: int) -> None:
+        self._seed = seed
+        self._episodes = {index: self._begin(index, 0) for index in self._envs}
+        self._observe()
+
+    def step(self, actions: np.ndarray) -> list[Nest]:
+        """The transition, followed by each action's expected reward where that is known."""
+        observation, means = self.observation, []
+        if self._has_regret:
+            means = [np.array([env.expected_rewards() for env in self._envs.values()])]
+        results = []
+        for (index, episode), action in zip(self._episodes.items(), actions, strict=True):
+            results.append(result := episode.step(action))
+            if result[2] or result[3]:
+                self._episodes[index] = self._begin(index, episode.number + 1)
+        self._observe()
+        next_observations, rewards, terminated, truncated = zip(*results, strict=True)
+        transition = Transition(
+            observation,
+            actions,
+            np.array(rewards, np.float64),
+            stack(next_observations),
+            np.array(terminated, bool),
+            np.array(truncated, bool),
+        )
+        return [transition, *means]
+
+    def snapshot(self) -> dict[str, np.ndarray]:
+        episodes = {
+            index: {"number": np.array(episode.number), "actions": np.array(episode.actions)}
+            | episode.outcome()
+            for index, episode in self._episodes.items()
+        }
+        return specs.named("episode", episodes)
+
+    @global_random.borrowed()
+    def restore(self, arrays: dict[str, np.ndarray]) -> np.ndarray:
+        """Replays each open episode. Returns which ones came out differently and were dropped."""
+        abandoned = []
+        for index in self._envs:
+            prefix = f"episode/{index}/"
+            episode = self._begin(index, int(arrays[prefix + "number"]))
+            reproduced = episode.replay(arrays[prefix + "actions"]) and all(
+                np.array_equal(value, arrays[prefix + name])
+                for name, value in episode.outcome().items()
+            )
+            abandoned.append(not reproduced)
+            self._episodes[index] = (
+                episode if reproduced else self._begin(index, episode.number + 1)
+            )
+        self._observe()
+        return np.array(abandoned)
+
+    def _observe(self) -> None:
+        self.observation = stack([episode.observation for episode in self._episodes.values()])
+
+    def _begin(self, index: int, number: int) -> _Episode:
+        return _Episode(self._envs[index], number, training_seed(self._seed, index, number))

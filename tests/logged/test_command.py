@@ -1,0 +1,76 @@
+import csv
+import os
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from rl_train import logged
+from rl_train.linear_model.model import Model
+
+MANUAL = Path(__file__).parents[2] / "docs" / "logged.md"
+
+
+def results(name="out/evaluation.csv"):
+    return list(csv.DictReader(Path(name).read_text().splitlines()))
+
+
+def test_the_walk_in_the_manual(capsys):
+    for kind, code in re.findall(r"```(\w+)\n(.*?)```", MANUAL.read_text(), re.DOTALL):
+        if kind == "python":
+            exec(code, {})
+        else:
+            assert logged.main(shlex.split(code.replace("\\\n", ""))[3:]) == 0
+    assert "Verdict: LinUCB alpha=0.1 is better" in capsys.readouterr().out
+    lines = Path("verdict/evaluation.csv").read_text().splitlines()
+    assert lines[0].startswith("policy,estimator,value,low,high,effective_sample_size,")
+    assert len(lines) == 1 + 3 * 4
+    assert Path("served.jsonl").read_text().count('"reward": 1.0') > 0.6 * 297
+    assert Model.read(Path("model")).sums.counts.sum() == 5000 + 297
+
+
+@pytest.mark.skipif("RL_TRAIN_DATA" not in os.environ, reason="RL_TRAIN_DATA is not set")
+def test_the_open_bandit_sample():
+    log = Path(os.environ["RL_TRAIN_DATA"], "obd", "bts_men.csv")
+    columns = "--action=item_id --reward=click --propensity=propensity_score --ignore=timestamp"
+    assert logged.main(["evaluate", f"--log={log}", *columns.split(), "--root_dir=out"]) == 0
+    ips, snips, *_ = results()
+    assert float(ips["value"]) == pytest.approx(0.0030086, abs=5e-8)
+    assert float(snips["value"]) == pytest.approx(0.0031894, abs=5e-8)
+    assert float(ips["effective_sample_size"]) == pytest.approx(655.7, abs=0.05)
+    assert {row["verdict"] for row in results()} == {"this log cannot tell"}
+
+
+def test_estimated_propensities_label_every_result(run, decisions):
+    rows = decisions(600)
+    status, said = run("evaluate", rows + rows[:9], "--ignore=propensity", "--agents=LinUCB")
+    assert status == 0 and "600 decisions" in said and "9 more row(s) repeat" in said
+    assert said.splitlines()[-1].startswith("Verdict (estimated propensities): LinUCB is better")
+    assert {row["propensities"] for row in results() + results("out/replay.csv")} == {"estimated"}
+    page = Path("out/report.html").read_text()
+    assert page.count("<table") == page.count("<th>Policy (estimated propensities)") == 4
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--reward=rewrd", "has no column 'rewrd'. Did you mean 'reward'?"),
+        ("--feature=reward", "cannot be both reward and feature"),
+        ("--feature=decision_id", "'decision_id': 60 different values in 60 rows, like an id"),
+        ("--allowed=plan", "line 2, column 'plan'"),
+        ("--agents=DQN", "'DQN' is neither a gin file nor an agent that can work from a log"),
+        ("--agents=linucb", "Did you mean 'LinUCB'?"),
+        ("--agents=LinTS --sweep=LinUCB.alpha=[1,2]", "no effect"),
+        ("--sweep=LinUCB.alpah=[1]", "Did you mean 'alpha'?"),
+        ("--gin_bindings=LinTS.prior_weight=0", "LinTS.prior_weight must be a number above 0"),
+        ("--floor=2", "--floor must be"),
+        ("--log=out/replay.csv", "would overwrite the log"),
+        ("--root_dir=log.csv", "is a file"),
+    ],
+)
+def test_bad_flags_are_refused(run, decisions, flags, words):
+    rows = decisions(60)
+    rows[0]["plan"] = "pro"
+    status, said = run("evaluate", rows, *flags.split())
+    assert status == 2 and words in said and not Path("out").exists()

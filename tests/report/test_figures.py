@@ -1,0 +1,81 @@
+import pytest
+
+from rl_train.documents import plots
+from rl_train.report import curve_figures, reading
+from rl_train.report.looks import Looks
+from rl_train.report.sensitivity import sensitivity
+
+
+def panels_of(study):
+    problems = reading.read_problems(reading.find_sources([study.path]))
+    looks = Looks(problems)
+    return {problem: curve_figures.lines_of(problem, looks) for problem in problems}
+
+
+def legend_of(figure):
+    return [text.get_text() for text in figure.legends[0].get_texts()]
+
+
+def test_an_agent_keeps_its_colour_and_two_experiments_of_one_agent_differ(study):
+    for experiment in ("dqn_pole", "ddqn_pole", "ddqn_car", "dqn_arm"):
+        study.add("DQN", [1], experiment=experiment, env=experiment.partition("_")[2])
+    study.add("Uniform", [9], env="car")
+    lines = [line for lines in panels_of(study).values() for line in lines]
+    assert {line.lineup.name: line.look["color"] for line in lines} == {
+        "dqn_pole": plots.COLOURS[0],
+        "DQN": plots.COLOURS[0],
+        "ddqn_pole": plots.COLOURS[1],
+        "ddqn_car": plots.COLOURS[1],
+        "Uniform": plots.GREY,
+    }
+
+
+def test_no_large_regret_flattens_the_others(study):
+    study.add("A", [10, 11]).add("Uniform", [9000, 9000])
+    study.add("A", [10, 11], env="Line").add("B", [5000, 5100], env="Line")
+    figure = curve_figures.overview(panels_of(study))
+    clipped, logarithmic = figure.axes
+    assert clipped.get_ylim()[1] < 20
+    assert clipped.texts[0].get_text() == "Uniform reaches 9,000"
+    assert logarithmic.get_yscale() == "log"
+    assert [label.get_text() for label in logarithmic.get_yticklabels()].count("100") == 1
+    assert legend_of(figure) == ["A", "Uniform", "B"]
+
+
+def test_a_figure_says_that_it_shows_winners_and_unfinished_runs(study):
+    study.add("_A", [5, 6], values={"A.a": "1"}).add("_A", [1, 2], values={"A.a": "2"})
+    ((problem, lines),) = panels_of(study.add("B", [3, "running"], seconds=3)).items()
+    figure = curve_figures.comparison(problem, lines, against_time=True)
+    assert legend_of(figure) == ["_A a=2", "B"]
+    assert [line.get_xydata()[-1].tolist() for line in figure.axes[0].lines] == [[1, 1.5], [3, 3]]
+    note = figure.legends[0].get_title().get_text().replace("\n", " ")
+    assert "winner is shown" in note and "the seeds that have reached it" in note
+
+
+@pytest.mark.parametrize(
+    ("values", "scale", "ticks"),
+    [
+        (["10", "0.1", "1"], "log", {"0.1": 0.1, "1": 1, "10": 10}),
+        (["0.2", "0.4", "0.8"], "linear", {"0.2": 0.2, "0.4": 0.4, "0.8": 0.8}),
+        (["1", "0", "0.01"], "linear", {"0": 0, "0.01": 1, "1": 2}),
+        (["None", "'mse'", "200"], "linear", {"200": 0, "None": 1, "mse": 2}),
+    ],
+)
+def test_a_sweeps_axis_suits_its_values(study, values, scale, ticks):
+    for value in values:
+        study.add("A", [1, 2], values={"A.a": value})
+    (problem,) = panels_of(study)
+    (axes,) = sensitivity(problem, problem.sweeps[0], "red").axes
+    assert axes.get_xscale() == scale
+    assert {tick.get_text(): tick.get_position()[0] for tick in axes.get_xticklabels()} == ticks
+
+
+def test_a_second_swept_name_makes_the_lines(study):
+    for a in (1, 2):
+        for b in (1, 2, 3):
+            study.add("A", [10 * a + b], values={"A.a": str(a), "A.b": str(b)})
+    (problem,) = panels_of(study)
+    figure = sensitivity(problem, problem.sweeps[0], "red")
+    assert legend_of(figure) == ["a=1", "a=2", "Winner"]
+    drawn = [list(line.get_ydata()) for line in figure.axes[0].lines]
+    assert drawn == [[11, 12, 13], [11], [21, 22, 23]]

@@ -1,0 +1,176 @@
+"""The study command, with real worker processes."""
+
+import csv
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from harness import is_alive, rows, run
+
+from rl_train import study
+from rl_train.storage.run_folder import RunFolder
+from rl_train.storage.study_folder import StudyFolder
+
+SUPPORT = Path(__file__).parents[1] / "support"
+TRAPPED = """
+train_eval.env = @GymEnv
+train_eval.agent = @LinTS
+train_eval.num_steps = 60
+train_eval.log_every = 10
+train_eval.checkpoint_every = 20
+train_eval.eval_episodes = 0
+GymEnv.id = 'toy_envs:Trapped-v0'
+"""
+
+
+@pytest.fixture(autouse=True)
+def workers_find_the_toy_environments(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(SUPPORT), prepend=os.pathsep)
+
+
+def table(path):
+    with Path(path).open(encoding="utf-8-sig") as file:
+        return list(csv.DictReader(file))
+
+
+def trapped(name, **kwargs):
+    Path(f"{name}.gin").write_text(f"{TRAPPED}GymEnv.kwargs = {kwargs}", encoding="utf-8")
+    return f"{name}.gin"
+
+
+def test_a_study_sweeps_confirms_resumes_and_repeats_no_run(capsys):
+    flags = ["lints_wheel", "uniform_linear", "--root_dir=s", "--fresh_seeds=2"]
+    flags.append("--gin_bindings=train_eval.num_steps=640")
+    assert study.main([*flags, "--seeds=2", "--sweep=LinTS.alpha=[10]"]) == 0
+    finished = {path: path.stat().st_mtime_ns for path in Path("s").rglob("summary.json")}
+    assert len(finished) == 4
+    assert study.main([*flags, "--seeds=3", "--sweep=LinTS.alpha=[10.0,1000]"]) == 0
+    assert "4 of 9 runs had already finished" in capsys.readouterr().err
+    assert all(path.stat().st_mtime_ns == then for path, then in finished.items())
+
+    results = table("s/results.csv")
+    assert sorted((row["experiment"], row["LinTS.alpha"], row["seed"]) for row in results) == [
+        (name, alpha, seed)
+        for name, alpha in (
+            ("lints_wheel", "10.0"),
+            ("lints_wheel", "1000"),
+            ("uniform_linear", ""),
+        )
+        for seed in "012"
+    ]
+    assert {row["seed"] for row in table("s/confirmation.csv")} == {"1000000", "1000001"}
+    # Rivals met the same contexts, and a worker's third seed equals that run on its own.
+    rivals = [row for row in results if (row["experiment"], row["seed"]) == ("lints_wheel", "2")]
+    assert rivals[0]["uniform_regret"] == rivals[1]["uniform_regret"]
+    alone = run("lints_wheel", "train_eval.num_steps = 640", seed=2)
+    assert alone["parameters_sha256"] == rivals[0]["parameters_sha256"]
+
+    changed = [
+        *flags,
+        "--seeds=3",
+        "--sweep=LinTS.alpha=[5]",
+        "--gin_bindings=LinTS.intercept=False",
+    ]
+    assert study.main(changed) == 2
+    assert "LinTS.intercept: True there, False here" in capsys.readouterr().err
+
+
+def test_a_failed_run_stops_no_other_and_a_killed_workers_run_resumes(capsys, tmp_path):
+    odd = "<b>$é$=1"
+    files = [
+        trapped("raises", trap="raise"),
+        trapped(odd, trap="kill", flag=str(tmp_path / "flag")),
+    ]
+    assert study.main([*files, "--seeds=1", "--root_dir=s"]) == 1
+    assert (
+        "Failed: runs/raises/seed_0: ZeroDivisionError: the simulator broke"
+        in capsys.readouterr().err
+    )
+    assert "Traceback" in Path("s/runs/raises/seed_0/failure.txt").read_text()
+    assert Path("flag").exists()
+    (result,) = table("s/results.csv")
+    assert (result["experiment"], result["parameters_sha256"]) == (
+        odd,
+        run(trapped("calm"))["parameters_sha256"],
+    )
+    assert rows(f"s/runs/{odd}/seed_0") == rows("run")
+
+
+def test_a_killed_study_leaves_no_worker_and_resumes_to_an_unbroken_ones_results():
+    length = "train_eval.num_steps = 320_000"
+    flags = ["lints_linear", "--seeds=3", "--root_dir=s", f"--gin_bindings={length}"]
+    process = subprocess.Popen([sys.executable, "-m", "rl_train.study", *flags])
+    folder = RunFolder("s/runs/lints_linear/seed_0")
+    while len(folder.checkpointer.steps()) < 2 and process.poll() is None:
+        time.sleep(0.01)
+    workers = psutil.Process(process.pid).children()
+    process.kill()
+    assert process.wait() == -signal.SIGKILL
+    assert folder.summary() is None
+    deadline = time.monotonic() + 60
+    while any(map(is_alive, workers)) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert not any(map(is_alive, workers))
+
+    assert study.main(flags) == 0
+    assert folder.summary()["parameters_sha256"] == run("lints_linear", length)["parameters_sha256"]
+    assert rows(folder.path) == rows("run")
+
+
+def test_a_sweep_with_no_effect_is_refused_before_any_training(capsys):
+    assert study.main(["linucb_wheel", "--seeds=1", "--root_dir=s", "--sweep=LinTS.alpha=[1]"]) == 2
+    assert (
+        "no effect in any of these experiments. Did you mean LinUCB.alpha"
+        in capsys.readouterr().err
+    )
+    assert StudyFolder("s").variants() == []
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--seeds=0"], "--seeds must be"),
+        (["--seeds=1000000"], "at most 100,000 runs"),
+        (["--seeds=1", "--sweep=train_eval.seed=[1]"], "Use --seeds"),
+    ],
+)
+def test_bad_flags_get_one_line(flags, message, capsys):
+    assert study.main(["linucb_wheel", "--root_dir=s", *flags]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+
+
+def in_loopback_only(*command):
+    """Ray is only ever started in a network namespace with nothing but loopback."""
+    isolate = [
+        "unshare",
+        "--map-root-user",
+        "--net",
+        "sh",
+        "-c",
+        'ip link set lo up && exec "$@"',
+        "-",
+    ]
+    try:
+        subprocess.run([*isolate, "true"], check=True)
+    except (OSError, subprocess.CalledProcessError):
+        pytest.skip("needs unshare, ip and the right to make a network namespace")
+    return subprocess.run([*isolate, *command], capture_output=True, text=True, timeout=400)
+
+
+def test_a_two_node_ray_cluster_that_loses_a_node_gives_the_bits_of_a_lone_run():
+    length = "train_eval.num_steps = 640_000"
+    flags = ["lints_linear", "--seeds=2", "--root_dir=s", f"--gin_bindings={length}"]
+    done = in_loopback_only(sys.executable, str(SUPPORT / "two_ray_nodes.py"), *flags)
+    assert done.returncode == 0, done.stderr
+    assert "removed a node during a run" in done.stdout
+    for seed in (0, 1):
+        alone = run("lints_linear", length, root_dir=f"alone_{seed}", seed=seed)
+        folder = RunFolder(f"s/runs/lints_linear/seed_{seed}")
+        assert folder.summary()["parameters_sha256"] == alone["parameters_sha256"]
+        assert rows(folder.path) == rows(f"alone_{seed}")
