@@ -5,8 +5,8 @@ from typing import Literal
 
 import tensorflow as tf
 
-from rl_train.agents.neural import chosen
 from rl_train.agents.q_agent import QAgent
+from rl_train.components import chosen
 from rl_train.components.optimizers import Gradients
 from rl_train.configuration.registry import configurable
 from rl_train.interfaces import Batch, Update

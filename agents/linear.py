@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 import tensorflow as tf
 
 from rl_train import specs
+from rl_train.actions import DiscreteActions
 from rl_train.agents.ridge import Ridge, with_intercept
 from rl_train.components import exploration
 from rl_train.configuration.checks import NonNegative, Positive
@@ -27,7 +28,7 @@ class LinearAgent(Agent):
     half_life: Positive | None = None
 
     def __post_init__(self) -> None:
-        num_arms = specs.discrete_actions(type(self).__name__, self.action_spec)
+        num_arms = DiscreteActions.of(self.action_spec, type(self).__name__).count
         width = specs.flat_size(self.observation_spec) + self.intercept
         self._ridge = Ridge(num_arms, width, self.prior_weight, self.half_life)
 

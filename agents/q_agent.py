@@ -6,7 +6,8 @@ from dataclasses import KW_ONLY, dataclass, field
 import tensorflow as tf
 
 from rl_train import specs
-from rl_train.components import exploration
+from rl_train.actions import DiscreteActions
+from rl_train.components import Target, exploration
 from rl_train.components.exploration import Ladder
 from rl_train.components.networks import MLP, Architecture, Network
 from rl_train.components.optimizers import Adam, Gradients, Optimizer, UpdateRule
@@ -43,14 +44,14 @@ class QAgent(NeuralAgent):
 
     def _build(self, outputs_each: int) -> None:
         name = type(self).__name__
-        self._num_actions = specs.discrete_actions(name, self.action_spec)
+        self._num_actions = DiscreteActions.of(self.action_spec, name).count
         exploration.check_epsilon(name, self.epsilon)
         self._shape = (self._num_actions + self.dueling, outputs_each)
-        self._online, self._target = (
+        self._online, copy = (
             self.network.build(self.observation_spec, self._shape[0] * outputs_each)
             for _ in range(2)
         )
-        self._target_period = specs.zero_variable(dtype=tf.int64)
+        self._target = Target(self._online, copy, self.target_rate, self.target_every)
         self._optimizer = Optimizer(self.optimizer, self._online.variables)
 
     @abstractmethod
@@ -67,14 +68,13 @@ class QAgent(NeuralAgent):
 
     def _next_outputs(self, observation: Nest, mask: tf.Tensor | None) -> tf.Tensor:
         """The target network's outputs for the best allowed action: [B, outputs for each]."""
-        outputs = self._outputs(self._target, observation)
+        outputs = self._outputs(self._target.network, observation)
         values = self.scores(observation) if self.double else self._values(outputs)
         return tf.gather(outputs, exploration.best_action(values, mask), batch_dims=1)
 
     def initialize(self, keys: Keys) -> None:
         self._online.initialize(keys)
-        specs.assign(self._target.variables, self._online.variables)
-        self._target_period.assign(0)
+        self._target.initialize()
         self._optimizer.initialize()
 
     def act(
@@ -96,20 +96,12 @@ class QAgent(NeuralAgent):
 
     def apply(self, gradients: Gradients, step: tf.Tensor) -> None:
         self._optimizer.apply(gradients, step)
-        period = step // self.target_every
-
-        def move_target() -> None:
-            self._target.move_towards(self._online, self.target_rate)
-
-        tf.cond(period > self._target_period, move_target, lambda: None)
-        self._target_period.assign(period)
+        self._target.update(step)
 
     def policy_variables(self) -> Variables:
         return specs.named("q", self._online.variables)
 
     def learner_variables(self) -> Variables:
-        return {
-            **specs.named("target/q", self._target.variables),
-            "target/period": self._target_period,
-            **specs.named("optimizer/q", self._optimizer.variables),
-        }
+        state = specs.named("target/q", self._target.variables)
+        state["target/period"] = state.pop("target/q/period")  # Its name in checkpoints.
+        return state | specs.named("optimizer/q", self._optimizer.variables)

@@ -5,7 +5,8 @@ from dataclasses import KW_ONLY, dataclass, field
 import tensorflow as tf
 
 from rl_train import specs
-from rl_train.agents.neural import chosen
+from rl_train.actions import DiscreteActions
+from rl_train.components import chosen
 from rl_train.components.networks import MLP, Architecture
 from rl_train.components.optimizers import Adam, Gradients, Optimizer, UpdateRule
 from rl_train.configuration.checks import BatchSize
@@ -26,7 +27,7 @@ class RewardNetworkAgent(NeuralAgent):
     batch_size: BatchSize = 64
 
     def __post_init__(self) -> None:
-        self._num_arms = specs.discrete_actions(type(self).__name__, self.action_spec)
+        self._num_arms = DiscreteActions.of(self.action_spec, type(self).__name__).count
         self._network = self.network.build(self.observation_spec, self._num_arms)
         self._optimizer = Optimizer(self.optimizer, self._network.variables)
 

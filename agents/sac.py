@@ -10,8 +10,13 @@ from dataclasses import KW_ONLY, field
 import tensorflow as tf
 
 from rl_train import specs
-from rl_train.components import exploration
-from rl_train.components.networks import MLP, Architecture, Network
+from rl_train.components import (
+    ContinuousActions,
+    SquashedGaussian,
+    Target,
+    TwinCritics,
+)
+from rl_train.components.networks import MLP, Architecture
 from rl_train.components.optimizers import Adam, Gradients, Optimizer, UpdateRule
 from rl_train.configuration.checks import BatchSize, CountOrZero, Fraction, Positive, Rate
 from rl_train.configuration.registry import configurable
@@ -19,19 +24,6 @@ from rl_train.errors import UserError
 from rl_train.interfaces import Batch, Decision, NeuralAgent, Update
 from rl_train.keys import Keys
 from rl_train.specs import Nest, Variables
-
-LOG_STD_RANGE = (-20.0, 2.0)
-
-
-def squashed_gaussian(
-    mean: tf.Tensor, log_std: tf.Tensor, noise: tf.Tensor
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """tanh(mean + std * noise) [B, D] and its log density [B] (the paper's equation 26)."""
-    unsquashed = mean + tf.exp(log_std) * noise
-    log_density = -0.5 * (tf.square(noise) + math.log(2 * math.pi)) - log_std
-    # log(1 - tanh²), in a form that stays finite where tanh rounds to ±1.
-    log_density -= 2 * (math.log(2) - unsquashed - tf.nn.softplus(-2 * unsquashed))
-    return tf.tanh(unsquashed), tf.reduce_sum(log_density, axis=1)
 
 
 def soft_value(q_values: tf.Tensor, log_density: tf.Tensor, temperature: tf.Tensor) -> tf.Tensor:
@@ -61,18 +53,19 @@ class SAC(NeuralAgent):
     statistic_names = ("critic_loss", "actor_loss", "temperature_loss", "temperature", "entropy")
 
     def __post_init__(self) -> None:
-        self._low, self._high = specs.action_bounds("SAC", self.action_spec)
-        if (self._low >= self._high).any():
+        self._actions = ContinuousActions.of(self.action_spec, "SAC")
+        if (self._actions.low >= self._actions.high).any():
             raise UserError("SAC needs every action's lower bound to be below its upper bound.")
-        self._size = math.prod(self.action_spec.shape)
-        critic_spec = (self.observation_spec, tf.TensorSpec([self._size]))
+        self._size = self._actions.size
         self._actor = self.actor.build(self.observation_spec, 2 * self._size)
-        self._critics = [self.critic.build(critic_spec, 1) for _ in range(2)]
-        self._targets = [self.critic.build(critic_spec, 1) for _ in range(2)]
+        self._critics, copy = (
+            TwinCritics(self.critic, self.observation_spec, self._size) for _ in range(2)
+        )
+        self._target = Target(self._critics, copy, self.target_rate)
         self._log_temperature = tf.Variable(0.0)
         self._parameters = {
             "actor": self._actor.variables,
-            "critic": specs.named("", [critic.variables for critic in self._critics]),
+            "critic": self._critics.variables,
             "temperature": {"log": self._log_temperature},
         }
         self._optimizers = {
@@ -82,9 +75,8 @@ class SAC(NeuralAgent):
 
     def initialize(self, keys: Keys) -> None:
         self._actor.initialize(keys.fold("actor"))
-        for number, (critic, target) in enumerate(zip(self._critics, self._targets, strict=True)):
-            critic.initialize(keys.fold(f"critic {number}"))
-            specs.assign(target.variables, critic.variables)
+        self._critics.initialize(keys)
+        self._target.initialize()
         self._log_temperature.assign(math.log(self.initial_temperature))
         for optimizer in self._optimizers.values():
             optimizer.initialize()
@@ -98,27 +90,30 @@ class SAC(NeuralAgent):
         explore: bool = False,
         mask: tf.Tensor | None = None,
     ) -> Decision:
+        policy = self._policy(observation)
         if not explore:
-            return Decision(self._to_bounds(tf.tanh(self._gaussian(observation)[0])))
-        sampled, _ = self._sample(observation, keys.fold("policy").normal([self._size]))
-        random = exploration.uniform(self.action_spec, keys.fold("random")).action
-        return Decision(tf.where(step < self.random_steps, random, self._to_bounds(sampled)))
+            return Decision(self._actions.from_unit(policy.mode()))
+        sampled, _ = policy.sample(keys.fold("policy").normal([self._size]))
+        random = self._actions.uniform(keys.fold("random"))
+        return Decision(
+            tf.where(step < self.random_steps, random, self._actions.from_unit(sampled))
+        )
 
     def gradients(self, batch: Batch, keys: Keys) -> tuple[dict[str, Gradients], Update]:
         noise = tf.unstack(keys.normal([2, self._size]), axis=1)
         temperature = tf.exp(self._log_temperature)
         target_entropy = -self._size if self.target_entropy is None else self.target_entropy
 
-        next_action, next_log_density = self._sample(batch.next_observation, noise[0])
-        next_q_values = _q_values(self._targets, batch.next_observation, next_action)
+        next_action, next_log_density = self._policy(batch.next_observation).sample(noise[0])
+        next_q_values = self._target((batch.next_observation, next_action))
         target = tf.cast(batch.reward, tf.float32) + batch.discount * soft_value(
             next_q_values, next_log_density, temperature
         )
         with tf.GradientTape(persistent=True) as tape:
-            taken = self._from_bounds(batch.action)
-            errors = target - _q_values(self._critics, batch.observation, taken)
-            action, log_density = self._sample(batch.observation, noise[1])
-            q_values = _q_values(self._critics, batch.observation, action)
+            taken = self._actions.to_unit(batch.action)
+            errors = target - self._critics((batch.observation, taken))
+            action, log_density = self._policy(batch.observation).sample(noise[1])
+            q_values = self._critics((batch.observation, action))
             row_losses = {
                 "critic": 0.5 * tf.reduce_sum(tf.square(errors), axis=0),
                 "actor": -soft_value(q_values, log_density, temperature),
@@ -135,8 +130,7 @@ class SAC(NeuralAgent):
     def apply(self, gradients: dict[str, Gradients], step: tf.Tensor) -> None:
         for name, optimizer in self._optimizers.items():
             optimizer.apply(gradients[name], step)
-        for critic, target in zip(self._critics, self._targets, strict=True):
-            target.move_towards(critic, self.target_rate)
+        self._target.update(step)
 
     def policy_variables(self) -> Variables:
         return specs.named("actor", self._actor.variables)
@@ -145,30 +139,12 @@ class SAC(NeuralAgent):
         state = {
             "critic": self._parameters["critic"],
             "temperature": self._parameters["temperature"],
-            "target/critic": [target.variables for target in self._targets],
+            "target/critic": self._target.variables,
             "optimizer": {
                 name: optimizer.variables for name, optimizer in self._optimizers.items()
             },
         }
         return specs.named("", state)
 
-    def _gaussian(self, observation: Nest) -> tuple[tf.Tensor, tf.Tensor]:
-        mean, log_std = tf.split(self._actor(observation), 2, axis=1)
-        return mean, tf.clip_by_value(log_std, *LOG_STD_RANGE)
-
-    def _sample(self, observation: Nest, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        return squashed_gaussian(*self._gaussian(observation), noise)
-
-    def _to_bounds(self, action: tf.Tensor) -> tf.Tensor:
-        action = tf.cast(tf.reshape(action, [-1, *self.action_spec.shape]), self.action_spec.dtype)
-        scaled = (action + 1) / 2 * (self._high - self._low) + self._low
-        # Rounding can step just outside, and some environments assert on their bounds.
-        return tf.minimum(tf.maximum(scaled, self._low), self._high)
-
-    def _from_bounds(self, action: tf.Tensor) -> tf.Tensor:
-        unit = (action - self._low) / (self._high - self._low) * 2 - 1
-        return tf.cast(tf.reshape(unit, [-1, self._size]), tf.float32)
-
-
-def _q_values(critics: list[Network], observation: Nest, action: tf.Tensor) -> tf.Tensor:
-    return tf.stack([critic((observation, action))[:, 0] for critic in critics])
+    def _policy(self, observation: Nest) -> SquashedGaussian:
+        return SquashedGaussian(self._actor(observation))

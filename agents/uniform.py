@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from rl_train import specs
+from rl_train.actions import Actions, ContinuousActions
 from rl_train.components import exploration
 from rl_train.configuration.registry import configurable
 from rl_train.interfaces import Agent, Batch, Decision, Update
@@ -20,8 +20,8 @@ class Uniform(Agent):
     learns = False
 
     def __post_init__(self) -> None:
-        if not specs.is_discrete(self.action_spec):
-            specs.action_bounds("Uniform", self.action_spec)
+        if not Actions.of(self.action_spec).is_exact:
+            ContinuousActions.of(self.action_spec, "Uniform")
 
     def initialize(self, keys: Keys) -> None:
         pass

@@ -14,6 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from rl_train import specs
+from rl_train.actions import Actions
 from rl_train.envs.gym_wrappers import RewardTap, copy_remembered_frames, layers
 from rl_train.errors import UserError
 from rl_train.interfaces import HostEnv
@@ -33,7 +34,7 @@ class GymAdapter(HostEnv):
         self.observation_spec = _observation_spec(env.observation_space)
         self.action_spec = _action_spec(env.action_space)
         self.first_action = int(getattr(env.action_space, "start", 0))
-        self._is_discrete = self.action_spec.dtype.is_integer
+        self._is_discrete = Actions.of(self.action_spec).is_exact
         limits = [vars(layer).get("_max_episode_steps") for layer in layers(env)]
         self.time_limit = min(map(int, filter(None, limits)), default=None)
         self.cautions += _cautions(env)

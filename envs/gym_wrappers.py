@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
-from rl_train.components.wrappers import MASK
+from rl_train.components.masks import MASK
 from rl_train.errors import UserError
 from rl_train.vector.host_checks import conformer
 

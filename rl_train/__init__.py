@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from rl_train.keys import Keys
     from rl_train.replay import Priorities, Replay
     from rl_train.run.api import run_experiment, train_eval
+    from rl_train.samplers import Once, Transitions
     from rl_train.specs import BoundedTensorSpec, discrete_spec
     from rl_train.training.settings import Checkpoints, Evaluation, Rounds
     from rl_train.training.stopping import EarlyStopping
@@ -74,6 +75,7 @@ __all__ = [
     "Linear",
     "Network",
     "NeuralAgent",
+    "Once",
     "Priorities",
     "RMSProp",
     "Replay",
@@ -82,6 +84,7 @@ __all__ = [
     "TensorEnv",
     "TrainingError",
     "Transition",
+    "Transitions",
     "Update",
     "UserError",
     "WarmStart",
@@ -94,6 +97,7 @@ __all__ = [
 
 _HOMES = (
     "interfaces",
+    "samplers",
     "specs",
     "keys",
     "components.exploration",

@@ -3,6 +3,7 @@
 Tensors have a leading batch axis, written B.
 """
 
+import functools
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from rl_train import samplers
 from rl_train.keys import Keys
 from rl_train.specs import Nest, Variables
 
@@ -42,6 +44,10 @@ class Batch:
     """[B] int32: where the replay keeps each row."""
     next_mask: tf.Tensor | None = None
     """[B, actions] bool: the actions allowed at `next_observation`, if not all are."""
+    ended: tf.Tensor | None = None
+    """[B] bool: whether the episode ended at `next_observation`, truly or on its time limit."""
+    extras: Nest = ()
+    """Each row's `Decision.extras`."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +55,8 @@ class Decision:
     action: tf.Tensor
     probability: tf.Tensor | None = None
     """[B]: the total probability of choosing `action`, or None where it has no closed form."""
+    extras: Nest = ()
+    """Tensors [B, ...] that acting knew and learning needs. They come back as `Batch.extras`."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +74,7 @@ class Agent(ABC):
     """
 
     batch_size: int | None = None
-    """Rows sampled for an update. With None, `update` gets every row exactly once, in order."""
+    """A short way to choose the `sampler`."""
 
     discount: float = 1.0
 
@@ -75,6 +83,11 @@ class Agent(ABC):
 
     statistic_names: tuple[str, ...] = ("loss",)
     """What `update` reports. Each is logged, and training stops if one is not finite."""
+
+    @functools.cached_property
+    def sampler(self) -> samplers.Sampler:
+        """How it is fed. Unless it is set, `Transitions(batch_size)`, or `Once()` without one."""
+        return samplers.default_for(self.batch_size)
 
     @abstractmethod
     def initialize(self, keys: Keys) -> None:

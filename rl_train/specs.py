@@ -3,13 +3,10 @@
 import math
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 # This is the class that `tf_agents.specs` exports. Importing TF-Agents for it costs over a second.
 from tensorflow.python.framework.tensor import BoundedTensorSpec
-
-from rl_train.errors import UserError
 
 Nest = Any
 """A tensor or spec, or dicts and tuples of them."""
@@ -29,40 +26,6 @@ def is_discrete(spec: Nest) -> bool:
 
 def num_choices(spec: BoundedTensorSpec) -> int:
     return int(spec.maximum) - int(spec.minimum) + 1
-
-
-def first_action(spec: Nest) -> int:
-    """What the environment calls the action that agents call 0."""
-    return int(spec.minimum) if is_discrete(spec) else 0
-
-
-def from_zero(spec: Nest) -> Nest:
-    """The actions as agents number them."""
-    return discrete_spec(num_choices(spec)) if first_action(spec) else spec
-
-
-def discrete_actions(agent: str, spec: Nest) -> int:
-    """The number of actions, for an agent that needs them discrete."""
-    if not is_discrete(spec):
-        raise UserError(
-            f"{agent} needs discrete actions, and this environment's are continuous. Use SAC."
-        )
-    return num_choices(spec)
-
-
-def action_bounds(agent: str, spec: Nest) -> tuple[np.ndarray, np.ndarray]:
-    """The lowest and highest action, for an agent that needs them continuous."""
-    if is_discrete(spec):
-        raise UserError(
-            f"{agent} needs continuous actions, and this environment's are discrete. "
-            "Use DQN, or LinUCB for a bandit."
-        )
-    if (
-        not isinstance(spec, BoundedTensorSpec)
-        or not np.isfinite(spec.maximum - spec.minimum).all()
-    ):
-        raise UserError(f"{agent} needs finite bounds on every action, and got {spec}.")
-    return np.broadcast_to(spec.minimum, spec.shape), np.broadcast_to(spec.maximum, spec.shape)
 
 
 def flat_size(spec: Nest) -> int:

@@ -92,10 +92,8 @@ class _DataParallel(_Placed):
         )
         with self._strategy.scope():
             super().__init__(make(), settings)
-        if (self.batch_size or 0) % settings.replicas:
-            raise UserError(
-                f"The batch size, {self.batch_size}, must be a multiple of Devices.replicas."
-            )
+        if (size := getattr(self.sampler, "batch_size", 0)) % settings.replicas:
+            raise UserError(f"The batch size, {size}, must be a multiple of Devices.replicas.")
 
     def update(self, batch: Batch, keys: Keys, step: tf.Tensor) -> Update:
         strategy, size = self._strategy, batch.reward.shape[0] // self._settings.replicas

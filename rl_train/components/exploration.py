@@ -4,6 +4,8 @@ import numpy as np
 import tensorflow as tf
 
 from rl_train import specs
+from rl_train.actions import Actions
+from rl_train.components.masks import masked
 from rl_train.components.schedules import Linear, value_at
 from rl_train.configuration.checks import Rate
 from rl_train.configuration.registry import configurable
@@ -24,27 +26,24 @@ class Ladder:
 
 def best_action(scores: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
     """The first of the highest allowed scores in each row of [B, actions]."""
-    if mask is not None:
-        scores = tf.where(mask, scores, scores.dtype.min)
-    return tf.argmax(scores, axis=1, output_type=tf.int32)
+    return tf.argmax(masked(scores, mask), axis=1, output_type=tf.int32)
 
 
-def greedy(scores: tf.Tensor, mask: tf.Tensor | None) -> Decision:
+def chosen(values: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+    """`values[i, action[i]]` for [B, actions] and [B]. A gather's gradient would be a scatter."""
+    return tf.reduce_sum(values * tf.one_hot(action, values.shape[1]), axis=1)
+
+
+def greedy(scores: tf.Tensor, mask: tf.Tensor | None = None) -> Decision:
+    """The allowed action with the highest of [B, actions] scores. The first wins a tie."""
     action = best_action(scores, mask)
     return Decision(action, tf.ones_like(action, tf.float32))
 
 
 def uniform(action_spec: tf.TensorSpec, keys: Keys, mask: tf.Tensor | None = None) -> Decision:
-    """A random action: any allowed one, or any point within the bounds."""
-    if not specs.is_discrete(action_spec):
-        low, high = specs.action_bounds("A random policy", action_spec)
-        return Decision(keys.uniform(action_spec.shape, low, high, action_spec.dtype))
-    count = specs.num_choices(action_spec)
-    if mask is None:
-        action = keys.integers(count)
-        return Decision(action, tf.ones_like(action, tf.float32) / count)
-    action = best_action(keys.uniform([count]), mask)
-    return Decision(action, 1 / tf.reduce_sum(tf.cast(mask, tf.float32), axis=1))
+    actions = Actions.of(action_spec)
+    action = actions.uniform(keys, mask)
+    return Decision(action, actions.uniform_probability(action, mask))
 
 
 def epsilon_greedy(
@@ -52,8 +51,9 @@ def epsilon_greedy(
     rate: float | Linear | Ladder,
     keys: Keys,
     step: tf.Tensor,
-    mask: tf.Tensor | None,
+    mask: tf.Tensor | None = None,
 ) -> Decision:
+    """A random allowed action with chance `rate`, and otherwise the greedy one."""
     if isinstance(rate, Ladder):
         epsilon = tf.constant(np.geomspace(rate.highest, rate.lowest, scores.shape[0]), tf.float32)
     else:

@@ -72,7 +72,10 @@ def _fade(moment: tf.Variable, value: tf.Tensor, decay: float) -> tf.Tensor:
 
 
 class Optimizer:
-    """An update rule and its state for one set of parameters."""
+    """An update rule and its state for one set of parameters.
+
+    `variables` is its state, which belongs in `learner_variables` under `optimizer/<name>`.
+    """
 
     def __init__(self, rule: UpdateRule, parameters: Variables) -> None:
         self._rule = rule

@@ -24,4 +24,5 @@ class Linear:
 
 
 def value_at(schedule: float | Linear, step: tf.Tensor) -> tf.Tensor:
+    """A float32 scalar, from a plain number or a schedule."""
     return schedule(step) if callable(schedule) else tf.constant(schedule, tf.float32)

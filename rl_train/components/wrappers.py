@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from rl_train import specs
+from rl_train import samplers, specs
+from rl_train.actions import Actions
+from rl_train.components.masks import MASK, mask_of
 from rl_train.errors import UserError
 from rl_train.interfaces import Agent, Batch, Decision, Transition, Update
 from rl_train.keys import Keys
 from rl_train.specs import Nest, Variables
 from rl_train.storage.checkpoints import Parts
 
-MASK = "action_mask"
 NORMALIZER = "normalizer"
 NORMALIZED_LIMIT = 10.0
 
@@ -26,6 +27,7 @@ class Wrapper(Agent):
     def __init__(self, inner: Agent) -> None:
         self.inner = inner
         self.batch_size, self.discount = inner.batch_size, inner.discount
+        self.sampler = samplers.sampler_of(inner)
         self.learns, self.statistic_names = inner.learns, inner.statistic_names
 
     def _seen(self, observation: Nest) -> Nest:
@@ -63,20 +65,12 @@ class Wrapper(Agent):
 
 
 def core(agent: Agent) -> Agent:
-    """The agent inside any adapters."""
+    """The agent inside any wrappers."""
     return core(agent.inner) if isinstance(agent, Wrapper) else agent
 
 
 def name_of(agent: Agent) -> str:
     return type(core(agent)).__name__
-
-
-def has_mask(observation: Nest) -> bool:
-    return isinstance(observation, dict) and MASK in observation
-
-
-def mask_of(observation: Nest) -> tf.Tensor | None:
-    return tf.cast(observation[MASK], tf.bool) if has_mask(observation) else None
 
 
 def _without_mask(observation: Nest) -> Nest:
@@ -88,8 +82,8 @@ class Masked(Wrapper):
     """The `action_mask` of a Dict observation is the agent's mask, and none of its inputs."""
 
     def __init__(self, make: Callable[[Nest], Agent], spec: Nest, action_spec: Nest) -> None:
-        actions = (specs.num_choices(action_spec),) if specs.is_discrete(action_spec) else None
-        if getattr(spec[MASK], "shape", None) != actions or len(spec) == 1:
+        actions = Actions.of(action_spec)
+        if getattr(spec[MASK], "shape", None) != actions.mask_shape or len(spec) == 1:
             raise UserError(
                 f"An observation's {MASK!r} needs discrete actions, a flag for each of them, and "
                 "the rest of the observation beside it."
@@ -134,7 +128,7 @@ class Normalized(Wrapper):
         if not self._moments:
             raise UserError("train_eval.normalize_observations needs floating-point observations.")
         super().__init__(make(self._map(spec, lambda _, leaf: tf.TensorSpec(leaf.shape))))
-        if self.batch_size is None:
+        if isinstance(self.sampler, samplers.Once):
             raise UserError(
                 f"train_eval.normalize_observations is for the neural agents: {name_of(self)} "
                 "keeps sums over its past inputs, so their scale must stand still."

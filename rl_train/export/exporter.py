@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from rl_train import specs
+from rl_train.actions import ContinuousActions, DiscreteActions
 from rl_train.errors import TrainingError, UserError
 from rl_train.export import formats
 from rl_train.export.inputs import Named, inputs_for
@@ -73,7 +73,7 @@ def export(policy: Policy, kind: str, output: Path) -> list[tuple[str, str]]:
 def compare(policy: Policy, raw: Any, actions: np.ndarray) -> str:
     """Raises unless the export acts as the live policy does, near-ties aside."""
     live, signature = policy(raw), policy._signature
-    if specs.is_discrete(signature.action_spec):
+    if signature.actions.is_exact:
         wrong = differing = actions != live
         if (scores := policy._agent.scores(policy._encode(raw)[0])) is not None:
             scores = np.ma.masked_invalid(scores.numpy())  # Actions that are not allowed.
@@ -82,7 +82,8 @@ def compare(policy: Policy, raw: Any, actions: np.ndarray) -> str:
             wrong = differing & ~is_near.filled(False)
         detail = f"{len(set(live))} different actions, {differing.sum()} near-ties"
     else:
-        low, high = specs.action_bounds("Export", signature.action_spec)
+        bounded = ContinuousActions.of(signature.action_spec, "Export")
+        low, high = bounded.low, bounded.high
         errors = (np.abs(actions - live) / (high - low)).reshape(len(live), -1).max(axis=1)
         # Actions in float16 are rounded more coarsely than the tolerance.
         rounding = 4 * np.spacing(np.maximum(np.abs(low), np.abs(high))) / (high - low)
@@ -113,9 +114,7 @@ def _write_numpy(policy: Policy, path: Path) -> formats.Served:
     unchanged = Encoder(
         [NumberColumn(f"x{index}", 0.0, 1.0, False) for index in range(spec.shape[0])]
     )
-    numbers = range(
-        signature.first_action, signature.first_action + specs.num_choices(signature.action_spec)
-    )
+    numbers = signature.actions.for_env(np.arange(DiscreteActions.of(signature.action_spec).count))
     settings = {
         name: getattr(agent, name) for name in ("alpha", "prior_weight", "intercept", "half_life")
     }

@@ -38,7 +38,7 @@ def write_tflite(policy: Policy, inputs: Inputs, path: Path, scratch: Path) -> S
         if scores is None:
             action = policy._act(observation)
             return {"action": tf.cast(action, tf.float32) if action.dtype.is_floating else action}
-        return {"action": tf.argmax(scores, 1, tf.int32) + policy._signature.first_action}
+        return {"action": policy._signature.actions.for_env(tf.argmax(scores, 1, tf.int32))}
 
     _save(policy, inputs, outputs, scratch)
     converter = tf.lite.TFLiteConverter.from_saved_model(str(scratch))

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from rl_train import specs
-from rl_train.components import wrappers
+from rl_train.components import masks
 from rl_train.specs import Nest
 from rl_train.tables.encoder import CategoryColumn, Column, NumberColumn
 from rl_train.training.signature import Signature
@@ -73,8 +73,8 @@ class ObservationInputs(Inputs):
             name: _sample(leaf, count, random).astype(self.specs[name].dtype.as_numpy_dtype)
             for name, leaf in self._leaves.items()
         }
-        if wrappers.has_mask(observation := self.encode(inputs)):
-            mask = observation[wrappers.MASK]
+        if masks.has_mask(observation := self.encode(inputs)):
+            mask = observation[masks.MASK]
             mask[np.arange(count), random.integers(mask.shape[1], size=count)] = 1
         return observation, inputs
 

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from rl_train import specs
-from rl_train.components import wrappers
+from rl_train.components import masks, wrappers
 from rl_train.errors import UserError, import_tf_agents
 from rl_train.interfaces import Agent
 from rl_train.keys import Keys
@@ -81,7 +81,7 @@ class Policy:
         action = self._agent.act(
             observation, Keys(0).fold(rows), tf.constant(self.step, tf.int64)
         ).action
-        return action + self._signature.first_action if action.dtype.is_integer else action
+        return self._signature.actions.for_env(action)
 
     def _encode(self, observation: Any) -> tuple[Nest, bool]:
         """A batch as the agent sees it, and whether it was a single observation."""
@@ -98,8 +98,8 @@ class Policy:
                 return encoder.encode(observation), False
             return encoder.encode_row(observation)[None], True
         batch, is_single = _as_batch(spec, observation)
-        if wrappers.has_mask(batch) and not batch[wrappers.MASK].any(axis=1).all():
-            raise UserError(f"The observation's {wrappers.MASK} allows no action.")
+        if masks.has_mask(batch) and not batch[masks.MASK].any(axis=1).all():
+            raise UserError(f"The observation's {masks.MASK} allows no action.")
         return batch, is_single
 
 

@@ -17,11 +17,9 @@ class GreedyPolicy(TFPolicy):
     def __init__(
         self, act: Callable[[Nest], tf.Tensor], weights: Variables, signature: Signature
     ) -> None:
-        spec = signature.action_spec
-        if specs.is_discrete(spec):
-            # int64, as TF-Agents' own gym wrapper has it.
-            first = signature.first_action
-            spec = specs.BoundedTensorSpec((), tf.int64, first, first + int(spec.maximum))
+        spec = signature.actions.env_spec
+        if signature.actions.is_exact:  # int64, as TF-Agents' own gym wrapper has it.
+            spec = specs.BoundedTensorSpec(spec.shape, tf.int64, spec.minimum, spec.maximum)
         super().__init__(trajectories.time_step_spec(signature.observation_spec), spec)
         self._act = act
         self._weights = list(weights.values())  # PolicySaver saves what it finds on the policy.

@@ -15,7 +15,7 @@ from rl_train.interfaces import Batch, Transition
 from rl_train.keys import Keys
 from rl_train.replay import frames
 from rl_train.replay.footprint import Footprint
-from rl_train.replay.priorities import Priorities, PrioritySampler
+from rl_train.replay.priorities import Priorities, PriorityIndex
 
 _COPY_BYTES = 2**22
 
@@ -46,27 +46,30 @@ class ReplayBuffer:
         n_step: int = 1,
         priorities: Priorities | None = None,
         stacks_frames: bool = False,
+        extras_spec: specs.Nest = (),
     ) -> None:
         self.capacity = math.ceil(capacity / num_envs) * num_envs
         self._num_envs = num_envs
         self._discount = discount
         self._n_step = n_step
         self._spec = frames.numbered(spec) if stacks_frames else spec
-        size = self.capacity * (_bytes(self._spec) + 9 * bool(priorities))
+        self._extras_spec = extras_spec
+        size = self.capacity * (_bytes([self._spec, extras_spec]) + 9 * bool(priorities))
         if stacks_frames:
             stack = spec.observation
             size += frames.ring_size(stack, capacity, num_envs) * _bytes(stack) // stack.shape[-1]
         self._footprint = Footprint(size, self.capacity)
         self._footprint.check_before_allocating()
         self._storage: Transition = specs.zero_variables(specs.batched(self._spec, self.capacity))
-        self._sampler = PrioritySampler(priorities, self.capacity) if priorities else None
+        self._extras = specs.zero_variables(specs.batched(extras_spec, self.capacity))
+        self._priorities = PriorityIndex(priorities, self.capacity) if priorities else None
         self._frames = (
             frames.FrameStore(spec.observation, self.capacity, num_envs) if stacks_frames else None
         )
         self.initialize()
 
     def initialize(self) -> None:
-        for part in (self._sampler, self._frames):
+        for part in (self._priorities, self._frames):
             if part:
                 part.initialize()
 
@@ -74,26 +77,27 @@ class ReplayBuffer:
         """Refuses a run of this many steps if its checkpoints would not fit in memory."""
         self._footprint.check_copy(min(steps, self.capacity))
 
-    def add(self, transition: Transition, step: tf.Tensor) -> None:
+    def add(self, transition: Transition, step: tf.Tensor, extras: specs.Nest = ()) -> None:
         """Stores one step of each environment; the first of them is step number `step`."""
         rows = tf.cast(step % self.capacity, tf.int32) + tf.range(self._num_envs)
         specs.scatter(
             self._storage, rows, self._frames.add(transition) if self._frames else transition
         )
-        if self._sampler:
-            self._sampler.add(rows)
+        specs.scatter(self._extras, rows, extras)
+        if self._priorities:
+            self._priorities.add(rows)
 
     def sample(self, size: int, keys: Keys, step: tf.Tensor, steps_before: tf.Tensor = 0) -> Batch:
         """Rows drawn with replacement, once `step` steps have been added. Schedules also count
         `steps_before`.
         """
-        if self._sampler:
-            index = self._sampler.draw(size, keys)
+        if self._priorities:
+            index = self._priorities.draw(size, keys)
         else:
             index = keys.integers(tf.minimum(step, self.capacity), [size])
         batch = self._batch(index) if self._n_step == 1 else self._n_step_batch(index, step)
-        if self._sampler:
-            weight = self._sampler.weights(index, steps_before + step)
+        if self._priorities:
+            weight = self._priorities.weights(index, steps_before + step)
             batch = dataclasses.replace(batch, weight=weight)
         return self._with_frames(batch)
 
@@ -102,8 +106,8 @@ class ReplayBuffer:
         return self._with_frames(self._batch(tf.range(self.capacity)))
 
     def report_errors(self, batch: Batch, errors: tf.Tensor) -> None:
-        if self._sampler:
-            self._sampler.update(batch.index, tf.where(batch.weight > 0, errors, 0))
+        if self._priorities:
+            self._priorities.update(batch.index, tf.where(batch.weight > 0, errors, 0))
 
     def end_episodes(self, ended: np.ndarray, step: int) -> None:
         """Marks the newest step of some environments as truncated: nothing will follow it."""
@@ -114,7 +118,7 @@ class ReplayBuffer:
 
     def snapshot(self, step: int) -> dict[str, np.ndarray]:
         """The rows filled so far."""
-        filled = dict.fromkeys(specs.named("", self._storage), min(step, self.capacity))
+        filled = dict.fromkeys(self._rows(), min(step, self.capacity))
         if self._frames:
             filled["frames/ring"] = self._frames.rows_filled()
         arrays = {}
@@ -130,17 +134,22 @@ class ReplayBuffer:
             for piece, rows in _pieces(arrays.pop(name)):
                 specs.scatter(column, rows, piece)
 
+    def _rows(self) -> specs.Variables:
+        return specs.named("", self._storage) | specs.named("extras", self._extras)
+
     def _columns(self) -> specs.Variables:
-        columns = specs.named("", self._storage)
-        if self._sampler:
-            columns |= specs.named("priorities", self._sampler.variables)
+        columns = self._rows()
+        if self._priorities:
+            columns |= specs.named("priorities", self._priorities.variables)
         if self._frames:
             columns |= specs.named("frames", self._frames.variables | {"ring": self._frames.ring})
         return columns
 
     def _batch(self, index: tf.Tensor) -> Batch:
-        rows = tf.nest.map_structure(lambda column: tf.gather(column, index), self._storage)
-        rows = specs.cast_like(self._spec, rows)
+        stored = tf.nest.map_structure(
+            lambda column: tf.gather(column, index), (self._storage, self._extras)
+        )
+        rows, extras = specs.cast_like((self._spec, self._extras_spec), stored)
         return Batch(
             observation=rows.observation,
             action=rows.action,
@@ -150,6 +159,8 @@ class ReplayBuffer:
             discount=tf.where(rows.terminated, 0.0, self._discount),
             weight=tf.ones(index.shape),
             index=index,
+            ended=rows.terminated | rows.truncated,
+            extras=extras,
         )
 
     def _with_frames(self, batch: Batch) -> Batch:
@@ -179,6 +190,7 @@ class ReplayBuffer:
             self._batch(index),
             reward=tf.reduce_sum(tf.where(offsets <= last[:, None], rewards, 0), axis=1),
             next_observation=final.next_observation,
+            ended=final.ended,
             discount=final.discount * tf.gather(np.float32(self._discount**offsets), last),
         )
 

@@ -60,7 +60,7 @@ def _children(level: tf.Variable, parents: tf.Tensor) -> tf.Tensor:
     return tf.gather(level, parents[:, None] * BRANCHES + tf.range(BRANCHES))
 
 
-class PrioritySampler:
+class PriorityIndex:
     def __init__(self, settings: Priorities, capacity: int) -> None:
         self._settings = settings
         self._tree = SumTree(capacity)

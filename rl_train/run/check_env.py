@@ -11,7 +11,8 @@ import numpy as np
 import tensorflow as tf
 
 from rl_train import specs
-from rl_train.components import exploration, wrappers
+from rl_train.actions import Actions
+from rl_train.components import masks, wrappers
 from rl_train.errors import UserError, message_of
 from rl_train.interfaces import Bandit, HostEnv, TensorEnv, Transition
 from rl_train.keys import Keys
@@ -33,7 +34,7 @@ def check_env(plan: Plan, display: Display) -> dict[str, list[str]]:
     with contextlib.closing(Setup(plan, eval_episodes=0)) as setup:
         env, found = setup.env, _Findings()
         if isinstance(env, HostEnv):
-            if not wrappers.has_mask(env.observation_spec):  # It would play forbidden actions.
+            if not masks.has_mask(env.observation_spec):  # It would play forbidden actions.
                 _ask_gymnasium(getattr(env, "inner", None), found)
             with found.attempt("Playing failed"):
                 rows = _play_on_host(env, seed=0)
@@ -81,14 +82,13 @@ def _ask_gymnasium(inner: Any, found: _Findings) -> None:
 
 
 def _random_actions(batch: HostVectorEnv, env: HostEnv, seed: int) -> Iterator[np.ndarray]:
-    keys = Keys(seed).fold(tf.range(STEPS))
-    if not wrappers.has_mask(env.observation_spec):
-        yield from exploration.uniform(specs.from_zero(env.action_spec), keys).action.numpy()[
-            :, None
-        ]
+    actions, keys = Actions.of(env.action_spec), Keys(seed).fold(tf.range(STEPS))
+    if not masks.has_mask(env.observation_spec):
+        yield from actions.uniform(keys).numpy()[:, None]
         return
-    for draws in keys.uniform([specs.num_choices(env.action_spec)]).numpy():
-        yield np.argmax(draws * (batch.observation[wrappers.MASK] != 0), axis=1).astype(np.int32)
+    choose = compiled(lambda step, mask: actions.uniform(Keys(seed).fold(step), mask))
+    for step in range(STEPS):
+        yield choose(np.array([step]), batch.observation[masks.MASK] != 0).numpy()
 
 
 def _play_on_host(env: HostEnv, seed: int) -> Transition:
@@ -124,10 +124,8 @@ def _play_compiled(env: TensorEnv | Bandit) -> Transition:
         keys = Keys(0).fold(steps)
 
         def policy(observation: Nest) -> tf.Tensor:
-            mask = wrappers.mask_of(observation)
-            return exploration.uniform(
-                specs.from_zero(env.action_spec), keys.fold("act"), mask
-            ).action
+            mask = masks.mask_of(observation)
+            return Actions.of(env.action_spec).uniform(keys.fold("act"), mask)
 
         following, transition, _ = tensor_envs.advance(env, state, policy, steps, keys)
         for name, got in (("", transition), ("state", following)):
@@ -166,7 +164,7 @@ def _inspect(env: Any, rows: Transition, found: _Findings) -> None:
             # A category out of range has no input at all.
             kind = found.faults if specs.is_discrete(spec) else found.warnings
             kind.append(f"The {name} left its bounds.")
-    if wrappers.has_mask(seen) and not rows.observation[wrappers.MASK].any(axis=1).all():
+    if masks.has_mask(seen) and not rows.observation[masks.MASK].any(axis=1).all():
         found.faults.append("An action mask allowed no action.")
     is_stack = env.stacks_frames and not tf.nest.is_nested(seen)
     if is_stack and (rows.observation[..., 1:] != rows.next_observation[..., :-1]).any():

@@ -131,7 +131,7 @@ def note_failure(folder: RunFolder, text: str) -> None:
 def _reported(folder: RunFolder | None = None) -> Iterator[Outcome]:
     """Errors and warnings go back as text: the study's own process cannot load their classes."""
     outcome = Outcome()
-    with warnings.catch_warnings(config=True) as caught:
+    with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", RunWarning)
         try:
             yield outcome

@@ -12,16 +12,15 @@ import numpy as np
 import tensorflow as tf
 
 from rl_train import specs
-from rl_train.components import wrappers
+from rl_train.actions import Actions, DiscreteActions
 from rl_train.errors import RunWarning, UserError
 from rl_train.interfaces import Agent, Bandit, Env, HostEnv, TensorEnv, Transition
 from rl_train.keys import Keys
-from rl_train.replay import ReplayBuffer
 from rl_train.runtime import global_random
 from rl_train.runtime.host_call import HostCall
 from rl_train.runtime.xla import compiled, repeat
 from rl_train.specs import Nest
-from rl_train.training.averaging import WeightAverage
+from rl_train.training.learner import Learner
 from rl_train.training.metrics import Metrics, Totals
 from rl_train.training.settings import Plan
 from rl_train.vector import tensor_checks, tensor_envs
@@ -34,47 +33,23 @@ class Driver(ABC):
         self._agent = agent
         self._num_envs = plan.num_envs
         self._exploration_hold = plan.exploration_hold
-        self._rounds = plan.rounds
-        self._clips_rewards = plan.replay.clip_rewards
-        self._round_steps = plan.round_steps
         # A variable, so that another seed needs no new compilation.
         self._seed = specs.zero_variable(dtype=tf.int64)
         self._step = specs.zero_variable(dtype=tf.int64)
-        # Where a warm start took up the count. The replay and the warm-up begin there.
-        self._first_step = specs.zero_variable(dtype=tf.int64)
-        self._updates = specs.zero_variable(dtype=tf.int64)
         statistic_names = agent.statistic_names if agent.learns else ()
         self.metrics = Metrics(plan.num_envs, statistic_names)
+        self._extras_spec = _extras_spec(agent, env, plan.num_envs)
+        self._learner = Learner(env, agent, plan, self.metrics, self._seed, self._extras_spec)
+        self.replay, self.average = self._learner.replay, self._learner.average
+        # Those of the actions whose outcome is not yet known.
+        self._extras = specs.zero_variables(specs.batched(self._extras_spec, plan.num_envs))
         self._variables = {
             "step": self._step,
-            "first_step": self._first_step,
-            "updates": self._updates,
+            "first_step": self._learner.first_step,
+            "updates": self._learner.updates,
             **specs.named("metrics", self.metrics.variables),
+            **specs.named("extras", self._extras),
         }
-
-        with tf.device(None):  # Beside the weights, wherever the rest lives.
-            self.average = WeightAverage(agent, plan.weight_averaging)
-
-        self._sees_rows_once = agent.batch_size is None
-        if (
-            agent.learns
-            and self._sees_rows_once
-            and (plan.rounds.updates != 1 or plan.rounds.warmup_steps or plan.replay.priorities)
-        ):
-            raise UserError(
-                f"{wrappers.name_of(agent)} learns from every step exactly once, so Rounds.updates "
-                "must be 1, Rounds.warmup_steps 0 and Replay.priorities None."
-            )
-        capacity = plan.round_steps if self._sees_rows_once else plan.replay.capacity
-        self.replay = ReplayBuffer(
-            tensor_envs.transition_spec(env),
-            capacity,
-            plan.num_envs,
-            agent.discount,
-            plan.replay.n_step,
-            plan.replay.priorities,
-            env.stacks_frames and not tf.nest.is_nested(env.observation_spec),
-        )
 
     @property
     def step(self) -> int:
@@ -83,24 +58,23 @@ class Driver(ABC):
     @property
     def own_steps(self) -> int:
         """The steps that this run has taken itself."""
-        return self.step - int(self._first_step.numpy())
+        return self.step - int(self._learner.first_step.numpy())
 
     @abstractmethod
     def run(self, num_steps: int) -> None:
         """Takes `num_steps` steps, a multiple of the number of environments."""
 
     def initialize(self, seed: int, first_step: int = 0) -> None:
-        counters = [self._seed, self._step, self._first_step, self._updates]
-        specs.assign(counters, [seed, first_step, first_step, 0])
-        self.average.restart()
+        specs.assign([self._seed, self._step], [seed, first_step])
+        specs.clear(self._extras)
         self.metrics.initialize()
-        self.replay.initialize()
+        self._learner.initialize(first_step)
 
     def totals(self) -> Totals:
         counts = {
             "step": self.step,
             "own_steps": self.own_steps,
-            "updates": int(self._updates.numpy()),
+            "updates": int(self._learner.updates.numpy()),
         }
         return counts | self.metrics.totals()
 
@@ -126,41 +100,30 @@ class Driver(ABC):
     def _act(self, observation: Nest) -> tf.Tensor:
         held_for = self._step % (self._exploration_hold * self._num_envs)
         keys = self._keys("act").fold(self._next_steps() - held_for)
-        return self._agent.act(observation, keys, self._step.value(), explore=True).action
+        decision = self._agent.act(observation, keys, self._step.value(), explore=True)
+        specs.assign(self._extras, decision.extras)
+        return decision.action
 
     def _learn(self, transition: Transition, expected_rewards: tf.Tensor | None = None) -> None:
         """Takes in one step of each environment, and makes the updates that are then due."""
         step = self._step.value()
         self.metrics.record_step(transition, expected_rewards, step)
         self._step.assign_add(self._num_envs)
-        if not self._agent.learns:
-            return
-        if self._clips_rewards:
-            transition = transition._replace(reward=tf.clip_by_value(transition.reward, -1, 1))
-        self.replay.add(transition, step - self._first_step)
-        self._agent.observe(transition, step)
-        step += self._num_envs
-        if self._sees_rows_once and self._round_steps == self._num_envs:
-            self._update(step)
-            return
-        own = step - self._first_step
-        due = own // self._round_steps if self._sees_rows_once else self._rounds.updates_due(own)
-        repeat(due - self._updates, lambda: self._update(step))
+        self._learner.learn(transition, specs.cast_like(self._extras_spec, self._extras), step)
 
-    def _update(self, step: tf.Tensor) -> None:
-        keys = self._keys("update").fold(self._updates.value())
-        if self._agent.batch_size is None:
-            batch = self.replay.in_order()
-        else:
-            first = self._first_step.value()
-            batch = self.replay.sample(
-                self._agent.batch_size, keys.fold("replay"), step - first, first
-            )
-        update = self._agent.update(batch, keys.fold("agent"), step)
-        self.replay.report_errors(batch, update.errors)
-        self.metrics.record_update(update.statistics, step)
-        self.average.update(self._updates.value())
-        self._updates.assign_add(1)
+
+def _extras_spec(agent: Agent, env: Env, num_envs: int) -> Nest:
+    """One row of `Decision.extras`, found by tracing `act`."""
+
+    def extras(observation: Nest, rows: tf.Tensor) -> Nest:
+        return agent.act(observation, Keys(rows), rows[0], explore=True).extras
+
+    inputs = specs.batched([env.observation_spec, tf.TensorSpec((), tf.int64)], num_envs)
+    found = tf.function(extras, autograph=False).get_concrete_function(*inputs).structured_outputs
+    for name, leaf in specs.named("Decision.extras", found).items():
+        if leaf is None or leaf.shape[:1] != [num_envs] or not leaf.shape.is_fully_defined():
+            raise UserError(f"{name} must be a tensor with a row for each environment.")
+    return tf.nest.map_structure(lambda leaf: tf.TensorSpec(leaf.shape[1:], leaf.dtype), found)
 
 
 class TensorDriver(Driver):
@@ -209,19 +172,20 @@ class HostDriver(Driver):
         self._action: np.ndarray | None = None
         observation = specs.batched(env.observation_spec, plan.num_envs)
         step = specs.batched(tensor_envs.transition_spec(env), plan.num_envs)
-        arms = specs.num_choices(env.action_spec) if env.has_regret else 0
+        arms = DiscreteActions.of(env.action_spec, "Regret").count if env.has_regret else 0
         means = [tf.TensorSpec([plan.num_envs, arms], tf.float64)] * env.has_regret
+        self._may_be_nan = not Actions.of(env.action_spec).is_exact
         whole = not plan.devices.spans_devices
-        self._first_action = HostCall(self._act, [observation], compile_it=False)
+        self._act_alone = HostCall(self._act, [observation], compile_it=False)
         self._learn_and_act = HostCall(self._step_body, [observation, step, *means], whole)
 
     @global_random.borrowed()
     def run(self, num_steps: int) -> None:
         action = self._action
         if action is None:
-            action = self._first_action(self._batch.observation)
+            action = self._act_alone(self._batch.observation)
         for _ in range(num_steps // self._num_envs):
-            if action.dtype.kind == "f" and not np.isfinite(action).all():
+            if self._may_be_nan and not np.isfinite(action).all():
                 self.metrics.faults.check()  # Names the cause, before a simulator chokes on it.
             outcome = self._batch.step(action)
             action = self._learn_and_act(self._batch.observation, *outcome)

@@ -11,7 +11,8 @@ import numpy as np
 import tensorflow as tf
 
 from rl_train import specs
-from rl_train.components import exploration, wrappers
+from rl_train.actions import Actions
+from rl_train.components import masks
 from rl_train.errors import TrainingError, warn
 from rl_train.interfaces import Agent, Bandit, Env, HostEnv, TensorEnv
 from rl_train.keys import Keys
@@ -40,7 +41,7 @@ def time_limit(env: Env) -> int | None:
 
 class Evaluator(ABC):
     def __init__(self, env: Env, agent: Agent, episodes: int, settings: Evaluation) -> None:
-        self._action_spec = specs.from_zero(env.action_spec)
+        self._actions = Actions.of(env.action_spec)
         self._agent = agent
         self._episodes = episodes
         self._settings = settings
@@ -75,8 +76,8 @@ class Evaluator(ABC):
         action = self._agent.act(observation, keys.fold("act"), step).action
         if not self._settings.epsilon:
             return action
-        mask = wrappers.mask_of(observation)
-        random = exploration.uniform(self._action_spec, keys.fold("random"), mask).action
+        mask = masks.mask_of(observation)
+        random = self._actions.uniform(keys.fold("random"), mask)
         explores = keys.fold("explore").uniform() < self._settings.epsilon
         return specs.select_rows(explores, random, action)
 

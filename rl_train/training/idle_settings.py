@@ -7,6 +7,7 @@ from rl_train.agents import LinUCB
 from rl_train.components import wrappers
 from rl_train.configuration.registry import is_own, settings_of
 from rl_train.interfaces import Bandit
+from rl_train.samplers import Once, sampler_of
 from rl_train.training.setup import Setup
 
 _Idle = tuple[Any, tuple[str, ...], str]
@@ -37,7 +38,7 @@ def _candidates(setup: Setup) -> Iterator[_Idle]:
             yield plan.evaluation, ("max_episode_steps",), reason
     if agent.discount == 0:
         yield plan.replay, ("n_step",), f"{name} has a discount of 0"
-    if agent.batch_size is None:
+    if isinstance(sampler_of(agent), Once):
         reason = f"{name} learns from every step once, and keeps no replay"
         yield plan.replay, ("capacity",), reason
         if plan.round_steps == plan.num_envs:

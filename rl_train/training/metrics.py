@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from rl_train import specs
-from rl_train.components import wrappers
+from rl_train.components import masks
 from rl_train.interfaces import Transition
 from rl_train.storage.run_folder import Row
 from rl_train.training.faults import NOT_FINITE, Faults
@@ -52,7 +52,7 @@ class Metrics:
         returns, lengths = self._open_return + transition.reward, self._open_length + 1
         regret = uniform_regret = tf.zeros_like(returns)
         if expected_rewards is not None:
-            mask = wrappers.mask_of(transition.observation)
+            mask = masks.mask_of(transition.observation)
             regret, uniform_regret = _regrets(expected_rewards, transition.action, mask)
         sums = [tf.where(ended, returns, 0), regret, uniform_regret]
         counts = [

@@ -138,6 +138,6 @@ def _differing(first: dict[str, np.ndarray], second: dict[str, np.ndarray]) -> s
 
 
 def _parts(agent: Agent) -> list[object]:
-    """The agent inside its adapters, and its architectures."""
+    """The agent inside its wrappers, and its architectures."""
     settings = vars(core := wrappers.core(agent)).values()
     return [core, *(each for each in settings if isinstance(each, Architecture))]

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from rl_train import specs
-from rl_train.components import wrappers
+from rl_train.actions import Actions
+from rl_train.components import masks, wrappers
 from rl_train.components.devices import Devices
 from rl_train.errors import UserError, warn
 from rl_train.interfaces import Agent, Bandit, Env, HostEnv, TensorEnv
@@ -99,12 +99,12 @@ class Setup:
 def make_agent(
     plan: Plan, observation_spec: Nest, action_spec: Nest, devices: Devices | None = None
 ) -> Agent:
-    """The plan's agent inside the adapters that it needs. Only training needs `devices`."""
+    """The plan's agent inside the wrappers that it needs. Only training needs `devices`."""
     if _is_class_of(plan.agent, Env):
         raise UserError("train_eval.agent must make an Agent, not an environment.")
 
     def plain(spec: Nest) -> Agent:
-        agent = plan.agent(spec, specs.from_zero(action_spec))
+        agent = plan.agent(spec, Actions.of(action_spec).spec)
         if not isinstance(agent, Agent):
             raise UserError(f"train_eval.agent must make an Agent, not {type(agent).__name__}.")
         return agent
@@ -115,7 +115,7 @@ def make_agent(
     def normalized(spec: Nest) -> Agent:
         return wrappers.Normalized(placed, spec) if plan.normalize_observations else placed(spec)
 
-    if wrappers.has_mask(observation_spec):
+    if masks.has_mask(observation_spec):
         return wrappers.Masked(normalized, observation_spec, action_spec)
     return normalized(observation_spec)
 

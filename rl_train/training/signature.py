@@ -1,13 +1,15 @@
 """What a policy takes and gives, stored with the run so that it loads without its environment."""
 
+import functools
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from rl_train import specs
+from rl_train.actions import Actions
 from rl_train.interfaces import Env
 from rl_train.specs import Nest
 from rl_train.storage.run_folder import RunFolder
@@ -29,9 +31,14 @@ class Signature:
     def of(cls, env: Env) -> "Signature":
         optional = ("first_action", "encoder", "takes_matrix", "arms")
         given = {name: getattr(env, name) for name in optional if hasattr(env, name)}
-        if first := specs.first_action(env.action_spec):
-            given["first_action"] = first
-        return cls(env.observation_spec, specs.from_zero(env.action_spec), **given)
+        actions = Actions.of(env.action_spec)
+        if actions.spec is not actions.env_spec:
+            given["first_action"] = actions.env_spec.minimum.tolist()
+        return cls(env.observation_spec, actions.spec, **given)
+
+    @functools.cached_property
+    def actions(self) -> Actions:
+        return Actions.of(self.action_spec).starting_at(self.first_action)
 
     def encodes_like(self, other: "Signature") -> bool:
         """Whether features and arms mean the same in both. Only tables can differ."""
@@ -45,7 +52,7 @@ class Signature:
             env.encode_with(self.encoder, self.arms)
 
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | {
+        return {field.name: getattr(self, field.name) for field in fields(self)} | {
             "observation_spec": _spec_to_json(self.observation_spec),
             "action_spec": _spec_to_json(self.action_spec),
             "encoder": self.encoder and json.loads(self.encoder.to_json()),

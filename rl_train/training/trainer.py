@@ -1,4 +1,4 @@
-"""Adds the driver to a player, and gathers all state for checkpoints."""
+"""A setup and its driver, and all their state as the parts of a checkpoint."""
 
 import functools
 import gc

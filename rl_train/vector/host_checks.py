@@ -8,7 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from rl_train import specs
-from rl_train.components import wrappers
+from rl_train.actions import Actions, DiscreteActions
+from rl_train.components import masks
 from rl_train.errors import UserError, warn
 from rl_train.interfaces import HostEnv
 from rl_train.runtime import global_random
@@ -30,8 +31,8 @@ class CheckedEnv:
         self.env = env
         self._streams = global_random.Streams()
         self._observation = conformer(env.observation_spec)
-        self._has_mask = wrappers.has_mask(env.observation_spec)
-        self._first_action = specs.first_action(env.action_spec)
+        self._has_mask = masks.has_mask(env.observation_spec)
+        self._actions = Actions.of(env.action_spec)
         self._watches_bounds = warns
         self._steps = 0
 
@@ -41,7 +42,7 @@ class CheckedEnv:
 
     def step(self, action: np.ndarray) -> tuple[Nest, float, bool, bool]:
         self._streams.put_in_place()
-        result = self.env.step(action + self._first_action if self._first_action else action.copy())
+        result = self.env.step(self._actions.for_env(action.copy()))
         if not isinstance(result, tuple | list) or len(result) != 4:
             raise UserError(
                 f"{type(self.env).__name__}.step must return (observation, reward, terminated, "
@@ -56,7 +57,7 @@ class CheckedEnv:
     def expected_rewards(self) -> np.ndarray:
         self._streams.put_in_place()
         means = np.asarray(self.env.expected_rewards(), np.float64)
-        if means.shape != (arms := specs.num_choices(self.env.action_spec),):
+        if means.shape != (arms := DiscreteActions.of(self.env.action_spec, "Regret").count,):
             raise UserError(
                 f"{type(self.env).__name__}.expected_rewards must give a number for each of the "
                 f"{arms} actions, and gave shape {means.shape}."
@@ -65,8 +66,8 @@ class CheckedEnv:
 
     def _to_act_on(self, raw: Any) -> Nest:
         observation = self._observation(raw)
-        if self._has_mask and not observation[wrappers.MASK].any():
-            raise UserError(f"The environment's {wrappers.MASK} {EMPTY_MASK}")
+        if self._has_mask and not observation[masks.MASK].any():
+            raise UserError(f"The environment's {masks.MASK} {EMPTY_MASK}")
         if self._watches_bounds:
             self._steps += 1
             if self._steps < _FIRST_STEPS or self._steps % _BOUNDS_EVERY == 0:

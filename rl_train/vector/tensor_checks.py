@@ -7,7 +7,7 @@ checked inside the loop, where nothing can raise: the flags go to the metrics.
 import tensorflow as tf
 
 from rl_train import specs
-from rl_train.components import wrappers
+from rl_train.components import masks
 from rl_train.errors import UserError
 from rl_train.specs import Nest
 from rl_train.vector.host_checks import EMPTY_MASK
@@ -79,6 +79,6 @@ def sound_values(spec: Nest, batch: Nest) -> dict[str, tf.Tensor]:
             fault = f"the {name} held a value that its spec's dtype {leaf.dtype.name} cannot hold."
             kept = tf.cast(tf.cast(value, leaf.dtype), tf.float64) == tf.cast(value, tf.float64)
             found[fault] = tf.reduce_all(kept, axis=list(range(1, kept.shape.rank)))
-    if (mask := wrappers.mask_of(batch)) is not None:
-        found[f"the {wrappers.MASK} {EMPTY_MASK}"] = tf.reduce_any(mask, axis=1)
+    if (mask := masks.mask_of(batch)) is not None:
+        found[f"the {masks.MASK} {EMPTY_MASK}"] = tf.reduce_any(mask, axis=1)
     return found

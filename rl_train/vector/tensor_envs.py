@@ -5,6 +5,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from rl_train import specs
+from rl_train.actions import Actions, DiscreteActions
 from rl_train.errors import UserError
 from rl_train.interfaces import Bandit, Env, TensorEnv, Transition
 from rl_train.keys import Keys
@@ -17,9 +18,8 @@ Policy = Callable[[Nest], tf.Tensor]
 def transition_spec(env: Env) -> Transition:
     flag = tf.TensorSpec((), tf.bool)
     reward = tf.TensorSpec((), tf.float64)
-    action = env.action_spec
-    if specs.is_discrete(action):
-        action = specs.discrete_spec(specs.num_choices(action))
+    actions = Actions.of(env.action_spec)
+    action = tf.TensorSpec(actions.spec.shape, tf.int32) if actions.is_exact else actions.spec
     return Transition(env.observation_spec, action, reward, env.observation_spec, flag, flag)
 
 
@@ -59,8 +59,7 @@ def step(
 ) -> tuple[Nest, tf.Tensor, tf.Tensor]:
     """`env.step` for the agent's action, with what it returns checked."""
     source, size = f"{type(env).__name__}.step", action.shape[0]
-    first = specs.first_action(env.action_spec)
-    result = env.step(state, action + first if first else action, keys)
+    result = env.step(state, Actions.of(env.action_spec).for_env(action), keys)
     if not isinstance(result, tuple | list) or len(result) != 3:
         raise UserError(f"{source} must return (state, reward, terminated).")
     tensor_checks.same_state(state, result[0], source)
@@ -79,7 +78,7 @@ def _decide(
     source, size = f"{type(env).__name__}.draw", steps.shape[0]
     state, draw = env.draw(state, steps, keys)
     context = tensor_checks.observation(env.observation_spec, draw.context, size, source)
-    each_arm = [size, specs.num_choices(env.action_spec)]
+    each_arm = [size, DiscreteActions.of(env.action_spec, "A bandit").count]
     rewards = tensor_checks.shaped(draw.rewards, each_arm, f"`rewards` from {source}")
     means = tensor_checks.shaped(
         draw.expected_rewards, each_arm, f"`expected_rewards` from {source}"

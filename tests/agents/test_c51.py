@@ -36,7 +36,7 @@ def test_hand_computed_loss(double, target):
     agent = built(C51, tf.TensorSpec([1]), specs.discrete_spec(2), double=double, **settings)
     online = np.array([[0.2, 0.3, 0.5], [0.6, 0.2, 0.2]])
     later = np.array([[0.8, 0.2, 1e-30], [0.1, 0.9, 1e-30]])
-    for network, masses in ((agent._online, online), (agent._target, later)):
+    for network, masses in ((agent._online, online), (agent._target.network, later)):
         network.variables["output/bias"].assign(np.log(masses).ravel())
     batch = batch_of(np.zeros((1, 1), np.float32), [0], [0.5], discount=0.5, weight=2)
     _, update = agent.gradients(batch, row_keys(1))

@@ -52,7 +52,7 @@ def test_hand_computed_loss(settings, errors, loss):
 def test_loss_and_gradients_agree_with_tf_agents(double, loss):
     observation_spec, action_spec = tf.TensorSpec([3]), specs.discrete_spec(4)
     ours = built(DQN, observation_spec, action_spec, network=MLP((8,)), double=double, loss=loss)
-    ours._target.initialize(Keys(1))
+    ours._target.network.initialize(Keys(1))
     theirs = (dqn_agent.DdqnAgent if double else dqn_agent.DqnAgent)(
         trajectories.time_step_spec(observation_spec),
         action_spec,
@@ -63,7 +63,7 @@ def test_loss_and_gradients_agree_with_tf_agents(double, loss):
     names = ["hidden/0/kernel", "hidden/0/bias", "output/kernel", "output/bias"]
     for source, copy in (
         (ours._online, theirs._q_network),
-        (ours._target, theirs._target_q_network),
+        (ours._target.network, theirs._target_q_network),
     ):
         specs.assign(list(copy.variables), [source.variables[name] for name in names])
 
@@ -104,7 +104,7 @@ def test_hard_and_soft_targets(settings, expected):
     ("mask", "probabilities"),
     [(None, [0.04, 0.84, 0.04, 0.04, 0.04]), ([1, 0, 0, 1, 0], [0.1, 0, 0, 0.9, 0])],
 )
-def test_b6_the_probability_is_the_actions_total_and_matches_its_frequency(mask, probabilities):
+def test_the_probability_is_the_actions_total_and_matches_its_frequency(mask, probabilities):
     agent, size = tabular([0, 9, 1, 2, 1], epsilon=Linear(0.4, 0.0, 100)), 20_000
     mask = mask and np.tile(np.array(mask, bool), (size, 1))
     decision = agent.act(tf.ones([size, 1]), row_keys(size), np.int64(50), explore=True, mask=mask)
@@ -129,7 +129,7 @@ def test_a_ladder_gives_each_environment_its_own_rate():
     np.testing.assert_allclose(decision.probability, expected, rtol=1e-6)
 
 
-def test_l7_acting_is_greedy_unless_asked():
+def test_acting_is_greedy_unless_asked():
     decision = tabular([0, 9, 1], epsilon=1.0).act(tf.ones([50, 1]), row_keys(50), STEP)
     np.testing.assert_array_equal(decision.action, 1)
 
@@ -144,7 +144,7 @@ def test_learns_the_value_of_a_delayed_reward(double):
 
 
 @pytest.mark.parametrize(("terminates", "value"), [(False, 5), (True, 1)])
-def test_l1_a_time_limit_does_not_lower_the_learned_value(terminates, value):
+def test_a_time_limit_does_not_lower_the_learned_value(terminates, value):
     env = partial(Forever, length=1, terminates=terminates, shows_time=False)
     agent = trained(env, partial(LEARNER, discount=0.8), 3000).agent
     np.testing.assert_allclose(agent._online(0 * ONE), value, atol=0.02)

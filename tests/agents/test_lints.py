@@ -27,11 +27,11 @@ def test_an_arm_is_played_as_often_as_the_posterior_says_it_is_best(act):
     assert act(explore=True).mean() == pytest.approx(stats.norm.cdf(-0.75 / np.sqrt(5)), abs=0.01)
 
 
-def test_l7_acting_is_greedy_unless_asked(act):
+def test_acting_is_greedy_unless_asked(act):
     assert not act().any()
 
 
-def test_l8_the_draws_follow_the_seed(act):
+def test_the_draws_follow_the_seed(act):
     assert (act(explore=True) == act(explore=True)).all()
     assert (act(explore=True) != act(seed=1, explore=True)).any()
 

@@ -22,21 +22,21 @@ SPECS = (tf.TensorSpec([1], tf.float64), specs.discrete_spec(2))
         (0.0, {"explore": True, "mask": [[False, True]]}, 1),
     ],
 )
-def test_l7_hand_computed_bounds_and_greedy_unless_asked(alpha, options, arm):
+def test_the_bounds_equal_hand_computed_ones_and_acting_is_greedy_unless_asked(alpha, options, arm):
     agent = built(LinUCB, *SPECS, alpha=alpha, intercept=False)
     update = agent.update(batch_of(np.ones((3, 1)), [0, 0, 0], [0, 1, 2]), Keys(0), STEP)
     assert update.statistics["loss"].numpy() == pytest.approx(5 / 3)
     assert agent.act(np.ones((1, 1)), row_keys(1), STEP, **options).action[0] == arm
 
 
-def test_b10_a_constant_reward_is_learned_by_default():
+def test_a_constant_reward_is_learned_by_default():
     agent = built(LinUCB, *SPECS)
     contexts = np.tile([[-1.0], [-1.0], [1.0], [1.0]], (10, 1))
     agent.update(batch_of(contexts, [0, 1] * 20, [5, 6] * 20), Keys(0), STEP)
     np.testing.assert_array_equal(agent.act(contexts, row_keys(40), STEP).action, 1)
 
 
-def test_b3_a_prior_weight_of_zero_is_refused():
+def test_a_prior_weight_of_zero_is_refused():
     with pytest.raises(UserError, match=r"LinUCB.prior_weight must be a number above 0"):
         LinUCB(*SPECS, prior_weight=0)
 

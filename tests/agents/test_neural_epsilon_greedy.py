@@ -31,7 +31,7 @@ def test_hand_computed_loss_and_only_played_arms_learn(agent):
     np.testing.assert_array_equal(gradients["output/bias"], [-3, 0, 1])
 
 
-def test_b6_l7_probabilities_are_totals_and_acting_is_greedy_unless_asked(agent):
+def test_probabilities_are_totals_and_acting_is_greedy_unless_asked(agent):
     act = partial(agent.act, tf.ones([5000, 1]), row_keys(5000), STEP)
     decision = act(explore=True)
     np.testing.assert_allclose(

@@ -25,7 +25,7 @@ def test_the_posterior_is_a_numpy_ridge_solve_on_the_window_and_the_rows_since()
         np.testing.assert_allclose(policy["ridge/weights"][arm], expected, atol=1e-5)
 
 
-def test_l7_learns_what_a_linear_agent_cannot_and_is_greedy_unless_asked():
+def test_learns_what_a_linear_agent_cannot_and_is_greedy_unless_asked():
     neural, linear = (
         trained(Parity, agent, 1000, eval_episodes=500)
         for agent in (partial(NeuralLinear, alpha=30, optimizer=Adam(0.01)), LinTS)

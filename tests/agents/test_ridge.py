@@ -49,7 +49,7 @@ def problem(size, columns):
 
 @pytest.mark.parametrize("half_life", [None, 20.0])
 @pytest.mark.parametrize("batch", [1, 8, 64])
-def test_b4_equals_a_numpy_ridge_solve_whatever_the_batch(batch, half_life):
+def test_the_weights_equal_a_numpy_ridge_solve_whatever_the_batch(batch, half_life):
     *data, queries = problem(128, "plain")
     ridge = fitted(*data, batch, half_life=half_life)
     means, widths = exact(*data, queries, half_life)
@@ -59,7 +59,7 @@ def test_b4_equals_a_numpy_ridge_solve_whatever_the_batch(batch, half_life):
 
 @pytest.mark.parametrize("half_life", [None, 1000.0])
 @pytest.mark.parametrize("columns", ["scales", "timestamp", "two timestamps"])
-def test_b1_badly_scaled_features_give_the_arms_of_an_accurate_solve(columns, half_life):
+def test_badly_scaled_features_give_the_arms_of_an_accurate_solve(columns, half_life):
     *data, queries = problem(20_000, columns)
     ridge = fitted(*data, 50, half_life=half_life)
     bounds = ridge.means(queries) + ridge.widths(queries)
@@ -68,14 +68,14 @@ def test_b1_badly_scaled_features_give_the_arms_of_an_accurate_solve(columns, ha
     )
 
 
-def test_b4_a_row_counts_half_after_a_half_life_even_if_its_arm_rests():
+def test_a_row_counts_half_after_a_half_life_even_if_its_arm_rests():
     arms = np.array([0] + [1] * 63)
     ridge = fitted(np.ones((64, 1)), arms, np.ones(64), 8, half_life=63.0)
     assert ridge.variables["gram"][0, 0, 0].numpy() == pytest.approx(0.5)
 
 
 @pytest.mark.parametrize("spoiled", [0, 2], ids=["context", "reward"])
-def test_b2_a_nan_row_changes_no_state(spoiled):
+def test_a_nan_row_changes_no_state(spoiled):
     *data, _ = problem(9, "plain")
     clean = fitted(*(column[:8] for column in data), 1)
     data[spoiled][8] = np.nan
@@ -83,7 +83,7 @@ def test_b2_a_nan_row_changes_no_state(spoiled):
         np.testing.assert_array_equal(variable, clean.variables[name])
 
 
-def test_b9_statistics_still_move_past_2_to_the_24_rows():
+def test_statistics_still_move_past_2_to_the_24_rows():
     ridge = fitted(np.ones((1, 1)), np.zeros(1), np.ones(1), 1, num_arms=1)
     for name in ("gram", "counts"):
         ridge.variables[name].assign(np.full(ridge.variables[name].shape, 2**24))

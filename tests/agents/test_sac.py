@@ -15,7 +15,7 @@ from toy_envs import ContinuousForever, Target
 
 from rl_train import MLP, Adam, Keys, Linear, UserError, specs
 from rl_train.agents import SAC
-from rl_train.agents.sac import squashed_gaussian
+from rl_train.components import SquashedGaussian
 from rl_train.envs import CartPole
 
 OBSERVATION = tf.TensorSpec([1])
@@ -33,7 +33,9 @@ def constant_agent(action_spec, biases, **settings):
 
 def test_the_log_density_is_that_of_the_change_of_variables_and_survives_saturation():
     mean, log_std = tf.constant([[0.3], [30.0]]), tf.math.log([[0.5], [1.0]])
-    action, log_density = squashed_gaussian(mean, log_std, tf.constant([[1.0], [0.0]]))
+    action, log_density = SquashedGaussian(tf.concat([mean, log_std], 1)).sample(
+        tf.constant([[1.0], [0.0]])
+    )
     assert action[0, 0].numpy() == pytest.approx(math.tanh(0.8))
     expected = [
         stats.norm(0.3, 0.5).logpdf(0.8) - math.log(1 - math.tanh(0.8) ** 2),
@@ -77,11 +79,12 @@ class Borrowed(Network):
 def test_losses_agree_with_tf_agents():
     size, action_spec = 16, specs.BoundedTensorSpec([2], tf.float32, -1, 1)
     ours = built(SAC, OBSERVATION, action_spec, initial_temperature=0.3)
-    for seed, target in enumerate(ours._targets):
+    for seed, target in enumerate(ours._target.network.critics):
         target.initialize(Keys(seed))
 
     def policy(observation):
-        mean, log_std = ours._gaussian(observation)
+        gaussian = ours._policy(observation)
+        mean, log_std = gaussian.mean, gaussian.log_std
         return tfp.bijectors.Tanh()(tfp.distributions.MultivariateNormalDiag(mean, tf.exp(log_std)))
 
     def critic(network):
@@ -90,12 +93,12 @@ def test_losses_agree_with_tf_agents():
     theirs = SacAgent(
         trajectories.time_step_spec(OBSERVATION),
         action_spec,
-        critic(ours._critics[0]),
+        critic(ours._critics.critics[0]),
         Borrowed(OBSERVATION, policy),
         *[tf_keras.optimizers.Adam() for _ in range(3)],
-        critic_network_2=critic(ours._critics[1]),
-        target_critic_network=critic(ours._targets[0]),
-        target_critic_network_2=critic(ours._targets[1]),
+        critic_network_2=critic(ours._critics.critics[1]),
+        target_critic_network=critic(ours._target.network.critics[0]),
+        target_critic_network_2=critic(ours._target.network.critics[1]),
         initial_log_alpha=math.log(0.3),
         target_entropy=-2,
     )
@@ -129,7 +132,7 @@ def test_losses_agree_with_tf_agents():
     np.testing.assert_allclose(losses, expected, rtol=1e-3)
 
 
-def test_l7_actions_are_uniform_in_warm_up_then_the_policys_and_greedy_unless_asked():
+def test_actions_are_uniform_in_warm_up_then_the_policys_and_greedy_unless_asked():
     agent = constant_agent(Target.action_spec, {"actor": [0, 50, -3, -3]}, random_steps=10)
     act = partial(agent.act, tf.zeros([2000, 1]), row_keys(2000))
     warm_up = act(np.int64(9), explore=True).action.numpy()
@@ -156,12 +159,12 @@ def test_finds_the_best_action_within_uneven_bounds_at_the_target_entropy():
 
 
 @pytest.mark.parametrize(("terminates", "value"), [(False, 5), (True, 1)])
-def test_l1_a_time_limit_does_not_lower_the_learned_value(terminates, value):
+def test_a_time_limit_does_not_lower_the_learned_value(terminates, value):
     env = partial(ContinuousForever, length=1, terminates=terminates, shows_time=False)
     agent = trained(env, partial(LEARNER, discount=0.8, initial_temperature=1e-4), 3000).agent
-    assert agent._critics[0]((tf.zeros([1, 1]), tf.zeros([1, 1])))[0, 0].numpy() == pytest.approx(
-        value, abs=0.05
-    )
+    assert agent._critics.critics[0]((tf.zeros([1, 1]), tf.zeros([1, 1])))[
+        0, 0
+    ].numpy() == pytest.approx(value, abs=0.05)
 
 
 def test_actions_that_do_not_fit_are_refused():

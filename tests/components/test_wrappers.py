@@ -47,7 +47,7 @@ def test_other_agents_keep_to_the_mask(agent):
 @pytest.mark.parametrize("double", [False, True])
 def test_a_target_takes_the_best_allowed_action(double):
     agent = built(DQN, tf.TensorSpec([1]), specs.discrete_spec(3), network=MLP(()), double=double)
-    for network in (agent._online, agent._target):
+    for network in (agent._online, agent._target.network):
         network.variables["output/bias"].assign([0, 9, 4])
     batch = batch_of(np.zeros((1, 1), np.float32), [0], [0], discount=1)
     batch = dataclasses.replace(batch, next_mask=tf.constant([[True, False, True]]))

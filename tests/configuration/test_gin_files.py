@@ -80,22 +80,22 @@ def test_every_shipped_experiment_builds_and_learns(name, without_compiling):
         ("train_eval.num_envs = 1e9", "train_eval.num_envs must be"),
     ],
 )
-def test_c1_c2_a_binding_that_cannot_work_is_refused_by_name(binding, message):
+def test_a_binding_that_cannot_work_is_refused_by_name(binding, message):
     with pytest.raises(UserError, match=message):
         build("dqn_cartpole", binding)
 
 
-def test_c1_a_users_file_is_warned_of_a_binding_with_no_effect():
+def test_a_users_file_is_warned_of_a_binding_with_no_effect():
     with pytest.warns(RunWarning, match=r"mine.gin, line 2: LinTS.alpha has no effect"):
         build(write("mine.gin", "include 'linucb_wheel.gin'\nLinTS.alpha = 3\n"))
 
 
-def test_c2_a_count_may_be_written_as_a_float():
+def test_a_count_may_be_written_as_a_float():
     plan = build("linucb_wheel", "train_eval.num_steps = 1e5").plan
     assert (plan.num_steps, type(plan.num_steps)) == (100_000, int)
 
 
-def test_c3_a_byte_order_mark_and_crlf_read_the_same():
+def test_a_byte_order_mark_and_crlf_read_the_same():
     text = "\ufeffinclude 'linucb_wheel.gin'\r\n\r\nrate = 3  # é\r\nLinUCB.alpha = %rate"
     assert build(write("windows.gin", text)).agent.alpha == 3
 
@@ -105,7 +105,7 @@ def test_a_file_in_another_encoding_is_refused():
         build(write("wide.gin", "LinUCB.alpha = 3".encode("utf-16")))
 
 
-def test_c4_an_include_is_found_beside_its_file_then_shipped_and_never_in_the_working_folder():
+def test_an_include_is_found_beside_its_file_then_shipped_and_never_in_the_working_folder():
     for decoy in ("common.gin", "linucb_wheel.gin"):
         write(decoy, "LinUCB.prior_weight = 99")
     write("study/common.gin", "LinUCB.alpha = 3")
@@ -115,7 +115,7 @@ def test_c4_an_include_is_found_beside_its_file_then_shipped_and_never_in_the_wo
     assert (agent.alpha, agent.prior_weight) == (3, 1)
 
 
-def test_c4_a_cycle_is_named():
+def test_a_cycle_is_named():
     write("b.gin", "include 'a.gin'")
     with pytest.raises(UserError, match=r"a\.gin -> b\.gin -> a\.gin"):
         build(write("a.gin", "include 'b.gin'"))

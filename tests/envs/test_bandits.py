@@ -21,7 +21,7 @@ def draws(env, count, batch=None, seed=0):
     "env",
     [LinearBandit, WheelBandit, DriftingLinearBandit, partial(DatasetBandit, builtin="digits")],
 )
-def test_b4_decisions_depend_on_the_seed_and_not_on_the_batch(env):
+def test_decisions_depend_on_the_seed_and_not_on_the_batch(env):
     whole = draws(env(), 60)
     for batch in (1, 12):
         for expected, got in zip(whole, draws(env(), 60, batch), strict=True):
@@ -30,7 +30,7 @@ def test_b4_decisions_depend_on_the_seed_and_not_on_the_batch(env):
 
 
 @pytest.mark.parametrize("env", [LinearBandit, WheelBandit, DriftingLinearBandit])
-def test_b8_the_noise_has_the_standard_deviation_that_is_named(env):
+def test_the_noise_has_the_standard_deviation_that_is_named(env):
     _, means, rewards = draws(env(noise_sd=3), 800)
     assert (rewards - means).std() == pytest.approx(3, rel=0.04)
 
@@ -58,7 +58,7 @@ def test_a_drift_rotates_two_neighbouring_rows_by_the_angle():
     np.testing.assert_allclose(moved[[first, second]], rotation @ before[[first, second]])
 
 
-def test_b7_the_wheels_means_on_its_axes_and_with_a_low_prize():
+def test_the_wheels_means_are_right_on_its_axes_and_with_a_low_prize():
     points = np.array([[0.1, 0.1], [0.7, 0.7], [0.7, -0.7], [-0.7, 0.7], [-0.7, -0.7], [0, 0.9]])
     assert np.argmax(WheelBandit()._means(points), 1).tolist() == [0, 1, 2, 3, 4, 1]
     np.testing.assert_array_equal(WheelBandit(high_mean=0.5)._means(points)[1], [1.2, 0.5, 1, 1, 1])
@@ -97,7 +97,7 @@ def test_a_table_with_categories_and_gaps_is_dealt_once_a_pass(tmp_path):
         ("x,y\n1,a\ninf,b\n3,a\n", {"label": "y"}, "line 3, column 'x'"),
     ],
 )
-def test_b2_a_table_that_cannot_be_played_is_refused(tmp_path, table, settings, message):
+def test_a_table_that_cannot_be_played_is_refused(tmp_path, table, settings, message):
     (tmp_path / "t.csv").write_text(table)
     with pytest.raises(UserError, match=message):
         DatasetBandit("t.csv", **settings)

@@ -12,7 +12,7 @@ from rl_train.errors import RunWarning
 
 
 @pytest.mark.parametrize("library", ["gymnasium", "gym"])
-def test_l4_a_longer_time_limit_replaces_the_registered_one(library):
+def test_a_longer_time_limit_replaces_the_registered_one(library):
     env = GymEnv("MountainCar-v0", max_episode_steps=500, library=library)
     env.reset(0)
     assert [env.step(1)[2:] for _ in range(500)] == [(False, False)] * 499 + [(False, True)]

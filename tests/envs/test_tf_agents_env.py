@@ -38,7 +38,7 @@ def test_wheel_means_are_what_their_wheel_pays():
         ("MountainCar-v0", None, (False, True)),
     ],
 )
-def test_l1_their_time_limits_are_truncations(name, limit, ending):
+def test_their_time_limits_are_truncations(name, limit, ending):
     env = TFAgentsEnv(partial(suite_gym.load, name, max_episode_steps=limit))
     first = env.reset(7)
     while not any(result := env.step(np.int32(0))[2:]):
@@ -52,6 +52,6 @@ def test_a_batch_of_several_is_refused():
         TFAgentsEnv(partial(WHEEL, batch_size=8))
 
 
-def test_l4_a_time_limit_that_would_not_hold_is_refused():
+def test_a_time_limit_that_would_not_hold_is_refused():
     with pytest.raises(UserError, match="time limit above 200"):
         TFAgentsEnv(partial(suite_gym.load, "MountainCar-v0", max_episode_steps=500))

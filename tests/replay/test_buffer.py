@@ -38,7 +38,7 @@ def test_samples_are_whole_rows_from_among_the_newest(capacity, num_envs, additi
 
 
 @given(st.integers(2, 30), st.integers(1, 3), st.integers(1, 25), st.integers(2, 6), st.randoms())
-def test_l2_n_step_returns_equal_a_plain_python_reference(
+def test_n_step_returns_equal_a_plain_python_reference(
     capacity, num_envs, additions, n_step, random
 ):
     replay, steps = ReplayBuffer(SPEC, capacity, num_envs, 0.9, n_step), additions * num_envs
@@ -79,7 +79,7 @@ HOST = partial(GymEnv, "toy_envs:HostCounter-v0")
     ],
     ids=["tensor-truncated", "tensor-terminated", "host-truncated", "host-terminated"],
 )
-def test_l1_l3_only_termination_stops_bootstrapping_and_no_row_spans_a_reset(env, last_discount):
+def test_only_termination_stops_bootstrapping_and_no_row_spans_a_reset(env, last_discount):
     settings = {"num_envs": 2, "replay": Replay(12), "rounds": Rounds(warmup_steps=100)}
     rows = trained(env, partial(DQN, discount=0.5), 12, **settings).driver.replay.in_order()
     np.testing.assert_array_equal(rows.observation[:, 0], np.repeat([0, 1, 2] * 2, 2))

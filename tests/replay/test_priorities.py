@@ -11,11 +11,11 @@ from toy_envs import Delayed, Parity
 
 from rl_train import Adam, Keys, Linear, Priorities, Replay, UserError
 from rl_train.agents import DQN, LinUCB
-from rl_train.replay.priorities import PrioritySampler, SumTree
+from rl_train.replay.priorities import PriorityIndex, SumTree
 
 
 def sampler_with(errors, capacity, **settings):
-    sampler = PrioritySampler(Priorities(**settings), capacity)
+    sampler = PriorityIndex(Priorities(**settings), capacity)
     sampler.initialize()
     sampler.update(tf.range(len(errors)), errors)
     return sampler

@@ -63,7 +63,7 @@ def test_a_terminal_gets_a_bar(monkeypatch):
     assert "━" in screen
 
 
-def test_r2_a_finished_run_says_so(capsys):
+def test_a_finished_run_says_so(capsys):
     flags = ["--gin_file=uniform_linear", "--root_dir=run"]
     assert run.main(flags) == run.main(flags) == 0
     assert capsys.readouterr().out.count("already finished") == 1

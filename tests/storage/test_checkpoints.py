@@ -42,7 +42,7 @@ def flip_a_bit(path):
     ],
     ids=["truncated", "empty", "missing", "flipped"],
 )
-def test_r3_a_damaged_checkpoint_gives_way_to_the_newest_good_one(checkpointer, name, damage):
+def test_a_damaged_checkpoint_gives_way_to_the_newest_good_one(checkpointer, name, damage):
     damage(checkpointer.path(4) / name)
     with pytest.warns(RunWarning, match="step_000000000004 cannot be read"):
         restored = checkpointer.resume_point()
@@ -58,7 +58,7 @@ def test_only_the_newest_two_keep_a_replay_and_parts_load_separately(checkpointe
     assert list(checkpointer.load(2, ["policy"]).parts) == ["policy"]
 
 
-def test_r8_a_full_disk_leaves_the_last_checkpoint_and_no_litter(checkpointer, monkeypatch):
+def test_a_full_disk_leaves_the_last_checkpoint_and_no_litter(checkpointer, monkeypatch):
     def fill_up(path, **arrays):
         path.write_bytes(b"PK")
         raise OSError(errno.ENOSPC, "No space left on device")

@@ -41,7 +41,7 @@ def test_a_linear_agent_refuses_to_count_rows_twice():
         trained(LinearBandit, LinUCB, 0, rounds=Rounds(updates=2))
 
 
-def test_l8_one_compilation_serves_every_seed_and_chunk_length():
+def test_one_compilation_serves_every_seed_and_chunk_length():
     trainer = trained(CartPole, DQN, 300, seed=1)
     digests = [trainer.parameters_sha256()]
     for seed, chunks in ((2, [300]), (1, [1, 99, 200])):
@@ -61,7 +61,7 @@ def test_a_held_random_action_lasts_for_each_environment_separately():
     assert 0.3 < (blocks[:, 0, 0] == blocks[:, 0, 1]).mean() < 0.7
 
 
-def test_l6_return_is_missing_until_an_episode_has_ended():
+def test_return_is_missing_until_an_episode_has_ended():
     driver = trained(partial(Forever, length=5), Uniform, 8, num_envs=2).driver
     timing = {"timed_steps": 0, "seconds": 0}
     row = metrics_row(driver.totals() | timing, {}, has_regret=False)
@@ -79,12 +79,12 @@ def test_l6_return_is_missing_until_an_episode_has_ended():
     ],
     ids=["tensor", "host"],
 )
-def test_l9_a_nan_reward_is_named_with_its_step(env):
+def test_a_nan_reward_is_named_with_its_step(env):
     with pytest.raises(TrainingError, match="At step 7, the reward was NaN"):
         trained(env, DQN, 20).driver.metrics.faults.check()
 
 
-def test_b2_a_nan_context_is_named_with_its_step_and_column():
+def test_a_nan_context_is_named_with_its_step_and_column():
     class Faulty(LinearBandit):
         def draw(self, state, steps, keys):
             state, draw = super().draw(state, steps, keys)
@@ -106,7 +106,7 @@ class AlwaysArmOne(Uniform):
         return Decision(tf.ones_like(keys.integers(1)))
 
 
-def test_b5_regret_is_cumulative_and_free_of_reward_noise():
+def test_regret_is_cumulative_and_free_of_reward_noise():
     oracle = trained(
         partial(WheelBandit, noise_sd=5), WheelOracle, 640, num_envs=32
     ).driver.totals()
@@ -117,7 +117,7 @@ def test_b5_regret_is_cumulative_and_free_of_reward_noise():
     assert totals["suboptimal"] == 100
 
 
-def test_b9_totals_still_count_past_2_to_the_24():
+def test_totals_still_count_past_2_to_the_24():
     driver = trained(partial(WheelBandit, 1.0), AlwaysArmOne, 0).driver
     big = 2**24 + 1
     state = driver.snapshot() | {

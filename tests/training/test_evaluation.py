@@ -18,7 +18,7 @@ def evaluate(env, agent=Uniform, steps=0, **settings):
 
 
 @pytest.mark.parametrize("env", [ShortOrLong, partial(HOST, kwargs={"lengths": [2, 20]})])
-def test_l5_short_episodes_count_no_more_than_long_ones(env):
+def test_short_episodes_count_no_more_than_long_ones(env):
     # The standard error is 0.45.
     assert evaluate(env, eval_episodes=405)["eval_return"] == pytest.approx(11, abs=1.4)
 
@@ -29,7 +29,7 @@ def test_an_episode_is_cut_off_at_the_cap(env):
     assert result == {"eval_return": 17, "eval_return_sd": 0, "eval_episode_length": 17}
 
 
-def test_l7_evaluation_is_greedy_unless_given_an_epsilon():
+def test_evaluation_is_greedy_unless_given_an_epsilon():
     env, explorer = partial(GymEnv, "toy_envs:Sign-v0"), partial(LinUCB, alpha=1000)
     assert evaluate(env, explorer, 200, eval_episodes=300)["eval_return"] == 1
     mixed = evaluate(env, explorer, 200, eval_episodes=300, evaluation=Evaluation(epsilon=0.6))

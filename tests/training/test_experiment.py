@@ -57,7 +57,7 @@ def test_config_gin_of_a_run_made_in_python_reproduces_and_continues_it():
     assert run("python/config.gin", "train_eval.num_steps = 70", root_dir="python")["steps"] == 70
 
 
-def test_l8_config_gin_reproduces_a_run_and_runs_share_nothing():
+def test_config_gin_reproduces_a_run_and_runs_share_nothing():
     short = ["train_eval.num_steps = 1.2e3", "train_eval.eval_episodes = 0"]
     first = run("ddqn_cartpole", *short, root_dir="first", seed=3)
     assert gin.config_str().strip() == ""
@@ -76,7 +76,7 @@ def test_l8_config_gin_reproduces_a_run_and_runs_share_nothing():
         ("train_eval.seed = 1", "train_eval.seed: 0 there, 1 here"),
     ],
 )
-def test_r5_another_experiment_on_the_same_folder_is_refused(change, shown):
+def test_another_experiment_on_the_same_folder_is_refused(change, shown):
     run("linucb_wheel", "train_eval.num_steps = 32")
     before = Path("run/config.gin").read_text()
     with pytest.raises(UserError, match=shown):
@@ -84,7 +84,7 @@ def test_r5_another_experiment_on_the_same_folder_is_refused(change, shown):
     assert Path("run/config.gin").read_text() == before
 
 
-def test_r5_a_table_may_move_but_not_change():
+def test_a_table_may_move_but_not_change():
     bindings = ["DatasetBandit.label = 'y'", "train_eval.num_steps = 4"]
     for name, last in (("a", 3), ("moved", 3), ("edited", 4)):
         Path(f"{name}.csv").write_text(f"x,y\n1,a\n2,b\n{last},a\n")
@@ -94,7 +94,7 @@ def test_r5_a_table_may_move_but_not_change():
         run("linucb_dataset", "DatasetBandit.path = 'edited.csv'", *bindings)
 
 
-def test_r3_r7_r8_an_oddly_named_folder_recovers_from_damage_and_litter():
+def test_an_oddly_named_folder_recovers_from_damage_and_litter():
     root = Path("a[1] é*")
     wheel(root)
     checkpointer = RunFolder(root).checkpointer
@@ -110,7 +110,7 @@ def test_r3_r7_r8_an_oddly_named_folder_recovers_from_damage_and_litter():
     assert rows(root) == rows("unbroken")
 
 
-def test_r4_a_run_without_checkpoints_is_not_started_over():
+def test_a_run_without_checkpoints_is_not_started_over():
     wheel()
     before = rows("run")
     shutil.rmtree("run/checkpoints")
@@ -122,7 +122,7 @@ def test_r4_a_run_without_checkpoints_is_not_started_over():
     assert rows("run") == before
 
 
-def test_r6_a_second_trainer_is_refused_and_a_reader_is_let_in():
+def test_a_second_trainer_is_refused_and_a_reader_is_let_in():
     seen = []
 
     def intrude(row):
@@ -141,7 +141,7 @@ def test_r6_a_second_trainer_is_refused_and_a_reader_is_let_in():
         (Forever, partial(DQN, optimizer=Adam(1e30)), "At step 2, the loss was NaN.* step 0"),
     ],
 )
-def test_l9_a_nan_stops_the_run_and_keeps_the_last_good_checkpoint(env, agent, message):
+def test_a_nan_stops_the_run_and_keeps_the_last_good_checkpoint(env, agent, message):
     with pytest.raises(TrainingError, match=message):
         rl_train.train_eval(env, agent, root_dir="run", checkpoint_every=10, quiet=True)
     assert RunFolder("run").summary() is None

@@ -77,7 +77,7 @@ def test_intervals_do_not_change_the_result(case):
         assert often[name] == seldom[name]
 
 
-def test_r1_r2_a_finished_run_trains_no_more_until_it_is_made_longer():
+def test_a_finished_run_trains_no_more_until_it_is_made_longer():
     run("lints_wheel", *SHORT, root_dir="unbroken")
     for steps in (50, 80):  # Between logging steps, and on one.
         first = run("lints_wheel", *SHORT, f"train_eval.num_steps = {steps}")

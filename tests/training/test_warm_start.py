@@ -51,7 +51,9 @@ def test_widening_keeps_sacs_actor_and_critics():
     carried(source, wide)
     inputs = (OBSERVATIONS, OBSERVATIONS[:, :1])
     np.testing.assert_allclose(wide._actor(OBSERVATIONS), source._actor(OBSERVATIONS), atol=1e-6)
-    np.testing.assert_allclose(wide._critics[1](inputs), source._critics[1](inputs), atol=1e-6)
+    np.testing.assert_allclose(
+        wide._critics.critics[1](inputs), source._critics.critics[1](inputs), atol=1e-6
+    )
 
 
 def test_what_does_not_match_is_left_and_listed():

@@ -42,7 +42,7 @@ def test_an_encoder_gets_a_head_and_learns():
     np.testing.assert_allclose(values, [[0.5, 0.9], [1, 1]], atol=0.02)
 
 
-def test_l8_the_seed_alone_sets_the_first_weights():
+def test_the_seed_alone_sets_the_first_weights():
     network = TFAgentsNetwork(partial(EncodingNetwork, fc_layer_params=(2,)))
     network, kernels = network.build(tf.TensorSpec([3]), 2), []
     for seed in (0, 1, 0):

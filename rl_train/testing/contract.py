@@ -1,0 +1,118 @@
+"""The checks of `check_agent`. They share one compiled program."""
+
+import contextlib
+import functools
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from rl_train.errors import UserError, message_of
+from rl_train.export import exporter
+from rl_train.export.policy import Policy
+from rl_train.interfaces import Agent
+from rl_train.replay import Replay
+from rl_train.storage.checkpoints import Parts
+from rl_train.testing.tasks import ACTION_SPECS, FollowTheCue
+from rl_train.training.settings import Plan
+from rl_train.training.setup import assign_all, make_agent
+from rl_train.training.signature import Signature
+from rl_train.training.trainer import Trainer
+
+GOOD_RETURN = 0.75
+"""The best return is 1. The best action that ignores the cue earns a third."""
+
+_EPISODES = 60
+
+
+def check_agent(
+    agent: Callable[..., Agent],
+    *,
+    actions: Literal["discrete", "continuous"] | None = None,
+    num_steps: int = 4_000,
+    **settings: Any,
+) -> None:
+    """Raises `AssertionError` unless `agent(observation_spec, action_spec)` compiles, learns a tiny
+    task in `num_steps`, restarts to the same bits, and exports.
+
+    The task has the first kind of `actions` that the agent accepts. If the agent's `discount` lies
+    between 0 and 1, the reward comes a step late. `settings` are those of `train_eval`.
+    """
+    actions, example = _first_fit(agent, actions)
+    env = functools.partial(FollowTheCue, actions, is_delayed=0 < example.discount < 1)
+    settings = {"replay": Replay(num_steps), "eval_episodes": _EPISODES} | settings
+    plan = Plan(env, agent, num_steps=num_steps, **settings)
+    half = plan.rounded(max(1, num_steps // 2))
+    with _must("compile"):
+        trainer = Trainer(plan)
+    with contextlib.closing(trainer):
+        with _must("compile and run"):
+            trainer.initialize(0)
+            halfway = _trained(trainer, half)
+            unbroken = _trained(trainer, half)
+            score = trainer.evaluate(0)["eval_return"]
+        if score < GOOD_RETURN:
+            raise AssertionError(
+                f"The agent did not learn: after {2 * half:,} steps its greedy return is "
+                f"{score:.2f}, and {GOOD_RETURN} is asked for. The best is 1."
+            )
+        with _must("export"):
+            _export(trainer, unbroken)
+        trainer.initialize(0)
+        trainer.restore(halfway)
+        if name := _differing(unbroken, _trained(trainer, half)):
+            raise AssertionError(
+                f"The agent did not restart to the same bits: {name} differs. Name every variable "
+                "in `policy_variables` or `learner_variables`, and draw only from `keys`."
+            )
+
+
+def _first_fit(agent: Callable[..., Agent], actions: Any) -> tuple[Any, Agent]:
+    refusals = []
+    for kind in [actions] if actions else ACTION_SPECS:
+        if kind not in ACTION_SPECS:
+            raise UserError(f"actions must be 'discrete' or 'continuous', not {kind!r}.")
+        try:
+            return kind, agent(FollowTheCue.observation_spec, ACTION_SPECS[kind])
+        except Exception as error:
+            refusals.append(f"For {kind} actions: {type(error).__name__}: {message_of(error)}")
+            cause = error
+    raise AssertionError("\n  ".join(["The agent could not be built.", *refusals])) from cause
+
+
+@contextlib.contextmanager
+def _must(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        words = message_of(error).strip().partition("\n")[0]
+        raise AssertionError(f"The agent did not {what}: {words}") from error
+
+
+def _trained(trainer: Trainer, steps: int) -> Parts:
+    trainer.driver.run(steps)
+    trainer.driver.metrics.faults.check()
+    return trainer.snapshot()
+
+
+def _export(trainer: Trainer, parts: Parts) -> None:
+    """As `load_policy` does, a new agent is given the policy's variables and no others."""
+    signature, step = Signature.of(trainer.env), trainer.driver.step
+    agent = make_agent(trainer.plan, signature.observation_spec, signature.action_spec)
+    assign_all(agent.policy_variables(), parts["policy"])
+    loaded = Policy(agent, signature, step)
+    cues = np.eye(3, 5, dtype=np.float32)
+    if not np.array_equal(loaded(cues), Policy(trainer.agent, signature, step)(cues)):
+        raise ValueError("`act` reads state that `policy_variables` does not name.")
+    with tempfile.TemporaryDirectory() as folder:
+        exporter.export(loaded, "saved_model", Path(folder, "policy"))
+
+
+def _differing(first: Parts, second: Parts) -> str | None:
+    for part, arrays in first.items():
+        for name, array in arrays.items():
+            if array.tobytes() != second[part][name].tobytes():
+                return f"{name} ({part})"
+    return None

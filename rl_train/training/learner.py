@@ -1,0 +1,70 @@
+"""The learning half of a step: store it, and make the updates that the sampler says are due."""
+
+import tensorflow as tf
+
+from rl_train import samplers, specs
+from rl_train.components import wrappers
+from rl_train.interfaces import Agent, Batch, Env, Transition
+from rl_train.keys import Keys
+from rl_train.replay import ReplayBuffer
+from rl_train.specs import Nest
+from rl_train.training.averaging import WeightAverage
+from rl_train.training.metrics import Metrics
+from rl_train.training.settings import Plan
+from rl_train.vector import tensor_envs
+
+
+class Learner:
+    def __init__(
+        self,
+        env: Env,
+        agent: Agent,
+        plan: Plan,
+        metrics: Metrics,
+        seed: tf.Variable,
+        extras_spec: Nest,
+    ) -> None:
+        self.agent, self.plan = agent, plan
+        self._metrics, self._seed = metrics, seed
+        self._sampler = samplers.sampler_of(agent)
+        # Where a warm start took up the count. The replay and the warm-up begin there.
+        self.first_step = specs.zero_variable(dtype=tf.int64)
+        self.updates = specs.zero_variable(dtype=tf.int64)
+        with tf.device(None):  # Beside the weights, wherever the rest lives.
+            self.average = WeightAverage(agent, plan.weight_averaging)
+        self.replay = ReplayBuffer(
+            tensor_envs.transition_spec(env),
+            self._sampler.capacity(plan, wrappers.name_of(agent)) if agent.learns else 1,
+            plan.num_envs,
+            agent.discount,
+            plan.replay.n_step,
+            plan.replay.priorities,
+            env.stacks_frames and not tf.nest.is_nested(env.observation_spec),
+            extras_spec,
+        )
+
+    def initialize(self, first_step: int) -> None:
+        specs.assign([self.first_step, self.updates], [first_step, 0])
+        self.average.restart()
+        self.replay.initialize()
+
+    def learn(self, transition: Transition, extras: Nest, step: tf.Tensor) -> None:
+        """Takes in one step of each environment. The first of them is step number `step`."""
+        if not self.agent.learns:
+            return
+        if self.plan.replay.clip_rewards:
+            transition = transition._replace(reward=tf.clip_by_value(transition.reward, -1, 1))
+        self.replay.add(transition, step - self.first_step, extras)
+        self.agent.observe(transition, step)
+        self._sampler.run_updates(self, step + self.plan.num_envs)
+
+    def keys(self) -> Keys:
+        """The key of the update that comes next."""
+        return Keys(self._seed).fold("update").fold(self.updates.value())
+
+    def update(self, batch: Batch, step: tf.Tensor) -> None:
+        update = self.agent.update(batch, self.keys().fold("agent"), step)
+        self.replay.report_errors(batch, update.errors)
+        self._metrics.record_update(update.statistics, step)
+        self.average.update(self.updates.value())
+        self.updates.assign_add(1)
