@@ -5,8 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-# This is the class that `tf_agents.specs` exports. Importing TF-Agents for it costs over a second.
-from tensorflow.python.framework.tensor import BoundedTensorSpec
+from rl_train.runtime.private_names import BoundedTensorSpec
 
 Nest = Any
 """A tensor or spec, or dicts and tuples of them."""

@@ -10,7 +10,8 @@ from rl_train.storage.run_folder import RunFolder
 PAGE = Path(__file__).parents[1] / "docs" / "extending.md"
 
 
-def test_an_environment_a_network_and_an_agent_come_in_from_outside(capsys):
+def test_an_environment_a_network_and_an_agent_come_in_from_outside(capsys, monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
     for kind, code in re.findall(r"```(\w+)\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL):
         if kind != "sh":
             Path(code.split()[1]).write_text(code, "utf-8")
@@ -18,6 +19,7 @@ def test_an_environment_a_network_and_an_agent_come_in_from_outside(capsys):
         for line in code.splitlines():
             _, _, module, *flags = shlex.split(line)
             assert importlib.import_module(module).main(flags) == 0
+    importlib.import_module("test_soft_dqn").test_it_keeps_the_contract()
     assert "Warning" not in "".join(capsys.readouterr())
 
     def summary(name):

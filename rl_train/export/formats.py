@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.lite.python.convert_phase import ConverterError
 
 from rl_train import specs
 from rl_train.errors import UserError
 from rl_train.export.inputs import Inputs, Named
 from rl_train.export.policy import Policy
+from rl_train.runtime.private_names import ConverterError
 
 Served = Callable[[Named], np.ndarray]
 

@@ -30,7 +30,7 @@ DEFAULT_EPISODES = 100
 
 
 class CheckpointEvaluator:
-    """Evaluates a run's checkpoints, with one compiled player for each stage."""
+    """Evaluates a run's checkpoints, with one compiled setup for each stage."""
 
     def __init__(
         self,
