@@ -22,16 +22,16 @@ from speed_cases import (
 
 MISSING = "–"
 
-# A workload of ours, what it is set against (the fastest, if several), the mark and the aim.
-RATE_MARKS = [
-    ("dqn_small", [Case("dqn_small", "tf_agents"), Case("dqn_small", "sb3")], 30, 50),
-    ("dqn_small", [Case("dqn_small", "rejax", replay=1_000)], 2, 3),
-    ("dqn_small_gym", [Case("dqn_small", "sb3")], 4, 10),
-    ("dqn_small_gym_8", [Case("dqn_small_gym_8", "sb3")], 10, 20),
-    ("sac_large", [Case("sac_large", "sbx")], 1.2, None),
-    ("sac_large", [Case("sac_large", "sb3")], 2, None),
-    ("linucb", [Case("linucb", "tf_agents")], 200, None),
-    ("linucb", [Case("linucb", "vowpal_wabbit")], 10, None),
+# A workload of ours, and what it is set against (the fastest, if several).
+RATE_PEERS = [
+    ("dqn_small", [Case("dqn_small", "tf_agents"), Case("dqn_small", "sb3")]),
+    ("dqn_small", [Case("dqn_small", "rejax", replay=1_000)]),
+    ("dqn_small_gym", [Case("dqn_small", "sb3")]),
+    ("dqn_small_gym_8", [Case("dqn_small_gym_8", "sb3")]),
+    ("sac_large", [Case("sac_large", "sbx")]),
+    ("sac_large", [Case("sac_large", "sb3")]),
+    ("linucb", [Case("linucb", "tf_agents")]),
+    ("linucb", [Case("linucb", "vowpal_wabbit")]),
 ]
 
 
@@ -109,21 +109,21 @@ def targets(results):
     return table("Time to the target score", columns, rows, note)
 
 
-def rate_marks(results):
-    for workload, peers, mark, aim in RATE_MARKS:
+def rate_summary(results):
+    for workload, peers in RATE_PEERS:
         ours = middle(results, Case(workload, "rl_train"))
         theirs = [middle(results, peer) for peer in peers]
         if ours and all(theirs):
             ratio, peer = ours / max(theirs), peers[theirs.index(max(theirs))]
             what = f"{workload_label(workload)}: rate against {library_label(peer)}"
-            yield what, f"{ratio:,.2f}×", f"{mark}×", aim and f"{aim}×", ratio >= mark
+            yield what, f"{ratio:,.2f}×"
     if share := sgemm_share(results, Case("sac_large", "rl_train")):
-        yield "sac_large: share of sgemm", f"{share:.0%}", None, "85%", None
+        yield "sac_large: share of sgemm", f"{share:.0%}"
     if rate := middle(results, Case("linucb", "rl_train")):
-        yield "linucb: decisions a second", f"{rate:,.0f}", None, "1,000,000", None
+        yield "linucb: decisions a second", f"{rate:,.0f}"
 
 
-def target_marks(results):
+def target_summary(results):
     """Cold against cold, and warm against whatever is fastest."""
     for task in TARGETS:
         for warm in (False, True):
@@ -143,10 +143,10 @@ def target_marks(results):
             shown = "over the limit" if ours == math.inf else f"{'under ' * bounded}{ratio:.2f}×"
             name = "every peer" if bounded else library_label(peer)
             what = f"{workload_label(task)}{', warm cache' * warm}: time against {name}"
-            yield what, shown, "0.5×", "0.2×", ratio <= 0.5
+            yield what, shown
 
 
-def start_marks(results):
+def start_summary(results):
     baseline = middle(results, IMPORT, "first_step")
     for warm in (False, True):
         ours = [case._replace(warm=warm) for case in WORKLOADS if case.library == "rl_train"]
@@ -154,17 +154,13 @@ def start_marks(results):
         if baseline and starts:
             more = [seconds - baseline for seconds in starts]
             what = f"First step{', warm cache' * warm}: time beyond `import tensorflow`"
-            yield what, f"{min(more):.1f} to {max(more):.1f} s", "4 s", "2 s", max(more) <= 4
+            yield what, f"{min(more):.1f} to {max(more):.1f} s"
 
 
-def marks(results):
-    rows = [
-        [what, measured, mark or MISSING, aim or MISSING, {True: "yes", False: "no"}.get(met, "–")]
-        for source in (rate_marks, target_marks, start_marks)
-        for what, measured, mark, aim, met in source(results)
-    ]
-    columns = ["rl_train", "Measured", "Mark", "Aim", "Mark met"]
-    return table("Against the marks", columns, rows, "From the medians on one core.")
+def summary(results):
+    rows = [row for part in (rate_summary, target_summary, start_summary) for row in part(results)]
+    note = "From the medians on one core. A rate above 1× is faster, and so is a time below 1×."
+    return table("Summary", ["rl_train", "Measured"], rows, note)
 
 
 def scaling(results):
@@ -181,8 +177,8 @@ def scaling(results):
 
 
 def publish(results, docs):
-    """Replaces the marked part of speed.md, and figures/speed.png."""
-    parts = [part(results) for part in (marks, rates, start_up, targets, scaling)]
+    """Replaces the results in speed.md, and figures/speed.png."""
+    parts = [part(results) for part in (summary, rates, start_up, targets, scaling)]
     tables = "\n\n".join(filter(None, parts))
     print(f"\n{tables}")
     write_results(docs / "speed.md", tables)
