@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+import tensorflow as tf
 
 from rl_train.errors import UserError, message_of
 from rl_train.export import exporter
 from rl_train.export.policy import Policy
 from rl_train.interfaces import Agent
+from rl_train.keys import Keys
 from rl_train.replay import Replay
 from rl_train.storage.checkpoints import Parts
 from rl_train.testing.tasks import ACTION_SPECS, FollowTheCue
@@ -32,13 +34,15 @@ def check_agent(
     *,
     actions: Literal["discrete", "continuous"] | None = None,
     num_steps: int = 4_000,
+    masks: bool = True,
     **settings: Any,
 ) -> None:
     """Raises `AssertionError` unless `agent(observation_spec, action_spec)` compiles, learns a tiny
     task in `num_steps`, restarts to the same bits, and exports.
 
     The task has the first kind of `actions` that the agent accepts. If the agent's `discount` lies
-    between 0 and 1, the reward comes a step late. `settings` are those of `train_eval`.
+    between 0 and 1, the reward comes a step late. With `masks`, discrete actions must keep to a
+    mask. `settings` are those of `train_eval`.
     """
     actions, example = _first_fit(agent, actions)
     env = functools.partial(FollowTheCue, actions, is_delayed=0 < example.discount < 1)
@@ -58,6 +62,9 @@ def check_agent(
                 f"The agent did not learn: after {2 * half:,} steps its greedy return is "
                 f"{score:.2f}, and {GOOD_RETURN} is asked for. The best is 1."
             )
+        if masks and actions == "discrete":
+            with _must("keep to an action mask"):
+                _play_masked(trainer)
         with _must("export"):
             _export(trainer, unbroken)
         trainer.initialize(0)
@@ -95,6 +102,17 @@ def _trained(trainer: Trainer, steps: int) -> Parts:
     trainer.driver.run(steps)
     trainer.driver.metrics.faults.check()
     return trainer.snapshot()
+
+
+def _play_masked(trainer: Trainer) -> None:
+    """Each cue, with each action as the only one allowed."""
+    cues, allowed = np.divmod(np.arange(9), 3)
+    observation, mask = tf.one_hot(cues, 5), tf.one_hot(allowed, 3) > 0
+    keys, step = Keys(0).fold(tf.range(9)), tf.constant(trainer.driver.step, tf.int64)
+    for explore in (False, True):
+        decision = trainer.agent.act(observation, keys, step, explore=explore, mask=mask)
+        if (decision.action.numpy() != allowed).any():
+            raise ValueError("it played a forbidden action. If it needs none, pass masks=False.")
 
 
 def _export(trainer: Trainer, parts: Parts) -> None:

@@ -5,6 +5,7 @@ import tensorflow as tf
 
 from rl_train import specs
 from rl_train.components import masks
+from rl_train.errors import UserError, warn
 from rl_train.interfaces import Transition
 from rl_train.storage.run_folder import Row
 from rl_train.training.faults import NOT_FINITE, Faults
@@ -77,6 +78,10 @@ class Metrics:
 
     def record_update(self, statistics: dict[str, tf.Tensor], step: tf.Tensor) -> None:
         """`step` is the number of steps taken when the update was made."""
+        if missing := [name for name in self._statistic_names if name not in statistics]:
+            raise UserError(f"The agent's statistic_names has {missing}, which `update` lacks.")
+        if unnamed := [name for name in statistics if name not in self._statistic_names]:
+            warn(f"The agent's `update` gives {unnamed}. To log that, add it to statistic_names.")
         values = tf.stack([tf.cast(statistics[name], tf.float64) for name in self._statistic_names])
         self._statistics.assign_add(values)
         faults = [f"the {name} {NOT_FINITE}" for name in self._statistic_names]

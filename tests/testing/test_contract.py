@@ -21,7 +21,7 @@ class Table(rl_train.Agent):
         self.count.assign(0.0)
 
     def act(self, observation, keys, step, *, explore=False, mask=None):
-        return rl_train.Decision(keys.integers(3)) if explore else greedy(observation @ self.sums)
+        return greedy(keys.uniform([3]) if explore else observation @ self.sums, mask)
 
     def update(self, batch, keys, step):
         pay = tf.one_hot(batch.action, 3) * tf.cast(batch.reward, tf.float32)[:, None]
@@ -45,6 +45,8 @@ def test_sound_agents_pass(agent):
     [
         ({"__init__": lambda *_: 1 / 0}, "(?s)could not be built.*ZeroDivisionError"),
         ({"update": lambda self, batch, *_: batch.reward.numpy()}, "did not compile"),
+        ({"statistic_names": ("loss", "gain")}, r"has \['gain'\], which `update` lacks"),
+        ({"act": lambda *given, explore, mask=None: Table.act(*given, explore=explore)}, "mask"),
         ({"discount": 0.9}, "did not learn"),  # The reward then comes late.
         ({"learner_variables": lambda self: {}}, "did not restart to the same bits: sums"),
         ({"policy_variables": lambda self: {}}, "`policy_variables` does not name"),
