@@ -107,8 +107,8 @@ def test_losses_agree_with_tf_agents():
         """TF-Agents samples unseeded, so hand it our noise; the density is still TFP's."""
 
         def actions_and_log_probs(time_steps, training=False):
-            mean, log_std = ours._gaussian(time_steps.observation)
-            action = tf.tanh(mean + tf.exp(log_std) * noise)
+            gaussian = ours._policy(time_steps.observation)
+            action = tf.tanh(gaussian.mean + tf.exp(gaussian.log_std) * noise)
             return action, policy(time_steps.observation).log_prob(action)
 
         theirs._actions_and_log_probs = actions_and_log_probs
@@ -154,7 +154,7 @@ def test_finds_the_best_action_within_uneven_bounds_at_the_target_entropy():
     observation = tf.fill([2000, 1], 0.5)
     action = agent.act(observation, row_keys(2000), STEP).action[0]
     np.testing.assert_allclose((action - [7, -0.5]) / [4, 1], 0, atol=0.06)
-    entropy = -tf.reduce_mean(agent._sample(observation, Keys(0).normal([2000, 2]))[1])
+    entropy = -tf.reduce_mean(agent._policy(observation).sample(Keys(0).normal([2000, 2]))[1])
     assert entropy.numpy() == pytest.approx(-2, abs=0.5)
 
 

@@ -133,7 +133,7 @@ def test_a_users_class_comes_in_by_import_and_is_recorded():
     with GinPlan.open([Path(write("study/mine.gin", text))], []) as plan:
         experiment = plan.build(threads=1)
     assert experiment.trainer.env.pole_half_length == 2
-    recorded = experiment.record.text()
+    recorded = experiment.config.text()
     assert recorded.startswith("import my_long_pole\n")
     assert "long_pole.length = 2\nlong_pole.limit = 7\n" in recorded
     assert build(write("study/again.gin", recorded)).env.pole_half_length == 2

@@ -7,7 +7,7 @@ from rl_train.configuration import user_code
 FILES = {
     "world/__init__.py": "",
     "world/env.py": (
-        "import numpy, rl_train.plan\n"
+        "import numpy, rl_train.keys\n"
         "from . import rewards\n"
         "from .deep.space import physics\n"
         "def later():\n"

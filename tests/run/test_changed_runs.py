@@ -189,7 +189,7 @@ def test_loading_a_policy_leaves_a_programs_gin_as_it_was(again):
 def test_an_environment_that_loads_a_policy_leaves_the_runs_record_alone(again, monkeypatch):
     def record():
         with GinPlan.open([catalog.find_experiment("linucb_wheel")], []) as plan:
-            return plan.build(1).record.text()
+            return plan.build(1).config.text()
 
     def load_rival(make):
         def build(*arguments):
@@ -213,7 +213,7 @@ class InProcess:
 @pytest.fixture
 def study(again, original):
     study, experiment = StudyFolder("study"), original[1]
-    settings = experiment.record.study_identity()
+    settings = experiment.config.study_identity()
     about = experiment.description()
     variant = Variant("mine", {}, "mine", **about, steps=8, settings=settings, seeds=[0, 1])
     for seed, name in enumerate(("run", "other")):

@@ -8,7 +8,7 @@ import pytest
 
 PROGRAM = """
 import ctypes, os, signal, threading, time
-from rl_train import signals
+from rl_train.runtime import signals
 signals.HANG_SECONDS, signals.CLOSING_SECONDS = 1.0, 3.0
 
 product = {"__name__": "rl_train.stand_in"}
