@@ -65,7 +65,7 @@ def true_value(policy):
 
 
 def coverage(rows, random):
-    """Whether each interval holds the true value of the five policies that it judges."""
+    """Whether each interval holds the true value of the five policies that it evaluates."""
     fitted = crossfit.CrossFit(rows, crossfit.split(len(rows), random), DEFAULT_FLOOR)
     folds = set(range(crossfit.NUM_FOLDS))
     for agent in AGENTS:
@@ -86,7 +86,7 @@ def any_fixed_policy_better(images, rows, random):
         direct = (policy[images] * predicted).sum(axis=1)
         found = estimators.estimate(estimators.Terms(weights, rows.rewards, direct, residuals))
         overlap = estimators.Overlap.of(weights)
-        outcomes.add(verdicts.judge([found["dr"].difference], overlap, events, 20, False).outcome)
+        outcomes.add(verdicts.decide([found["dr"].difference], overlap, events, 20, False).outcome)
     return verdicts.BETTER in outcomes
 
 
@@ -164,19 +164,19 @@ def shaped_log(shape, count, lift, random, logged=False):
 
 def count_verdicts(flags):
     warnings.simplefilter("ignore")
-    judged = candidates(flags.agents.split(","))
+    chosen = candidates(flags.agents.split(","))
     for shape in flags.only or SHAPES:
         for lift in flags.lifts:
             winners, differences = 0, []
             for seed in range(flags.first_seed, flags.first_seed + flags.logs):
                 random = np.random.default_rng([seed, SHAPES.index(shape)])
                 rows = shaped_log(shape, flags.rows, lift, random, flags.propensities)
-                found = evaluation.evaluate(rows, judged)
+                found = evaluation.evaluate(rows, chosen)
                 winners += found.winner is not None
                 differences.append(found.results[-1].estimates["dr"].difference.value)
             print(
                 f"{shape:16} lift {lift:.2f}: a winner in {winners / flags.logs:6.1%}; "
-                f"{judged[-1].name}'s mean difference {np.mean(differences):+.4f}",
+                f"{chosen[-1].name}'s mean difference {np.mean(differences):+.4f}",
                 flush=True,
             )
 

@@ -2,14 +2,13 @@
 
 import inspect
 import re
-import warnings
 from pathlib import Path
 
 from gin import config as gin_config
 
 from rl_train.configuration.catalog import shipped_folder
 from rl_train.configuration.gin_files import MACRO, Binding, Source, short_name
-from rl_train.errors import RunWarning, UserError, did_you_mean
+from rl_train.errors import UserError, did_you_mean, warn
 
 Origin = tuple[str, str | None]
 """A binding's `place` and `argument`."""
@@ -98,7 +97,7 @@ def object_to(ineffective: dict[Origin, str]) -> None:
     """
     for (place, argument), message in ineffective.items():
         if not argument and not Path(place).is_relative_to(shipped_folder()):
-            warnings.warn(message, RunWarning, stacklevel=1)
+            warn(message)
     if reasons := {argument: why for (_, argument), why in ineffective.items() if argument}:
         raise NoEffect(reasons)
 

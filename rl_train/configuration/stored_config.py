@@ -1,12 +1,11 @@
 """Reads a run's `config.gin`, and holds it to the settings in its `run.json`."""
 
 import re
-import warnings
 from pathlib import Path
 
 from rl_train.configuration import gin_files
 from rl_train.configuration.operative_config import binding_line, differences
-from rl_train.errors import RunWarning
+from rl_train.errors import warn
 
 _BINDING = re.compile(r"^([\w./]+) *= *(.*)$", re.MULTILINE)
 
@@ -19,18 +18,14 @@ def lost_lines(path: Path, trained_with: dict[str, str]) -> list[str]:
     }
     lost = {name: value for name, value in trained_with.items() if name not in written}
     if lost:
-        warnings.warn(
+        warn(
             f"{path} is damaged or cut short: it lacks {len(lost)} of the run's settings, such as "
-            f"{next(iter(lost))}. They are taken from run.json.",
-            RunWarning,
-            stacklevel=1,
+            f"{next(iter(lost))}. They are taken from run.json."
         )
     if changed := differences(trained_with, written | lost, chosen=set()):
-        warnings.warn(
+        warn(
             f"{path} has changed since training, and is used as it is now. Against run.json: "
-            + "; ".join(changed[:8]),
-            RunWarning,
-            stacklevel=1,
+            + "; ".join(changed[:8])
         )
     return [binding_line(name, value) for name, value in lost.items()]
 

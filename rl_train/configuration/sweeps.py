@@ -2,29 +2,12 @@
 
 import itertools
 import math
-import tokenize
 from collections.abc import Sequence
 
-from gin import config_parser
-
+from rl_train.configuration import bindings
 from rl_train.errors import UserError
 
 MAX_COMBINATIONS = 10_000
-
-
-class _Text(str):
-    """A reference or macro, left as it was written: only a worker can resolve it."""
-
-    def __repr__(self) -> str:
-        return str(self)
-
-
-class _Delegate(config_parser.ParserDelegate):
-    def configurable_reference(self, name: str, evaluate: bool) -> _Text:
-        return _Text(f"@{name}{'()' * evaluate}")
-
-    def macro(self, name: str) -> _Text:
-        return _Text(f"%{name}")
 
 
 def combinations(sweeps: Sequence[str]) -> list[dict[str, str]]:
@@ -43,10 +26,9 @@ def combinations(sweeps: Sequence[str]) -> list[dict[str, str]]:
 
 def _parse(sweep: str) -> tuple[str, list[str]]:
     try:
-        (statement,) = config_parser.ConfigParser(sweep.strip(), _Delegate())
-    except (SyntaxError, tokenize.TokenError, ValueError):
-        statement = None
-    values = getattr(statement, "value", None)
+        values = bindings.value_of(sweep)
+    except ValueError:
+        values = None
     if not isinstance(values, list) or not values:
         raise UserError(
             f"The sweep {sweep!r} must be a setting and a list, like LinUCB.alpha=[0.1,1]."

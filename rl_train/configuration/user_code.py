@@ -19,7 +19,7 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any
 
-from rl_train.errors import RunWarning
+from rl_train.errors import warn
 
 Digests = dict[str, str]
 """By module name."""
@@ -66,7 +66,7 @@ def edited(stored: Digests, current: Digests) -> list[str]:
 def warn_of_edits(stored: Digests, current: Digests, since: str, consequence: str) -> None:
     if names := edited(stored, current):
         message = f"The code of {', '.join(names)} has changed since {since}. {consequence}"
-        warnings.warn(message, RunWarning, stacklevel=1)
+        warn(message)
 
 
 def _digest(text: str) -> str:

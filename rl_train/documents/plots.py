@@ -2,23 +2,26 @@
 
 import contextlib
 import math
+import textwrap
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import matplotlib
+from matplotlib import ticker
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
 
 from rl_train.storage import files
-
-Row = dict[str, Any]
+from rl_train.storage.run_folder import Row
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 GREY = "#777777"
+# Five patterns against seven colours: 35 families pass before a look repeats.
+DASHES: tuple[Any, ...] = ("-", (0, (5, 1.5)), "-.", (0, (2, 1)), (0, (6, 1.2, 1, 1.2, 1, 1.2)))
 
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # A name with $ signs is text.
@@ -54,6 +57,72 @@ def save(figure: Figure, path: Path) -> None:
         figure.savefig(partial, format=path.suffix[1:])
 
 
+def save_both(figure: Figure, stem: Path) -> Path:
+    """As PNG and as SVG. Returns the path of the SVG."""
+    # Laying out is half the cost of saving, so it is done once for both formats.
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+        figure.set_layout_engine(None)
+    save(figure, stem.with_suffix(".png"))
+    save(figure, stem.with_suffix(".svg"))
+    return stem.with_suffix(".svg")
+
+
+def wrapped(text: str, width: int) -> str:
+    return textwrap.fill(text, width, max_lines=3, placeholder="…")
+
+
+def add_legend(figure: Figure, handles: Sequence[Any], labels: Sequence[str], note: str) -> None:
+    """Below the axes, where it hides no data. The figure grows to make room."""
+    width, height = figure.get_size_inches()
+    labels = [wrapped(label, 60) for label in labels]
+    longest = max((len(line) for label in labels for line in label.splitlines()), default=0)
+    fitting = max(1, int(width / (0.7 + 0.072 * longest)))
+    rows = max(1, -(-len(labels) // fitting))
+    note = textwrap.fill(note, int(15.5 * width))
+    # Matplotlib leaves out a label that starts with an underscore, so the text is set afterwards.
+    legend = figure.legend(
+        handles,
+        ["label"] * len(labels),
+        loc="outside lower center",
+        ncols=max(1, -(-len(labels) // rows)),
+        handlelength=3,
+        columnspacing=1.5,
+        fontsize=9,
+        title=note,
+        title_fontsize=8,
+    )
+    legend.get_title().set(color="#555555", multialignment="center")
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set_text(label)
+    heights = sorted((label.count("\n") + 1 for label in labels), reverse=True)
+    lines = sum(heights[:rows]) or 1  # No column is taller.
+    figure.set_size_inches(width, height + 0.23 * lines + 0.14 * (note.count("\n") + 1))
+
+
+def tick_text(value: float, _: object = None) -> str:
+    """20k and 1.5M, but 0.05 rather than 50m."""
+    units = ((1e9, "G"), (1e6, "M"), (1e3, "k"))
+    size, suffix = next((unit for unit in units if abs(value) >= unit[0]), (1, ""))
+    return f"{round(value / size, 12):zg}{suffix}".replace("-", "−")
+
+
+def label_ticks(axis: Axis) -> None:
+    """Matplotlib's own labels for a log axis are TeX, which these figures would show verbatim."""
+    if axis.get_scale() == "log":
+        low, high = axis.get_view_interval()
+        steps = (1,) if high / low > 100 else (1, 2, 5)
+        axis.set_major_locator(ticker.LogLocator(subs=steps, numticks=9))
+        axis.set_minor_locator(ticker.NullLocator())
+    else:
+        axis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+    axis.set_major_formatter(ticker.FuncFormatter(tick_text))
+
+
+def say_nothing_yet(axes: Axes) -> None:
+    axes.text(0.5, 0.5, "nothing yet", ha="center", color=GREY, transform=axes.transAxes)
+
+
 def save_curves(rows: list[Row], title: str, path: Path) -> None:
     """One run: regret for a bandit, and otherwise return, episode length and the agent's losses."""
     if "cumulative_regret" in rows[-1]:
@@ -73,7 +142,7 @@ def save_curves(rows: list[Row], title: str, path: Path) -> None:
         columns = 2 if len(panels) <= 4 else 4
         lines = math.ceil(len(panels) / columns)
         figure = Figure(figsize=(4.6 * columns, 0.3 + 3.3 * lines), layout="constrained")
-        figure.suptitle(title)
+        figure.suptitle(wrapped(title, 38 * columns))
         for number, (label, series) in enumerate(panels.items(), start=1):
             _draw_panel(figure.add_subplot(lines, columns, number), rows, label, series)
         save(figure, path)
@@ -86,16 +155,20 @@ def _draw_panel(axes: Axes, rows: list[Row], label: str, series: dict[str, str])
             continue
         if name.endswith("_regret"):
             points.insert(0, (0, 0))
-        style: Row = {"color": colour, "marker": "o" if len(points) <= 30 else "", "markersize": 3}
+        style: dict[str, Any] = {
+            "color": colour,
+            "marker": "o" if len(points) <= 30 else "",
+            "markersize": 3,
+        }
         if name == "uniform_regret":
             style = {"color": GREY, "linestyle": "--"}
         axes.plot(*zip(*points, strict=True), label=legend, **style)
     if regret := ("cumulative_regret" in series and rows[-1]["cumulative_regret"]):
         # Uniform's line may leave the top, or it would flatten the agent's.
         axes.set_ylim(0, min(axes.get_ylim()[1], 3 * regret))
-    axes.set(xlabel="Steps", ylabel=label, xlim=(0, 1.02 * rows[-1]["step"]))
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.set(xlabel="Steps", ylabel=wrapped(label, 30), xlim=(0, 1.02 * rows[-1]["step"]))
+    label_ticks(axes.xaxis)
     if not axes.lines:
-        axes.text(0.5, 0.5, "nothing yet", ha="center", color=GREY, transform=axes.transAxes)
+        say_nothing_yet(axes)
     elif len(series) > 1:
         axes.legend()

@@ -1,13 +1,11 @@
 """A served model and its file: `model.npz` in the model's folder, arrays beside a JSON record."""
 
-import contextlib
 import hashlib
 import json
 import os
 import re
-import warnings
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,9 +13,10 @@ from typing import Any
 import numpy as np
 
 from rl_train.configuration.checks import local_path
-from rl_train.errors import RunWarning, UserError, did_you_mean
+from rl_train.errors import UserError, did_you_mean, warn
 from rl_train.linear_model.ridge import AGENTS, Settings, Sums
 from rl_train.storage import files
+from rl_train.storage.locks import locked
 from rl_train.tables import cells, values
 from rl_train.tables.encoder import Encoder
 from rl_train.tables.values import MAX_TEXT
@@ -37,7 +36,7 @@ class Model:
     sums: Sums
     retired: list[str] = field(default_factory=list)
     generation: int = 0
-    """The number, in the ledger of seen ids, of the last update that it has learnt from."""
+    """The number, in the database of seen ids, of the last update that it has learnt from."""
 
     @property
     def width(self) -> int:
@@ -173,7 +172,7 @@ def _check_new_arms(names: Sequence[str], arms: Sequence[str]) -> None:
             raise UserError(f"{name[:60]!r} cannot name an arm: it is too long, or is not text.")
         if (other := spellings.setdefault(cells.likeness_key(name), name)) != name:
             message = f"{name!r} is a new arm, though it looks like another spelling of {other!r}."
-            warnings.warn(f"{message} If it is a slip, retire it.", RunWarning, stacklevel=1)
+            warn(f"{message} If it is a slip, retire it.")
 
 
 def existing_file(folder: Path) -> Path:
@@ -191,17 +190,3 @@ def refuse_existing(folder: Path) -> None:
             f"{folder} already holds a model. Choose another folder, or add rows to this model "
             f"with `python -m rl_train.logged update`."
         )
-
-
-@contextlib.contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Writers take turns. Readers need no lock."""
-    import filelock  # Deciding alone does not need it.
-
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(folder / ".lock").acquire()
-    except (FileExistsError, NotADirectoryError, PermissionError) as error:
-        raise UserError(f"{folder} cannot be used as a folder: {error.strerror}.") from None
-    with lock:
-        yield

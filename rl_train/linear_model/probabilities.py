@@ -17,9 +17,9 @@ def uniform(allowed: np.ndarray) -> np.ndarray:
 
 
 def greedy(scores: np.ndarray, allowed: np.ndarray) -> np.ndarray:
-    """Arms that tie, as new ones do, share the chance."""
-    scores = np.where(allowed, scores, -np.inf)
-    return uniform(scores == scores.max(axis=1, keepdims=True))
+    """The first allowed arm wins a tie, as in the TensorFlow agents' `exploration.greedy`."""
+    best = np.where(allowed, scores, -np.inf).argmax(axis=1)
+    return (np.arange(scores.shape[1]) == best[:, None]).astype(float)
 
 
 def thompson(means: np.ndarray, deviations: np.ndarray, allowed: np.ndarray) -> np.ndarray:

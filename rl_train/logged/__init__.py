@@ -1,4 +1,4 @@
-"""`python -m rl_train.logged`: judges bandits on logs of past decisions, and fits them."""
+"""`python -m rl_train.logged`: evaluates bandits on logs of past decisions, and fits them."""
 
 from rl_train.logged.command import main
 

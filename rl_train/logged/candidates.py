@@ -1,12 +1,13 @@
-"""The agents to judge or fit, from names, gin files, bindings and sweeps."""
+"""The agents to evaluate or fit, from names, gin files, bindings and sweeps."""
 
-import ast
+import contextlib
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from rl_train.configuration import catalog, sweeps
+from rl_train.configuration.bindings import Unresolved, value_of
 from rl_train.errors import UserError, did_you_mean
 from rl_train.linear_model.ridge import AGENTS, Settings
 
@@ -76,10 +77,12 @@ def _check_effect(name: str, agents: list[str]) -> None:
 
 
 def _literal(name: str, text: str) -> Any:
-    try:
-        return ast.literal_eval(text)
-    except (ValueError, SyntaxError, TypeError):
-        raise UserError(f"{name} must be a number, True, False or None, not {text!r}.") from None
+    with contextlib.suppress(ValueError):
+        # Gin has no plus sign, but these flags take one.
+        value = value_of(f"value = {text.removeprefix('+')}")
+        if not isinstance(value, Unresolved):
+            return value
+    raise UserError(f"{name} must be a number, True, False or None, not {text!r}.")
 
 
 def _base(source: str) -> Candidate:

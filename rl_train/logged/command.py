@@ -1,4 +1,4 @@
-"""Bandits on a log of past decisions: judge policies, fit one to serve, and add new rows to it.
+"""Bandits on a log of past decisions: evaluate policies, fit one to serve, and add new rows to it.
 
 examples, where LOG is --log=log.csv --action=offer --reward=clicked --propensity=p:
   python -m rl_train.logged evaluate LOG --agents=Uniform,LinUCB --root_dir=verdict

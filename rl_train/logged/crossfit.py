@@ -42,16 +42,16 @@ class CrossFit:
         self._fold_sums = functools.lru_cache(maxsize=1)(self._sum_folds)
 
     def terms(self, candidate: Candidate) -> Terms:
-        """Each fold judges the policy fitted on all the others."""
+        """Each fold evaluates the policy fitted on all the others."""
         rows, residuals = self._rows, self._residuals
         weights, direct = np.empty(len(rows)), np.empty(len(rows))
         disagreements = []
         for number, fold in enumerate(self._folds):
             others = [other for other in range(NUM_FOLDS) if other != number]
-            weights[fold], direct[fold] = self._judge(self.policy(candidate, others), fold)
+            weights[fold], direct[fold] = self._terms(self.policy(candidate, others), fold)
             sample = fold[:_INSTABILITY_ROWS]
             first, second = (
-                self._judge(self.policy(candidate, half), sample)[0]
+                self._terms(self.policy(candidate, half), sample)[0]
                 for half in (others[::2], others[1::2])
             )
             disagreements.append((first - second) * residuals[sample])
@@ -59,16 +59,16 @@ class CrossFit:
         return Terms(weights, rows.rewards, direct, residuals, instability)
 
     def forward_terms(self, candidate: Candidate) -> Terms:
-        """Each fold but the first judges the policy fitted on the folds before it.
+        """Each fold but the first evaluates the policy fitted on the folds before it.
 
         An arm that is lucky over the whole log is picked for every fold of `terms`, and then looks
         good in each. Here no two folds vouch for each other, so the errors form a martingale.
         """
-        judged = [
-            self._judge(self.policy(candidate, range(number)), self._folds[number])
+        terms = [
+            self._terms(self.policy(candidate, range(number)), self._folds[number])
             for number in range(1, NUM_FOLDS)
         ]
-        weights, direct = np.concatenate(judged, axis=1)
+        weights, direct = np.concatenate(terms, axis=1)
         indexes = np.concatenate(self._folds[1:])
         return Terms(weights, self._rows.rewards[indexes], direct, self._residuals[indexes])
 
@@ -89,7 +89,7 @@ class CrossFit:
             sums.add(settings.inputs(rows.features), rows.arms, rows.rewards, settings.decay**ages)
         return found
 
-    def _judge(
+    def _terms(
         self, policy: LinearPolicy | None, indexes: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each row's importance weight, and the reward that the model expects of the policy."""

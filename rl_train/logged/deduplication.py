@@ -10,13 +10,12 @@ import contextlib
 import hashlib
 import json
 import sqlite3
-import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from rl_train.errors import RunWarning, TrainingError, UserError
+from rl_train.errors import TrainingError, UserError, warn
 from rl_train.linear_model.model import Model
 from rl_train.storage import files
 from rl_train.tables.parts import Part
@@ -119,7 +118,7 @@ class SeenRows:
 
 @contextlib.contextmanager
 def opened(folder: Path, model: Model) -> Iterator[SeenRows]:
-    """The ledger as this model knows it."""
+    """The seen ids as this model knows them."""
     path = folder / FILE_NAME
     if model.generation and not path.exists():
         raise UserError(f"{path} is missing, {_ADVICE}")
@@ -163,7 +162,7 @@ def _counts_fit(database: sqlite3.Connection, path: Path, model: Model) -> bool:
             f"the model began as an export of a run. If not, rows may be skipped or counted "
             f"twice: fit a new model."
         )
-        warnings.warn(message, RunWarning, stacklevel=1)
+        warn(message)
     return rows >= ids
 
 

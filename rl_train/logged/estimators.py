@@ -13,7 +13,7 @@ NAMES = {
     "dr": "Doubly robust",
 }
 
-# Each fold's rewards also shape the policies that the other folds judge, so the folds' errors are
+# A fold's rewards also shape the policies that the other folds evaluate, so the folds' errors are
 # correlated. The covariance comes from the part of a policy's instability that is linear in its
 # training rewards, and for a choice by threshold that part is at most 2/π.
 _LINEAR_SHARE = 2 / math.pi

@@ -1,4 +1,4 @@
-"""Judges candidates on a log's rows."""
+"""Evaluates candidates on a log's rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -101,7 +101,7 @@ def _results(
         if candidate.agent != UNIFORM:
             forward = estimators.estimate(fitted.forward_terms(candidate))
             differences.append(forward["dr"].difference)
-        verdict = verdicts.judge(differences, overlap, events, len(candidates), estimated)
+        verdict = verdicts.decide(differences, overlap, events, len(candidates), estimated)
         if rows.allowed.shape[1] == 1:
             verdict = Verdict(verdicts.CANNOT_TELL, "The log has only one arm.")
         random = np.random.default_rng([seed, 2])  # All candidates are offered the same rows.

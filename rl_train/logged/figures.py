@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from rl_train.documents import plots
+from rl_train.documents import plots, wording
 from rl_train.logged import estimators, verdicts
 from rl_train.logged.findings import Findings, name_of
 
@@ -17,7 +17,7 @@ def save_values(findings: Findings, stem: Path) -> Path:
     evaluation = findings.evaluation
     results = evaluation.results
     with plots.styled():
-        figure = Figure(figsize=(9, 1.5 + 0.6 * len(results)), layout="constrained")
+        figure = Figure(figsize=(9, 1.5 + 0.7 * len(results)), layout="constrained")
         axes = figure.add_subplot()
         axes.axvspan(*evaluation.logger.interval(), color=plots.GREY, alpha=0.15, linewidth=0)
         axes.axvline(evaluation.logger.value, color=plots.GREY, ls="--", label="Logging policy")
@@ -33,7 +33,7 @@ def save_values(findings: Findings, stem: Path) -> Path:
                 label=label,
             )
         labels = [
-            _shortened(name_of(result))
+            _label(name_of(result))
             + "\n(cannot tell)" * (result.verdict.outcome == verdicts.CANNOT_TELL)
             for result in results
         ]
@@ -42,7 +42,7 @@ def save_values(findings: Findings, stem: Path) -> Path:
         axes.set_xlabel(f"Reward per decision, with 95% intervals{findings.label}")
         axes.grid(axis="y", visible=False)
         figure.legend(loc="outside upper center", ncols=5)
-        return _save(figure, stem)
+        return plots.save_both(figure, stem)
 
 
 def save_replays(findings: Findings, stem: Path) -> Path | None:
@@ -56,27 +56,22 @@ def save_replays(findings: Findings, stem: Path) -> Path | None:
         return None
     runs.sort(key=lambda run: -run[1].mean())
     with plots.styled():
-        figure = Figure(figsize=(9, 3.8), layout="constrained")
+        figure = Figure(figsize=(9, 4.4), layout="constrained")
         axes = figure.add_subplot()
         for (name, rewards), colour in zip(runs, plots.COLOURS, strict=False):
             # The first few means swing so widely that they would set the scale.
             steps = np.linspace(max(10, len(rewards) // 50), len(rewards), 300).astype(int)
             means = rewards.cumsum()[steps - 1] / steps
-            axes.plot(steps, means, color=colour, label=_shortened(name))
+            axes.plot(steps, means, color=colour, label=_label(name))
         logger = findings.evaluation.logger.value
         axes.axhline(logger, color=plots.GREY, ls="--", label="Logging policy")
         axes.set(xlabel=f"Rows kept{findings.label}", ylabel="Mean reward so far", xlim=0)
         title = f"The best {_MAX_CURVES} of {len(runs)}" if len(runs) > _MAX_CURVES else None
         labels = [str(line.get_label()) for line in axes.lines]
         figure.legend(axes.lines, labels, loc="outside right upper", title=title)
-        return _save(figure, stem)
+        return plots.save_both(figure, stem)
 
 
-def _shortened(name: str) -> str:
-    return name if len(name) <= 44 else f"…{name[-43:]}"
-
-
-def _save(figure: Figure, stem: Path) -> Path:
-    plots.save(figure, stem.with_suffix(".png"))
-    plots.save(figure, stem.with_suffix(".svg"))
-    return stem.with_suffix(".svg")
+def _label(name: str) -> str:
+    """At most three lines."""
+    return plots.wrapped(wording.shortened(name, 80), 40)

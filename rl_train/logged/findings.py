@@ -2,12 +2,12 @@
 
 import math
 
+from rl_train.documents import wording
+from rl_train.documents.tables import Table
+from rl_train.documents.wording import printable
 from rl_train.logged import estimators, leaks, verdicts
 from rl_train.logged.estimators import Mean
 from rl_train.logged.evaluation import Evaluation, Result
-from rl_train.report import wording
-from rl_train.report.findings import Table
-from rl_train.report.naming import printable
 
 ESTIMATED = (
     "The log has no propensities, so they were estimated. Every result assumes that the logger saw "

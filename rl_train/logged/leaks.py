@@ -6,13 +6,12 @@ a column known beforehand cannot do, or hardly ever does. Needs NumPy alone, as 
 """
 
 import math
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from rl_train.errors import RunWarning
+from rl_train import errors
 from rl_train.logged.log import Rows
 from rl_train.tables.encoder import Encoder
 
@@ -74,7 +73,7 @@ def messages(leaks: Sequence[Leak]) -> list[str]:
 
 def warn(leaks: Sequence[Leak]) -> None:
     for message in messages(leaks):
-        warnings.warn(message, RunWarning, stacklevel=1)
+        errors.warn(message)
 
 
 def _columns(rows: Rows, encoder: Encoder | None) -> list[tuple[str, range]]:

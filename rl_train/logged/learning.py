@@ -16,6 +16,7 @@ from rl_train.logged import deduplication, leaks
 from rl_train.logged.candidates import Candidate
 from rl_train.logged.log import Columns, Log
 from rl_train.runtime import memory
+from rl_train.storage.locks import locked
 from rl_train.tables.reader import Paths
 from rl_train.tables.source import NoRecords
 
@@ -42,7 +43,7 @@ def fit(path: Paths, columns: Columns, candidate: Candidate, folder: Path) -> Le
     leaks.warn(leaks.find(log.read(log.batches(encoder, arms)[0], encoder, arms), encoder))
     log.unseen.clear()
     model = Model(candidate.agent, candidate.settings, arms, encoder, Sums.zeros(len(arms), width))
-    with models.locked(folder):
+    with locked(folder):
         models.refuse_existing(folder)
         return _learn(model, folder, log)
 
@@ -55,7 +56,7 @@ def update(
     retire_arms: Sequence[str] = (),
 ) -> Learnt:
     models.existing_file(folder)
-    with models.locked(folder):
+    with locked(folder):
         model = Model.read(folder)
         if add_arms:
             _require_memory(len({*model.arms, *add_arms}), model.width, copies=1)

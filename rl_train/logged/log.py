@@ -1,14 +1,13 @@
 """A table of past decisions, read by the roles of its columns."""
 
 import re
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
 import numpy as np
 
-from rl_train.errors import RunWarning, UserError, did_you_mean
+from rl_train.errors import UserError, did_you_mean, warn
 from rl_train.linear_model.model import MAX_ARMS
 from rl_train.logged import log_order
 from rl_train.runtime import memory
@@ -87,7 +86,7 @@ class Log:
     def warn_of_order(self) -> None:
         """For a half-life or a replay, which take the last row to be the newest."""
         if self._order_warning:
-            warnings.warn(self._order_warning, RunWarning, stacklevel=1)
+            warn(self._order_warning)
 
     def assume(self, role: str, name: str) -> None:
         """Gives the column `name` the role, if there is one and no flag says otherwise."""
@@ -134,7 +133,7 @@ class Log:
         for name in () if self._columns.feature else names:
             if re.search(r"propensit|^p_?score$|(^|[\W_])prob(ability)?$", name, re.IGNORECASE):
                 advice = f"If it holds propensities, add --propensity={name}."
-                warnings.warn(f"{name!r} is used as a feature. {advice}", RunWarning, stacklevel=1)
+                warn(f"{name!r} is used as a feature. {advice}")
         try:
             return Encoder([self._fit_column(name) for name in dict.fromkeys(names)])
         except UserError as error:
@@ -232,7 +231,7 @@ class Log:
             cause = re.split(r"(?<=\.) (?:Spell|Correct|Write|Group|Leave) ", str(error))[0]
             message = f"{cause} Each value is a category of its own, as it was to the server."
             limit = f" Of over {MAX_CATEGORIES:,}, only the {_FEW_CATEGORIES} commonest are kept."
-            warnings.warn(message + limit, RunWarning, stacklevel=1)
+            warn(message + limit)
         if isinstance(column, CategoryColumn):
             values = {cells.MISSING if c in cells.PANDAS_GAPS else c for c in column.categories}
             return CategoryColumn(column.name, tuple(sorted(values)))

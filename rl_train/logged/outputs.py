@@ -1,28 +1,25 @@
 """Writes an evaluation's folder, and its text for a terminal."""
 
-import csv
-import io
 import math
-from html import escape
 from pathlib import Path
 from typing import Any
 
+from rl_train.documents import html, tables
+from rl_train.documents.tables import Table
+from rl_train.documents.wording import printable
 from rl_train.logged import figures
 from rl_train.logged.evaluation import Evaluation
 from rl_train.logged.findings import Findings
-from rl_train.report import formats, page
-from rl_train.report.findings import Table
-from rl_train.report.naming import printable
 from rl_train.storage import files
 
 _FROZEN = "As frozen policies: doubly robust, with 95% intervals"
 _LEARNERS = "As learners: the log replayed in order"
 _METHODS = {
     "Value": "The mean reward that the candidate would have earned on these rows. Each fifth of "
-    "the rows judges a policy and a reward model fitted on the other four fifths.",
+    "the rows evaluates a policy and a reward model fitted on the other four fifths.",
     "Difference": "The value less the logging policy's, paired by row. A verdict rests on the "
     "doubly robust difference, widened for the number of candidates. Its range also takes in a "
-    "stricter check, in which each fifth judges a policy fitted only on the fifths before it.",
+    "stricter check, in which each fifth evaluates a policy fitted only on the fifths before it.",
     "Effective rows": "The effective sample size: how many equally weighted rows the weighted "
     "ones are worth.",
     "Mean weight, largest row": "The overlap. The mean weight is near 1 when the logger sometimes "
@@ -36,15 +33,14 @@ _METHODS = {
 
 def as_text(findings: Findings, about: list[str]) -> str:
     blocks = ["\n".join([*about, findings.logger()]), *findings.assumptions()]
-    tables = {
+    shown = {
         _FROZEN: findings.summary(),
         "Value by each estimator": findings.estimates(),
         _LEARNERS: findings.replays(),
     }
-    for title, table in tables.items():
+    for title, table in shown.items():
         if table.rows:
-            lines = ("  ".join(row) for row in formats._aligned([table.header, *table.rows]))
-            blocks.append("\n  ".join([title, *lines]))
+            blocks.append("\n  ".join([title, *table.lines()]))
     return "\n\n".join([*blocks, "\n".join(findings.verdicts())])
 
 
@@ -55,34 +51,26 @@ def write(findings: Findings, title: str, about: list[str], folder: Path) -> Pat
     for name in ("replay.csv", "replay.png", "replay.svg"):  # of an earlier evaluation
         (folder / name).unlink(missing_ok=True)
     body = [
-        f"<h1>{escape(printable(title))}</h1>",
-        f'<p class="quiet">{"<br>".join(map(escape, [*about, findings.logger()]))}</p>',
-        page._list([*findings.leaks(), *findings.assumptions()], "missing"),
-        f"<h3>{escape(findings.conclusion())}</h3>",
-        page._list(findings.verdicts(), "verdicts"),
-        *_section("h2", _FROZEN, findings.summary()),
-        page._image(values, "Each candidate's value by each estimator"),
-        *_section("h3", "Value by each estimator", findings.estimates()),
-        *_section("h3", "Difference from the logging policy", findings.estimates(True)),
+        html.aside(*about, findings.logger()),
+        html.notes([*findings.leaks(), *findings.assumptions()], "missing"),
+        html.heading(3, findings.conclusion()),
+        html.notes(findings.verdicts(), "verdicts"),
+        *_section(2, _FROZEN, findings.summary()),
+        html.image(values, "Each candidate's value by each estimator"),
+        *_section(3, "Value by each estimator", findings.estimates()),
+        *_section(3, "Difference from the logging policy", findings.estimates(True)),
     ]
     if replays := _replay_rows(findings.evaluation):
         _write_csv(folder / "replay.csv", replays)
-        body += _section("h2", _LEARNERS, findings.replays())
+        body += _section(2, _LEARNERS, findings.replays())
         if curves := figures.save_replays(findings, folder / "replay"):
-            body.append(page._image(curves, "Each learner's mean reward against the rows kept"))
-    terms = (f"<dt>{escape(term)}</dt><dd>{escape(text)}</dd>" for term, text in _METHODS.items())
-    body += ["<h2>How to read this</h2>", f"<dl>{''.join(terms)}</dl>"]
-    head = (
-        '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"<title>{escape(printable(title))}</title><style>{page._STYLE}</style>"
-    )
-    lines = ["<!DOCTYPE html>", f'<html lang="en"><head>{head}</head><body>', *body]
-    files.write_text(path := folder / "report.html", "\n".join([*lines, "</body></html>\n"]))
+            body.append(html.image(curves, "Each learner's mean reward against the rows kept"))
+    files.write_text(path := folder / "report.html", html.page(printable(title), body, _METHODS))
     return path
 
 
-def _section(tag: str, title: str, table: Table) -> list[str]:
-    return [f"<{tag}>{escape(title)}</{tag}>", page._table(table, "plain")]
+def _section(level: int, title: str, table: Table) -> list[str]:
+    return [html.heading(level, title), html.table(table)]
 
 
 def _estimate_rows(evaluation: Evaluation) -> list[dict[str, Any]]:
@@ -127,10 +115,8 @@ def _origin(evaluation: Evaluation) -> str:
 
 
 def _write_csv(path: Path, rows: list[dict[str, Any]]) -> None:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(rows[0])
-    for row in rows:
-        cells = (None if isinstance(v, float) and math.isnan(v) else v for v in row.values())
-        writer.writerow(map(formats._cell, cells))
-    files.write_text(path, text.getvalue())
+    def known(value: Any) -> Any:
+        return None if isinstance(value, float) and math.isnan(value) else value
+
+    cells = [{name: known(value) for name, value in row.items()} for row in rows]
+    files.write_text(path, tables.as_csv(list(rows[0]), cells))

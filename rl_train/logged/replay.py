@@ -1,4 +1,4 @@
-"""Judges an agent as a learner, by rejection sampling (Li, Chu, Langford and Wang, 2011).
+"""Evaluates an agent as a learner, by rejection sampling (Li, Chu, Langford and Wang, 2011).
 
 With c the smallest propensity, a row is offered with chance c / p, which makes the offered rows a
 uniform policy's log. The agent keeps a row if it picks the row's arm, and learns from it. The rows

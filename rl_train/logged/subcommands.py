@@ -2,19 +2,18 @@
 
 import argparse
 import shlex
-import warnings
 from dataclasses import fields
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
 from rl_train.configuration.checks import CountOrZero, Fraction, checked, local_path
-from rl_train.errors import RunWarning, UserError
-from rl_train.linear_model.model import locked
+from rl_train.documents.wording import printable
+from rl_train.errors import UserError, warn
 from rl_train.logged import learning
 from rl_train.logged.candidates import UNIFORM, candidates
 from rl_train.logged.log import Columns, Log
-from rl_train.report.naming import printable
+from rl_train.storage.locks import locked
 from rl_train.tables.encoder import Encoder
 
 _MAX_LISTED = 12
@@ -40,17 +39,17 @@ def evaluate(flags: argparse.Namespace) -> None:
             raise UserError(
                 f"The results would become part of the log {path}. Choose another --root_dir."
             )
-    judged = candidates(flags.agents.split(","), flags.gin_bindings, flags.sweep)
+    chosen = candidates(flags.agents.split(","), flags.gin_bindings, flags.sweep)
     log = Log(paths, _columns(flags))
-    title = f"Policies judged on {printable(', '.join(path.name for path in paths)[:200])}"
-    if replay_steps or any(each.agent != UNIFORM and each.settings.half_life for each in judged):
+    title = f"Policies evaluated on {printable(', '.join(path.name for path in paths)[:200])}"
+    if replay_steps or any(each.agent != UNIFORM and each.settings.half_life for each in chosen):
         log.warn_of_order()
     arms, encoder = log.find_arms(), log.fit_encoder()
     rows = log.read_all(encoder, arms)
     about = [
         f"{len(rows):,} decisions among {_listed('arm', arms)}.",
         f"{_features(encoder)}.",
-        f"LinUCB and LinTS are judged as they are served, with an exploration floor of {floor:g}.",
+        f"LinUCB and LinTS are evaluated as served, with an exploration floor of {floor:g}.",
     ]
     if repeats := log.table.num_rows - len(rows):
         about.insert(1, f"{repeats:,} more row(s) repeat a decision id, and are left out.")
@@ -59,7 +58,7 @@ def evaluate(flags: argparse.Namespace) -> None:
     # The products are small, so more threads gain nothing, and on a busy machine they lose much.
     with threadpool_limits(1):
         named = bool(flags.feature)
-        results = evaluation.evaluate(rows, judged, floor, replay_steps, seed, encoder, named)
+        results = evaluation.evaluate(rows, chosen, floor, replay_steps, seed, encoder, named)
         found = findings.Findings(results)
     print(outputs.as_text(found, about))
     with locked(folder):
@@ -94,7 +93,7 @@ def update(flags: argparse.Namespace) -> None:
         learnt = learning.update(path, _columns(flags), folder, flags.add_arm, flags.retire_arm)
     for column, count in learnt.unseen.items():
         message = f"Column {column!r}: {count:,} value(s) that the model was not fitted on"
-        warnings.warn(f"{message} count as no category.", RunWarning, stacklevel=1)
+        warn(f"{message} count as no category.")
     model = learnt.model
     if path:
         print(f"Added {_counted(learnt)}.")

@@ -32,7 +32,7 @@ def event_rate(rewards: np.ndarray) -> float:
     return 1 - np.unique(rewards, return_counts=True)[1].max() / len(rewards)
 
 
-def judge(
+def decide(
     differences: Sequence[Mean],
     overlap: Overlap,
     events: float,

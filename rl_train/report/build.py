@@ -1,16 +1,13 @@
 """Writes a report's folder."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import filelock
-
 from rl_train.configuration.checks import local_path
-from rl_train.errors import UserError
-from rl_train.report import findings, formats, gallery, naming, page, reading, wording
-from rl_train.storage import files
+from rl_train.documents import wording
+from rl_train.report import findings, formats, gallery, page, reading
+from rl_train.storage import files, locks
 
 
 @dataclass
@@ -33,7 +30,7 @@ def write_report(folders: Sequence[Path], output: Path | None = None) -> Report:
     folders = [local_path(folder) for folder in folders]
     sources = reading.find_sources(folders)
     output = folders[0] if output is None else local_path(output)
-    with _locked(output):
+    with locks.locked(output, use="hold a report", name=".report.lock"):
         # Read under the lock, so that the last report to be written has the newest runs.
         problems = reading.read_problems(sources)
         sections = [findings.examine(problem) for problem in problems]
@@ -41,26 +38,14 @@ def write_report(folders: Sequence[Path], output: Path | None = None) -> Report:
         files.write_text(output / "results.csv", formats.as_csv(problems, fresh=False))
         figures = gallery.draw_all(problems, output / "figures")
         written = figures.paths
-        if any(e.fresh_runs for p in problems for each in p.lineups for e in each.entries):
+        if any(e.fresh_runs for p in problems for each in p.comparisons for e in each.entries):
             written.append(output / "confirmation.csv")
             files.write_text(written[-1], formats.as_csv(problems, fresh=True))
-        names = dict.fromkeys(naming.printable(folder.resolve().name) for folder in folders)
+        names = dict.fromkeys(wording.printable(folder.resolve().name) for folder in folders)
         html = page.as_html(wording.listed(list(names)), report.progress, sections, figures)
         files.write_text(report.html_path, html)
         _remove_stale(output, written)
     return report
-
-
-@contextlib.contextmanager
-def _locked(output: Path) -> Iterator[None]:
-    """A second report waits its turn."""
-    try:
-        output.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(output / ".report.lock").acquire()
-    except (FileExistsError, NotADirectoryError, PermissionError) as error:
-        raise UserError(f"{output} cannot hold a report: {error.strerror}.") from None
-    with lock:
-        yield
 
 
 def _remove_stale(output: Path, written: list[Path]) -> None:

@@ -9,31 +9,32 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from rl_train.documents import plots
-from rl_train.report import looks, wording
+from rl_train.documents import plots, wording
 from rl_train.report.curves import Curve, mean_curve
 from rl_train.report.looks import LOG_RATIO, Look, Looks
-from rl_train.report.results import REGRET, Lineup, Problem, State, all_finished
+from rl_train.report.results import REGRET, Comparison, Problem, State, all_finished
 
 
 @dataclass
 class Line:
-    lineup: Lineup
+    comparison: Comparison
     curve: Curve
     look: Look
 
 
 def lines_of(problem: Problem, all_looks: Looks) -> list[Line]:
-    curves = ((each, mean_curve(each.shown.runs, problem.metric)) for each in problem.lineups)
-    return [Line(lineup, curve, all_looks.of(lineup)) for lineup, curve in curves if curve]
+    curves = ((each, mean_curve(each.shown.runs, problem.metric)) for each in problem.comparisons)
+    return [
+        Line(comparison, curve, all_looks.of(comparison)) for comparison, curve in curves if curve
+    ]
 
 
-def comparison(problem: Problem, lines: list[Line], against_time: bool) -> Figure:
+def single(problem: Problem, lines: list[Line], against_time: bool) -> Figure:
     figure = Figure(figsize=(5.6, 3.5), layout="constrained")
-    _draw_panel(figure.add_subplot(), problem, lines, against_time, title_width=55)
+    _draw_panel(figure.add_subplot(), problem, lines, against_time, title_width=48)
     handles = [Line2D([], [], **line.look) for line in lines]
-    looks.add_legend(
-        figure, handles, [line.lineup.label() for line in lines], _note([problem], lines)
+    plots.add_legend(
+        figure, handles, [line.comparison.label() for line in lines], _note([problem], lines)
     )
     return figure
 
@@ -46,16 +47,16 @@ def overview(panels: dict[Problem, list[Line]]) -> Figure:
     families = defaultdict(list)
     for number, (problem, lines) in enumerate(panels.items(), start=1):
         axes = figure.add_subplot(rows, columns, number)
-        _draw_panel(axes, problem, lines, against_time=False, title_width=int(9.5 * width))
+        _draw_panel(axes, problem, lines, against_time=False, title_width=int(8.5 * width))
         for line in lines:
-            families[line.lineup.family.lower()].append(line)
+            families[line.comparison.family.lower()].append(line)
     firsts = [lines[0] for lines in families.values()]
     every_line = [line for lines in panels.values() for line in lines]
     # One key cannot say both ddqn_cartpole and ddqn_acrobot, so it says ddqn.
-    by_name = len({line.lineup.name for line in every_line}) == len(families)
-    labels = [line.lineup.name if by_name else line.lineup.family for line in firsts]
+    by_name = len({line.comparison.name for line in every_line}) == len(families)
+    labels = [line.comparison.name if by_name else line.comparison.family for line in firsts]
     handles = [Line2D([], [], **line.look) for line in firsts]
-    looks.add_legend(figure, handles, labels, _note(list(panels), every_line))
+    plots.add_legend(figure, handles, labels, _note(list(panels), every_line))
     return figure
 
 
@@ -66,12 +67,18 @@ def _note(problems: list[Problem], lines: list[Line]) -> str:
     fewest = min(line.curve.seeds[-1] for line in lines)
     most = max(int(line.curve.seeds.max()) for line in lines)
     count = wording.counted(most, "seed") if fewest == most else f"{fewest} to {most} seeds"
-    note = "One seed, so no interval." if most == 1 else f"Mean of {count} with its 95% interval."
-    lineups = [lineup for problem in problems for lineup in problem.lineups]
-    if sweeps := [lineup for lineup in lineups if lineup.is_sweep]:
+    note = f"Mean of {count} with its 95% interval."
+    if most <= 2:
+        note = (
+            f"Mean of {count}; a band spans the two." if most == 2 else "One seed, so no interval."
+        )
+    elif any((line.curve.seeds == 2).any() for line in lines):
+        note += " Where there are two seeds, the band spans them."
+    comparisons = [comparison for problem in problems for comparison in problem.comparisons]
+    if sweeps := [comparison for comparison in comparisons if comparison.is_sweep]:
         decided = all(len(sweep.ranked) == len(sweep.entries) for sweep in sweeps)
         note += f" Each sweep's {'winner' if decided else 'leader so far'} is shown."
-    states = {run.state for lineup in lineups for run in lineup.shown.runs}
+    states = {run.state for comparison in comparisons for run in comparison.shown.runs}
     if states & {State.UNFINISHED, State.NOT_STARTED}:
         note += " Unfinished: each point uses the seeds that have reached it."
     if State.FAILED in states:
@@ -82,10 +89,10 @@ def _note(problems: list[Problem], lines: list[Line]) -> str:
 def _draw_panel(
     axes: Axes, problem: Problem, lines: list[Line], against_time: bool, title_width: int
 ) -> None:
-    axes.set_title(looks.wrapped(problem.title, title_width), fontsize=11)
+    axes.set_title(plots.wrapped(problem.title, title_width), fontsize=11)
     if not lines:
         axes.set(xticks=[], yticks=[])
-        axes.text(0.5, 0.5, "nothing yet", ha="center", color=plots.GREY, transform=axes.transAxes)
+        plots.say_nothing_yet(axes)
         return
     axes.set(xlabel="Wall time (s)" if against_time else "Steps", ylabel=problem.metric.name)
     (_scale_regret if problem.metric == REGRET else _scale_return)(axes, lines)
@@ -93,38 +100,42 @@ def _draw_panel(
         _scale_time(axes, lines)
     else:
         axes.set_xlim(0, 1.02 * max(problem.steps, *(line.curve.steps[-1] for line in lines)))
+    shade = min(0.18, 0.7 / len(lines))  # Many bands on top of each other would hide the lines.
     for line in lines:
         curve = line.curve
         x = curve.seconds if against_time else curve.steps
         # A log axis has no place for the origin.
         logs = "log" in (axes.get_xscale(), axes.get_yscale())
         kept = curve.steps > 0 if logs else slice(None)
-        x, means, margins = x[kept], curve.means[kept], curve.margins[kept]
+        x, means = x[kept], curve.means[kept]
+        # Nor for a band's end at 0.
+        lows = np.maximum(curve.lows[kept], axes.get_ylim()[0])
         colour = line.look["color"]
-        axes.fill_between(x, means - margins, means + margins, color=colour, alpha=0.18, lw=0)
+        axes.fill_between(x, lows, curve.highs[kept], color=colour, alpha=shade, lw=0)
         axes.plot(x, means, lw=1.7, marker="o" if len(x) <= 3 else "", markersize=3.5, **line.look)
     for axis in (axes.xaxis, axes.yaxis):
-        looks.label_ticks(axis)
+        plots.label_ticks(axis)
         if axis.get_scale() == "log":
             axis.set_label_text(f"{axis.get_label_text()}, log scale")
 
 
 def _scale_regret(axes: Axes, lines: list[Line]) -> None:
-    learners = [line.curve for line in lines if not line.lineup.is_uniform]
+    learners = [line.curve for line in lines if not line.comparison.is_uniform]
     curves = learners or [line.curve for line in lines]
     ends = [curve.means.max() for curve in curves]
     highest = max(line.curve.means.max() for line in lines)
     if 0 < min(ends) < max(ends) / LOG_RATIO:
         start = min(curve.means[curve.means > 0].min() for curve in curves)
-        axes.set(yscale="log", ylim=(max(start, min(ends) / 10) / 1.5, 1.5 * highest))
+        top = max(line.curve.highs.max() for line in lines)
+        axes.set(yscale="log", ylim=(max(start, min(ends) / 10) / 1.5, 1.5 * top))
         return
-    # Wide bands, and a uniform policy far above the rest, may leave the top.
-    bands = max((curve.means + np.nan_to_num(curve.margins)).max() for curve in curves)
-    top = max(min(bands, 1.5 * max(ends)), highest if highest <= 2 * max(ends) else 0)
+    # Only a uniform policy far above the rest leaves the top.
+    held = [line.curve for line in lines if line.curve.means.max() <= 2 * max(ends)]
+    top = max(curve.highs.max() for curve in held + curves)
     top = 1.12 * (top or highest or 1)
     axes.set_ylim(0, top)
     for line in lines:
-        if line.curve.means[-1] > top and all_finished(line.lineup.shown.runs):
+        if line.curve.means[-1] > top and all_finished(line.comparison.shown.runs):
             text = f"Uniform reaches {wording.number(line.curve.means[-1])}"
             place = {"ha": "right", "va": "top", "transform": axes.transAxes}
             axes.text(0.99, 0.995, text, place, color="#555555", fontsize=8)
@@ -132,13 +143,10 @@ def _scale_regret(axes: Axes, lines: list[Line]) -> None:
 
 
 def _scale_return(axes: Axes, lines: list[Line]) -> None:
-    """The band of two seeds can be many times the range of the means, and may leave the axes."""
-    means = np.concatenate([line.curve.means for line in lines])
-    margins = np.nan_to_num(np.concatenate([line.curve.margins for line in lines]))
-    span = np.ptp(means) or margins.max() or 1
-    low = max((means - margins).min(), means.min() - span)
-    high = min((means + margins).max(), means.max() + span)
-    axes.set_ylim(low - span / 20, high + span / 20)
+    low = min(line.curve.lows.min() for line in lines)
+    high = max(line.curve.highs.max() for line in lines)
+    pad = (high - low or 1) / 20
+    axes.set_ylim(low - pad, high + pad)
 
 
 def _scale_time(axes: Axes, lines: list[Line]) -> None:

@@ -20,6 +20,10 @@ class Curve:
     margins: np.ndarray
     seeds: np.ndarray
     """How many seeds each point rests on."""
+    lows: np.ndarray
+    highs: np.ndarray
+    """The band: the 95% interval, or the two values where there are only two seeds. Their interval
+    is 13 times as wide, and axes that held it would flatten every mean."""
 
 
 def mean_curve(runs: list[Run], metric: Metric) -> Curve | None:
@@ -43,4 +47,9 @@ def mean_curve(runs: list[Run], metric: Metric) -> Curve | None:
     # The median can fall where a slow seed ends, and time must not run backwards.
     times = np.maximum.accumulate(np.nanmedian(seconds, axis=0))
     counts = np.sum(~np.isnan(values), axis=0)
-    return Curve(steps, times, *estimates.means_and_margins(values), counts)
+    means, margins = estimates.means_and_margins(values)
+    reach = np.where(counts > 2, margins, np.nanmax(values, axis=0) - means)
+    lows = means - reach
+    if metric == REGRET:  # It is never negative.
+        lows = np.maximum(lows, np.minimum(means, 0))
+    return Curve(steps, times, means, margins, counts, lows, means + reach)

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
+from rl_train.documents import wording
+
 LEVEL = 0.95
 
 
@@ -16,9 +18,12 @@ class Estimate:
     margin: float | None
     """Half the width of the 95% interval. One seed gives none."""
 
+    def text(self) -> str:
+        return wording.interval(self.mean, self.margin)
+
 
 @dataclass(frozen=True)
-class Comparison:
+class Contrast:
     difference: Estimate
     """The first minus the second."""
     probability: float
@@ -48,7 +53,7 @@ def interquartile_mean(values: Collection[float]) -> float:
     return float(stats.trim_mean([*values], 0.25))
 
 
-def compare(first: Mapping[int, float], second: Mapping[int, float], sign: int) -> Comparison:
+def compare(first: Mapping[int, float], second: Mapping[int, float], sign: int) -> Contrast:
     """Compares two sets of figures by seed. `sign` is 1 if higher is better, and else -1.
 
     Runs with one seed meet the same contexts, so equal seeds are paired. Other sets get Welch's
@@ -59,19 +64,17 @@ def compare(first: Mapping[int, float], second: Mapping[int, float], sign: int) 
     gaps = a - b if paired else np.subtract.outer(a, b)
     gap, probability = float(gaps.mean()), float(np.mean(np.sign(sign * gaps) + 1) / 2)
     if min(len(a), len(b)) < 2:
-        return Comparison(Estimate(gap, None), probability, None, paired)
+        return Contrast(Estimate(gap, None), probability, None, paired)
     if np.ptp(gaps) <= 1e-12 * abs(gap):
         # Without any spread t is undefined, and two equal gaps prove little: count arrangements.
         arrangements = 2 ** len(a) if paired else math.comb(len(a) + len(b), len(a))
-        return Comparison(Estimate(gap, 0.0), probability, 2 / arrangements if gap else 1.0, paired)
+        return Contrast(Estimate(gap, 0.0), probability, 2 / arrangements if gap else 1.0, paired)
     samples = [gaps] if paired else [a, b]
     variances = np.array([sample.var(ddof=1) / len(sample) for sample in samples])
     freedom = variances.sum() ** 2 / np.sum(variances**2 / [len(each) - 1 for each in samples])
     error = math.sqrt(variances.sum())
     p_value = float(2 * stats.t.sf(abs(gap) / error, freedom))
-    return Comparison(
-        Estimate(gap, float(_quantile(freedom) * error)), probability, p_value, paired
-    )
+    return Contrast(Estimate(gap, float(_quantile(freedom) * error)), probability, p_value, paired)
 
 
 def holm(p_values: Sequence[float | None]) -> list[float | None]:

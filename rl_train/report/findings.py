@@ -4,29 +4,25 @@ import itertools
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from rl_train.report import estimates, naming, wording
+from rl_train.documents import wording
+from rl_train.documents.tables import Table
+from rl_train.documents.wording import NOTHING
+from rl_train.report import estimates
 from rl_train.report.results import (
     REGRET,
+    Comparison,
     Entry,
-    Lineup,
     Metric,
     Problem,
     State,
     all_finished,
     finals,
 )
-from rl_train.report.wording import NOTHING
-
-
-@dataclass
-class Table:
-    header: list[str]
-    rows: list[list[str]]
 
 
 @dataclass
 class SweepFindings:
-    lineup: Lineup
+    comparison: Comparison
     table: Table
     verdict: str
 
@@ -51,7 +47,7 @@ class Findings:
 class _Pair:
     ahead: str
     behind: str
-    comparison: estimates.Comparison
+    contrast: estimates.Contrast
     adjusted_p: float | None
 
 
@@ -66,10 +62,10 @@ def progress(problems: list[Problem]) -> str:
 
 def examine(problem: Problem) -> Findings:
     metric = problem.metric
-    lineups = {lineup.shown: lineup for lineup in problem.lineups}
-    order = problem.best_first(list(lineups))
-    rows = {lineups[entry].label(): entry for entry in order}
-    pairs = _pairs({lineups[entry].name: entry for entry in order}, metric)
+    comparisons = {comparison.shown: comparison for comparison in problem.comparisons}
+    order = problem.best_first(list(comparisons))
+    rows = {comparisons[entry].label(): entry for entry in order}
+    pairs = _pairs({comparisons[entry].name: entry for entry in order}, metric)
     subtitle = f"{problem.steps:,} steps."
     if any(run.rows or run.summary for run in problem.runs):
         direction = "higher" if metric.sign > 0 else "lower"
@@ -87,7 +83,7 @@ def examine(problem: Problem) -> Findings:
         verdicts,
         _pairs_table(pairs),
         [_examine_sweep(sweep, problem) for sweep in problem.sweeps],
-        [line for lineup in problem.lineups for line in _missing(lineup)],
+        [line for comparison in problem.comparisons for line in _missing(comparison)],
     )
 
 
@@ -101,14 +97,14 @@ def _table(heading: str, entries: dict[str, Entry], metric: Metric) -> Table:
         seeds = str(planned) if len(values) == planned else f"{len(values)} of {planned}"
         cells = [NOTHING] * 4
         if values:
-            cells[0] = wording.interval(estimates.estimate(values.values()))
+            cells[0] = estimates.estimate(values.values()).text()
             cells[1] = wording.number(estimates.interquartile_mean(values.values()))
             uniform = sum(run.summary.get("uniform_regret", 0) for run in entry.runs)
             if metric == REGRET and uniform > 0:
                 cells[2] = f"{wording.number(100 * sum(values.values()) / uniform)}%"
             if entry is not first:
-                comparison = estimates.compare(values, finals(first.runs, metric), metric.sign)
-                cells[3] = f"{comparison.probability:.2f}"
+                contrast = estimates.compare(values, finals(first.runs, metric), metric.sign)
+                cells[3] = f"{contrast.probability:.2f}"
         rows.append([label, seeds, *cells, _fresh_mean(entry, metric) or NOTHING])
     kept = [i for i in range(len(header)) if i < 3 or any(row[i] != NOTHING for row in rows)]
     return Table([header[i] for i in kept], [[row[i] for i in kept] for row in rows])
@@ -117,7 +113,7 @@ def _table(heading: str, entries: dict[str, Entry], metric: Metric) -> Table:
 def _fresh_mean(entry: Entry, metric: Metric) -> str | None:
     values = finals(entry.fresh_runs, metric)
     if values and all_finished(entry.fresh_runs):
-        return wording.interval(estimates.estimate(values.values()))
+        return estimates.estimate(values.values()).text()
     return None
 
 
@@ -151,12 +147,12 @@ def _verdicts(pairs: list[_Pair]) -> list[str]:
 def _pairs_table(pairs: list[_Pair]) -> Table:
     rows = []
     for pair in pairs:
-        test = pair.comparison
+        test = pair.contrast
         verdict = "A beats B" if estimates.is_clear(pair.adjusted_p) else "within the noise"
         rows.append(
             [
                 f"{pair.ahead} against {pair.behind}",
-                wording.interval(test.difference),
+                test.difference.text(),
                 "paired" if test.paired else "unpaired",
                 f"{test.probability:.2f}",
                 wording.p_value(pair.adjusted_p),
@@ -167,30 +163,32 @@ def _pairs_table(pairs: list[_Pair]) -> Table:
     return Table(header, rows)
 
 
-def _examine_sweep(lineup: Lineup, problem: Problem) -> SweepFindings:
-    rest = problem.best_first([entry for entry in lineup.entries if entry not in lineup.ranked])
-    entries = {entry.setting: entry for entry in (*lineup.ranked, *rest)}
-    verdict = f"{lineup.name} sweep: {_sweep_verdict(lineup, problem.metric)}"
-    return SweepFindings(lineup, _table("Setting", entries, problem.metric), verdict)
+def _examine_sweep(comparison: Comparison, problem: Problem) -> SweepFindings:
+    rest = problem.best_first(
+        [entry for entry in comparison.entries if entry not in comparison.ranked]
+    )
+    entries = {entry.setting: entry for entry in (*comparison.ranked, *rest)}
+    verdict = f"{comparison.name} sweep: {_sweep_verdict(comparison, problem.metric)}"
+    return SweepFindings(comparison, _table("Setting", entries, problem.metric), verdict)
 
 
-def _sweep_verdict(lineup: Lineup, metric: Metric) -> str:
-    if not lineup.ranked:
-        if any(all_finished(entry.runs) for entry in lineup.entries):
+def _sweep_verdict(comparison: Comparison, metric: Metric) -> str:
+    if not comparison.ranked:
+        if any(all_finished(entry.runs) for entry in comparison.entries):
             return "no winner, because its runs have no evaluation to be ranked by."
         return "no winner yet, because no setting has finished all its runs."
-    winner, count = lineup.ranked[0], len(lineup.entries)
+    winner, count = comparison.ranked[0], len(comparison.entries)
     opening = f"{winner.setting} wins among {count} settings."
-    if len(lineup.ranked) < count:
-        opening = f"{winner.setting} leads the {len(lineup.ranked)} of {count} settings that "
+    if len(comparison.ranked) < count:
+        opening = f"{winner.setting} leads the {len(comparison.ranked)} of {count} settings that "
         opening += "finished every run."
     mean = _fresh_mean(winner, metric)
     if mean is None:
         return f"{opening} It has not been confirmed on fresh seeds yet."
     opening += f" On {wording.counted(len(winner.fresh_runs), 'fresh seed')} it has {mean}"
-    if len(lineup.ranked) < 2 or _fresh_mean(lineup.ranked[1], metric) is None:
+    if len(comparison.ranked) < 2 or _fresh_mean(comparison.ranked[1], metric) is None:
         return f"{opening}; it has not been confirmed against a runner-up yet."
-    runner_up = lineup.ranked[1]
+    runner_up = comparison.ranked[1]
     test = estimates.compare(
         finals(winner.fresh_runs, metric), finals(runner_up.fresh_runs, metric), metric.sign
     )
@@ -204,16 +202,16 @@ def _sweep_verdict(lineup: Lineup, metric: Metric) -> str:
     return f"{opening} and loses to {rival}: overturned."
 
 
-def _missing(lineup: Lineup) -> list[str]:
+def _missing(comparison: Comparison) -> list[str]:
     lines = []
-    for entry in lineup.entries:
+    for entry in comparison.entries:
         groups = defaultdict(list)
         for kind, runs in (("", entry.runs), ("fresh ", entry.fresh_runs)):
             for run in runs:
                 if run.state != State.FINISHED:
-                    reason = f" ({naming.printable(run.reason)})" if run.reason else ""
+                    reason = f" ({wording.printable(run.reason)})" if run.reason else ""
                     groups[kind, f"{run.state}{reason}"].append(run.seed)
         parts = [f"{kind}{wording.seeds(seeds)} {state}" for (kind, state), seeds in groups.items()]
         if parts:
-            lines.append(f"{lineup.label(entry)}: {'; '.join(parts)}.")
+            lines.append(f"{comparison.label(entry)}: {'; '.join(parts)}.")
     return lines

@@ -5,12 +5,11 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
-from matplotlib.figure import Figure
 
 from rl_train.documents import plots
 from rl_train.report import curve_figures, naming
 from rl_train.report.looks import Looks
-from rl_train.report.results import Lineup, Problem
+from rl_train.report.results import Comparison, Problem
 from rl_train.report.sensitivity import sensitivity
 
 _FOR_PRINT: dict[Any, Any] = {
@@ -27,7 +26,7 @@ class Gallery:
     overview: Path
     curves: dict[Problem, tuple[Path, Path]] = field(default_factory=dict)
     """Against steps and against wall time."""
-    sweeps: dict[Lineup, Path] = field(default_factory=dict)
+    sweeps: dict[Comparison, Path] = field(default_factory=dict)
 
     @property
     def paths(self) -> list[Path]:
@@ -42,27 +41,21 @@ def draw_all(problems: list[Problem], folder: Path) -> Gallery:
     panels = {problem: curve_figures.lines_of(problem, looks) for problem in problems}
     stems = naming.file_stems(problem.title for problem in problems)
     with plots.styled(), matplotlib.rc_context(_FOR_PRINT):
-        gallery = Gallery(_save(curve_figures.overview(panels), folder / "overview"))
+        gallery = Gallery(plots.save_both(curve_figures.overview(panels), folder / "overview"))
         for (problem, lines), stem in zip(panels.items(), stems, strict=True):
             if lines:
                 gallery.curves[problem] = (
-                    _save(
-                        curve_figures.comparison(problem, lines, False), folder / f"{stem}-steps"
+                    plots.save_both(
+                        curve_figures.single(problem, lines, False), folder / f"{stem}-steps"
                     ),
-                    _save(curve_figures.comparison(problem, lines, True), folder / f"{stem}-time"),
+                    plots.save_both(
+                        curve_figures.single(problem, lines, True), folder / f"{stem}-time"
+                    ),
                 )
-            names = naming.file_stems(lineup.name for lineup in problem.sweeps)
-            for lineup, name in zip(problem.sweeps, names, strict=True):
-                if figure := sensitivity(problem, lineup, looks.of(lineup)["color"]):
-                    gallery.sweeps[lineup] = _save(figure, folder / f"{stem}-sweep-{name}")
+            names = naming.file_stems(comparison.name for comparison in problem.sweeps)
+            for comparison, name in zip(problem.sweeps, names, strict=True):
+                if figure := sensitivity(problem, comparison, looks.of(comparison)["color"]):
+                    gallery.sweeps[comparison] = plots.save_both(
+                        figure, folder / f"{stem}-sweep-{name}"
+                    )
     return gallery
-
-
-def _save(figure: Figure, stem: Path) -> Path:
-    # Laying out is half the cost of saving, so it is done once for both formats.
-    if engine := figure.get_layout_engine():
-        engine.execute(figure)
-        figure.set_layout_engine(None)
-    plots.save(figure, stem.with_suffix(".png"))
-    plots.save(figure, stem.with_suffix(".svg"))
-    return stem.with_suffix(".svg")

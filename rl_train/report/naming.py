@@ -6,15 +6,11 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 
-from rl_train.report.results import Lineup, Problem
+from rl_train.documents.wording import printable
+from rl_train.report.results import Comparison, Problem
 
 _LONGEST_VALUE_IN_TITLE = 24
 _LONGEST_FILE_STEM = 60
-
-
-def printable(text: str) -> str:
-    """Spells out control characters, which would steer a terminal or spoil an SVG file."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def value_text(gin_text: str) -> str:
@@ -48,9 +44,9 @@ def name_all(problems: list[Problem]) -> None:
     titles = _numbered([_title(problem, problems) for problem in problems], "{} ({})")
     for problem, title in zip(problems, titles, strict=True):
         problem.title = title
-        _separate_namesakes(problem.lineups)
-        for lineup in problem.lineups:
-            _describe_settings(lineup)
+        _separate_namesakes(problem.comparisons)
+        for comparison in problem.comparisons:
+            _describe_settings(comparison)
     _name_lines(problems)
 
 
@@ -66,8 +62,10 @@ def _numbered(names: list[str], pattern: str) -> list[str]:
 
 
 def _title(problem: Problem, problems: list[Problem]) -> str:
-    own = problem.lineups[0].problem
-    namesakes = [p.lineups[0] for p in problems if p.lineups[0].problem["name"] == own["name"]]
+    own = problem.comparisons[0].problem
+    namesakes = [
+        p.comparisons[0] for p in problems if p.comparisons[0].problem["name"] == own["name"]
+    ]
     words = [own["name"]]
     for name, value in own["settings"].items():
         if value != "None" and any(o.problem["settings"].get(name) != value for o in namesakes):
@@ -79,21 +77,24 @@ def _title(problem: Problem, problems: list[Problem]) -> str:
     return title
 
 
-def _separate_namesakes(lineups: list[Lineup]) -> None:
+def _separate_namesakes(comparisons: list[Comparison]) -> None:
     """Two folders may each hold an experiment of the same name."""
     names = [
-        f"{lineup.source}/{lineup.experiment}"
-        if any(o.experiment == lineup.experiment and o.source != lineup.source for o in lineups)
-        else lineup.experiment
-        for lineup in lineups
+        f"{comparison.source}/{comparison.experiment}"
+        if any(
+            o.experiment == comparison.experiment and o.source != comparison.source
+            for o in comparisons
+        )
+        else comparison.experiment
+        for comparison in comparisons
     ]
-    for lineup, name in zip(lineups, _numbered(names, "{} ({})"), strict=True):
-        lineup.experiment = printable(name)
+    for comparison, name in zip(comparisons, _numbered(names, "{} ({})"), strict=True):
+        comparison.experiment = printable(name)
 
 
-def _describe_settings(lineup: Lineup) -> None:
+def _describe_settings(comparison: Comparison) -> None:
     """A value that only chose the problem is in the problem's title already."""
-    swept, in_title = lineup.swept, lineup.problem["settings"]
+    swept, in_title = comparison.swept, comparison.problem["settings"]
 
     def matters(name: str) -> bool:
         chose_problem = name.rpartition(".")[2] in in_title or name == "train_eval.num_steps"
@@ -101,9 +102,9 @@ def _describe_settings(lineup: Lineup) -> None:
 
     texts = [
         setting_text({name: value for name, value in entry.values.items() if matters(name)})
-        for entry in lineup.entries
+        for entry in comparison.entries
     ]
-    for entry, text in zip(lineup.entries, _numbered(texts, "{} ({})"), strict=True):
+    for entry, text in zip(comparison.entries, _numbered(texts, "{} ({})"), strict=True):
         entry.setting = text
 
 
@@ -114,23 +115,23 @@ def _name_lines(problems: list[Problem]) -> None:
     it needs its own name on one problem, it keeps it on all: `DQN` there would mislead.
     """
 
-    def stem(lineup: Lineup) -> str:
-        return lineup.experiment.rpartition("_")[0] or lineup.experiment
+    def stem(comparison: Comparison) -> str:
+        return comparison.experiment.rpartition("_")[0] or comparison.experiment
 
     sharing = [
-        lineup
+        comparison
         for problem in problems
-        for lineup in problem.lineups
-        if sum(other.agent == lineup.agent for other in problem.lineups) > 1
+        for comparison in problem.comparisons
+        if sum(other.agent == comparison.agent for other in problem.comparisons) > 1
     ]
     kinds = {(each.agent, stem(each)) for each in sharing if stem(each) != each.agent.lower()}
     for problem in problems:
-        for lineup in problem.lineups:
-            if lineup in sharing or (lineup.agent, stem(lineup)) in kinds:
-                lineup.name, lineup.family = lineup.experiment, stem(lineup)
+        for comparison in problem.comparisons:
+            if comparison in sharing or (comparison.agent, stem(comparison)) in kinds:
+                comparison.name, comparison.family = comparison.experiment, stem(comparison)
             else:
-                lineup.name = lineup.family = printable(lineup.agent)
-        uses = Counter(lineup.family.lower() for lineup in problem.lineups)
-        for lineup in problem.lineups:
-            if uses[lineup.family.lower()] > 1:
-                lineup.family = lineup.name
+                comparison.name = comparison.family = printable(comparison.agent)
+        uses = Counter(comparison.family.lower() for comparison in problem.comparisons)
+        for comparison in problem.comparisons:
+            if uses[comparison.family.lower()] > 1:
+                comparison.family = comparison.name

@@ -6,6 +6,7 @@ from collections import defaultdict
 from typing import Any
 
 from rl_train.errors import UserError
+from rl_train.storage.run_folder import is_finished
 from rl_train.storage.study_folder import StudyFolder, Variant
 
 
@@ -17,13 +18,12 @@ def score(summary: dict[str, Any]) -> float | None:
 
 
 def finished_summary(study: StudyFolder, variant: Variant, seed: int) -> dict[str, Any] | None:
-    """None until the run has reached the variant's length and has a sound summary."""
+    """None until the run has finished and has a sound summary."""
     try:
         summary = study.summary(variant, seed)
     except UserError:  # Training it again mends the summary, or fails and says why.
         return None
-    is_over = summary and (summary["steps"] >= variant.steps or "stopped_early" in summary)
-    return summary if is_over else None
+    return summary if summary and is_finished(summary, variant.steps) else None
 
 
 def sweeps(variants: list[Variant]) -> list[list[Variant]]:

@@ -10,8 +10,8 @@ from typing import Any
 
 from rl_train.errors import UserError
 from rl_train.report import naming, ranking
-from rl_train.report.results import Entry, Lineup, Problem, Run, State, all_finished
-from rl_train.storage.run_folder import RunFolder
+from rl_train.report.results import Comparison, Entry, Problem, Run, State, all_finished
+from rl_train.storage.run_folder import RunFolder, is_finished
 from rl_train.storage.study_folder import StudyFolder, Variant
 
 Source = StudyFolder | RunFolder
@@ -37,16 +37,18 @@ def find_sources(folders: Sequence[Path]) -> list[Source]:
 
 
 def read_problems(sources: Sequence[Source]) -> list[Problem]:
-    lineups = [
-        lineup
+    comparisons = [
+        comparison
         for source in sources
         if isinstance(source, StudyFolder)
-        for lineup in _study_lineups(source)
+        for comparison in _study_comparisons(source)
     ]
-    lineups += _loose_lineups([source for source in sources if isinstance(source, RunFolder)])
+    comparisons += _loose_comparisons(
+        [source for source in sources if isinstance(source, RunFolder)]
+    )
     groups = defaultdict(list)
-    for lineup in lineups:
-        groups[_key(lineup.problem, lineup.steps)].append(lineup)
+    for comparison in comparisons:
+        groups[_key(comparison.problem, comparison.steps)].append(comparison)
     problems = [Problem(group) for group in groups.values()]
     naming.name_all(problems)
     return problems
@@ -67,7 +69,7 @@ def _key(*parts: Any) -> str:
     return json.dumps(parts, sort_keys=True)
 
 
-def _study_lineups(study: StudyFolder) -> Iterator[Lineup]:
+def _study_comparisons(study: StudyFolder) -> Iterator[Comparison]:
     variants = study.variants()
     rivals = {group[0].folder: group for group in ranking.sweeps(variants)}
     later_rivals = {variant.folder for group in rivals.values() for variant in group[1:]}
@@ -79,7 +81,7 @@ def _study_lineups(study: StudyFolder) -> Iterator[Lineup]:
         # A run that finishes while the report is being read must not rank an entry that lacks it.
         complete = [variant for variant in group if all_finished(entries[variant.folder].runs)]
         ranked = [entries[variant.folder] for variant in ranking.ranked(study, complete)]
-        yield Lineup(
+        yield Comparison(
             first.experiment,
             first.agent,
             first.problem,
@@ -113,7 +115,7 @@ def _read_run(
         summary, rows = read_summary(), folder.rows()
     except UserError as error:
         return Run(seed, State.FAILED, reason=str(error))
-    if summary and summary["steps"] >= steps:
+    if summary and is_finished(summary, steps):
         return Run(seed, State.FINISHED, rows, summary)
     try:
         failure = folder.failure_path.read_text(encoding="utf-8", errors="replace")
@@ -123,9 +125,9 @@ def _read_run(
     return Run(seed, State.FAILED, rows, reason=failure.partition("\n")[0])
 
 
-def _loose_lineups(folders: list[RunFolder]) -> list[Lineup]:
+def _loose_comparisons(folders: list[RunFolder]) -> list[Comparison]:
     """Runs outside a study. Neighbours that differ only in the seed are one experiment."""
-    groups: dict[str, list[Lineup]] = defaultdict(list)
+    groups: dict[str, list[Comparison]] = defaultdict(list)
     for folder in folders:
         header, path = folder.header() or {}, folder.path
         if not {"agent", "problem", "settings"} <= header.keys():
@@ -135,17 +137,17 @@ def _loose_lineups(folders: list[RunFolder]) -> list[Lineup]:
         run = _read_run(folder, seed, steps, folder.summary)
         alike = groups[_key(str(path.parent), settings, header["problem"], steps)]
         # A copy of a run is no further evidence, so a repeated seed stays apart.
-        for lineup in alike:
-            runs = lineup.entries[0].runs
+        for comparison in alike:
+            runs = comparison.entries[0].runs
             if all(other.seed != seed for other in runs):
                 runs[:] = sorted([*runs, run], key=lambda each: each.seed)
-                lineup.experiment, lineup.source = path.parent.name, path.parent.parent.name
+                comparison.experiment, comparison.source = path.parent.name, path.parent.parent.name
                 break
         else:
             home = path.parent if re.fullmatch(r"seed_\d+", path.name) else path
             origin = (header["agent"], header["problem"], steps, home.parent.name)
-            alike.append(Lineup(home.name, *origin, [Entry({}, [run])]))
-    return [lineup for alike in groups.values() for lineup in alike]
+            alike.append(Comparison(home.name, *origin, [Entry({}, [run])]))
+    return [comparison for alike in groups.values() for comparison in alike]
 
 
 def _planned_steps(folder: RunFolder) -> int:

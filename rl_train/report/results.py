@@ -1,4 +1,4 @@
-"""What a report is made from: runs, grouped into entries, lineups and problems."""
+"""What a report is made from: runs, grouped into entries, comparisons and problems."""
 
 import enum
 import statistics
@@ -65,7 +65,7 @@ class Entry:
 
 
 @dataclass(eq=False)
-class Lineup:
+class Comparison:
     """One experiment on one problem: a single entry, or the rivals of a sweep."""
 
     experiment: str
@@ -79,7 +79,7 @@ class Lineup:
     """A sweep's complete entries, best first."""
     name: str = ""
     family: str = ""
-    """Lineups of one family look alike in every figure."""
+    """Comparisons of one family look alike in every figure."""
 
     @property
     def is_sweep(self) -> bool:
@@ -111,22 +111,22 @@ class Lineup:
 
 @dataclass(eq=False)
 class Problem:
-    """The lineups that can be compared: the same environment and the same length."""
+    """The comparisons that can be compared: the same environment and the same length."""
 
-    lineups: list[Lineup]
+    comparisons: list[Comparison]
     title: str = ""
 
     @property
     def steps(self) -> int:
-        return self.lineups[0].steps
+        return self.comparisons[0].steps
 
     @property
-    def sweeps(self) -> list[Lineup]:
-        return [lineup for lineup in self.lineups if lineup.is_sweep]
+    def sweeps(self) -> list[Comparison]:
+        return [comparison for comparison in self.comparisons if comparison.is_sweep]
 
     @property
     def runs(self) -> list[Run]:
-        entries = (entry for lineup in self.lineups for entry in lineup.entries)
+        entries = (entry for comparison in self.comparisons for entry in comparison.entries)
         return [run for entry in entries for run in (*entry.runs, *entry.fresh_runs)]
 
     @cached_property

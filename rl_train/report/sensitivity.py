@@ -7,35 +7,41 @@ from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.markers import CARETDOWN
 from matplotlib.transforms import offset_copy
 
+from rl_train.documents import plots, wording
 from rl_train.report import estimates, looks, naming
-from rl_train.report.results import Entry, Lineup, Problem, all_finished, finals
+from rl_train.report.results import Comparison, Entry, Problem, all_finished, finals
 
 _MARKERS = "osD^vPX"  # Seven against five line styles, so that pairs do not repeat.
+_LEAST_GAP = 0.045  # Of the axis. Closer than this, even slanted labels collide.
+_LONGEST_SLANTED = 30
 
 
-def sensitivity(problem: Problem, lineup: Lineup, colour: str) -> Figure | None:
+def sensitivity(problem: Problem, comparison: Comparison, colour: str) -> Figure | None:
     """The name with the most values runs along the axis, and the other names make the lines."""
     results = {
         entry: estimates.estimate(values.values())
-        for entry in lineup.entries
+        for entry in comparison.entries
         if (values := finals(entry.runs, problem.metric))
     }
-    if not results or not lineup.swept:
+    if not results or not comparison.swept:
         return None
-    across = max(lineup.swept, key=lambda name: len(_values(lineup, name)))
+    across = max(comparison.swept, key=lambda name: len(_values(comparison, name)))
     figure = Figure(figsize=(5.6, 3.3), layout="constrained")
     axes = figure.add_subplot()
-    axes.set_title(looks.wrapped(f"{lineup.name} on {problem.title}", 55), fontsize=11)
-    places, ordered = _lay_out(axes, across, _values(lineup, across))
+    axes.set_title(plots.wrapped(f"{comparison.name} on {problem.title}", 48), fontsize=11)
+    places, ordered = _lay_out(axes, across, _values(comparison, across))
+    _scale_results(axes, problem, list(results.values()))
+    floor = axes.get_ylim()[0]
 
     groups: dict[str, list[Entry]] = defaultdict(list)
     for entry in sorted(results, key=lambda entry: places[_value(entry, across)]):
-        others = {name: _value(entry, name) for name in lineup.swept if name != across}
+        others = {name: _value(entry, name) for name in comparison.swept if name != across}
         groups[naming.setting_text(others)].append(entry)
     legend: dict[str, Any] = {}
-    cues = zip(itertools.cycle(_MARKERS), itertools.cycle(looks.DASHES))
+    cues = zip(itertools.cycle(_MARKERS), itertools.cycle(plots.DASHES))
     for index, (label, entries) in enumerate(groups.items()):
         marker, dashes = next(cues)
         # Side by side, or the intervals would hide each other.
@@ -49,18 +55,27 @@ def sensitivity(problem: Problem, lineup: Lineup, colour: str) -> Figure | None:
             legend[label] = line
         for x, mean, entry in zip(xs, means, entries, strict=True):
             if margin := results[entry].margin:
-                axes.plot([x, x], [mean - margin, mean + margin], marker="_", lw=1, **look)
+                ends = [max(mean - margin, floor), mean + margin]
+                is_cut = mean - margin < floor
+                axes.plot(
+                    [x, x], ends, marker="_", markevery=[1] if is_cut else [0, 1], lw=1, **look
+                )
+                if is_cut:  # A log axis cannot reach 0.
+                    (legend["Goes lower"],) = axes.plot(
+                        x, floor, marker=CARETDOWN, ls="", clip_on=False, **look
+                    )
             if not all_finished(entry.runs):
                 axes.plot(x, mean, marker=marker, markerfacecolor="white", **look)
-            if lineup.ranked and entry is lineup.ranked[0]:
+            if comparison.ranked and entry is comparison.ranked[0]:
                 (ring,) = axes.plot(x, mean, "o", ms=14, mfc="none", mec="black", transform=moved)
-    if lineup.ranked:
-        legend["Winner" if len(lineup.ranked) == len(lineup.entries) else "Leader so far"] = ring
-    _scale_results(axes, problem, list(results.values()))
+    if comparison.ranked:
+        legend[
+            "Winner" if len(comparison.ranked) == len(comparison.entries) else "Leader so far"
+        ] = ring
     note = "Mean across seeds with its 95% interval."
-    if not all(all_finished(entry.runs) for entry in lineup.entries):
+    if not all(all_finished(entry.runs) for entry in comparison.entries):
         note += " A hollow or missing mark has runs that did not finish."
-    looks.add_legend(figure, list(legend.values()), list(legend), note)
+    plots.add_legend(figure, list(legend.values()), list(legend), note)
     return figure
 
 
@@ -68,8 +83,8 @@ def _value(entry: Entry, name: str) -> str:
     return entry.values.get(name, "default")
 
 
-def _values(lineup: Lineup, name: str) -> list[str]:
-    return list(dict.fromkeys(_value(entry, name) for entry in lineup.entries))
+def _values(comparison: Comparison, name: str) -> list[str]:
+    return list(dict.fromkeys(_value(entry, name) for entry in comparison.entries))
 
 
 def _number(text: str) -> float | None:
@@ -85,11 +100,16 @@ def _lay_out(axes: Axes, name: str, values: list[str]) -> tuple[dict[str, float]
     ascending = sorted(numbers, key=numbers.__getitem__)
     sizes = sorted(abs(number) for number in numbers.values() if number)
     wide = bool(sizes) and sizes[-1] >= 10 * sizes[0]
-    label = naming.printable(name)
-    if len(numbers) == len(values) and wide and min(numbers.values()) > 0:
+    label = wording.printable(name)
+    distinct = len(set(numbers.values())) == len(values)
+    logarithmic = distinct and wide and min(numbers.values()) > 0
+    gap = (
+        _least_gap([math.log(n) if logarithmic else n for n in numbers.values()]) if distinct else 0
+    )
+    if logarithmic and gap >= _LEAST_GAP:
         places, label, pad = numbers, f"{label}, log scale", (sizes[-1] / sizes[0]) ** 0.1
         axes.set(xscale="log", xlim=(sizes[0] / pad, sizes[-1] * pad))
-    elif len(set(numbers.values())) == len(values) and not wide:
+    elif not wide and gap >= _LEAST_GAP:
         places, low, high = numbers, min(numbers.values()), max(numbers.values())
         axes.set_xlim(low - (high - low) / 10, high + (high - low) / 10)
     else:
@@ -97,13 +117,36 @@ def _lay_out(axes: Axes, name: str, values: list[str]) -> tuple[dict[str, float]
         order = ascending + [value for value in values if value not in numbers]
         places = {value: float(place) for place, value in enumerate(order)}
         axes.set_xlim(-0.5, len(order) - 0.5)
-    texts = [looks.wrapped(naming.value_text(value), 18) for value in places]
-    crowded = len(texts) * max(len(line) for text in texts for line in text.split("\n")) > 50
-    slant: dict[str, Any] = {"rotation": 40, "ha": "right"} if crowded else {}
-    axes.set_xticks(list(places.values()), texts, **slant)
-    axes.set_xticks([], minor=True)
-    axes.set_xlabel(looks.wrapped(label, 60))
+        gap = 1 / len(order)
+    _label_values(axes, places, gap)
+    axes.set_xlabel(plots.wrapped(label, 60))
     return places, len(numbers) > 1
+
+
+def _least_gap(places: list[float]) -> float:
+    """As a share of an axis that has a tenth of their range to spare at each end."""
+    ordered = sorted(places)
+    span = 1.2 * (ordered[-1] - ordered[0])
+    return min(b - a for a, b in itertools.pairwise(ordered)) / span if span else 0
+
+
+def _label_values(axes: Axes, places: dict[str, float], gap: float) -> None:
+    """`gap` is the share of the axis between the closest two."""
+    names = [naming.value_text(value) for value in places]
+    texts = [plots.wrapped(name, 18) for name in names]
+    if max(len(line) for text in texts for line in text.split("\n")) <= 50 * gap:
+        axes.set_xticks(list(places.values()), texts)
+    else:
+        # Slanted labels have room for one line each, and the figure grows to hold them.
+        texts = [wording.shortened(name, _LONGEST_SLANTED) for name in names]
+        axes.set_xticks(
+            list(places.values()), texts, rotation=45, ha="right", rotation_mode="anchor"
+        )
+        if isinstance(figure := axes.figure, Figure):
+            width, height = figure.get_size_inches()
+            slant = 0.06 * max(map(len, texts))
+            figure.set_size_inches(min(max(width, 1 + slant + 0.25 / gap), 40), height + slant)
+    axes.set_xticks([], minor=True)
 
 
 def _scale_results(axes: Axes, problem: Problem, results: list[estimates.Estimate]) -> None:
@@ -117,4 +160,4 @@ def _scale_results(axes: Axes, problem: Problem, results: list[estimates.Estimat
     else:
         pad = (high - low) / 12 or abs(high) / 20 or 1
         axes.set_ylim(low - pad, high + pad)
-    looks.label_ticks(axes.yaxis)
+    plots.label_ticks(axes.yaxis)

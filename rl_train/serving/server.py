@@ -10,11 +10,12 @@ import numpy as np
 
 from rl_train.configuration.checks import CountOrZero, Fraction, checked, local_path
 from rl_train.errors import UserError
-from rl_train.linear_model.model import Model, locked
+from rl_train.linear_model.model import Model
 from rl_train.linear_model.probabilities import DEFAULT_FLOOR
 from rl_train.linear_model.ridge import LinearPolicy
 from rl_train.serving import decision_log, draws, forks
 from rl_train.serving.decision_log import DecisionLog
+from rl_train.storage.locks import locked
 from rl_train.tables.values import RequestReader
 
 
@@ -61,7 +62,7 @@ class _Loaded:
 class Server:
     """Decides with the model in the folder `model`. Threads and forks may share one server.
 
-    A share `floor` of the decisions is uniform over the allowed arms, so that the log can judge
+    A share `floor` of the decisions is uniform over the allowed arms, so that the log can evaluate
     other policies. With `log`, each decision is recorded before it is returned.
     """
 

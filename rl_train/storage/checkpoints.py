@@ -13,7 +13,6 @@ import hashlib
 import json
 import re
 import shutil
-import warnings
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable
@@ -24,7 +23,7 @@ from typing import Any
 
 import numpy as np
 
-from rl_train.errors import RunWarning, UserError
+from rl_train.errors import UserError, warn
 from rl_train.storage import files
 
 FORMAT_VERSION = 1
@@ -115,7 +114,7 @@ class Checkpointer:
             try:
                 checkpoint = self.load(step)
             except Unreadable as error:
-                warnings.warn(str(error), RunWarning, stacklevel=1)
+                warn(str(error))
                 damaged.append(self.path(step))
                 continue
             for path in damaged:

@@ -5,15 +5,12 @@ import hashlib
 import itertools
 import json
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from rl_train.configuration.checks import local_path
 from rl_train.errors import UserError
-from rl_train.storage import files
+from rl_train.storage import files, locks
 from rl_train.storage.checkpoints import Checkpointer
 
 FORMAT_VERSION = 1
@@ -29,18 +26,14 @@ _FIGURES = ("updates", "eval_return", "eval_return_sd", "cumulative_regret", "un
 _TAIL_BYTES = 2**16
 
 
-@contextlib.contextmanager
-def locked(path: Path, name: str = ".lock", doing: str = "training") -> Iterator[None]:
-    """Held by the one process that trains in a folder. Readers need no lock."""
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(path / name, blocking=False).acquire()
-    except filelock.Timeout:
-        raise UserError(f"Another process is {doing} in {path}.") from None
-    except (FileExistsError, NotADirectoryError, PermissionError) as error:
-        raise UserError(f"{path} cannot be a run's folder: {error.strerror}.") from None
-    with lock:
-        yield
+def locked(path: Path, doing: str = "training") -> contextlib.AbstractContextManager[None]:
+    """Held by the one process that trains in a folder."""
+    return locks.locked(path, doing=doing, use="be a run's folder")
+
+
+def is_finished(summary: dict[str, Any], planned_steps: int) -> bool:
+    """A run that stopped early is finished too. One that is to be made longer is not."""
+    return summary["steps"] >= planned_steps or "stopped_early" in summary
 
 
 class RunFolder:

@@ -2,13 +2,12 @@
 
 import contextlib
 import json
-import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rl_train.errors import RunWarning, UserError
+from rl_train.errors import UserError, warn
 from rl_train.storage import selection
 from rl_train.storage.checkpoints import Checkpoint, Unreadable
 from rl_train.storage.run_folder import RunFolder
@@ -62,11 +61,9 @@ class StoredRun:
             summary = self.root.summary()
         # Listed again, because the trainer may have finished just now.
         if summary and summary["steps"] > max(self.checkpoints(), default=newest):
-            warnings.warn(
+            warn(
                 f"{self.root.path} finished at step {summary['steps']:,}, but that checkpoint is "
-                f"missing. The newest one there is at step {newest:,}.",
-                RunWarning,
-                stacklevel=1,
+                f"missing. The newest one there is at step {newest:,}."
             )
 
     def _best(self, folder: RunFolder) -> int:
@@ -83,11 +80,9 @@ class StoredRun:
             if step is not None:
                 record = selection.best_step(rows, {row["step"] for row in rows}, **rule)
                 if record != step and record in {row["step"] for row in own}:
-                    warnings.warn(
+                    warn(
                         f"{folder.path} did best at step {record:,}, but that checkpoint is "
-                        f"missing. The best one there is at step {step:,}.",
-                        RunWarning,
-                        stacklevel=1,
+                        f"missing. The best one there is at step {step:,}."
                     )
                 return step
         raise UserError(

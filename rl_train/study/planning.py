@@ -3,7 +3,6 @@
 import hashlib
 import json
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +10,7 @@ from pathlib import Path
 
 from rl_train.configuration import user_code
 from rl_train.configuration.operative_config import differences
-from rl_train.errors import RunWarning, TrainingError, UserError
+from rl_train.errors import TrainingError, UserError, warn
 from rl_train.storage.study_folder import StudyFolder, Variant
 from rl_train.study.pool import Job, Pool
 from rl_train.study.tasks import Description, Recipe
@@ -55,12 +54,10 @@ def plan_study(
             for module in user_code.edited(header.get("code", {}), description.code):
                 edited[name].add(module)
     for name, modules in edited.items():
-        warnings.warn(
+        warn(
             f"The code of {', '.join(sorted(modules))} has changed since runs of {name} began. "
             "The report mixes their results with any from the new code. To train on the new code "
-            "alone, choose another --root_dir.",
-            RunWarning,
-            stacklevel=1,
+            "alone, choose another --root_dir."
         )
     return variants, recipes
 
@@ -88,7 +85,7 @@ def _describe(
             if outcome.error:
                 raise (UserError if outcome.is_users else TrainingError)(f"{name}: {outcome.error}")
             for message in set(outcome.warnings) - warned:
-                warnings.warn(message, RunWarning, stacklevel=1)
+                warn(message)
             warned.update(outcome.warnings)
             values = {
                 key: text

@@ -61,7 +61,7 @@ class Tasks:
 
     def ready(self) -> Outcome:
         startup.import_tensorflow()
-        import rl_train.gin_plan  # noqa: F401
+        import rl_train.training.gin_plan  # noqa: F401
 
         return Outcome()
 

@@ -2,14 +2,13 @@
 
 import os
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Literal
 from urllib.parse import unquote
 
-from rl_train.errors import RunWarning, UserError
+from rl_train.errors import UserError, warn
 from rl_train.tables import unpacking
 from rl_train.tables.unpacking import Scratch
 
@@ -99,7 +98,7 @@ def _parts_among(path: Path, files: dict[str, Path], scratch: Scratch) -> Iterat
         raise UserError(f"{path} holds no CSV, TSV, Parquet or JSON Lines file.")
     if others := sorted(set(names) - set(tables)):
         message = f"{path}: {len(others):,} file(s) not named as tables are left out"
-        warnings.warn(f"{message}, such as {others[0]!r}.", RunWarning, stacklevel=1)
+        warn(f"{message}, such as {others[0]!r}.")
     for name in tables:
         pairs = (step.partition("=") for step in PurePosixPath(name).parts[:-1])
         keys = {
@@ -160,7 +159,7 @@ def _without_copies(parts: list[Part]) -> list[Part]:
             copies.add(id(part))
             if whole.path != part.path:
                 message = f"{part.path} is left out, since {whole.path} holds all of its rows."
-                warnings.warn(message, RunWarning, stacklevel=1)
+                warn(message)
     return [part for part in parts if id(part) not in copies]
 
 

@@ -2,14 +2,11 @@
 
 import datetime
 import time
-from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from rl_train.storage.run_folder import RunFolder
-
-Row = dict[str, Any]
+from rl_train.storage.run_folder import Row, RunFolder
 
 PLAIN_LINE_SECONDS = 10.0
 
@@ -56,16 +53,21 @@ class ProgressLine:
         then, done_then = self._first
         return (done - done_then) / (now - then) if done > done_then else None
 
-    def show(self, done: float, *fields: str) -> None:
+    def show(self, done: float, *fields: str, bar_only: bool = False) -> None:
         if rate := self.rate(done):
-            left = datetime.timedelta(seconds=round((self.total - done) / rate))
-            fields = (*fields, f"{left} left")
+            fields = (*fields, _time_left((self.total - done) / rate))
         text = "  ".join(filter(None, fields))
+        is_due = done >= self.total or time.monotonic() > self._printed + PLAIN_LINE_SECONDS
         if self._bar:
             self._bar.update(self._task, completed=done, total=self.total, description=text)
-        elif rate and (done >= self.total or time.monotonic() > self._printed + PLAIN_LINE_SECONDS):
+        elif rate and is_due and not bar_only:
             self._printed = time.monotonic()
             self._console.print(text)
+
+    def show_last(self, done: float, *fields: str) -> None:
+        """A bar leaves nothing behind, and work done in one go had no progress to show."""
+        if not self._bar and self.rate(done):
+            self._console.print("  ".join(filter(None, (*fields, _time_left(0)))))
 
     def say(self, text: str) -> None:
         self._console.print(text)
@@ -78,6 +80,7 @@ class ProgressLine:
 class RunDisplay(Display):
     def __init__(self) -> None:
         self._line: ProgressLine | None = None
+        self._headline = ""
 
     def start(self, step: int, end: int, resumed: bool) -> None:
         if resumed:
@@ -87,15 +90,18 @@ class RunDisplay(Display):
 
     def update(self, step: int, rows: list[Row]) -> None:
         assert self._line is not None
-        rate = self._line.rate(step)
-        self._line.show(
-            step, f"{step:,}/{self._end:,}", _headline(rows), f"{rate:,.0f} steps/s" if rate else ""
-        )
+        self._headline = _headline(rows)
+        fields = self._fields(step, self._headline, self._line.rate(step))
+        # The last line waits for `finish`: the rows do not hold the closing figures yet.
+        self._line.show(step, *fields, bar_only=step >= self._end)
 
     def say(self, text: str) -> None:
         print(text, flush=True)
 
     def finish(self, folder: RunFolder, summary: Row, trained: bool) -> None:
+        if self._line and trained:
+            step, headline = summary["steps"], _closing_headline(summary) or self._headline
+            self._line.show_last(step, *self._fields(step, headline, summary["steps_per_second"]))
         self.close()
         if not trained:
             more = "" if "stopped_early" in summary else " A larger num_steps continues it."
@@ -107,6 +113,19 @@ class RunDisplay(Display):
     def close(self) -> None:
         if self._line:
             self._line.close()
+
+    def _fields(self, step: int, headline: str, rate: float | None) -> tuple[str, str, str]:
+        return f"{step:,}/{self._end:,}", headline, f"{rate:,.0f} steps/s" if rate else ""
+
+
+def _time_left(seconds: float) -> str:
+    return f"{datetime.timedelta(seconds=round(seconds))} left"
+
+
+def _closing_headline(summary: Row) -> str:
+    if "cumulative_regret" in summary:
+        return _headline([summary])
+    return f"evaluation return {summary['eval_return']:,.2f}" if "eval_return" in summary else ""
 
 
 def _headline(rows: list[Row]) -> str:

@@ -14,7 +14,7 @@ UNIFORM, LINUCB, LINTS = candidates(["Uniform", "LinUCB", "LinTS"])
 
 
 def simulated(count, chances=(0.6, 0.3, 0.1), pays=(0.2, 0.5, 0.8), width=2, seed=0):
-    random = np.random.default_rng([seed, 99])  # unrelated to the draws that judge it
+    random = np.random.default_rng([seed, 99])  # unrelated to the draws that evaluate it
     arms = random.choice(len(chances), count, p=chances)
     rewards = (random.random(count) < np.take(pays, arms)).astype(float)
     allowed = np.ones((count, len(chances)), bool)
@@ -32,7 +32,7 @@ def test_estimators_by_hand():
     assert Overlap.of(weights).effective_sample_size == pytest.approx(25 / 10.5)
 
 
-def test_no_row_judges_what_was_fitted_on_it():
+def test_no_row_evaluates_what_was_fitted_on_it():
     rows = simulated(300, width=20)
     folds = crossfit.split(300, np.random.default_rng(0))
     rewards = rows.rewards.copy()
@@ -75,7 +75,7 @@ def test_a_skewed_logger_is_corrected_for(chances, outcome, value, estimated):
 
 def test_more_candidates_need_more_evidence():
     difference, overlap = Mean(0.025, 0.01, 1000), Overlap.of(np.ones(1000))
-    outcomes = [verdicts.judge([difference], overlap, 0.5, n, False).outcome for n in (1, 20)]
+    outcomes = [verdicts.decide([difference], overlap, 0.5, n, False).outcome for n in (1, 20)]
     assert outcomes == [verdicts.BETTER, verdicts.NO_DIFFERENCE]
 
 

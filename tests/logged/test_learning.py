@@ -119,7 +119,7 @@ def test_updates_at_once_take_turns(run, decisions):
     assert counted() == 100
 
 
-def test_a_model_is_not_overwritten_nor_updated_without_its_ledger(run, decisions):
+def test_a_model_is_not_overwritten_nor_updated_without_its_seen_ids(run, decisions):
     run("fit", decisions(40))
     assert "already holds a model" in run("fit", decisions(50))[1]
     (MODEL / "seen.sqlite").unlink()
@@ -166,7 +166,7 @@ def test_after_any_undo_and_redo_each_row_counts_once(run, decisions, shape):
         versions.append((file.read_bytes(), learnt | {day}))
 
 
-def test_a_model_is_not_updated_beside_the_ledger_of_a_copy_that_went_its_own_way(run, decisions):
+def test_a_model_is_not_updated_beside_the_seen_ids_of_a_copy_that_went_its_own_way(run, decisions):
     run("fit", decisions(40))
     shutil.copytree(MODEL, "copy")
     run("update", decisions(10, seed=1), "--model=copy")
@@ -176,7 +176,7 @@ def test_a_model_is_not_updated_beside_the_ledger_of_a_copy_that_went_its_own_wa
     assert status == 2 and "belongs to another" in said and counted() == 50
 
 
-def test_a_ledger_of_format_1_keeps_its_ids_and_allows_undo_and_redo(run):
+def test_seen_ids_of_format_1_are_kept_and_allow_undo_and_redo(run):
     shutil.copytree(Path(__file__).parents[1] / "stored" / "1" / "model", MODEL)
     rows = [{"decision_id": n, "arm": "a", "reward": 1, "x": n, "plan": "pro"} for n in range(5, 9)]
     first = (file := MODEL / "model.npz").read_bytes()

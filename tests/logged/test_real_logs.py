@@ -17,7 +17,7 @@ from rl_train.serving import Server
 COLUMNS = ["--action=arm", "--reward=reward"]
 
 
-def test_evaluate_judges_a_log_that_is_newest_first_as_if_it_were_oldest_first(run, decisions):
+def test_evaluate_evaluates_a_log_that_is_newest_first_as_if_it_were_oldest_first(run, decisions):
     rows = [row | {"ts": 1_800_000_000 + n} for n, row in enumerate(decisions(60))]
     flags = ["--ignore=ts", "--agents=LinUCB", "--gin_bindings=LinUCB.half_life=9"]
     results = []

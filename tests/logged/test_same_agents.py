@@ -83,6 +83,14 @@ def test_a_gin_file_means_what_it_does_in_a_simulation():
     assert found[0].settings == Settings(0.3, 4.0, False, 216.0)
 
 
-def test_an_agent_that_cannot_be_judged_is_refused_by_name():
+def test_an_agent_that_cannot_be_evaluated_is_refused_by_name():
     with pytest.raises(UserError, match="the agent NeuralLinear cannot work from a log"):
         candidates(["neurallinear_digits"])
+
+
+def test_a_binding_is_read_as_gin_reads_it_but_must_be_a_plain_value():
+    bindings = [" LinUCB.alpha = +1e-1 ", "LinUCB.half_life=1_000  # rows"]
+    assert candidates(["LinUCB"], bindings)[0].settings == Settings(0.1, half_life=1000)
+    for text in ("%ALPHA", "@Linear()", "one", "[1", "", "1 2", "{[1]: 2}"):
+        with pytest.raises(UserError, match="must be a number, True, False or None"):
+            candidates(["LinUCB"], [f"LinUCB.alpha={text}"])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rl_train.report import estimates, wording
+from rl_train.report import estimates
 from rl_train.report.estimates import Estimate, compare
 
 
@@ -68,4 +68,4 @@ def test_holm_by_hand():
     ],
 )
 def test_intervals_are_written_with_the_digits_that_matter(mean, margin, text):
-    assert wording.interval(Estimate(mean, margin)) == text
+    assert Estimate(mean, margin).text() == text

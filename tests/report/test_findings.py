@@ -75,7 +75,7 @@ def test_a_running_study_names_what_is_missing_and_keeps_it_out_of_the_table(stu
 
 def test_a_curve_uses_the_seeds_that_reached_each_step(study):
     (problem,) = read(study.add("A", [10, 40, "running", "failed"]).path)
-    curve = mean_curve(problem.lineups[0].shown.runs, problem.metric)
+    curve = mean_curve(problem.comparisons[0].shown.runs, problem.metric)
     assert list(curve.steps) == list(range(0, 1001, 100))
     assert list(curve.seeds) == [3] * 5 + [2] * 6
     assert curve.means[[4, 10]] == pytest.approx([150 * np.sqrt(0.4), 25])
@@ -103,7 +103,7 @@ def test_a_run_that_is_to_be_extended_or_is_damaged_is_not_final(study):
         ([], [], "It has not been confirmed on fresh seeds yet."),
     ],
 )
-def test_fresh_seeds_judge_a_sweeps_winner(study, winner, runner_up, ending):
+def test_fresh_seeds_evaluate_a_sweeps_winner(study, winner, runner_up, ending):
     study.add("A", [50, 60], values={"A.a": "3"})
     study.add("A", [10, 11], values={"A.a": "1"}, fresh=winner)
     study.add("A", [12, 13], values={"A.a": "2"}, fresh=runner_up)
@@ -134,7 +134,7 @@ def test_titles_and_labels_hold_only_what_tells_them_apart(study):
         "digits, 1,000 steps",
         "digits, 5,000 steps",
     ]
-    assert {problem.lineups[0].label() for problem in problems} == {"A"}
+    assert {problem.comparisons[0].label() for problem in problems} == {"A"}
 
 
 def test_namesakes_from_two_studies_stay_apart(study, other_study):

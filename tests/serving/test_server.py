@@ -33,8 +33,8 @@ def test_the_best_arm_has_its_share_of_the_floor_too(model_of):
     server.add_arm("d")
     server.add_arm("e")
     chances = Server(path, floor=0.2).probabilities(ROW)
-    # The two new arms tie for the highest bound.
-    assert list(chances.values()) == pytest.approx([0.04, 0.04, 0.04, 0.44, 0.44])
+    # The two new arms tie for the highest bound, and the first wins.
+    assert list(chances.values()) == pytest.approx([0.04, 0.04, 0.04, 0.84, 0.04])
     assert sorted(server.probabilities(ROW, ["a", "b"]).values()) == pytest.approx([0.025, 0.975])
 
 

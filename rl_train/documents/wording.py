@@ -1,26 +1,35 @@
-"""Numbers and lists as a reader wants them."""
+"""Names, numbers and lists as a reader wants them."""
 
 import itertools
 import math
 from collections.abc import Iterable, Sequence
 
-from rl_train.report.estimates import Estimate
-
 NOTHING = "–"
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, which would steer a terminal or spoil an SVG file."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def shortened(text: str, length: int) -> str:
+    """Without its middle, since names tend to differ at their ends."""
+    half = (length - 1) // 2
+    return text if len(text) <= length else f"{text[:half]}…{text[-half:]}"
 
 
 def number(value: float) -> str:
     return f"{value:z,.{_decimals(value)}f}"
 
 
-def interval(estimate: Estimate) -> str:
-    if estimate.margin is None:
-        return number(estimate.mean)
-    decimals = _decimals(max(abs(estimate.mean), estimate.margin))
+def interval(mean: float, margin: float | None) -> str:
+    if margin is None:
+        return number(mean)
+    decimals = _decimals(max(abs(mean), margin))
     # A narrow interval must not read as none, unless it is only rounding error.
-    if estimate.margin > 1e-9 * abs(estimate.mean):
-        decimals = max(decimals, _decimals(estimate.margin, digits=1))
-    return f"{estimate.mean:z,.{decimals}f} ± {estimate.margin:,.{decimals}f}"
+    if margin > 1e-9 * abs(mean):
+        decimals = max(decimals, _decimals(margin, digits=1))
+    return f"{mean:z,.{decimals}f} ± {margin:,.{decimals}f}"
 
 
 def p_value(value: float | None) -> str:
