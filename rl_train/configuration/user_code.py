@@ -99,15 +99,24 @@ def _own_source(spec: ModuleSpec) -> str | None:
     if not (spec.origin or "").endswith(".py"):
         return None
     path = Path(str(spec.origin)).resolve()
-    installed = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-    if spec.name.partition(".")[0] == "rl_train" or any(
-        path.is_relative_to(Path(folder).resolve()) for folder in installed
-    ):
+    if spec.name.partition(".")[0] == "rl_train" or _is_installed(spec.name, path):
         return None
     try:
         return importlib.util.decode_source(path.read_bytes())
     except (OSError, SyntaxError, ValueError):
         return ""
+
+
+def _is_installed(name: str, path: Path) -> bool:
+    """Also where `pip install --target` or another environment's folder is on the path."""
+    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    if any(path.is_relative_to(Path(folder).resolve()) for folder in folders):
+        return True
+    depth = name.count(".") + (path.stem == "__init__")
+    if depth >= len(path.parents):
+        return False
+    root, top = path.parents[depth], name.partition(".")[0]
+    return root.name in ("site-packages", "dist-packages") or any(root.glob(f"{top}-*.dist-info"))
 
 
 def _source_of(definition: Any) -> str:

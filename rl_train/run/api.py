@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from rl_train.configuration import catalog
 from rl_train.configuration.checks import Count, CountOrZero, NonNegative, checked, local_path
 from rl_train.configuration.gin_files import is_configured
 from rl_train.configuration.operative_config import config_from_objects
-from rl_train.errors import RunWarning, UserError
+from rl_train.errors import UserError, warn
 from rl_train.interfaces import Agent, Env
 from rl_train.run import evaluating
 from rl_train.run.arguments import TRAINING_MODES, check_arguments
@@ -138,7 +137,7 @@ def train_eval(
     config = config_from_objects(plan, trainer.env, wrappers.core(trainer.agent))
     with contextlib.closing(Experiment(trainer, config, threads)) as experiment:
         for name, reason in idle_settings(trainer).items():
-            warnings.warn(f"{name} has no effect, because {reason}.", RunWarning, stacklevel=2)
+            warn(f"{name} has no effect, because {reason}.")
         return experiment.run(
             folder, plan.seed, Display() if quiet else RunDisplay(), on_evaluation
         )

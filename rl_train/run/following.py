@@ -3,11 +3,10 @@
 import contextlib
 import json
 import time
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-from rl_train.errors import RunWarning, TrainingError
+from rl_train.errors import TrainingError, warn
 from rl_train.storage import files
 from rl_train.storage.checkpoints import Unreadable
 from rl_train.storage.run_folder import Row, RunFolder
@@ -51,7 +50,7 @@ def skipping(step: int) -> Iterator[None]:
     try:
         yield
     except Unreadable as error:
-        warnings.warn(f"Skipped step {step:,}. {error}", RunWarning, stacklevel=1)
+        warn(f"Skipped step {step:,}. {error}")
 
 
 def write_results(path: Path, rows: list[Row]) -> None:

@@ -46,7 +46,7 @@ def check_agent(
     """
     actions, example = _first_fit(agent, actions)
     env = functools.partial(FollowTheCue, actions, is_delayed=0 < example.discount < 1)
-    settings = {"replay": Replay(num_steps), "eval_episodes": _EPISODES} | settings
+    settings = {"replay": Replay(num_steps), "eval_episodes": _EPISODES, **settings}
     plan = Plan(env, agent, num_steps=num_steps, **settings)
     half = plan.rounded(max(1, num_steps // 2))
     with _must("compile"):

@@ -5,7 +5,6 @@ Both kinds of environment share one step body. A tensor environment runs it insi
 chunks. For a host environment Python calls the compiled body once a step.
 """
 
-import warnings
 from abc import ABC, abstractmethod
 
 import numpy as np
@@ -13,7 +12,7 @@ import tensorflow as tf
 
 from rl_train import specs
 from rl_train.actions import Actions, DiscreteActions
-from rl_train.errors import RunWarning, UserError
+from rl_train.errors import UserError, warn
 from rl_train.interfaces import Agent, Bandit, Env, HostEnv, TensorEnv, Transition
 from rl_train.keys import Keys
 from rl_train.runtime import global_random
@@ -205,12 +204,10 @@ class HostDriver(Driver):
         self._action = arrays.get("action")
         abandoned = self._batch.restore(arrays)
         if abandoned.any():
-            warnings.warn(
+            warn(
                 f"Replaying the seed and actions did not reproduce {abandoned.sum()} of "
                 f"{self._num_envs} open episodes. Going on with new ones, so this run will differ "
-                "from an unbroken one.",
-                RunWarning,
-                stacklevel=1,
+                "from an unbroken one."
             )
             self.metrics.abandon_episodes(abandoned)
             self.replay.end_episodes(abandoned, self.own_steps)

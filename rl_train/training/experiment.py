@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,7 +11,7 @@ import tensorflow as tf
 from rl_train.components import wrappers
 from rl_train.configuration import user_code
 from rl_train.configuration.operative_config import OperativeConfig
-from rl_train.errors import Interrupted, RunWarning, TrainingError, UserError, message_of
+from rl_train.errors import Interrupted, TrainingError, UserError, message_of, warn
 from rl_train.runtime import machine, signals
 from rl_train.storage import files
 from rl_train.storage.run_folder import RunFolder, locked
@@ -210,10 +209,10 @@ class Experiment(Runnable):
         )
         held_out = {header.get("eval_data"), self._eval_data()}
         if len(held_out - {None}) > 1:
-            _warn(f"The data of train_eval.eval_env has changed since {folder.path} began.")
+            warn(f"The data of train_eval.eval_env has changed since {folder.path} began.")
         stored, now = header["signature"], Signature.of(self.trainer.env).to_json()
         if any(stored.get(part) != now[part] for part in ("encoder", "arms")):
-            _warn(
+            warn(
                 f"The table's names or units have changed since {folder.path} began. Its policy "
                 "keeps the earlier ones."
             )
@@ -222,12 +221,12 @@ class Experiment(Runnable):
         try:
             steps = (folder.summary() or {}).get("steps", 0)
         except UserError as error:
-            _warn(f"{str(error).rstrip('.')}. It will be written again.")
+            warn(f"{str(error).rstrip('.')}. It will be written again.")
             return
         if is_finished and folder.last_step() < steps:
-            _warn(f"{folder.metrics_path} has lost rows: it does not reach step {steps:,}.")
+            warn(f"{folder.metrics_path} has lost rows: it does not reach step {steps:,}.")
         elif not (is_finished or folder.checkpointer.steps() or folder.last_step()):
-            _warn(f"{folder.path} has lost its checkpoints and metrics, so it starts again.")
+            warn(f"{folder.path} has lost its checkpoints and metrics, so it starts again.")
 
     def _machine(self) -> dict[str, Any]:
         return {"threads": self._threads, "versions": machine.versions()}
@@ -235,11 +234,9 @@ class Experiment(Runnable):
     def _warn_of_other_machine(self, header: dict[str, Any]) -> None:
         for name, now in self._machine().items():
             if header[name] != now:
-                warnings.warn(
+                warn(
                     f"This run began with {name} {header[name]} and goes on with {now}, so its "
-                    "bits may differ from an unbroken run's.",
-                    RunWarning,
-                    stacklevel=1,
+                    "bits may differ from an unbroken run's."
                 )
 
     def _conclude(self, folder: RunFolder, seed: int, last_row: dict[str, Any]) -> Summary:
@@ -261,10 +258,6 @@ class Experiment(Runnable):
                 **self._machine(),
             }
         )
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, RunWarning, stacklevel=1)
 
 
 @contextlib.contextmanager

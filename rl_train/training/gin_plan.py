@@ -1,14 +1,13 @@
 """From gin files to something that runs."""
 
 import contextlib
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from rl_train.configuration import audit, gin_files, registry, stored_config, user_code
 from rl_train.configuration.cycles import refusing_cycles
 from rl_train.configuration.operative_config import config_as_written, config_from_gin
-from rl_train.errors import RunWarning, UserError
+from rl_train.errors import UserError, warn
 from rl_train.runtime import machine
 from rl_train.storage.run_folder import RunFolder
 from rl_train.training.experiment import Experiment, Runnable
@@ -134,4 +133,4 @@ class GinPlan:
 
 def _warn_of(ignored: Iterable[str]) -> None:
     for message in ignored:
-        warnings.warn(message, RunWarning, stacklevel=1)
+        warn(message)

@@ -2,12 +2,11 @@
 
 import contextlib
 import json
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from rl_train.configuration.operative_config import OperativeConfig
-from rl_train.errors import RunWarning
+from rl_train.errors import warn
 from rl_train.storage import files
 from rl_train.storage.run_folder import RunFolder, locked
 from rl_train.training.display import Display
@@ -92,7 +91,7 @@ class StagedExperiment(Runnable):
         if config != self.config_for(seed).text().encode():
             folder.refuse_if_any([f"{lost} is missing, and config.gin has other settings"])
         message = f"{lost} is missing, so that stage is trained again."
-        warnings.warn(message, RunWarning, stacklevel=1)
+        warn(message)
 
     def _run_stages(
         self,

@@ -45,3 +45,11 @@ def test_an_edit_is_named_and_other_line_endings_are_no_edit():
     Path("world/rewards.py").write_bytes(b"\xef\xbb\xbffrom constants import PAY\r\n")
     Path("constants.py").write_text("PAY = 250\n")
     assert user_code.edited(before, user_code.digests(before)) == ["constants"]
+
+
+def test_a_library_that_is_installed_on_the_path_is_not_the_users_code(tmp_path, monkeypatch):
+    (tmp_path / "vendored-1.0.dist-info").mkdir()
+    (tmp_path / "vendored.py").write_text("")
+    (tmp_path / "homemade.py").write_text("import vendored")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert list(user_code.digests(["homemade"])) == ["homemade"]
