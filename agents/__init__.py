@@ -6,7 +6,18 @@ from rl_train.agents.lints import LinTS
 from rl_train.agents.linucb import LinUCB
 from rl_train.agents.neural_epsilon_greedy import NeuralEpsilonGreedy
 from rl_train.agents.neural_linear import NeuralLinear
+from rl_train.agents.ppo import PPO
 from rl_train.agents.sac import SAC
 from rl_train.agents.uniform import Uniform
 
-__all__ = ["C51", "DQN", "SAC", "LinTS", "LinUCB", "NeuralEpsilonGreedy", "NeuralLinear", "Uniform"]
+__all__ = [
+    "C51",
+    "DQN",
+    "PPO",
+    "SAC",
+    "LinTS",
+    "LinUCB",
+    "NeuralEpsilonGreedy",
+    "NeuralLinear",
+    "Uniform",
+]

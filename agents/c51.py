@@ -62,7 +62,7 @@ class C51(QAgent):
     def learner_variables(self) -> Variables:
         return super().learner_variables() | {"return_range": self._learnt_range}
 
-    def gradients(self, batch: Batch, keys: Keys) -> tuple[Gradients, Update]:
+    def _gradients(self, batch: Batch) -> tuple[Gradients, Update]:
         next_masses = tf.nn.softmax(self._next_outputs(batch.next_observation, batch.next_mask))
         reward = tf.cast(batch.reward, tf.float32)
         returns = reward[:, None] + batch.discount[:, None] * self._support

@@ -10,7 +10,6 @@ from rl_train.components import chosen
 from rl_train.components.optimizers import Gradients
 from rl_train.configuration.registry import configurable
 from rl_train.interfaces import Batch, Update
-from rl_train.keys import Keys
 
 
 def huber(error: tf.Tensor) -> tf.Tensor:
@@ -29,11 +28,11 @@ class DQN(QAgent):
     def __post_init__(self) -> None:
         self._build(outputs_each=1)
 
-    def gradients(self, batch: Batch, keys: Keys) -> tuple[Gradients, Update]:
+    def _gradients(self, batch: Batch) -> tuple[Gradients, Update]:
         next_value = self._next_outputs(batch.next_observation, batch.next_mask)[:, 0]
         target = tf.cast(batch.reward, tf.float32) + batch.discount * next_value
         with tf.GradientTape() as tape:
-            values = chosen(self.scores(batch.observation), batch.action)
+            values = chosen(self._q_values(batch.observation), batch.action)
             errors = target - values
             losses = huber(errors) if self.loss == "huber" else tf.square(errors)
             loss = tf.reduce_mean(batch.weight * losses)

@@ -1,5 +1,6 @@
 """What DQN and C51 share: ε-greedy play on a network's action values, and a target network."""
 
+import dataclasses
 from abc import abstractmethod
 from dataclasses import KW_ONLY, dataclass, field
 
@@ -10,11 +11,13 @@ from rl_train.actions import DiscreteActions
 from rl_train.components import Target, exploration
 from rl_train.components.exploration import Ladder
 from rl_train.components.networks import MLP, Architecture, Network
+from rl_train.components.networks.recurrent import History, RecurrentNetwork
 from rl_train.components.optimizers import Adam, Gradients, Optimizer, UpdateRule
 from rl_train.components.schedules import Linear
-from rl_train.configuration.checks import BatchSize, Count, Fraction, Rate
-from rl_train.interfaces import Decision, NeuralAgent
+from rl_train.configuration.checks import BatchSize, Count, CountOrZero, Fraction, Rate
+from rl_train.interfaces import Batch, Decision, NeuralAgent, Update
 from rl_train.keys import Keys
+from rl_train.samplers import Sequences
 from rl_train.specs import Nest, Variables
 
 
@@ -25,6 +28,9 @@ class QAgent(NeuralAgent):
 
     With `double` the online network picks the next action (van Hasselt et al., 2016). With
     `dueling` the network gives a state's value and each action's advantage (Wang et al., 2016).
+
+    A GRU learns from `batch_size` sequences of `sequence_length` steps, each after `burn_in` more
+    that start from the memory as it was stored (Kapturowski et al., 2019).
     """
 
     observation_spec: Nest
@@ -39,6 +45,8 @@ class QAgent(NeuralAgent):
     dueling: bool = False
     target_every: Count = 500
     target_rate: Rate = 1.0
+    sequence_length: BatchSize = 16
+    burn_in: CountOrZero = 4
 
     statistic_names = ("loss", "q_value")
 
@@ -53,14 +61,24 @@ class QAgent(NeuralAgent):
         )
         self._target = Target(self._online, copy, self.target_rate, self.target_every)
         self._optimizer = Optimizer(self.optimizer, self._online.variables)
+        if isinstance(self._online, RecurrentNetwork):
+            self.state_spec = self._online.state_spec
+            self.sampler = Sequences(self.sequence_length, self.burn_in, self.batch_size)
+
+    @abstractmethod
+    def _gradients(self, batch: Batch) -> tuple[Gradients, Update]:
+        """For single rows, whose observations are whatever the networks take."""
 
     @abstractmethod
     def _values(self, outputs: tf.Tensor) -> tf.Tensor:
         """[B, actions], from `_outputs`."""
 
     def _outputs(self, network: Network, observation: Nest) -> tf.Tensor:
+        return self._by_action(network(observation))
+
+    def _by_action(self, flat: tf.Tensor) -> tf.Tensor:
         """[B, actions, outputs for each]."""
-        outputs = tf.reshape(network(observation), [-1, *self._shape])
+        outputs = tf.reshape(flat, [-1, *self._shape])
         if not self.dueling:
             return outputs
         value, advantages = outputs[:, :1], outputs[:, 1:]
@@ -69,7 +87,7 @@ class QAgent(NeuralAgent):
     def _next_outputs(self, observation: Nest, mask: tf.Tensor | None) -> tf.Tensor:
         """The target network's outputs for the best allowed action: [B, outputs for each]."""
         outputs = self._outputs(self._target.network, observation)
-        values = self.scores(observation) if self.double else self._values(outputs)
+        values = self._q_values(observation) if self.double else self._values(outputs)
         return tf.gather(outputs, exploration.best_action(values, mask), batch_dims=1)
 
     def initialize(self, keys: Keys) -> None:
@@ -85,14 +103,35 @@ class QAgent(NeuralAgent):
         *,
         explore: bool = False,
         mask: tf.Tensor | None = None,
+        state: Nest = (),
     ) -> Decision:
-        values = self.scores(observation)
-        if not explore:
-            return exploration.greedy(values, mask)
-        return exploration.epsilon_greedy(values, self.epsilon, keys, step, mask)
+        if isinstance(self._online, RecurrentNetwork):
+            flat, next_state = self._online.step(observation, state)
+        else:
+            flat, next_state = self._online(observation), ()
+        values = self._values(self._by_action(flat))
+        if explore:
+            decision = exploration.epsilon_greedy(values, self.epsilon, keys, step, mask)
+        else:
+            decision = exploration.greedy(values, mask)
+        return dataclasses.replace(decision, extras=state, state=next_state)
 
-    def scores(self, observation: Nest, dtype: tf.DType | None = None) -> tf.Tensor:
+    def scores(self, observation: Nest, dtype: tf.DType | None = None) -> tf.Tensor | None:
+        return None if self.network.is_recurrent else self._q_values(observation)
+
+    def _q_values(self, observation: Nest) -> tf.Tensor:
         return self._values(self._outputs(self._online, observation))
+
+    def gradients(self, batch: Batch, keys: Keys) -> tuple[Gradients, Update]:
+        if not self.network.is_recurrent:
+            return self._gradients(batch)
+        now = History(batch.observation, batch.extras[:, 0], batch.ended)
+        later = dataclasses.replace(now, next_observation=batch.next_observation, steps=batch.steps)
+        rows = batch.map(specs.merge_axes)
+        gradients, update = self._gradients(
+            dataclasses.replace(rows, observation=now, next_observation=later)
+        )
+        return gradients, Update(tf.reshape(update.errors, batch.reward.shape), update.statistics)
 
     def apply(self, gradients: Gradients, step: tf.Tensor) -> None:
         self._optimizer.apply(gradients, step)

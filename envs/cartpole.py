@@ -24,19 +24,30 @@ _BOUNDS = np.array([2 * POSITION_LIMIT, np.inf, 2 * ANGLE_LIMIT, np.inf])
 
 @configurable
 class CartPole(TensorEnv):
-    """The state is the cart's position and velocity, and the pole's angle and spin."""
+    """The state is the cart's position and velocity, and the pole's angle and spin.
+
+    With `hide_velocities` only the position and the angle are seen, so an agent needs memory.
+    """
 
     max_episode_steps: Count | None = 500
     pole_half_length: Positive = 0.5
+    hide_velocities: bool = False
 
     observation_spec = specs.BoundedTensorSpec([4], tf.float32, -_BOUNDS, _BOUNDS)
     action_spec = specs.discrete_spec(2)
+
+    def __post_init__(self) -> None:
+        if self.hide_velocities:
+            self.observation_spec = specs.BoundedTensorSpec(
+                [2], tf.float32, -_BOUNDS[::2], _BOUNDS[::2]
+            )
+            self.name = "CartPole without velocities"
 
     def reset(self, keys: Keys) -> tf.Tensor:
         return keys.uniform([4], -0.05, 0.05, tf.float64)
 
     def observe(self, state: tf.Tensor) -> tf.Tensor:
-        return tf.cast(state, tf.float32)
+        return tf.cast(state[:, ::2] if self.hide_velocities else state, tf.float32)
 
     def step(
         self, state: tf.Tensor, action: tf.Tensor, keys: Keys

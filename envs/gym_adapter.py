@@ -14,7 +14,6 @@ import numpy as np
 import tensorflow as tf
 
 from rl_train import specs
-from rl_train.actions import Actions
 from rl_train.envs.gym_wrappers import RewardTap, copy_remembered_frames, layers
 from rl_train.errors import UserError
 from rl_train.interfaces import HostEnv
@@ -24,6 +23,7 @@ from rl_train.vector.host_checks import plain_outcome
 _RESET = "reset(self, *, seed=None, options=None) must return two values: (observation, info)"
 _STEP = "step must return five values: (observation, reward, terminated, truncated, info)"
 _OLD_STEP = "step must return four values under gym 0.23: (observation, reward, done, info)"
+_LARGEST_CHOICE = 100_000
 
 
 class GymAdapter(HostEnv):
@@ -31,10 +31,17 @@ class GymAdapter(HostEnv):
         self.cautions: list[str] = []
         self._tap: RewardTap | None = None
         self._adopt(env := self._make())
-        self.observation_spec = _observation_spec(env.observation_space)
+        self.observation_spec = _observation_spec(env.observation_space, left_out := [])
+        if not tf.nest.flatten(self.observation_spec):
+            raise UserError(
+                f"No network can take {left_out[0] if left_out else 'an empty observation'}: use "
+                "Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of them."
+            )
+        self.cautions += [f"No network can take {part}, so it is left out." for part in left_out]
         self.action_spec = _action_spec(env.action_space)
-        self.first_action = int(getattr(env.action_space, "start", 0))
-        self._is_discrete = Actions.of(self.action_spec).is_exact
+        self._is_discrete = _kind(env.action_space) == "Discrete"
+        self.first_action = int(env.action_space.start) if self._is_discrete else 0
+        self._action_dtype = env.action_space.dtype
         limits = [vars(layer).get("_max_episode_steps") for layer in layers(env)]
         self.time_limit = min(map(int, filter(None, limits)), default=None)
         self.cautions += _cautions(env)
@@ -70,6 +77,8 @@ class GymAdapter(HostEnv):
     def step(self, action: Nest) -> tuple[Nest, float, bool, bool]:
         if self._is_discrete:
             action = int(action) + self.first_action
+        else:
+            action = np.asarray(action, self._action_dtype)
         try:
             if self._is_old_gym:
                 observation, reward, done, info = self.inner.step(action)
@@ -175,7 +184,7 @@ def _kind(space: Any) -> str:
     )
 
 
-def _observation_spec(space: Any) -> Nest:
+def _observation_spec(space: Any, left_out: list[str], name: str = "observation") -> Nest:
     match _kind(space):
         case "Box":
             # A scalar integer with bounds would be read as a category.
@@ -186,21 +195,41 @@ def _observation_spec(space: Any) -> Nest:
             return specs.BoundedTensorSpec((), tf.int64, space.start, space.start + space.n - 1)
         case "MultiBinary":
             return specs.BoundedTensorSpec(space.shape, space.dtype, 0, 1)
+        case "MultiDiscrete":
+            return specs.categories_spec(space.shape, *_ends(space))
         case "Dict":
-            return {key: _observation_spec(part) for key, part in space.spaces.items()}
+            parts = {
+                key: _observation_spec(part, left_out, f"{name}[{key!r}]")
+                for key, part in space.spaces.items()
+            }
+            return {key: part for key, part in parts.items() if tf.nest.flatten(part)}
         case "Tuple":
-            return tuple(_observation_spec(part) for part in space.spaces)
-    raise UserError(
-        f"{_kind(space)} observations are not supported: use Box, Discrete, MultiBinary, Dict or "
-        "Tuple, or wrap the environment in gymnasium.wrappers.FlattenObservation."
-    )
+            return tuple(
+                _observation_spec(part, left_out, f"{name}[{place}]")
+                for place, part in enumerate(space.spaces)
+            )
+    left_out.append(f"{name}, which is a {type(space).__name__}")
+    return ()
+
+
+def _ends(space: Any) -> tuple[np.ndarray, np.ndarray]:
+    first = np.asarray(getattr(space, "start", 0), np.int64)
+    return first, first + space.nvec - 1
 
 
 def _action_spec(space: Any) -> tf.TensorSpec:
-    if _kind(space) == "Discrete":
-        return specs.discrete_spec(int(space.n))
-    if _kind(space) == "Box" and np.issubdtype(space.dtype, np.floating):
-        return specs.BoundedTensorSpec(space.shape, space.dtype, space.low, space.high)
+    match _kind(space):
+        case "Discrete":
+            return specs.discrete_spec(int(space.n))
+        case "MultiDiscrete":
+            return specs.BoundedTensorSpec(space.shape, tf.int32, *_ends(space))
+        case "MultiBinary":
+            return specs.BoundedTensorSpec(space.shape, tf.int32, 0, 1)
+        case "Box" if np.issubdtype(space.dtype, np.floating):
+            return specs.BoundedTensorSpec(space.shape, space.dtype, space.low, space.high)
+        case "Box" if np.abs([space.low, space.high], dtype=float).max() <= _LARGEST_CHOICE:
+            return specs.BoundedTensorSpec(space.shape, tf.int32, space.low, space.high)
     raise UserError(
-        f"No agent fits the action space {space}: DQN needs Discrete, and SAC a Box of floats."
+        f"No agent fits the action space {space}. Use Discrete, MultiDiscrete, MultiBinary, a Box "
+        f"of floats, or a Box of integers within ±{_LARGEST_CHOICE:,}."
     )

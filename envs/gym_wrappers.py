@@ -70,9 +70,15 @@ def _frames_last(stack: np.ndarray) -> np.ndarray:
 class MaskFromInfo(gymnasium.Wrapper):
     def __init__(self, env: gymnasium.Env) -> None:
         super().__init__(env)
-        if not isinstance(env.action_space, spaces.Discrete):
-            raise UserError("GymEnv.mask_in_info needs Discrete actions.")
-        flags = spaces.MultiBinary(int(env.action_space.n))
+        match env.action_space:
+            case spaces.Discrete(n=count):
+                flags = spaces.MultiBinary(int(count))
+            case spaces.MultiDiscrete(nvec=counts):
+                flags = spaces.MultiBinary(int(counts.sum()))
+            case spaces.MultiBinary(shape=shape):
+                flags = spaces.MultiBinary(2 * int(np.prod(shape)))
+            case _:
+                raise UserError("GymEnv.mask_in_info needs discrete actions.")
         self.observation_space = spaces.Dict({"observation": env.observation_space, MASK: flags})
 
     def reset(self, **options: Any) -> Any:
@@ -87,4 +93,7 @@ class MaskFromInfo(gymnasium.Wrapper):
 def _joined(observation: Any, info: dict[str, Any]) -> dict[str, Any]:
     if MASK not in info:
         raise UserError(f"GymEnv.mask_in_info is set, but the environment's info has no {MASK!r}.")
-    return {"observation": observation, MASK: info[MASK]}
+    mask = info[MASK]
+    # Gymnasium writes a multi-discrete mask as a tuple, with an array for each choice.
+    is_parts = isinstance(mask, tuple | list) and np.ndim(mask[0]) > 0
+    return {"observation": observation, MASK: np.concatenate(mask) if is_parts else mask}

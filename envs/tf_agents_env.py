@@ -65,11 +65,9 @@ class TFAgentsEnv(HostEnv):
             raise UserError(
                 "No agent fits nested actions: give one integer, or an array of floats."
             )
-        if self.action_spec.dtype.is_integer:
-            if self.action_spec.shape.num_elements() != 1 or not hasattr(
-                self.action_spec, "minimum"
-            ):
-                raise UserError("An integer action must be a single number with bounds.")
+        if self.action_spec.dtype.is_integer and not hasattr(self.action_spec, "minimum"):
+            raise UserError("An integer action must have bounds.")
+        if self.action_spec.dtype.is_integer and self.action_spec.shape.num_elements() == 1:
             self.first_action = self.action_spec.minimum.item()
             last = self.action_spec.maximum.item()
             self.action_spec = specs.discrete_spec(last - self.first_action + 1)

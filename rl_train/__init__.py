@@ -28,7 +28,7 @@ with contextlib.suppress(ModuleNotFoundError):  # A service has NumPy and filelo
 if TYPE_CHECKING:
     from rl_train.components.devices import Devices
     from rl_train.components.exploration import Ladder
-    from rl_train.components.networks import CNN, MLP, Architecture, Network, TFAgentsNetwork
+    from rl_train.components.networks import CNN, GRU, MLP, Architecture, Network, TFAgentsNetwork
     from rl_train.components.optimizers import Adam, RMSProp
     from rl_train.components.schedules import Linear
     from rl_train.export.policy import load_policy
@@ -47,7 +47,7 @@ if TYPE_CHECKING:
     from rl_train.keys import Keys
     from rl_train.replay import Priorities, Replay
     from rl_train.run.api import run_experiment, train_eval
-    from rl_train.samplers import Once, Transitions
+    from rl_train.samplers import Once, Rollout, Sequences, Transitions
     from rl_train.specs import BoundedTensorSpec, discrete_spec
     from rl_train.training.settings import Checkpoints, Evaluation, Rounds
     from rl_train.training.stopping import EarlyStopping
@@ -56,6 +56,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "CNN",
+    "GRU",
     "MLP",
     "Adam",
     "Agent",
@@ -79,7 +80,9 @@ __all__ = [
     "Priorities",
     "RMSProp",
     "Replay",
+    "Rollout",
     "Rounds",
+    "Sequences",
     "TFAgentsNetwork",
     "TensorEnv",
     "TrainingError",

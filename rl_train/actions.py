@@ -3,6 +3,7 @@
 Agents number discrete actions from 0, whatever the environment calls them.
 """
 
+import itertools
 import math
 from typing import Any, Self
 
@@ -14,11 +15,19 @@ from rl_train.errors import UserError
 from rl_train.keys import Keys
 
 
+class WrongActions(UserError):
+    """An agent was given another kind of action than it needs."""
+
+    wanted_by: str
+    wanted: type["Actions"]
+    found: "Actions"
+
+
 class Actions:
     """Actions of no kind that the shipped agents know. They pass to the environment as they are."""
 
-    KIND = "neither discrete nor within finite bounds"
-    ADVICE = "Give every action finite bounds."
+    KIND = "of no known kind"
+    ADVICE = "An action must be an array of floats, or of integers with bounds."
 
     is_exact = False
     """Whether two actions are either the same or wholly different."""
@@ -35,11 +44,21 @@ class Actions:
         """Refuses a spec of another kind than this class's."""
         actions = _kind_of(spec)(spec)
         if not isinstance(actions, cls):
-            raise UserError(
+            refusal = WrongActions(
                 f"{wanted_by} needs {cls.KIND} actions, and this environment's are "
                 f"{actions.KIND}. {actions.ADVICE}"
             )
+            refusal.wanted_by, refusal.wanted, refusal.found = wanted_by, cls, actions
+            raise refusal
         return actions
+
+    def mask_parts(self, mask: Any) -> list[Any]:
+        """The flags of each choice that an action is made of."""
+        return [mask]
+
+    def allows_any(self, mask: np.ndarray) -> bool:
+        """Whether every choice has something to choose from, in each row of a batch."""
+        return all(part.any(axis=-1).all() for part in self.mask_parts(mask))
 
     def starting_at(self, first: Any) -> "Actions":
         """For an environment that numbers them from `first`."""
@@ -51,9 +70,7 @@ class Actions:
 
     def uniform(self, keys: Keys, mask: tf.Tensor | None = None) -> tf.Tensor:
         """A random action for each key: any allowed one, or any point within the bounds."""
-        raise UserError(
-            f"A random policy needs finite bounds on every action, and got {self.spec}."
-        )
+        raise UserError(f"No random policy fits the actions {self.spec}.")
 
     def uniform_probability(self, action: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor | None:
         return None
@@ -63,7 +80,7 @@ class DiscreteActions(Actions):
     """One choice among `count`."""
 
     KIND = "discrete"
-    ADVICE = "Use DQN, or LinUCB for a bandit."
+    ADVICE = "Use DQN or PPO, or LinUCB for a bandit."
     is_exact = True
 
     def __init__(self, spec: specs.BoundedTensorSpec) -> None:
@@ -91,41 +108,108 @@ class DiscreteActions(Actions):
         return 1 / tf.reduce_sum(tf.cast(mask, tf.float32), axis=1)
 
 
-class ContinuousActions(Actions):
-    """An array of `size` numbers between `low` and `high`.
+class MultiDiscreteActions(Actions):
+    """Several choices at once, each among its own `counts`. Two for each makes it multi-binary.
 
-    An agent works best with them flat and in [-1, 1], where their units do not matter.
+    A mask is flat: the flags of the first choice, then those of the second, and so on.
     """
 
-    KIND = "continuous"
-    ADVICE = "Use SAC."
+    KIND = "multi-discrete"
+    ADVICE = "Use PPO."
+    is_exact = True
 
     def __init__(self, spec: specs.BoundedTensorSpec) -> None:
         super().__init__(spec)
-        self.size = math.prod(spec.shape)
-        self.low = np.broadcast_to(spec.minimum, spec.shape)
-        self.high = np.broadcast_to(spec.maximum, spec.shape)
+        self.counts, self._first = specs.counts_of(spec), spec.minimum.astype(np.int32)
+        self.mask_shape = (sum(self.counts),)
+        self._last = np.reshape(self.counts, spec.shape) - 1
+        if self._first.any():
+            self.spec = specs.BoundedTensorSpec(spec.shape, tf.int32, 0, self._last)
+
+    def mask_parts(self, mask: Any) -> list[Any]:
+        ends = itertools.accumulate(self.counts, initial=0)
+        return [mask[..., start:end] for start, end in itertools.pairwise(ends)]
+
+    def by_part(self, flat: tf.Tensor, padding: float) -> tf.Tensor:
+        """From [B, sum of the counts] to [B, choices, largest count]."""
+        most = max(self.counts)
+        if min(self.counts) < most:
+            parts = [
+                tf.pad(part, [[0, 0], [0, most - part.shape[1]]], constant_values=padding)
+                for part in tf.split(flat, self.counts, axis=1)
+            ]
+            flat = tf.concat(parts, axis=1)
+        return tf.reshape(flat, [-1, len(self.counts), most])
+
+    def starting_at(self, first: Any) -> "Actions":
+        spec = specs.BoundedTensorSpec(self.spec.shape, tf.int32, first, first + self._last)
+        return MultiDiscreteActions(spec)
+
+    def for_env(self, action: Any) -> Any:
+        return action + self._first if self._first.any() else action
 
     def uniform(self, keys: Keys, mask: tf.Tensor | None = None) -> tf.Tensor:
-        return keys.uniform(self.spec.shape, self.low, self.high, self.spec.dtype)
+        draws = keys.uniform([sum(self.counts)])
+        draws = self.by_part(draws if mask is None else tf.where(mask, draws, -1), -1.0)
+        return tf.reshape(tf.argmax(draws, axis=2, output_type=tf.int32), [-1, *self.spec.shape])
+
+
+class RealActions(Actions):
+    """An array of `size` numbers between `low` and `high`, which may be infinite.
+
+    An agent works best with them flat and in [-1, 1], where their units do not matter. For a
+    number that lacks a bound, that range stands for 2 of its own units.
+    """
+
+    KIND = "continuous without finite bounds"
+    ADVICE = "Give every action finite bounds, or use PPO."
+
+    def __init__(self, spec: tf.TensorSpec) -> None:
+        super().__init__(spec)
+        self.size = math.prod(spec.shape)
+        infinity = np.array(np.inf, spec.dtype.as_numpy_dtype)
+        self.low = np.broadcast_to(getattr(spec, "minimum", -infinity), spec.shape)
+        self.high = np.broadcast_to(getattr(spec, "maximum", infinity), spec.shape)
+        # Environments often write "unbounded" as the largest float32.
+        has_low, has_high = (np.abs(end.astype(float)) < 1e30 for end in (self.low, self.high))
+        start = np.where(has_low, self.low, np.where(has_high, self.high - 2, -1))
+        self.span = np.where(has_low & has_high, self.high, start + 2) - start
+        self._start, self.span = start.astype(self.low.dtype), self.span.astype(self.low.dtype)
+
+    def uniform(self, keys: Keys, mask: tf.Tensor | None = None) -> tf.Tensor:
+        return self.from_unit(keys.uniform([self.size], -1.0, 1.0))
 
     def from_unit(self, unit: tf.Tensor) -> tf.Tensor:
         """From [B, size] in [-1, 1] to the spec's shape, dtype and bounds."""
         action = tf.cast(tf.reshape(unit, [-1, *self.spec.shape]), self.spec.dtype)
-        scaled = (action + 1) / 2 * (self.high - self.low) + self.low
+        scaled = (action + 1) / 2 * self.span + self._start
         # Rounding can step just outside, and some environments assert on their bounds.
         return tf.minimum(tf.maximum(scaled, self.low), self.high)
 
     def to_unit(self, action: tf.Tensor) -> tf.Tensor:
         """The inverse of `from_unit`, in float32."""
-        unit = (action - self.low) / (self.high - self.low) * 2 - 1
+        unit = (action - self._start) / self.span * 2 - 1
         return tf.cast(tf.reshape(unit, [-1, self.size]), tf.float32)
+
+
+class ContinuousActions(RealActions):
+    """Real numbers within finite bounds."""
+
+    KIND = "continuous"
+    ADVICE = "Use SAC or PPO."
+
+    def uniform(self, keys: Keys, mask: tf.Tensor | None = None) -> tf.Tensor:
+        return keys.uniform(self.spec.shape, self.low, self.high, self.spec.dtype)
 
 
 @np.errstate(over="ignore")
 def _kind_of(spec: Any) -> type[Actions]:
     if specs.is_discrete(spec):
         return DiscreteActions
-    if isinstance(spec, specs.BoundedTensorSpec) and np.isfinite(spec.maximum - spec.minimum).all():
-        return ContinuousActions
-    return Actions
+    if not isinstance(spec, tf.TensorSpec):
+        return Actions
+    has_bounds = isinstance(spec, specs.BoundedTensorSpec)
+    if not spec.dtype.is_floating:
+        return MultiDiscreteActions if has_bounds and spec.dtype.is_integer else Actions
+    is_finite = has_bounds and np.isfinite(spec.maximum - spec.minimum).all()
+    return ContinuousActions if is_finite else RealActions

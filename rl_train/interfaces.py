@@ -5,6 +5,7 @@ Tensors have a leading batch axis, written B.
 
 import functools
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -29,7 +30,10 @@ class Transition(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Batch:
-    """Rows to learn from. A row's target is `reward + discount * value(next_observation)`."""
+    """Rows to learn from. A row's target is `reward + discount * value(next_observation)`.
+
+    In a rollout or a batch of sequences, every B is [sequences, T].
+    """
 
     observation: Nest
     action: tf.Tensor
@@ -48,6 +52,13 @@ class Batch:
     """[B] bool: whether the episode ended at `next_observation`, truly or on its time limit."""
     extras: Nest = ()
     """Each row's `Decision.extras`."""
+    steps: tf.Tensor | None = None
+    """[B] int32: how many steps `reward` sums, where that can be more than one."""
+
+    def map(self, function: Callable[[tf.Tensor], tf.Tensor]) -> "Batch":
+        """The batch with `function` applied to each of its tensors."""
+        given = {name: part for name, part in vars(self).items() if part is not None}
+        return Batch(**tf.nest.map_structure(function, given))
 
 
 @dataclass(frozen=True)
@@ -57,6 +68,8 @@ class Decision:
     """[B]: the total probability of choosing `action`, or None where it has no closed form."""
     extras: Nest = ()
     """Tensors [B, ...] that acting knew and learning needs. They come back as `Batch.extras`."""
+    state: Nest = ()
+    """For an agent with a `state_spec`: its memory after this observation."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +90,9 @@ class Agent(ABC):
     """A short way to choose the `sampler`."""
 
     discount: float = 1.0
+
+    state_spec: Nest = ()
+    """One row of its memory. With one, `act` must take `state`: zeros as an episode starts."""
 
     learns: bool = True
     """Whether `update` is called at all."""
@@ -108,6 +124,10 @@ class Agent(ABC):
     @abstractmethod
     def update(self, batch: Batch, keys: Keys, step: tf.Tensor) -> Update:
         """Learns from one batch. `keys` is one key."""
+
+    def prepare(self, rollout: Batch, step: tf.Tensor) -> Nest:
+        """With a `Rollout` sampler: sees the whole of one, and returns its rows' new `extras`."""
+        return rollout.extras
 
     def scores(self, observation: Nest, dtype: tf.DType | None = None) -> tf.Tensor | None:
         """[B, actions], if the greedy action is the one with the highest score. Export asks for

@@ -1,21 +1,28 @@
 """How an agent is fed: what is stored, when an update is due, and what a batch is."""
 
+import dataclasses
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import tensorflow as tf
 
 from rl_train.errors import UserError
+from rl_train.keys import Keys
 from rl_train.runtime.xla import repeat
 
 if TYPE_CHECKING:
+    from rl_train.interfaces import Batch
+    from rl_train.replay import ReplayBuffer
     from rl_train.training.learner import Learner
     from rl_train.training.settings import Plan
 
 
 class Sampler(ABC):
     """An agent names one as its `sampler`. It holds settings only: the state is the learner's."""
+
+    stores_frames_once = True
 
     @abstractmethod
     def capacity(self, plan: "Plan", agent: str) -> int:
@@ -38,9 +45,96 @@ class Transitions(Sampler):
     def run_updates(self, learner: "Learner", step: tf.Tensor) -> None:
         def update() -> None:
             first, keys = learner.first_step.value(), learner.keys().fold("replay")
-            learner.update(learner.replay.sample(self.batch_size, keys, step - first, first), step)
+            learner.update(self._draw(learner.replay, keys, step - first, first), step)
 
         repeat(learner.plan.rounds.updates_due(step - learner.first_step) - learner.updates, update)
+
+    def _draw(self, replay: "ReplayBuffer", keys: Keys, *steps: tf.Tensor) -> "Batch":
+        return replay.sample(self.batch_size, keys, *steps)
+
+
+@dataclass(frozen=True, init=False)
+class Sequences(Transitions):
+    """`batch_size` runs of one environment's steps, which may cross the ends of episodes.
+
+    Each has `burn_in` steps of weight 0, which only warm a memory up, and then `length` more.
+    """
+
+    length: int
+    burn_in: int
+
+    def __init__(self, length: int, burn_in: int = 0, batch_size: int = 32) -> None:
+        vars(self).update(length=length, burn_in=burn_in, batch_size=batch_size)
+
+    def capacity(self, plan: "Plan", agent: str) -> int:
+        if plan.replay.capacity < (least := (self.burn_in + self.length) * plan.num_envs):
+            raise UserError(f"Replay.capacity must be at least {least:,} for {agent}'s sequences.")
+        return plan.replay.capacity
+
+    def _draw(self, replay: "ReplayBuffer", keys: Keys, *steps: tf.Tensor) -> "Batch":
+        batch = replay.sample(self.batch_size, keys, *steps, length=self.burn_in + self.length)
+        counts = np.arange(self.burn_in + self.length) >= self.burn_in
+        return dataclasses.replace(batch, weight=batch.weight * np.float32(counts))
+
+
+@dataclass(frozen=True)
+class Rollout(Sampler):
+    """`length` steps of every environment go to `Agent.prepare`, and are then learned from in
+    `epochs` passes of `minibatches` shuffled batches. Rows that do not fill a batch sit a pass out.
+
+    With `sequence_length`, what is shuffled is pieces of that many steps.
+    """
+
+    length: int
+    epochs: int
+    minibatches: int
+    sequence_length: int | None = None
+
+    stores_frames_once = False  # Short episodes would lose theirs, and every row is needed.
+
+    def capacity(self, plan: "Plan", agent: str) -> int:
+        rounds, replay = plan.rounds, plan.replay
+        if (rounds.updates, rounds.warmup_steps, replay.n_step, replay.priorities) != (
+            1,
+            0,
+            1,
+            None,
+        ):
+            raise UserError(
+                f"{agent} learns from whole rollouts, so Rounds.updates and Replay.n_step must be "
+                "1, Rounds.warmup_steps 0 and Replay.priorities None."
+            )
+        if (pieces := self._pieces(plan)) < self.minibatches:
+            raise UserError(
+                f"{agent}'s rollout has {pieces} rows or sequences, too few for {self.minibatches} "
+                "minibatches. Raise train_eval.num_envs or the rollout's length."
+            )
+        return self.length * plan.num_envs
+
+    def run_updates(self, learner: "Learner", step: tf.Tensor) -> None:
+        played = (step - learner.first_step) // learner.replay.capacity
+        learned = learner.updates // (self.epochs * self.minibatches)
+        repeat(played - learned, lambda: self._learn(learner, step))
+
+    def _pieces(self, plan: "Plan") -> int:
+        return plan.num_envs * (self.length // (self.sequence_length or 1))
+
+    def _learn(self, learner: "Learner", step: tf.Tensor) -> None:
+        rollout = learner.replay.by_environment()
+        rollout = dataclasses.replace(rollout, extras=learner.agent.prepare(rollout, step))
+        count = self._pieces(learner.plan)
+        shape = [count, self.sequence_length] if self.sequence_length else [count]
+        pieces = rollout.map(lambda rows: tf.reshape(rows, [*shape, *rows.shape[2:]]))
+        size = count // self.minibatches
+        draws = learner.keys().fold("shuffle").uniform([self.epochs, count])
+        order = tf.argsort(draws, stable=True)[:, : size * self.minibatches]
+        order, first = tf.reshape(order, [-1, size]), learner.updates.value()
+
+        def update() -> None:
+            chosen = tf.gather(order, learner.updates - first)
+            learner.update(pieces.map(lambda rows: tf.gather(rows, chosen)), step)
+
+        repeat(tf.constant(order.shape[0]), update)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from rl_train.runtime.private_names import BoundedTensorSpec
@@ -23,6 +24,27 @@ def is_discrete(spec: Nest) -> bool:
     return isinstance(spec, BoundedTensorSpec) and spec.dtype.is_integer and spec.shape.rank == 0
 
 
+def categories_spec(shape: Any, first: Any, last: Any) -> BoundedTensorSpec:
+    """An array of categories. Its name tells it from an array of counts."""
+    return BoundedTensorSpec(shape, tf.int64, first, last, name="categories")
+
+
+def is_categorical(spec: tf.TensorSpec) -> bool:
+    """Whether a network sees each of its numbers one-hot."""
+    return is_discrete(spec) or (spec.name == "categories" and spec.dtype.is_integer)
+
+
+def is_small_image(spec: tf.TensorSpec) -> bool:
+    """A grid of codes or counts, as in MiniGrid, and no picture."""
+    return spec.shape.rank > 1 and min(spec.shape[:2]) < 36
+
+
+def counts_of(spec: BoundedTensorSpec) -> list[int]:
+    """The number of values that each of an integer array's numbers can take."""
+    spans = spec.maximum.astype(object) - spec.minimum.astype(object) + 1
+    return np.broadcast_to(spans, spec.shape).ravel().tolist()
+
+
 def num_choices(spec: BoundedTensorSpec) -> int:
     return int(spec.maximum) - int(spec.minimum) + 1
 
@@ -30,7 +52,7 @@ def num_choices(spec: BoundedTensorSpec) -> int:
 def flat_size(spec: Nest) -> int:
     """The width of `flatten`'s rows."""
     return sum(
-        num_choices(leaf) if is_discrete(leaf) else math.prod(leaf.shape)
+        sum(counts_of(leaf)) if is_categorical(leaf) else math.prod(leaf.shape)
         for leaf in tf.nest.flatten(spec)
     )
 
@@ -38,12 +60,32 @@ def flat_size(spec: Nest) -> int:
 def flatten(spec: Nest, batch: Nest, dtype: tf.DType = tf.float32) -> tf.Tensor:
     """A batch as rows of numbers: discrete parts one-hot, a dict's keys in sorted order."""
     columns = [
-        tf.one_hot(tf.cast(value, tf.int32) - int(leaf.minimum), num_choices(leaf), dtype=dtype)
-        if is_discrete(leaf)
+        _one_hot(leaf, value, dtype)
+        if is_categorical(leaf)
         else tf.reshape(tf.cast(value, dtype), [-1, math.prod(leaf.shape)])
         for leaf, value in zip(tf.nest.flatten(spec), tf.nest.flatten(batch), strict=True)
     ]
     return tf.concat(columns, axis=1) if len(columns) > 1 else columns[0]
+
+
+def _one_hot(spec: BoundedTensorSpec, value: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    if is_discrete(spec):
+        return tf.one_hot(
+            tf.cast(value, tf.int32) - int(spec.minimum), num_choices(spec), dtype=dtype
+        )
+    counts = counts_of(spec)
+    numbers = tf.reshape(
+        tf.cast(value, tf.int32) - spec.minimum.astype(np.int32), [-1, len(counts)]
+    )
+    repeated = tf.gather(numbers, np.repeat(np.arange(len(counts)), counts), axis=1)
+    return tf.cast(
+        repeated == np.concatenate([np.arange(n, dtype=np.int32) for n in counts]), dtype
+    )
+
+
+def merge_axes(nest: Nest) -> Nest:
+    """[B, T, ...] as [B × T, ...]."""
+    return tf.nest.map_structure(lambda leaf: tf.reshape(leaf, [-1, *leaf.shape[2:]]), nest)
 
 
 def batched(spec: Nest, size: int | None) -> Nest:

@@ -11,14 +11,12 @@ import tensorflow as tf
 from rl_train import samplers, specs
 from rl_train.actions import Actions
 from rl_train.components.masks import MASK, mask_of
+from rl_train.components.normalization import NORMALIZER, Normalizer
 from rl_train.errors import UserError
 from rl_train.interfaces import Agent, Batch, Decision, Transition, Update
 from rl_train.keys import Keys
 from rl_train.specs import Nest, Variables
 from rl_train.storage.checkpoints import Parts
-
-NORMALIZER = "normalizer"
-NORMALIZED_LIMIT = 10.0
 
 
 class Wrapper(Agent):
@@ -41,6 +39,9 @@ class Wrapper(Agent):
 
     def update(self, batch: Batch, keys: Keys, step: tf.Tensor) -> Update:
         return self.inner.update(dataclasses.replace(batch, **self._both(batch)), keys, step)
+
+    def prepare(self, rollout: Batch, step: tf.Tensor) -> Nest:
+        return self.inner.prepare(dataclasses.replace(rollout, **self._both(rollout)), step)
 
     def scores(self, observation: Nest, dtype: tf.DType | None = None) -> tf.Tensor | None:
         return self.inner.scores(self._seen(observation), dtype)
@@ -120,56 +121,38 @@ class Normalized(Wrapper):
     """Each floating-point input less its mean over all steps so far, in standard deviations."""
 
     def __init__(self, make: Callable[[Nest], Agent], spec: Nest) -> None:
-        self._moments = {
-            path: _Moments(leaf.shape)
-            for path, leaf in specs.named("observation", spec).items()
-            if leaf.dtype.is_floating
-        }
-        if not self._moments:
+        self._normalizer = Normalizer(spec, lambda leaf: leaf.dtype.is_floating)
+        if not self._normalizer.transforms:
             raise UserError("train_eval.normalize_observations needs floating-point observations.")
-        super().__init__(make(self._map(spec, lambda _, leaf: tf.TensorSpec(leaf.shape))))
+        super().__init__(make(self._normalizer.spec))
         if isinstance(self.sampler, samplers.Once):
             raise UserError(
                 f"train_eval.normalize_observations is for the neural agents: {name_of(self)} "
                 "keeps sums over its past inputs, so their scale must stand still."
             )
         if isinstance(agent := core(self), Refitting):
-            agent.normalize_with(self._seen, self._renew)
+            agent.normalize_with(self._seen, self._normalizer.renew)
 
     def _seen(self, observation: Nest) -> Nest:
-        return self._map(observation, _Moments.normalize)
+        return self._normalizer(observation)
 
     def initialize(self, keys: Keys) -> None:
         super().initialize(keys)
-        for moments in self._moments.values():
-            moments.initialize()
+        self._normalizer.initialize()
 
     def observe(self, transition: Transition, step: tf.Tensor) -> None:
-        self._map(transition.observation, _Moments.add)
+        self._normalizer.add(transition.observation)
         if isinstance(core(self), Refitting):
             self.inner.observe(transition, step)
         else:
-            self._renew()
+            self._normalizer.renew()
             super().observe(transition, step)
 
     def policy_variables(self) -> Variables:
-        own = {path: moments.transform for path, moments in self._moments.items()}
-        return super().policy_variables() | specs.named(NORMALIZER, own)
+        return super().policy_variables() | specs.named(NORMALIZER, self._normalizer.transforms)
 
     def learner_variables(self) -> Variables:
-        own = {path: moments.running for path, moments in self._moments.items()}
-        return super().learner_variables() | specs.named(NORMALIZER, own)
-
-    def _renew(self) -> None:
-        for moments in self._moments.values():
-            moments.renew()
-
-    def _map(self, nest: Nest, function: Callable[["_Moments", Any], Any]) -> Nest:
-        leaves = [
-            function(self._moments[path], leaf) if path in self._moments else leaf
-            for path, leaf in specs.named("observation", nest).items()
-        ]
-        return tf.nest.pack_sequence_as(nest, leaves)
+        return super().learner_variables() | specs.named(NORMALIZER, self._normalizer.running)
 
 
 def upgraded(agent: Agent, parts: Parts) -> Parts:
@@ -191,36 +174,3 @@ def upgraded(agent: Agent, parts: Parts) -> Parts:
             rows = rows / policy[f"{own}/scale"] + policy[f"{own}/shift"]
         learner[f"recent/raw_{path}"] = rows
     return parts | {"learner": learner}
-
-
-class _Moments:
-    """Chan's running mean and variance in float64, and the float32 transform that follows."""
-
-    def __init__(self, shape: tf.TensorShape) -> None:
-        self.running = {
-            "count": specs.zero_variable(dtype=tf.int64),
-            "mean": specs.zero_variable(shape, tf.float64),
-            "squares": specs.zero_variable(shape, tf.float64),
-        }
-        # Trainable in name, so that they are averaged with the weights that depend on them.
-        self.transform = {name: tf.Variable(tf.zeros(shape)) for name in ("shift", "scale")}
-
-    def initialize(self) -> None:
-        specs.clear([self.running, self.transform])
-        self.transform["scale"].assign_add(tf.ones(self.transform["scale"].shape))
-
-    def add(self, rows: tf.Tensor) -> None:
-        rows, before = tf.cast(rows, tf.float64), self.running["mean"].value()
-        count = self.running["count"] + rows.shape[0]
-        mean = before + tf.reduce_sum(rows - before, axis=0) / tf.cast(count, tf.float64)
-        squares = self.running["squares"] + tf.reduce_sum((rows - before) * (rows - mean), axis=0)
-        specs.assign(self.running, {"count": count, "mean": mean, "squares": squares})
-
-    def renew(self) -> None:
-        count = tf.cast(tf.maximum(self.running["count"], 1), tf.float64)
-        scale = tf.math.rsqrt(self.running["squares"] / count + 1e-8)
-        specs.assign(self.transform, {"shift": self.running["mean"], "scale": scale})
-
-    def normalize(self, rows: tf.Tensor) -> tf.Tensor:
-        values = (tf.cast(rows, tf.float32) - self.transform["shift"]) * self.transform["scale"]
-        return tf.clip_by_value(values, -NORMALIZED_LIMIT, NORMALIZED_LIMIT)

@@ -4,7 +4,7 @@ import contextlib
 import contextvars
 import dataclasses
 import typing
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, dataclass_transform
 
 import gin
@@ -48,6 +48,16 @@ def configurable(cls: type[T]) -> type[T]:
     cls = dataclasses.dataclass(eq=False)(cls)
     handed = [field for field in _SPECS if field in cls.__dataclass_fields__]  # type: ignore[attr-defined]
     return gin.configurable(name, module="rl_train", denylist=handed)(cls)
+
+
+def unless_bound(cls: type[T], **defaults: Any) -> Callable[[], T]:
+    """Makes `cls` with other defaults than its own. Gin's bindings still win."""
+
+    def make() -> T:
+        bound = gin.get_bindings(cls, resolve_references=False)
+        return cls(**{name: value for name, value in defaults.items() if name not in bound})
+
+    return make
 
 
 def is_own(value: Any) -> bool:

@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
-from rl_train.actions import ContinuousActions, DiscreteActions
+from rl_train.actions import DiscreteActions, RealActions
 from rl_train.errors import TrainingError, UserError
 from rl_train.export import formats
-from rl_train.export.inputs import Named, inputs_for
+from rl_train.export.inputs import Named, StateInputs, inputs_for
 from rl_train.export.policy import Policy
 from rl_train.storage import files
 
@@ -35,6 +36,8 @@ def export(policy: Policy, kind: str, output: Path) -> list[tuple[str, str]]:
     if policy._signature.encoder and kind != "numpy" and vocabulary_path(output).exists():
         raise UserError(f"{vocabulary_path(output)} exists. Choose another --output.")
     raw, named = inputs.sample(OBSERVATIONS, np.random.default_rng(0))
+    memory = StateInputs(policy._actor.state_spec, inputs)
+    named |= (state := memory.sample(OBSERVATIONS, np.random.default_rng(1)))
     # TensorFlow reads paths as glob patterns, so it works in a folder with a plain name.
     with tempfile.TemporaryDirectory() as scratch:
         draft = Path(scratch, "policy")
@@ -45,8 +48,9 @@ def export(policy: Policy, kind: str, output: Path) -> list[tuple[str, str]]:
                 served = formats.write_tflite(policy, inputs, draft, Path(scratch, "graph"))
             else:
                 served = formats.write_saved_model(policy, inputs, draft)
-            actions = served(named)
-        agreement = compare(policy, raw, actions)
+            outputs = served(named)
+        states = (memory.packed(state), memory.packed(outputs)) if policy.has_memory else None
+        agreement = compare(policy, raw, outputs["action"], states)
         size = sum(path.stat().st_size for path in [draft, *draft.rglob("*")] if path.is_file())
         facts = [("check", agreement), ("size", f"{size / 1e3:,.1f} kB"), *_timings(served, named)]
         try:
@@ -65,28 +69,39 @@ def export(policy: Policy, kind: str, output: Path) -> list[tuple[str, str]]:
         facts.append(("vocabulary", str(vocabulary_path(output))))
     names = [
         f"{name} {spec.dtype.name}{['B', *spec.shape]}".replace("'", "")
-        for name, spec in inputs.specs.items()
+        for name, spec in (inputs.specs | memory.specs).items()
     ]
     return [("inputs", ", ".join(names[:6] + ["..."] * (len(names) > 6))), *facts]
 
 
-def compare(policy: Policy, raw: Any, actions: np.ndarray) -> str:
-    """Raises unless the export acts as the live policy does, near-ties aside."""
-    live, signature = policy(raw), policy._signature
+def compare(
+    policy: Policy, raw: Any, actions: np.ndarray, states: tuple[Any, Any] | None = None
+) -> str:
+    """Raises unless the export acts as the live policy does, near-ties aside.
+
+    `states` are the memory that it was given, and the one that it gave.
+    """
+    signature = policy._signature
+    if states:
+        live, state = policy(raw, states[0])
+        for own, theirs in zip(tf.nest.flatten(state), tf.nest.flatten(states[1]), strict=True):
+            if not np.allclose(own, theirs, TOLERANCE, TOLERANCE):
+                raise TrainingError("The export's memory differs from the live policy's.")
+    else:
+        live = policy(raw)
     if signature.actions.is_exact:
-        wrong = differing = actions != live
-        if (scores := policy._agent.scores(policy._encode(raw)[0])) is not None:
+        wrong = differing = (actions != live).reshape(len(live), -1).any(axis=1)
+        if not states and (scores := policy._agent.scores(policy._encode(raw)[0])) is not None:
             scores = np.ma.masked_invalid(scores.numpy())  # Actions that are not allowed.
             taken = scores[np.arange(len(live)), actions - signature.first_action]
             is_near = scores.max(axis=1) - taken <= TOLERANCE * np.abs(scores).max(axis=1)
             wrong = differing & ~is_near.filled(False)
-        detail = f"{len(set(live))} different actions, {differing.sum()} near-ties"
+        detail = f"{len(np.unique(live, axis=0))} different actions, {differing.sum()} near-ties"
     else:
-        bounded = ContinuousActions.of(signature.action_spec, "Export")
-        low, high = bounded.low, bounded.high
-        errors = (np.abs(actions - live) / (high - low)).reshape(len(live), -1).max(axis=1)
+        span = RealActions.of(signature.action_spec, "Export").span
+        errors = (np.abs(actions - live) / span).reshape(len(live), -1).max(axis=1)
         # Actions in float16 are rounded more coarsely than the tolerance.
-        rounding = 4 * np.spacing(np.maximum(np.abs(low), np.abs(high))) / (high - low)
+        rounding = 4 * np.spacing(np.abs(live).max(axis=0)) / span
         tolerance = max(TOLERANCE, rounding.max()) if live.dtype == np.float16 else TOLERANCE
         wrong, detail = ~(errors <= tolerance), f"within {errors.max():.0e} of the range"
     if wrong.any():
@@ -132,9 +147,9 @@ def _write_numpy(policy: Policy, path: Path) -> formats.Served:
     model = Model.read(path)
     served = LinearPolicy(model.agent, model.settings, model.sums)
 
-    def act(named: Named) -> np.ndarray:
+    def act(named: Named) -> Named:
         means, _ = served.scores(model.settings.inputs(named["features"]))
-        return means.argmax(axis=1) + signature.first_action
+        return {"action": means.argmax(axis=1) + signature.first_action}
 
     return act
 

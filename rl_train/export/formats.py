@@ -5,39 +5,49 @@ import warnings
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
 import tensorflow as tf
 
 from rl_train import specs
 from rl_train.errors import UserError
-from rl_train.export.inputs import Inputs, Named
+from rl_train.export.inputs import Inputs, Named, StateInputs
 from rl_train.export.policy import Policy
 from rl_train.runtime.private_names import ConverterError
 
-Served = Callable[[Named], np.ndarray]
+Served = Callable[[Named], Named]
 
 
 def write_saved_model(policy: Policy, inputs: Inputs, path: Path) -> Served:
+    memory = StateInputs(policy._actor.state_spec, inputs)
+
     def outputs(named: Named) -> Named:
-        action = policy._act(inputs.encode(named))
-        return {"action": action} | ({"arm": tf.gather(policy.arms, action)} if policy.arms else {})
+        action, state = policy._act(inputs.encode(named), memory.packed(named))
+        arm = {"arm": tf.gather(policy.arms, action)} if policy.arms else {}
+        return {"action": action} | arm | memory.named(state)
 
     _save(policy, inputs, outputs, path)
     loaded = tf.saved_model.load(str(path))
-    return lambda named: loaded.signatures["serving_default"](
-        **{k: tf.constant(v) for k, v in named.items()}
-    )["action"].numpy()
+
+    def serve(named: Named) -> Named:
+        tensors = {name: tf.constant(values) for name, values in named.items()}
+        return {
+            name: each.numpy()
+            for name, each in loaded.signatures["serving_default"](**tensors).items()
+        }
+
+    return serve
 
 
 def write_tflite(policy: Policy, inputs: Inputs, path: Path, scratch: Path) -> Served:
     policy = policy._in_float32()
+    memory = StateInputs(policy._actor.state_spec, inputs)
 
     def outputs(named: Named) -> Named:
         observation = inputs.encode(named)
-        scores = policy._agent.scores(observation, tf.float32)
+        scores = None if policy.has_memory else policy._agent.scores(observation, tf.float32)
         if scores is None:
-            action = policy._act(observation)
-            return {"action": tf.cast(action, tf.float32) if action.dtype.is_floating else action}
+            action, state = policy._act(observation, memory.packed(named))
+            action = tf.cast(action, tf.float32) if action.dtype.is_floating else action
+            return {"action": action} | memory.named(state)
         return {"action": policy._signature.actions.for_env(tf.argmax(scores, 1, tf.int32))}
 
     _save(policy, inputs, outputs, scratch)
@@ -54,15 +64,15 @@ def write_tflite(policy: Policy, inputs: Inputs, path: Path, scratch: Path) -> S
     with warnings.catch_warnings(action="ignore"):  # It advertises its successor.
         interpreter = tf.lite.Interpreter(model_content=path.read_bytes())
     runner = interpreter.get_signature_runner()
-    return lambda named: runner(**named)["action"]
+    return lambda named: runner(**named)
 
 
 def _save(policy: Policy, inputs: Inputs, outputs: Callable[[Named], Named], path: Path) -> None:
-    module = tf.Module()
+    module, memory = tf.Module(), StateInputs(policy._actor.state_spec, inputs)
     module.weights = list(policy._agent.policy_variables().values())
     named = {
         name: tf.TensorSpec(spec.shape, spec.dtype, name)
-        for name, spec in specs.batched(inputs.specs, None).items()
+        for name, spec in specs.batched(inputs.specs | memory.specs, None).items()
     }
     serve = tf.function(lambda **named: outputs(named), autograph=False).get_concrete_function(
         **named

@@ -75,8 +75,30 @@ class ObservationInputs(Inputs):
         }
         if masks.has_mask(observation := self.encode(inputs)):
             mask = observation[masks.MASK]
-            mask[np.arange(count), random.integers(mask.shape[1], size=count)] = 1
+            for part in self._signature.actions.mask_parts(mask):
+                part[np.arange(count), random.integers(part.shape[1], size=count)] = 1
         return observation, inputs
+
+
+class StateInputs:
+    """A policy's memory, as inputs and as outputs of the same names. There may be none."""
+
+    def __init__(self, spec: Nest, others: Inputs) -> None:
+        leaves, self._spec = specs.named("state", spec), spec
+        names = _input_names([*others.specs, *leaves])[len(others.specs) :]
+        self.specs = dict(zip(names, leaves.values(), strict=True))
+
+    def packed(self, named: Named) -> Nest:
+        return tf.nest.pack_sequence_as(self._spec, [named[name] for name in self.specs])
+
+    def named(self, state: Nest) -> Named:
+        return dict(zip(self.specs, tf.nest.flatten(state), strict=True))
+
+    def sample(self, count: int, random: np.random.Generator) -> Named:
+        return {
+            name: random.uniform(-1, 1, (count, *leaf.shape)).astype(leaf.dtype.as_numpy_dtype)
+            for name, leaf in self.specs.items()
+        }
 
 
 class ColumnInputs(Inputs):

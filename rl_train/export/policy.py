@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from rl_train import specs
 from rl_train.components import masks, wrappers
+from rl_train.components.actor import Actor
 from rl_train.errors import UserError, import_tf_agents
 from rl_train.interfaces import Agent
 from rl_train.keys import Keys
@@ -44,27 +45,52 @@ class Policy:
     """Call it with an observation for an action, or with a batch of them for a batch of actions.
 
     Observations are as the environment gives them. For a table they are raw values by column.
+
+    One that `has_memory` is called as `action, state = policy(observation, state)`, with a state
+    of None as an episode starts.
     """
 
     def __init__(self, agent: Agent, signature: Signature, step: int) -> None:
         self._agent, self._signature = agent, signature
         self._rebuild: Callable[[Signature], Policy] | None = None
+        self._actor = Actor(agent)
+        self.has_memory = self._actor.has_memory
         self.step = step
         self.arms = signature.arms
         """For a table, the name of each action; otherwise None."""
         self._compiled = tf.function(self._act, autograph=False, reduce_retracing=True)
 
-    def __call__(self, observation: Any) -> Any:
+    def __call__(self, observation: Any, state: Any = None) -> Any:
         batch, is_single = self._encode(observation)
-        actions = self._compiled(batch).numpy()
-        return actions[0] if is_single else actions
+        size = len(tf.nest.flatten(batch)[0])
+        if state is None:
+            state = self._actor.initial_state(size)
+        elif not self.has_memory:
+            raise UserError("This policy has no memory, so it takes no state.")
+        else:
+            state = _as_state(self._actor.state_spec, state, [] if is_single else [size])
+        action, state = tf.nest.map_structure(
+            lambda rows: rows.numpy()[0] if is_single else rows.numpy(),
+            self._compiled(batch, state),
+        )
+        return (action, state) if self.has_memory else action
+
+    def initial_state(self, batch_size: int | None = None) -> Any:
+        """The memory as an episode starts, which is zeros: for one observation, or for a batch."""
+        rows = [] if batch_size is None else [batch_size]
+        return tf.nest.map_structure(
+            lambda leaf: np.zeros([*rows, *leaf.shape], leaf.dtype.as_numpy_dtype),
+            self._actor.state_spec,
+        )
 
     def as_tf_policy(self) -> Any:
         """A `tf_agents.policies.TFPolicy`. For a table it takes the encoded observation."""
         import_tf_agents("tf_agents", "as_tf_policy")
         from rl_train.export.tf_policy import GreedyPolicy
 
-        return GreedyPolicy(self._act, self._agent.policy_variables(), self._signature)
+        return GreedyPolicy(
+            self._act, self._agent.policy_variables(), self._signature, self._actor.state_spec
+        )
 
     def _in_float32(self) -> "Policy":
         """The same weights, in an agent whose floating-point inputs and actions are all float32."""
@@ -76,12 +102,11 @@ class Policy:
             dataclasses.replace(self._signature, observation_spec=observation, action_spec=action)
         )
 
-    def _act(self, observation: Nest) -> tf.Tensor:
+    def _act(self, observation: Nest, state: Nest) -> tuple[tf.Tensor, Nest]:
         rows = tf.range(tf.shape(tf.nest.flatten(observation)[0])[0])
-        action = self._agent.act(
-            observation, Keys(0).fold(rows), tf.constant(self.step, tf.int64)
-        ).action
-        return self._signature.actions.for_env(action)
+        keys, step = Keys(0).fold(rows), tf.constant(self.step, tf.int64)
+        decision = self._actor.act(observation, state, keys, step)
+        return self._signature.actions.for_env(decision.action), decision.state
 
     def _encode(self, observation: Any) -> tuple[Nest, bool]:
         """A batch as the agent sees it, and whether it was a single observation."""
@@ -98,9 +123,22 @@ class Policy:
                 return encoder.encode(observation), False
             return encoder.encode_row(observation)[None], True
         batch, is_single = _as_batch(spec, observation)
-        if masks.has_mask(batch) and not batch[masks.MASK].any(axis=1).all():
+        if masks.has_mask(batch) and not self._signature.actions.allows_any(batch[masks.MASK]):
             raise UserError(f"The observation's {masks.MASK} allows no action.")
         return batch, is_single
+
+
+def _as_state(spec: Nest, state: Any, rows: list[int]) -> Nest:
+    def as_rows(leaf: tf.TensorSpec, given: Any) -> np.ndarray:
+        if np.shape(given) != (shape := (*rows, *leaf.shape)):
+            raise UserError(f"The state must have shape {shape} here, not {np.shape(given)}.")
+        return np.asarray(given, leaf.dtype.as_numpy_dtype).reshape(-1, *leaf.shape)
+
+    return (
+        tf.nest.map_structure(as_rows, spec, state)
+        if tf.nest.is_nested(spec)
+        else as_rows(spec, state)
+    )
 
 
 def _is_other_float(spec: tf.TensorSpec) -> bool:
@@ -131,7 +169,10 @@ def _as_array(spec: tf.TensorSpec, observation: Any) -> np.ndarray:
         raise UserError(
             f"The observation holds {given[changed][0]}, and its dtype is {spec.dtype.name}."
         )
-    if specs.is_discrete(spec) and (out := (array < spec.minimum) | (array > spec.maximum)).any():
+    if (
+        specs.is_categorical(spec)
+        and (out := (array < spec.minimum) | (array > spec.maximum)).any()
+    ):
         raise UserError(
             f"The observation is {array[out][0]}, outside {spec.minimum} to {spec.maximum}."
         )
@@ -139,6 +180,8 @@ def _as_array(spec: tf.TensorSpec, observation: Any) -> np.ndarray:
 
 
 def _as_batch(spec: Nest, observation: Any, gaps: bool = False) -> tuple[Nest, bool]:
+    if isinstance(spec, tuple) and not spec:  # A part that is left out.
+        return (), True
     if isinstance(spec, dict | tuple):
         keys = list(spec) if isinstance(spec, dict) else range(len(spec))
         try:

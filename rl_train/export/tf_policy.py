@@ -15,15 +15,20 @@ from rl_train.training.signature import Signature
 
 class GreedyPolicy(TFPolicy):
     def __init__(
-        self, act: Callable[[Nest], tf.Tensor], weights: Variables, signature: Signature
+        self,
+        act: Callable[[Nest, Nest], tuple[tf.Tensor, Nest]],
+        weights: Variables,
+        signature: Signature,
+        state_spec: Nest,
     ) -> None:
         spec = signature.actions.env_spec
         if signature.actions.is_exact:  # int64, as TF-Agents' own gym wrapper has it.
             spec = specs.BoundedTensorSpec(spec.shape, tf.int64, spec.minimum, spec.maximum)
-        super().__init__(trajectories.time_step_spec(signature.observation_spec), spec)
+        super().__init__(trajectories.time_step_spec(signature.observation_spec), spec, state_spec)
         self._act = act
         self._weights = list(weights.values())  # PolicySaver saves what it finds on the policy.
 
     def _distribution(self, time_step: Any, policy_state: Any) -> trajectories.PolicyStep:
-        action = tf.cast(self._act(time_step.observation), self.action_spec.dtype)
-        return trajectories.PolicyStep(tfp.distributions.Deterministic(action), policy_state)
+        action, state = self._act(time_step.observation, policy_state)
+        action = tf.cast(action, self.action_spec.dtype)
+        return trajectories.PolicyStep(tfp.distributions.Deterministic(action), state)

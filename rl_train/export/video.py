@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from rl_train.components.actor import Actor
 from rl_train.configuration.checks import local_path
 from rl_train.errors import UserError, import_extra
 from rl_train.interfaces import Bandit, HostEnv, TensorEnv
@@ -43,7 +44,7 @@ def write_video(setup: Setup, seed: int, step: int, path: Path) -> int:
     frames: Any = []
     if not isinstance(env, Bandit):
         episode = (_host_episode if isinstance(env, HostEnv) else _tensor_episode)(
-            env, setup, seed, step
+            env, _Greedy(setup, step), seed
         )
         shown = itertools.takewhile(lambda frame: frame is not None, episode)
         frames = list(
@@ -62,11 +63,20 @@ def write_video(setup: Setup, seed: int, step: int, path: Path) -> int:
     return len(frames)
 
 
-def _act(setup: Setup, observation: Nest, keys: Keys, step: int) -> tf.Tensor:
-    return setup.agent.act(observation, keys.fold("act"), tf.constant(step, tf.int64)).action
+class _Greedy:
+    """Plays one episode."""
+
+    def __init__(self, setup: Setup, step: int) -> None:
+        self._actor, self._step = Actor(setup.agent), tf.constant(step, tf.int64)
+        self._state = self._actor.initial_state(1)
+
+    def __call__(self, observation: Nest, keys: Keys) -> tf.Tensor:
+        decision = self._actor.act(observation, self._state, keys.fold("act"), self._step)
+        self._state = decision.state
+        return decision.action
 
 
-def _host_episode(env: HostEnv, setup: Setup, seed: int, step: int) -> Iterator[np.ndarray | None]:
+def _host_episode(env: HostEnv, act: _Greedy, seed: int) -> Iterator[np.ndarray | None]:
     with global_random.fixed():
         env.start_rendering()
     checked = CheckedEnv(env)
@@ -76,14 +86,12 @@ def _host_episode(env: HostEnv, setup: Setup, seed: int, step: int) -> Iterator[
         if ended:
             return
         batch = host_envs.stack([observation])
-        action = _act(setup, batch, Keys(seed).fold(tf.constant([time])), step)
+        action = act(batch, Keys(seed).fold(tf.constant([time])))
         observation, _, terminated, truncated = checked.step(action.numpy()[0])
         ended = terminated or truncated
 
 
-def _tensor_episode(
-    env: TensorEnv, setup: Setup, seed: int, step: int
-) -> Iterator[np.ndarray | None]:
+def _tensor_episode(env: TensorEnv, act: _Greedy, seed: int) -> Iterator[np.ndarray | None]:
     state, ended = (
         tensor_envs.initial_state(env, Keys(seed).fold("evaluation start"), 1)["env"],
         False,
@@ -93,6 +101,6 @@ def _tensor_episode(
         if ended:
             return
         keys = Keys(seed).fold(tf.constant([time]))
-        action = _act(setup, env.observe(state), keys, step)
+        action = act(env.observe(state), keys)
         state, _, terminated = tensor_envs.step(env, state, action, keys)
         ended = bool(terminated[0]) or time == env.max_episode_steps

@@ -87,27 +87,46 @@ class ReplayBuffer:
         if self._priorities:
             self._priorities.add(rows)
 
-    def sample(self, size: int, keys: Keys, step: tf.Tensor, steps_before: tf.Tensor = 0) -> Batch:
+    def sample(
+        self,
+        size: int,
+        keys: Keys,
+        step: tf.Tensor,
+        steps_before: tf.Tensor = 0,
+        length: int | None = None,
+    ) -> Batch:
         """Rows drawn with replacement, once `step` steps have been added. Schedules also count
-        `steps_before`.
+        `steps_before`. With a `length`, each row starts a sequence, on axes [size, length].
         """
         if self._priorities:
             index = self._priorities.draw(size, keys)
         else:
             index = keys.integers(tf.minimum(step, self.capacity), [size])
-        batch = self._batch(index) if self._n_step == 1 else self._n_step_batch(index, step)
-        if self._priorities:
-            weight = self._priorities.weights(index, steps_before + step)
-            batch = dataclasses.replace(batch, weight=weight)
-        return self._with_frames(batch)
+        batch = self._sequences(index, step, length) if length else self._rows_at(index, step)
+        if not self._priorities:
+            return batch
+        weight = self._priorities.weights(index, steps_before + step)
+        return dataclasses.replace(
+            batch, weight=batch.weight * (weight[:, None] if length else weight)
+        )
+
+    def by_environment(self) -> Batch:
+        """Every row, on axes [environments, time]. The step must be a multiple of the capacity."""
+        index = np.arange(self.capacity, dtype=np.int32).reshape(-1, self._num_envs).T
+        batch = self._with_frames(self._batch(tf.constant(index.ravel())))
+        return batch.map(lambda rows: tf.reshape(rows, [*index.shape, *rows.shape[1:]]))
 
     def in_order(self) -> Batch:
         """Every row. They are in time order whenever the step is a multiple of the capacity."""
         return self._with_frames(self._batch(tf.range(self.capacity)))
 
     def report_errors(self, batch: Batch, errors: tf.Tensor) -> None:
-        if self._priorities:
-            self._priorities.update(batch.index, tf.where(batch.weight > 0, errors, 0))
+        if not self._priorities:
+            return
+        index, errors = batch.index, tf.where(batch.weight > 0, errors, 0)
+        if index.shape.rank == 2:  # A sequence's mean error goes to the row that starts it.
+            index, errors = index[:, 0], tf.reduce_mean(tf.abs(errors), axis=1)
+        self._priorities.update(index, errors)
 
     def end_episodes(self, ended: np.ndarray, step: int) -> None:
         """Marks the newest step of some environments as truncated: nothing will follow it."""
@@ -163,6 +182,25 @@ class ReplayBuffer:
             extras=extras,
         )
 
+    def _rows_at(
+        self, index: tf.Tensor, step: tf.Tensor, longest: np.ndarray | None = None
+    ) -> Batch:
+        batch = (
+            self._batch(index) if self._n_step == 1 else self._n_step_batch(index, step, longest)
+        )
+        return self._with_frames(batch)
+
+    def _sequences(self, first: tf.Tensor, step: tf.Tensor, length: int) -> Batch:
+        """One that runs past the newest step repeats that step, with a weight of 0."""
+        first, time = tf.cast(first, tf.int64)[:, None], np.arange(length)
+        newest = (step - 1 - first) % self.capacity // self._num_envs
+        index = (first + tf.minimum(time, newest) * self._num_envs) % self.capacity
+        flat = tf.cast(tf.reshape(index, [-1]), tf.int32)
+        batch = self._rows_at(flat, step, longest=np.tile(length - time, index.shape[0]))
+        batch = dataclasses.replace(batch, ended=self._batch(flat).ended)
+        batch = batch.map(lambda rows: tf.reshape(rows, [*index.shape, *rows.shape[1:]]))
+        return dataclasses.replace(batch, weight=tf.where(time <= newest, batch.weight, 0.0))
+
     def _with_frames(self, batch: Batch) -> Batch:
         if not self._frames:
             return batch
@@ -173,8 +211,8 @@ class ReplayBuffer:
             weight=tf.where(self._frames.still_holds(batch.observation), batch.weight, 0.0),
         )
 
-    def _n_step_batch(self, index: tf.Tensor, step: tf.Tensor) -> Batch:
-        """A window stops at its episode's end of either kind, and at the newest step."""
+    def _n_step_batch(self, index: tf.Tensor, step: tf.Tensor, longest: np.ndarray | None) -> Batch:
+        """A window stops at its episode's end of either kind, the newest step, or `longest`."""
         storage = self._storage
         ahead = np.arange(self._n_step, dtype=np.int64) * self._num_envs
         first = tf.cast(index, tf.int64)[:, None]
@@ -183,6 +221,8 @@ class ReplayBuffer:
         ended = tf.gather(storage.terminated, rows) | tf.gather(storage.truncated, rows)
         stops = ended | (ahead + self._num_envs > age)
         offsets = np.arange(self._n_step)
+        if longest is not None:
+            stops |= offsets + 1 >= longest[:, None]
         last = tf.reduce_min(tf.where(stops, offsets, self._n_step - 1), axis=1)
         rewards = tf.gather(storage.reward, rows) * self._discount**offsets
         final = self._batch(tf.gather(rows, last, batch_dims=1))
@@ -191,6 +231,7 @@ class ReplayBuffer:
             reward=tf.reduce_sum(tf.where(offsets <= last[:, None], rewards, 0), axis=1),
             next_observation=final.next_observation,
             ended=final.ended,
+            steps=tf.cast(last + 1, tf.int32),
             discount=final.discount * tf.gather(np.float32(self._discount**offsets), last),
         )
 

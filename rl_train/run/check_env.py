@@ -162,7 +162,7 @@ def _inspect(env: Any, rows: Transition, found: _Findings) -> None:
             (values < spec.minimum).any() or (values > spec.maximum).any()
         ):
             # A category out of range has no input at all.
-            kind = found.faults if specs.is_discrete(spec) else found.warnings
+            kind = found.faults if specs.is_categorical(spec) else found.warnings
             kind.append(f"The {name} left its bounds.")
     if masks.has_mask(seen) and not rows.observation[masks.MASK].any(axis=1).all():
         found.faults.append("An action mask allowed no action.")

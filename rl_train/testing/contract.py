@@ -122,7 +122,10 @@ def _export(trainer: Trainer, parts: Parts) -> None:
     assign_all(agent.policy_variables(), parts["policy"])
     loaded = Policy(agent, signature, step)
     cues = np.eye(3, 5, dtype=np.float32)
-    if not np.array_equal(loaded(cues), Policy(trainer.agent, signature, step)(cues)):
+    both = (
+        tf.nest.flatten(each(cues)) for each in (loaded, Policy(trainer.agent, signature, step))
+    )
+    if not all(map(np.array_equal, *both)):
         raise ValueError("`act` reads state that `policy_variables` does not name.")
     with tempfile.TemporaryDirectory() as folder:
         exporter.export(loaded, "saved_model", Path(folder, "policy"))

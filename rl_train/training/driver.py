@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from rl_train import specs
 from rl_train.actions import Actions, DiscreteActions
+from rl_train.components.actor import Actor
 from rl_train.errors import UserError, warn
 from rl_train.interfaces import Agent, Bandit, Env, HostEnv, TensorEnv, Transition
 from rl_train.keys import Keys
@@ -29,7 +30,8 @@ from rl_train.vector.worker_envs import WorkerVectorEnv
 
 class Driver(ABC):
     def __init__(self, env: Env, agent: Agent, plan: Plan) -> None:
-        self._agent = agent
+        self._actor = Actor(agent)
+        self._actions = Actions.of(env.action_spec)
         self._num_envs = plan.num_envs
         self._exploration_hold = plan.exploration_hold
         # A variable, so that another seed needs no new compilation.
@@ -37,17 +39,24 @@ class Driver(ABC):
         self._step = specs.zero_variable(dtype=tf.int64)
         statistic_names = agent.statistic_names if agent.learns else ()
         self.metrics = Metrics(plan.num_envs, statistic_names)
-        self._extras_spec = _extras_spec(agent, env, plan.num_envs)
+        self._extras_spec = _extras_spec(self._actor, env, plan.num_envs)
         self._learner = Learner(env, agent, plan, self.metrics, self._seed, self._extras_spec)
         self.replay, self.average = self._learner.replay, self._learner.average
         # Those of the actions whose outcome is not yet known.
         self._extras = specs.zero_variables(specs.batched(self._extras_spec, plan.num_envs))
+        # The memory before those actions and after. Acting again therefore changes nothing.
+        self._memory, self._next_memory = (
+            specs.zero_variables(specs.batched(self._actor.state_spec, plan.num_envs))
+            for _ in range(2)
+        )
         self._variables = {
             "step": self._step,
             "first_step": self._learner.first_step,
             "updates": self._learner.updates,
             **specs.named("metrics", self.metrics.variables),
             **specs.named("extras", self._extras),
+            **specs.named("memory", self._memory),
+            **specs.named("next_memory", self._next_memory),
         }
 
     @property
@@ -65,7 +74,7 @@ class Driver(ABC):
 
     def initialize(self, seed: int, first_step: int = 0) -> None:
         specs.assign([self._seed, self._step], [seed, first_step])
-        specs.clear(self._extras)
+        specs.clear([self._extras, self._memory, self._next_memory])
         self.metrics.initialize()
         self._learner.initialize(first_step)
 
@@ -99,8 +108,10 @@ class Driver(ABC):
     def _act(self, observation: Nest) -> tf.Tensor:
         held_for = self._step % (self._exploration_hold * self._num_envs)
         keys = self._keys("act").fold(self._next_steps() - held_for)
-        decision = self._agent.act(observation, keys, self._step.value(), explore=True)
-        specs.assign(self._extras, decision.extras)
+        decision = self._actor.act(
+            observation, self._memory, keys, self._step.value(), explore=True
+        )
+        specs.assign([self._extras, self._next_memory], [decision.extras, decision.state])
         return decision.action
 
     def _learn(self, transition: Transition, expected_rewards: tf.Tensor | None = None) -> None:
@@ -108,14 +119,17 @@ class Driver(ABC):
         step = self._step.value()
         self.metrics.record_step(transition, expected_rewards, step)
         self._step.assign_add(self._num_envs)
+        ended = transition.terminated | transition.truncated
+        specs.assign(self._memory, self._actor.carried(self._next_memory, ended))
         self._learner.learn(transition, specs.cast_like(self._extras_spec, self._extras), step)
 
 
-def _extras_spec(agent: Agent, env: Env, num_envs: int) -> Nest:
+def _extras_spec(actor: Actor, env: Env, num_envs: int) -> Nest:
     """One row of `Decision.extras`, found by tracing `act`."""
 
     def extras(observation: Nest, rows: tf.Tensor) -> Nest:
-        return agent.act(observation, Keys(rows), rows[0], explore=True).extras
+        state = actor.initial_state(num_envs)
+        return actor.act(observation, state, Keys(rows), rows[0], explore=True).extras
 
     inputs = specs.batched([env.observation_spec, tf.TensorSpec((), tf.int64)], num_envs)
     found = tf.function(extras, autograph=False).get_concrete_function(*inputs).structured_outputs
@@ -154,7 +168,9 @@ class TensorDriver(Driver):
             self._env, state, self._act, steps, self._keys("env").fold(steps)
         )
         specs.assign(self._state, state)
-        sound = tensor_checks.sound_values(self._env.observation_spec, transition.observation)
+        sound = tensor_checks.sound_values(
+            self._env.observation_spec, self._actions, transition.observation
+        )
         self.metrics.faults.note_each(sound, self._step.value(), UserError)
         self._learn(transition, expected_rewards)
 
@@ -173,7 +189,7 @@ class HostDriver(Driver):
         step = specs.batched(tensor_envs.transition_spec(env), plan.num_envs)
         arms = DiscreteActions.of(env.action_spec, "Regret").count if env.has_regret else 0
         means = [tf.TensorSpec([plan.num_envs, arms], tf.float64)] * env.has_regret
-        self._may_be_nan = not Actions.of(env.action_spec).is_exact
+        self._may_be_nan = not self._actions.is_exact
         whole = not plan.devices.spans_devices
         self._act_alone = HostCall(self._act, [observation], compile_it=False)
         self._learn_and_act = HostCall(self._step_body, [observation, step, *means], whole)
@@ -210,8 +226,12 @@ class HostDriver(Driver):
                 "from an unbroken one."
             )
             self.metrics.abandon_episodes(abandoned)
+            specs.assign(self._memory, self._actor.carried(self._memory, tf.constant(abandoned)))
             self.replay.end_episodes(abandoned, self.own_steps)
             self._action = None
+
+    def _act(self, observation: Nest) -> tf.Tensor:
+        return tf.cast(super()._act(observation), self._actions.spec.dtype)
 
     def _step_body(self, observation: Nest, *outcome: Nest) -> tf.Tensor:
         self._learn(*outcome)

@@ -13,6 +13,7 @@ import tensorflow as tf
 from rl_train import specs
 from rl_train.actions import Actions
 from rl_train.components import masks
+from rl_train.components.actor import Actor
 from rl_train.errors import TrainingError, warn
 from rl_train.interfaces import Agent, Bandit, Env, HostEnv, TensorEnv
 from rl_train.keys import Keys
@@ -40,10 +41,13 @@ def time_limit(env: Env) -> int | None:
 
 
 class Evaluator(ABC):
-    def __init__(self, env: Env, agent: Agent, episodes: int, settings: Evaluation) -> None:
+    def __init__(
+        self, env: Env, agent: Agent, episodes: int, settings: Evaluation, side_by_side: int
+    ) -> None:
         self._actions = Actions.of(env.action_spec)
-        self._agent = agent
-        self._episodes = episodes
+        self._actor = Actor(agent)
+        self._episodes, self._side_by_side = episodes, side_by_side
+        self._memory = specs.zero_variables(specs.batched(self._actor.state_spec, side_by_side))
         self._settings = settings
         # The default is there for episodes that never end, so it yields to a time limit.
         self._warns_of_cut = settings.max_episode_steps == Evaluation.max_episode_steps
@@ -72,14 +76,16 @@ class Evaluator(ABC):
     def _play(self, run_seed: int, seed: int, step: int) -> tuple[np.ndarray, ...]:
         """Each episode's return and length, and whether it was cut off."""
 
-    def _act(self, observation: Nest, keys: Keys, step: tf.Tensor) -> tf.Tensor:
-        action = self._agent.act(observation, keys.fold("act"), step).action
+    def _act(self, observation: Nest, keys: Keys, step: tf.Tensor, time: tf.Tensor) -> tf.Tensor:
+        """A finished episode's row is never looked at again, so memory starts only at time 0."""
+        memory = self._actor.carried(self._memory, tf.fill([self._side_by_side], time == 0))
+        decision = self._actor.act(observation, memory, keys.fold("act"), step)
+        specs.assign(self._memory, decision.state)
         if not self._settings.epsilon:
-            return action
-        mask = masks.mask_of(observation)
-        random = self._actions.uniform(keys.fold("random"), mask)
+            return decision.action
+        random = self._actions.uniform(keys.fold("random"), masks.mask_of(observation))
         explores = keys.fold("explore").uniform() < self._settings.epsilon
-        return specs.select_rows(explores, random, action)
+        return specs.select_rows(explores, random, decision.action)
 
 
 def _episode_keys(seed: tf.Tensor, episodes: tf.Tensor, time: tf.Tensor) -> Keys:
@@ -92,7 +98,7 @@ class TensorEvaluator(Evaluator):
     def __init__(
         self, env: TensorEnv | Bandit, agent: Agent, episodes: int, settings: Evaluation
     ) -> None:
-        super().__init__(env, agent, episodes, settings)
+        super().__init__(env, agent, episodes, settings, episodes)
         self._env = env
         self._compiled_play = compiled(self._play_all)
 
@@ -117,7 +123,7 @@ class TensorEvaluator(Evaluator):
             state, transition, _ = tensor_envs.advance(
                 self._env,
                 state,
-                lambda observation: self._act(observation, keys, step),
+                lambda observation: self._act(observation, keys, step, time),
                 step + episodes,
                 keys.fold("env"),
             )
@@ -140,7 +146,7 @@ class HostEvaluator(Evaluator):
     def __init__(
         self, envs: Sequence[HostEnv], agent: Agent, episodes: int, settings: Evaluation
     ) -> None:
-        super().__init__(envs[0], agent, episodes, settings)
+        super().__init__(envs[0], agent, episodes, settings, len(envs))
         for env in envs:
             getattr(env, "start_evaluating", lambda: None)()
         self._envs = [CheckedEnv(env) for env in envs]
@@ -192,7 +198,7 @@ class HostEvaluator(Evaluator):
     def _act_in_group(self, observation: Nest, counters: tf.Tensor) -> tf.Tensor:
         seed, step, first, time = tf.unstack(counters)
         episodes = first + tf.range(len(self._envs), dtype=tf.int64)
-        return self._act(observation, _episode_keys(seed, episodes, time), step)
+        return self._act(observation, _episode_keys(seed, episodes, time), step, time)
 
 
 def _require_finite(batch: Nest, step: int) -> None:

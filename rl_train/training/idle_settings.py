@@ -7,7 +7,7 @@ from rl_train.agents import LinUCB
 from rl_train.components import wrappers
 from rl_train.configuration.registry import is_own, settings_of
 from rl_train.interfaces import Bandit
-from rl_train.samplers import Once, sampler_of
+from rl_train.samplers import Once, Rollout, sampler_of
 from rl_train.training.setup import Setup
 
 _Idle = tuple[Any, tuple[str, ...], str]
@@ -43,6 +43,13 @@ def _candidates(setup: Setup) -> Iterator[_Idle]:
         yield plan.replay, ("capacity",), reason
         if plan.round_steps == plan.num_envs:
             yield plan.replay, ("n_step",), reason
+    if isinstance(sampler_of(agent), Rollout):
+        reason = f"{name} learns from whole rollouts"
+        yield plan.replay, ("capacity",), reason
+        yield plan.rounds, ("steps",), reason
+    if is_own(core) and not core.state_spec:
+        about_memory = (key for key in ("sequence_length", "burn_in") if key in settings_of(core))
+        yield core, tuple(about_memory), f"{name}'s network has no memory"
     if type(core) is LinUCB:
         yield plan, ("exploration_hold",), "LinUCB draws no random numbers"
     if not agent.learns:

@@ -39,7 +39,9 @@ class Learner:
             agent.discount,
             plan.replay.n_step,
             plan.replay.priorities,
-            env.stacks_frames and not tf.nest.is_nested(env.observation_spec),
+            env.stacks_frames
+            and self._sampler.stores_frames_once
+            and not tf.nest.is_nested(env.observation_spec),
             extras_spec,
         )
 

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from rl_train.actions import Actions
-from rl_train.components import masks, wrappers
+from rl_train.components import flat_choice, masks, wrappers
 from rl_train.components.devices import Devices
 from rl_train.errors import UserError, warn
 from rl_train.interfaces import Agent, Bandit, Env, HostEnv, TensorEnv
@@ -103,14 +103,17 @@ def make_agent(
     if _is_class_of(plan.agent, Env):
         raise UserError("train_eval.agent must make an Agent, not an environment.")
 
-    def plain(spec: Nest) -> Agent:
-        agent = plan.agent(spec, Actions.of(action_spec).spec)
+    def plain(spec: Nest, actions: Nest) -> Agent:
+        agent = plan.agent(spec, actions)
         if not isinstance(agent, Agent):
             raise UserError(f"train_eval.agent must make an Agent, not {type(agent).__name__}.")
         return agent
 
     def placed(spec: Nest) -> Agent:
-        return devices.place(lambda: plain(spec)) if devices else plain(spec)
+        def make(actions: Nest) -> Agent:
+            return devices.place(lambda: plain(spec, actions)) if devices else plain(spec, actions)
+
+        return flat_choice.fitted(make, Actions.of(action_spec).spec)
 
     def normalized(spec: Nest) -> Agent:
         return wrappers.Normalized(placed, spec) if plan.normalize_observations else placed(spec)

@@ -80,7 +80,7 @@ def _spec_to_json(spec: Nest) -> dict[str, Any]:
             same = bound.size and (bound == bound.flat[0]).all()
             # As text, because JSON has no infinity.
             stored[name] = (np.array(bound.flat[0]) if same else bound).astype(str).tolist()
-    return stored
+    return stored | ({"name": spec.name} if specs.is_categorical(spec) and spec.shape.rank else {})
 
 
 def _spec_from_json(stored: dict[str, Any]) -> Nest:
@@ -91,4 +91,4 @@ def _spec_from_json(stored: dict[str, Any]) -> Nest:
     if "minimum" not in stored:
         return tf.TensorSpec(stored["shape"], stored["dtype"])
     bounds = (np.array(stored[name]).astype(stored["dtype"]) for name in ("minimum", "maximum"))
-    return specs.BoundedTensorSpec(stored["shape"], stored["dtype"], *bounds)
+    return specs.BoundedTensorSpec(stored["shape"], stored["dtype"], *bounds, stored.get("name"))

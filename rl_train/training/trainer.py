@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from rl_train.components import wrappers
+from rl_train.components.normalization import NORMALIZER
 from rl_train.errors import TrainingError, UserError, did_you_mean
 from rl_train.interfaces import HostEnv
 from rl_train.specs import Variables
@@ -66,7 +67,7 @@ class Trainer(Setup):
             raise UserError(
                 f"No weights of the source fit the policy of this {wrappers.name_of(self.agent)}."
             )
-        if any(name.startswith(wrappers.NORMALIZER) for name in transfer.fresh + transfer.unused):
+        if any(name.startswith(NORMALIZER) for name in transfer.fresh + transfer.unused):
             raise UserError(
                 "The source's inputs were normalised otherwise, so its weights would mean "
                 "something else here. Give both the same train_eval.normalize_observations."

@@ -66,7 +66,7 @@ class CheckedEnv:
 
     def _to_act_on(self, raw: Any) -> Nest:
         observation = self._observation(raw)
-        if self._has_mask and not observation[masks.MASK].any():
+        if self._has_mask and not self._actions.allows_any(observation[masks.MASK]):
             raise UserError(f"The environment's {masks.MASK} {EMPTY_MASK}")
         if self._watches_bounds:
             self._steps += 1
@@ -115,9 +115,12 @@ class _Array:
         self._name, self._shape = name, tuple(spec.shape)
         self._dtype = np.dtype(spec.dtype.as_numpy_dtype)
         self._choices = None
+        self._categories = None
         self._bounds = None
         if specs.is_discrete(spec):
             self._choices = range(int(spec.minimum), int(spec.maximum) + 1)
+        elif specs.is_categorical(spec):
+            self._categories = spec.minimum, spec.maximum
         elif isinstance(spec, specs.BoundedTensorSpec):
             low, high = (
                 np.broadcast_to(end, self._shape).astype(float)
@@ -147,6 +150,10 @@ class _Array:
         if self._choices is not None and not is_last and int(given) not in self._choices:
             first, last = self._choices[0], self._choices[-1]
             raise self._fault(f"was {given}, and its space has only {first} to {last}.")
+        if self._categories is not None and not is_last:
+            low, high = self._categories
+            if ((array < low) | (array > high)).any():
+                raise self._fault(f"was {array}, and its space has only {low} to {high}.")
         return array
 
     def out_of_bounds(self, array: np.ndarray) -> str | None:
@@ -184,6 +191,8 @@ class _Parts:
         self._parts = {key: conformer(part, f"{name}[{key!r}]") for key, part in items}
 
     def __call__(self, value: Any, is_last: bool = False) -> Nest:
+        if not self._parts:  # A part that is left out.
+            return {} if self._is_dict else ()
         try:
             if self._is_dict:
                 given = [value[key] for key in self._parts]

@@ -7,6 +7,7 @@ checked inside the loop, where nothing can raise: the flags go to the metrics.
 import tensorflow as tf
 
 from rl_train import specs
+from rl_train.actions import Actions
 from rl_train.components import masks
 from rl_train.errors import UserError
 from rl_train.specs import Nest
@@ -65,20 +66,22 @@ def same_state(before: Nest, after: Nest, source: str) -> None:
             )
 
 
-def sound_values(spec: Nest, batch: Nest) -> dict[str, tf.Tensor]:
+def sound_values(spec: Nest, actions: Actions, batch: Nest) -> dict[str, tf.Tensor]:
     """For each way in which an observation can break its spec: [B], True where it does not."""
     found, values = {}, specs.named("observation", batch)
     for name, leaf in specs.named("observation", spec).items():
         value = values[name]
-        if specs.is_discrete(leaf):
-            low, high = int(leaf.minimum), int(leaf.maximum)
-            number = tf.cast(value, tf.float64)
+        if specs.is_categorical(leaf):
+            low, high, number = leaf.minimum, leaf.maximum, tf.cast(value, tf.float64)
             fault = f"the {name} was outside its spec, which has only {low} to {high}."
-            found[fault] = (number >= low) & (number <= high)
+            within = (number >= low.astype(float)) & (number <= high.astype(float))
+            found[fault] = tf.reduce_all(within, axis=list(range(1, within.shape.rank)))
         if not leaf.dtype.is_floating and value.dtype not in (leaf.dtype, tf.bool):
             fault = f"the {name} held a value that its spec's dtype {leaf.dtype.name} cannot hold."
             kept = tf.cast(tf.cast(value, leaf.dtype), tf.float64) == tf.cast(value, tf.float64)
             found[fault] = tf.reduce_all(kept, axis=list(range(1, kept.shape.rank)))
     if (mask := masks.mask_of(batch)) is not None:
-        found[f"the {masks.MASK} {EMPTY_MASK}"] = tf.reduce_any(mask, axis=1)
+        found[f"the {masks.MASK} {EMPTY_MASK}"] = tf.reduce_all(
+            [tf.reduce_any(part, axis=1) for part in actions.mask_parts(mask)], axis=0
+        )
     return found

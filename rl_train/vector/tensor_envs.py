@@ -18,8 +18,7 @@ Policy = Callable[[Nest], tf.Tensor]
 def transition_spec(env: Env) -> Transition:
     flag = tf.TensorSpec((), tf.bool)
     reward = tf.TensorSpec((), tf.float64)
-    actions = Actions.of(env.action_spec)
-    action = tf.TensorSpec(actions.spec.shape, tf.int32) if actions.is_exact else actions.spec
+    action = Actions.of(env.action_spec).spec
     return Transition(env.observation_spec, action, reward, env.observation_spec, flag, flag)
 
 

@@ -91,3 +91,11 @@ def test_only_termination_stops_bootstrapping_and_no_row_spans_a_reset(env, last
 def test_a_replay_that_cannot_fit_is_refused_before_it_is_allocated():
     with pytest.raises(UserError, match=r"needs 100,000\.0 GB.*Replay.capacity to at most"):
         trained(CartPole, DQN, 0, replay=Replay(10**12))
+
+
+def test_a_sequence_is_one_environments_steps_and_stops_counting_at_the_newest():
+    batch = filled(20, 2, 13).sample(200, Keys(0), np.int64(26), length=4)
+    steps, counts = batch.reward.numpy(), batch.weight.numpy() > 0
+    assert counts[:, 0].all() and not counts.all()
+    np.testing.assert_array_equal(np.diff(steps), 2 * counts[:, 1:])
+    assert set(steps[~counts]) == {24, 25}

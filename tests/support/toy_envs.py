@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import rl_train  # isort: skip  (sets TensorFlow's environment variables)
+import gin
 import gym
 import gymnasium
 import numpy as np
@@ -90,6 +91,26 @@ class ShortOrLong(rl_train.TensorEnv):
 
     def step(self, state, action, keys):
         return state - 1, tf.ones_like(state, tf.float32), state == 1
+
+
+@gin.configurable
+class Recall(rl_train.TensorEnv):
+    """Shows a cue of -1 or 1, then nothing, then asks: the action that matches it pays."""
+
+    observation_spec = tf.TensorSpec([2])
+    action_spec = specs.discrete_spec(2)
+
+    def reset(self, keys):
+        return {"cue": keys.integers(2), "time": keys.integers(1)}
+
+    def observe(self, state):
+        cue = tf.where(state["time"] == 0, 2 * state["cue"] - 1, 0)
+        return tf.cast(tf.stack([cue, state["time"] // 2], axis=1), tf.float32)
+
+    def step(self, state, action, keys):
+        asks = state["time"] == 2
+        reward = tf.cast(asks & (action == state["cue"]), tf.float32)
+        return state | {"time": state["time"] + 1}, reward, asks
 
 
 class Parity(rl_train.Bandit):
@@ -198,7 +219,7 @@ class Forbidden(gymnasium.Env):
 
 
 class Joystick(HostCounter):
-    action_space = spaces.MultiDiscrete([2, 2])
+    action_space = spaces.Dict(stick=spaces.Discrete(2))
 
 
 class OldWalk(gym.Env):

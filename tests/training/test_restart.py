@@ -36,6 +36,11 @@ CASES = {
     "c51-prioritized": ("c51_cartpole", [*DEEP, "MLP.layers = (16,)", PRIORITIZED]),
     "sac-tensor": ("sac_pendulum", SAC),
     "sac-host": ("sac_inverted_pendulum", [*SAC, PRIORITIZED]),
+    # The checkpoint falls in the middle of a rollout, and of an episode.
+    "ppo-gru-host": (
+        "ppo_gru_gym",
+        [*SHORT, "GymEnv.id = 'CartPole-v1'", "PPO.rollout_length = 32", "PPO.minibatches = 2"],
+    ),
     "linucb-tensor": ("linucb_drifting", SHORT),
     "linucb-host": ("linucb_linear", SHORT + ON_SIGN),
     "lints-tensor": ("lints_digits", SHORT),

@@ -35,6 +35,8 @@ class Network(ABC):
 
 
 class Architecture(ABC):
+    is_recurrent = False
+
     @abstractmethod
     def build(self, input_spec: Nest, num_outputs: int) -> Network:
         """A new network with weights of its own."""

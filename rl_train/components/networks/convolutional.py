@@ -18,6 +18,7 @@ from rl_train.specs import Nest
 
 _SMALL_PATCH = 100
 """Up to this many terms, a CPU trains faster on a matrix of patches than on XLA's convolution."""
+_FOR_SMALL_IMAGES = ((16, 2, 1), (32, 2, 1))
 
 
 @configurable
@@ -25,7 +26,8 @@ class CNN(Architecture):
     """Unpadded ReLU `convolutions`, each (filters, size, stride), and then dense `layers`.
 
     An image is an input with two axes or more: height, width, and channels after them. uint8 is
-    scaled to [0, 1]. Inputs that are not images join at the dense layers.
+    scaled to [0, 1]. Inputs that are not images join at the dense layers. An image under 36 on a
+    side is too small for the default convolutions: it gets two of size 2, and is not scaled.
     """
 
     convolutions: tuple[tuple[Count, ...], ...] = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
@@ -45,7 +47,7 @@ class _ConvolutionalNetwork(Network):
         self._towers = {
             place: _Tower(settings, leaf)
             for place, leaf in enumerate(leaves)
-            if len(leaf.shape) > 1
+            if len(leaf.shape) > 1 and not specs.is_categorical(leaf)
         }
         if not self._towers:
             raise UserError("CNN needs an image among the observations. Use MLP.")
@@ -73,8 +75,13 @@ class _Tower:
 
     def __init__(self, settings: CNN, spec: tf.TensorSpec) -> None:
         height, width, channels = self._shape = (*spec.shape[:2], math.prod(spec.shape[2:]))
+        convolutions = settings.convolutions
+        self._divides = True
+        if convolutions == CNN.convolutions and specs.is_small_image(spec):
+            convolutions = _FOR_SMALL_IMAGES[: min(height, width) - 1]
+            self._divides = False  # Its numbers are codes, and lie far below 255.
         self.layers = []
-        for filters, size, stride in settings.convolutions:
+        for filters, size, stride in convolutions:
             if size > min(height, width):
                 raise UserError(
                     f"An image of shape {tuple(spec.shape)} is too small for CNN.convolutions = "
@@ -90,7 +97,7 @@ class _Tower:
 
     def __call__(self, images: tf.Tensor) -> tf.Tensor:
         values = tf.reshape(tf.cast(images, tf.float32), [-1, *self._shape])
-        if images.dtype == tf.uint8:
+        if images.dtype == tf.uint8 and self._divides:
             values /= 255
         for layer in self.layers:
             values = tf.nn.relu(layer(values))

@@ -69,7 +69,7 @@ class DenseNetwork(Network):
 
 
 def _rescaled(spec: tf.TensorSpec, values: tf.Tensor) -> tf.Tensor:
-    if specs.is_discrete(spec) or not isinstance(spec, specs.BoundedTensorSpec):
+    if specs.is_categorical(spec) or not isinstance(spec, specs.BoundedTensorSpec):
         return values
     low, high = spec.minimum.astype(float), spec.maximum.astype(float)
     # Environments often write "unbounded" as the largest float32.
