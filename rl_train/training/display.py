@@ -20,6 +20,9 @@ class Display:
     def update(self, step: int, rows: list[Row]) -> None:
         pass
 
+    def row(self, row: Row) -> None:
+        """Called with every metric row, once it is written."""
+
     def say(self, text: str) -> None:
         pass
 
