@@ -199,6 +199,9 @@ class Loop:
                 self._progress.logged = self._totals()
             if evaluates:
                 self._report_evaluation()
+            # The closing row is shown by `_close`, once it is complete.
+            if self._step < self._plan.num_steps and not self._reason_to_stop():
+                self._display.row(dict(row))
         seconds = self._plan.checkpoints.every_seconds
         is_time = (
             not self._saver.is_busy() and seconds and time.monotonic() > self._saved_at + seconds
@@ -215,6 +218,7 @@ class Loop:
         if self._trainer.evaluator and "eval_return" not in self._log.rows[-1]:
             self._log.amend_last(self._evaluate())
             self._report_evaluation()
+        self._display.row(dict(self._log.rows[-1]))
         progress = self._progress
         rate = progress.timed_steps / progress.timed_seconds if progress.timed_steps else None
         return self._log.rows[-1] | {"steps_per_second": rate, "warm_start": progress.warm_start}

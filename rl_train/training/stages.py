@@ -155,3 +155,4 @@ class _WithoutSummary(Display):
     def __init__(self, display: Display) -> None:
         self.start, self.update = display.start, display.update  # type: ignore[method-assign]
         self.say, self.close = display.say, display.close  # type: ignore[method-assign]
+        self.row = display.row  # type: ignore[method-assign]
