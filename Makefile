@@ -7,7 +7,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint=constraints.txt
 LINT := .venv-lint/bin
 
-.PHONY: run test lint regret control deep speed
+.PHONY: run test lint regret control deep ppo speed
 
 run: .venv/ready
 	$(BIN)/python -m rl_train.run --gin_file=linucb_digits
@@ -19,6 +19,10 @@ regret control: .venv/ready
 	$(BIN)/python benchmarks/$@.py
 
 deep: .venv/extras
+	$(BIN)/python benchmarks/$@.py
+
+ppo: .venv/extras
+	$(INSTALL) --no-deps minigrid==3.3.0  # It asks for another pygame than TF-Agents does.
 	$(BIN)/python benchmarks/$@.py
 
 speed: .venv/ready .venv-peers/ready
