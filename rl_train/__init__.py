@@ -9,6 +9,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from rl_train.errors import TrainingError, UserError
+from rl_train.runtime import notebook as _notebook
 
 __version__ = "0.2.0"
 
@@ -24,6 +25,10 @@ if _cache := os.environ.get("RL_TRAIN_CACHE"):
 # gym prints its deprecation notice whenever anything imports it, as TF-Agents does.
 with contextlib.suppress(ModuleNotFoundError):  # A service has NumPy and filelock alone.
     importlib.import_module("gym_notices.notices").notices.clear()
+# Running a cell again defines its classes again, which gin otherwise refuses.
+if _notebook.is_interactive():
+    with contextlib.suppress(ModuleNotFoundError, AttributeError):
+        importlib.import_module("gin").enter_interactive_mode()
 
 if TYPE_CHECKING:
     from rl_train.components.devices import Devices
@@ -46,7 +51,7 @@ if TYPE_CHECKING:
     )
     from rl_train.keys import Keys
     from rl_train.replay import Priorities, Replay
-    from rl_train.run.api import run_experiment, train_eval
+    from rl_train.run.public import run_experiment, show_curves, train_eval
     from rl_train.samplers import Once, Rollout, Sequences, Transitions
     from rl_train.specs import BoundedTensorSpec, discrete_spec
     from rl_train.training.settings import Checkpoints, Evaluation, Rounds
@@ -95,6 +100,7 @@ __all__ = [
     "discrete_spec",
     "load_policy",
     "run_experiment",
+    "show_curves",
     "train_eval",
 ]
 
@@ -109,7 +115,7 @@ _HOMES = (
     "components.optimizers",
     "replay",
     "training.settings",
-    "run.api",
+    "run.public",
     "export.policy",
 )
 

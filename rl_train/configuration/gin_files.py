@@ -57,6 +57,15 @@ def short_name(selector: str) -> str:
     return gin_config._REGISTRY.minimal_selector(selector)
 
 
+def register_shipped() -> None:
+    for module in ("training.settings", "agents", "envs", "envs.gym_function"):
+        importlib.import_module(f"rl_train.{module}")
+
+
+def is_known(selector: str) -> bool:
+    return bool(gin_config._REGISTRY.matching_selectors(selector.rpartition("/")[2]))
+
+
 def is_configured() -> bool:
     """Whether this is inside a `configured` block, as an environment's own code is in a run."""
     return _is_configured.get()
@@ -71,8 +80,7 @@ def configured(
     The user's modules are looked for in the working folder, beside the files, and in
     `import_folders`, after everything that is installed.
     """
-    for package in ("rl_train.training.settings", "rl_train.agents", "rl_train.envs"):
-        importlib.import_module(package)
+    register_shipped()
     beside = [path.parent for path in gin_files if not path.is_relative_to(shipped_folder())]
     folders = list(dict.fromkeys(map(str, [Path.cwd(), *beside, *import_folders])))
     added = [folder for folder in folders if folder not in sys.path]
@@ -159,7 +167,8 @@ def _read_text(text: str, source: Source, including: tuple[Path, ...]) -> None:
         if PYTHON_OBJECT in (line := error.text or ""):
             raise UserError(
                 f"This run was made in Python, and its {line.split()[0]} is an object that gin "
-                "cannot name. Register it with gin.configurable before training."
+                "cannot name. Give an environment by its id, or register the object with "
+                "gin.configurable, before training. load_policy needs no environment."
             ) from None
         raise UserError(
             f"{place(error.lineno)} cannot be read: {(error.text or '').strip()[:80]!r}. A binding "

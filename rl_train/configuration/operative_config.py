@@ -3,6 +3,7 @@
 import functools
 import itertools
 import re
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from gin import config as gin_config
 
 from rl_train.configuration.gin_files import MACRO, PYTHON_OBJECT, Source, short_name
 from rl_train.configuration.registry import is_own, settings_of
+from rl_train.configuration.user_code import is_users
 
 # These change neither what a run learns nor its closing figures.
 _BOOKKEEPING = (
@@ -22,6 +24,7 @@ _BOOKKEEPING = (
     "train_eval.profile_steps",
     "train_eval.workers",
     "Checkpoints.",
+    "GymEnv.info_metrics",
     "Workers.",
 )
 # These may change within a run. But runs that differ in them are not to be averaged.
@@ -157,6 +160,7 @@ def config_from_objects(plan: Any, env: Any, agent: Any) -> OperativeConfig:
                     config._add(_name(inner, target, keyword), given)
             else:
                 config._add(name, value)
+            config.imports += [m for m in _modules_registering(value) if m not in config.imports]
         return "@" + f"{scope}/{short_name(selector)}".lstrip("/")
 
     for (scope, selector), values in gin_config._CONFIG.items():
@@ -166,6 +170,18 @@ def config_from_objects(plan: Any, env: Any, agent: Any) -> OperativeConfig:
     describe("", plan)
     config.values = dict(sorted(config.values.items()))
     return config
+
+
+def _modules_registering(value: Any) -> list[str]:
+    """What another process must import before gin knows the names in this value."""
+    if isinstance(value, functools.partial):
+        return _modules_registering([value.func, *value.keywords.values()])
+    if isinstance(value, list | tuple):
+        return [module for item in value for module in _modules_registering(item)]
+    if not _is_registered(value) or "<" in getattr(value, "__qualname__", "<"):
+        return []
+    is_importable = value.__module__ != "__main__" and value.__module__ in sys.modules
+    return [value.__module__] if is_importable and is_users(value.__module__) else []
 
 
 def binding_line(name: str, text: str) -> str:

@@ -8,6 +8,8 @@ from rl_train.configuration.operative_config import binding_line, differences
 from rl_train.errors import warn
 
 _BINDING = re.compile(r"^([\w./]+) *= *(.*)$", re.MULTILINE)
+_REFERENCE = re.compile(r"@([\w./]+)")
+_STRING = re.compile(r"""'(?:\\.|[^'])*'|"(?:\\.|[^"])*\"""")
 
 
 def lost_lines(path: Path, trained_with: dict[str, str]) -> list[str]:
@@ -41,3 +43,28 @@ def without_python_envs(lines: list[str], env: str) -> list[str]:
         elif not line.startswith((f"{env}.", "train_eval.eval_env ", "eval_env/")):
             kept.append(line)
     return kept
+
+
+def is_readable(line: str) -> bool:
+    """Whether gin knows all that a line names, in this process."""
+    if not (binding := _BINDING.fullmatch(line)):
+        return True
+    names = [binding[1].rpartition(".")[0], *_REFERENCE.findall(_STRING.sub("", binding[2]))]
+    return not line.endswith(gin_files.PYTHON_OBJECT) and all(
+        map(gin_files.is_known, filter(None, names))
+    )
+
+
+def split_off_envs(lines: list[str], env: str) -> tuple[list[str], list[str]]:
+    """The lines of a run from Python that are about its environments, and the others."""
+    starts = ("train_eval.env ", "train_eval.eval_env ", "env/", "eval_env/", f"{env}.", "import ")
+    return (
+        [line for line in lines if line.startswith(starts)],
+        [line for line in lines if not line.startswith(starts)],
+    )
+
+
+def without_agent(lines: list[str]) -> list[str]:
+    """For an agent that comes from Python instead. A plan must still name one."""
+    kept = [line for line in lines if not line.startswith(("train_eval.agent ", "agent/"))]
+    return [*filter(is_readable, kept), "train_eval.agent = @rl_train.Uniform"]

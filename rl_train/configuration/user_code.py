@@ -19,6 +19,7 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any
 
+from rl_train.configuration.python_terms import worded
 from rl_train.errors import warn
 
 Digests = dict[str, str]
@@ -38,6 +39,8 @@ def digests(modules: Iterable[str], definitions: Iterable[Any] = ()) -> Digests:
         module = getattr(definition, "__module__", None) or ""
         if module != "__main__":
             waiting.append(module)
+        elif definition.__name__ == "<lambda>":  # Its source is the whole line, settings and all.
+            waiting += _imported_by(_source_of(sys.modules[module]), package="")
         elif text := _source_of(definition):
             # The rest of a script holds the settings, and is edited to make a run longer.
             found[f"{definition.__name__} in the main script"] = _digest(text)
@@ -60,13 +63,27 @@ def modules_named_in(text: str) -> list[str]:
 
 
 def edited(stored: Digests, current: Digests) -> list[str]:
-    return [name for name, digest in stored.items() if current.get(name, digest) != digest]
+    """A digest may start with its kind and a colon. Two of different kinds say nothing."""
+    return [
+        name
+        for name, digest in stored.items()
+        if (now := current.get(name, digest)) != digest
+        and now.rpartition(":")[0] == digest.rpartition(":")[0]
+    ]
+
+
+def is_users(module: str) -> bool:
+    if module == "__main__" or module not in sys.modules:
+        return module != "builtins"
+    file = getattr(sys.modules[module], "__file__", None)
+    is_ours = module.partition(".")[0] == "rl_train"
+    return bool(file) and not is_ours and not _is_installed(module, Path(str(file)).resolve())
 
 
 def warn_of_edits(stored: Digests, current: Digests, since: str, consequence: str) -> None:
     if names := edited(stored, current):
         message = f"The code of {', '.join(names)} has changed since {since}. {consequence}"
-        warn(message)
+        warn(worded(message))
 
 
 def _digest(text: str) -> str:

@@ -6,6 +6,7 @@ example:
 
 import argparse
 from collections.abc import Sequence
+from pathlib import Path
 
 from rl_train import cli
 from rl_train.configuration.checks import local_path
@@ -13,33 +14,40 @@ from rl_train.errors import UserError
 from rl_train.runtime import startup
 from rl_train.storage.stored_run import StoredRun
 
+FORMATS = ("saved_model", "tflite", "numpy")
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = cli.new_parser("export", __doc__)
     add = parser.add_argument
     add("--root_dir", required=True, metavar="D", help="the run's folder")
-    add("--format", required=True, choices=("saved_model", "tflite", "numpy"))
+    add("--format", required=True, choices=FORMATS)
     add("--output", required=True, metavar="P", help="a new file for tflite, else a new folder")
     add("--checkpoint", default="latest", metavar="C", help="latest (default), best or a step")
     return cli.execute(parser, _export, arguments)
 
 
-def _export(flags: argparse.Namespace) -> None:
-    output = local_path(flags.output)
-    if output.exists() and not (
-        output.is_dir() and flags.format != "tflite" and not any(output.iterdir())
-    ):
+def checked_output(path: str | Path, kind: str) -> Path:
+    if kind not in FORMATS:
+        raise UserError(f"The format must be one of {', '.join(FORMATS)}, not {kind!r:.80}.")
+    output = local_path(path)
+    if output.exists() and not (output.is_dir() and kind != "tflite" and not any(output.iterdir())):
         raise UserError(
             f"{output} exists, and an export never writes over anything. Choose another --output."
         )
     if in_the_way := next((path for path in output.parents if path.is_file()), None):
         raise UserError(f"{in_the_way} is a file, not a folder. Choose another --output.")
+    return output
+
+
+def _export(flags: argparse.Namespace) -> None:
+    output = checked_output(flags.output, flags.format)
     _, step = StoredRun(flags.root_dir).find(flags.checkpoint)
 
     startup.import_tensorflow()  # It takes seconds, so only now.
     from rl_train.export import exporter, policy
 
-    facts = exporter.export(policy.load_policy(flags.root_dir, step), flags.format, output)
+    facts = exporter.export(policy.load(flags.root_dir, step), flags.format, output)
     print(f"Exported step {step:,} to {output}")
     for name, text in facts:
         print(f"  {name:<12}{text}")

@@ -11,7 +11,9 @@ import tensorflow as tf
 from rl_train import specs
 from rl_train.components import masks, wrappers
 from rl_train.components.actor import Actor
+from rl_train.configuration.python_terms import python_terms
 from rl_train.errors import UserError, import_tf_agents
+from rl_train.export.command import checked_output
 from rl_train.interfaces import Agent
 from rl_train.keys import Keys
 from rl_train.specs import Nest
@@ -21,14 +23,29 @@ from rl_train.training.setup import assign_all, make_agent
 from rl_train.training.signature import Signature
 
 
-def load_policy(root_dir: str | Path, checkpoint: str | int = "latest") -> "Policy":
-    """The greedy policy of a run's checkpoint: 'latest', 'best' or a step."""
+@python_terms()
+def load_policy(
+    root_dir: str | Path,
+    checkpoint: str | int = "latest",
+    *,
+    agent: Callable[..., Agent] | None = None,
+) -> "Policy":
+    """The greedy policy of a run's checkpoint: 'latest', 'best' or a step.
+
+    `agent` is what `train_eval` was given, for a run whose agent cannot be found by name.
+    """
+    return load(root_dir, checkpoint, agent)
+
+
+def load(
+    root_dir: str | Path, checkpoint: str | int, given: Callable[..., Agent] | None = None
+) -> "Policy":
     folder, stored = StoredRun(root_dir).load(checkpoint, POLICY_PARTS)
     signature = Signature.stored_in(folder)
     weights, step = acting_weights(stored), stored.step
 
     def build(signature: Signature) -> Policy:
-        with GinPlan.of_run(folder, needs_env=False) as gin_plan:
+        with GinPlan.of_run(folder, needs_env=False, agent=given) as gin_plan:
             agent = make_agent(gin_plan.plan, signature.observation_spec, signature.action_spec)
         if not agent.learns:
             name = wrappers.name_of(agent)
@@ -82,6 +99,13 @@ class Policy:
             lambda leaf: np.zeros([*rows, *leaf.shape], leaf.dtype.as_numpy_dtype),
             self._actor.state_spec,
         )
+
+    @python_terms()
+    def export(self, output: str | Path, *, format: str) -> dict[str, str]:
+        """Does what `python -m rl_train.export` does, and returns what that prints, by name."""
+        from rl_train.export import exporter
+
+        return dict(exporter.export(self, format, checked_output(output, format)))
 
     def as_tf_policy(self) -> Any:
         """A `tf_agents.policies.TFPolicy`. For a table it takes the encoded observation."""

@@ -1,33 +1,26 @@
-"""The two ways into a run: from gin files, and from Python objects."""
+"""A run from gin files, in any mode."""
 
 import contextlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import gin
 
-from rl_train.components import wrappers
 from rl_train.configuration import catalog
 from rl_train.configuration.checks import Count, CountOrZero, NonNegative, checked, local_path
 from rl_train.configuration.gin_files import is_configured
-from rl_train.configuration.operative_config import config_from_objects
-from rl_train.errors import UserError, warn
-from rl_train.interfaces import Agent, Env
+from rl_train.errors import UserError
 from rl_train.run import evaluating
 from rl_train.run.arguments import TRAINING_MODES, check_arguments
 from rl_train.run.fine_tuning import FineTuner
 from rl_train.runtime import machine
 from rl_train.storage.run_folder import RunFolder
 from rl_train.storage.stored_run import StoredRun
-from rl_train.training.display import Display, RunDisplay
-from rl_train.training.experiment import Experiment, Summary
+from rl_train.training.display import OnRow, display_for
 from rl_train.training.gin_plan import GinPlan
-from rl_train.training.idle_settings import idle_settings
 from rl_train.training.loop import OnEvaluation
-from rl_train.training.settings import Plan
-from rl_train.training.trainer import Trainer
 
 DEFAULT_TIMEOUT = 3600.0
 
@@ -44,6 +37,7 @@ def run_experiment(
     source_dir: str | Path | None = None,
     timeout: float | None = None,
     video: str | Path | None = None,
+    on_row: OnRow | None = None,
     on_evaluation: OnEvaluation | None = None,
     quiet: bool = False,
 ) -> dict[str, Any]:
@@ -51,8 +45,10 @@ def run_experiment(
 
     Training returns the content of `summary.json`, mode `eval` the result, `check_env`
     `{"warnings": [...]}`, and the other modes `{"results": [...]}`, with `best_step` too for
-    `eval_all`. `on_evaluation` is called with each
-    evaluation's row. Gin's global configuration is cleared before and after, unless this is
+    `eval_all`. `on_row` is called with every metric row of training, and `on_evaluation` with each
+    evaluation's row.
+
+    Gin's global configuration is cleared before and after, unless this is
     called from inside another run.
     """
     names = [gin_files] if isinstance(gin_files, str | os.PathLike) else gin_files
@@ -61,7 +57,9 @@ def run_experiment(
     bindings = [gin_bindings] if isinstance(gin_bindings, str) else list(gin_bindings)
     seed = checked("The seed", seed, CountOrZero | None)
     timeout = checked("The timeout", DEFAULT_TIMEOUT if timeout is None else timeout, NonNegative)
-    display = Display() if quiet else RunDisplay()
+    if on_row is not None and mode not in TRAINING_MODES:
+        raise UserError(f"on_row has no effect in mode {mode}, which does not train.")
+    display = display_for(quiet, on_row)
     if not is_configured():
         gin.clear_config()
 
@@ -104,7 +102,7 @@ def run_experiment(
             )
         seed = plan.seed if seed is None else seed
         folder = folder_for(seed)
-        experiment = gin_plan.build(_threads_for(folder, threads), evaluates=mode != "train")
+        experiment = gin_plan.build(threads_for(folder, threads), evaluates=mode != "train")
         with contextlib.closing(experiment):
             if mode != "continuous_finetune":
                 return experiment.run(folder, seed, display, on_evaluation)
@@ -113,37 +111,7 @@ def run_experiment(
             return tuner.follow(StoredRun(source_dir), timeout)
 
 
-def train_eval(
-    env: Callable[[], Env] | None = None,
-    agent: Callable[..., Agent] | None = None,
-    *,
-    root_dir: str | Path,
-    threads: int | None = None,
-    on_evaluation: OnEvaluation | None = None,
-    quiet: bool = False,
-    **settings: Any,
-) -> Summary:
-    """Trains `agent(observation_spec, action_spec)` on `env()`, and returns the run's summary.
-
-    `settings` are those that a gin file binds as `train_eval.*`, such as `num_steps` and `seed`.
-    """
-    given: dict[str, Any] = {"env": env, "agent": agent}
-    plan = Plan(**{name: value for name, value in given.items() if value is not None}, **settings)
-    if plan.stages:
-        raise UserError("Stages are lines of gin. Run them with run_experiment.")
-    folder = RunFolder(root_dir)
-    threads = machine.use_threads(_threads_for(folder, threads))
-    trainer = Trainer(plan)
-    config = config_from_objects(plan, trainer.env, wrappers.core(trainer.agent))
-    with contextlib.closing(Experiment(trainer, config, threads)) as experiment:
-        for name, reason in idle_settings(trainer).items():
-            warn(f"{name} has no effect, because {reason}.")
-        return experiment.run(
-            folder, plan.seed, Display() if quiet else RunDisplay(), on_evaluation
-        )
-
-
-def _threads_for(folder: RunFolder, asked: int | None) -> int:
+def threads_for(folder: RunFolder, asked: int | None) -> int:
     """Large matrix products round differently with the count, so a run keeps its own."""
     if asked is not None:
         return checked("The thread count", asked, Count)

@@ -62,7 +62,7 @@ class RunFolder:
         """What this is a run of: its settings, thread count and versions. None for a new folder."""
         if (header := _read_if_there(self.header_path)) is None:
             return None
-        kinds = _ANY_HEADER | _TRAINERS_HEADER | {"code": dict, "stages": int}
+        kinds = _ANY_HEADER | _TRAINERS_HEADER | {"code": dict, "stages": int, "python_agent": dict}
         _require(self.header_path, header, {key: kinds[key] for key in kinds if key in header})
         for name, parts in _HEADER_PARTS.items():
             if name in header:

@@ -1,18 +1,27 @@
 """What a run shows while it trains and when it ends."""
 
 import datetime
+import html
 import time
+from collections.abc import Callable
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from rl_train.errors import UserError
+from rl_train.runtime import notebook
 from rl_train.storage.run_folder import Row, RunFolder
 
 PLAIN_LINE_SECONDS = 10.0
+NOTEBOOK_SECONDS = 0.5
+
+OnRow = Callable[[Row], object]
 
 
 class Display:
     """Shows nothing."""
+
+    on_row: OnRow | None = None
 
     def start(self, step: int, end: int, resumed: bool) -> None:
         pass
@@ -22,6 +31,8 @@ class Display:
 
     def row(self, row: Row) -> None:
         """Called with every metric row, once it is written."""
+        if self.on_row:
+            self.on_row(row)
 
     def say(self, text: str) -> None:
         pass
@@ -38,15 +49,20 @@ class ProgressLine:
 
     def __init__(self, done: int, total: int) -> None:
         self.total = total
-        self._console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+        self._console = Console(
+            stderr=True, markup=False, highlight=False, soft_wrap=True, force_jupyter=False
+        )
         self._bar: Progress | None = None
         self._printed = 0.0
         # Rates count from the first update, which is after compilation.
         self._first: tuple[float, float] | None = None
+        self._open(done)
+
+    def _open(self, done: int) -> None:
         if self._console.is_terminal:
             text = TextColumn("{task.description}", markup=False)
             self._bar = Progress(BarColumn(16), text, console=self._console, transient=True)
-            self._task = self._bar.add_task("compiling", total=total, completed=done)
+            self._task = self._bar.add_task("compiling", total=self.total, completed=done)
             self._bar.start()
 
     def rate(self, done: float) -> float | None:
@@ -59,11 +75,13 @@ class ProgressLine:
     def show(self, done: float, *fields: str, bar_only: bool = False) -> None:
         if rate := self.rate(done):
             fields = (*fields, _time_left((self.total - done) / rate))
-        text = "  ".join(filter(None, fields))
+        self._put(done, "  ".join(filter(None, fields)), may_print=bool(rate) and not bar_only)
+
+    def _put(self, done: float, text: str, may_print: bool) -> None:
         is_due = done >= self.total or time.monotonic() > self._printed + PLAIN_LINE_SECONDS
         if self._bar:
             self._bar.update(self._task, completed=done, total=self.total, description=text)
-        elif rate and is_due and not bar_only:
+        elif may_print and is_due:
             self._printed = time.monotonic()
             self._console.print(text)
 
@@ -80,6 +98,41 @@ class ProgressLine:
             self._bar.stop()
 
 
+class NotebookBar(ProgressLine):
+    """One output that is drawn again in place. It needs no widgets, and nothing runs behind it."""
+
+    def _open(self, done: int) -> None:
+        from IPython.display import display
+
+        self._state, self._drawn = (float(done), "compiling"), 0.0
+        self._output = display(self._content(), raw=True, display_id=True)
+
+    def _put(self, done: float, text: str, may_print: bool) -> None:
+        self._state = done, text
+        if time.monotonic() > self._drawn + NOTEBOOK_SECONDS:
+            self._draw()
+
+    def show_last(self, done: float, *fields: str) -> None:
+        self._state = done, "  ".join(filter(None, fields))
+
+    def close(self) -> None:
+        """What stays on the page promises nothing more."""
+        done, text = self._state
+        fields = [each for each in text.split("  ") if not each.endswith((" left", "compiling"))]
+        self._state = done, "  ".join(fields)
+        self._draw()
+
+    def _draw(self) -> None:
+        self._drawn = time.monotonic()
+        self._output.update(self._content(), raw=True)
+
+    def _content(self) -> dict[str, str]:
+        done, text = self._state
+        bar = f'<progress value="{done:.0f}" max="{self.total}"></progress>'
+        words = f'<span style="white-space: pre-wrap">{html.escape(text)}</span>'
+        return {"text/plain": text, "text/html": f"{bar} {words}"}
+
+
 class RunDisplay(Display):
     def __init__(self) -> None:
         self._line: ProgressLine | None = None
@@ -89,7 +142,7 @@ class RunDisplay(Display):
         if resumed:
             print(f"Going on from step {step:,}.", flush=True)
         self._end = end
-        self._line = ProgressLine(step, end)
+        self._line = (NotebookBar if notebook.is_notebook() else ProgressLine)(step, end)
 
     def update(self, step: int, rows: list[Row]) -> None:
         assert self._line is not None
@@ -119,6 +172,14 @@ class RunDisplay(Display):
 
     def _fields(self, step: int, headline: str, rate: float | None) -> tuple[str, str, str]:
         return f"{step:,}/{self._end:,}", headline, f"{rate:,.0f} steps/s" if rate else ""
+
+
+def display_for(quiet: bool, on_row: OnRow | None) -> Display:
+    if on_row is not None and not callable(on_row):
+        raise UserError(f"on_row must be a function that takes a row, not {on_row!r:.80}.")
+    display = Display() if quiet else RunDisplay()
+    display.on_row = on_row
+    return display
 
 
 def _time_left(seconds: float) -> str:

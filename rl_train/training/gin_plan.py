@@ -4,12 +4,14 @@ import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from rl_train import agents
 from rl_train.configuration import audit, gin_files, registry, stored_config, user_code
 from rl_train.configuration.cycles import refusing_cycles
 from rl_train.configuration.operative_config import config_as_written, config_from_gin
 from rl_train.errors import UserError, warn
 from rl_train.runtime import machine
 from rl_train.storage.run_folder import RunFolder
+from rl_train.training import python_agent
 from rl_train.training.experiment import Experiment, Runnable
 from rl_train.training.idle_settings import idle_settings
 from rl_train.training.settings import Plan, Stage
@@ -39,19 +41,29 @@ class GinPlan:
     @classmethod
     @contextlib.contextmanager
     def of_run(
-        cls, folder: RunFolder, bindings: Sequence[str] = (), needs_env: bool = True
+        cls,
+        folder: RunFolder,
+        bindings: Sequence[str] = (),
+        needs_env: bool = True,
+        agent: python_agent.MakeAgent | None = None,
     ) -> Iterator["GinPlan"]:
-        """The plan that a stored run was trained with, on its own thread count."""
+        """The plan that a stored run was trained with, on its own thread count. `agent` takes
+        the place of the stored one.
+        """
         header, is_inside_a_run = folder.whole_header(), gin_files.is_configured()
         if not is_inside_a_run:
             machine.use_threads(header["threads"])
         paths = [folder.config_path]
         lines = stored_config.lost_lines(folder.config_path, header["settings"])
-        if not needs_env:
+        if agent or "python_agent" in header:
+            lines = [*gin_files.text_of(paths.pop()).split("\n"), *lines]
+            lines, agent = _from_python(lines, folder, needs_env, agent)
+        elif not needs_env:
             env = header["settings"].get("train_eval.env", "").lstrip("@")
             lines = [*gin_files.text_of(paths.pop()).split("\n"), *lines]
             lines = stored_config.without_python_envs(lines, env)
         with cls.open(paths, ["\n".join(lines), *bindings], header["import_folders"]) as gin_plan:
+            gin_plan.plan.agent = agent or gin_plan.plan.agent
             code = header.get("code", {})
             if is_inside_a_run:  # An opponent may be loaded for every episode, and has no env.
                 code = {n: code[n] for n in user_code.digests(gin_plan.source.imports) if n in code}
@@ -129,6 +141,22 @@ class GinPlan:
         )
         _warn_of(why for name, why in ignored[0].items() if all(name in each for each in ignored))
         return staged
+
+
+def _from_python(
+    lines: list[str], folder: RunFolder, needs_env: bool, agent: python_agent.MakeAgent | None
+) -> tuple[list[str], python_agent.MakeAgent | None]:
+    """The lines that gin is to read, and the agent if they do not make it."""
+    header = folder.whole_header()
+    gin_files.register_shipped()
+    env = header["settings"].get("train_eval.env", "").lstrip("@")
+    about_envs, rest = stored_config.split_off_envs(lines, env)
+    is_shipped = header["settings"].get("train_eval.agent", "").lstrip("@") in agents.__all__
+    if not agent and not (is_shipped and all(map(stored_config.is_readable, rest))):
+        agent = python_agent.recall(header["python_agent"], folder.path)
+    if not needs_env:
+        about_envs = ["train_eval.env = @rl_train.GymEnv"]  # A plan must name one.
+    return [*about_envs, *(stored_config.without_agent(rest) if agent else rest)], agent
 
 
 def _warn_of(ignored: Iterable[str]) -> None:

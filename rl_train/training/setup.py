@@ -10,6 +10,7 @@ import tensorflow as tf
 from rl_train.actions import Actions
 from rl_train.components import flat_choice, masks, wrappers
 from rl_train.components.devices import Devices
+from rl_train.envs.gym_function import GymFunction, is_gym_env
 from rl_train.errors import UserError, warn
 from rl_train.interfaces import Agent, Bandit, Env, HostEnv, TensorEnv
 from rl_train.runtime import global_random
@@ -17,6 +18,14 @@ from rl_train.specs import Nest, Variables
 from rl_train.training.evaluation import MAX_HOST_ENVS, Evaluator, HostEvaluator, TensorEvaluator
 from rl_train.training.settings import Plan
 from rl_train.training.signature import Signature
+
+
+class MakesGymEnv(UserError):
+    """`factory` makes a bare Gymnasium environment, which `train_eval` knows how to adapt."""
+
+    def __init__(self, factory: Callable[[], Any], env: Any) -> None:
+        super().__init__(_not_an_env(env))
+        self.factory = factory
 
 
 class Setup:
@@ -32,6 +41,7 @@ class Setup:
         self.plan = plan
         self._open_envs = contextlib.ExitStack()
         self._cautions: set[str] = set()
+        self._simulators: list[Any] = []
         with self._closing_on_error():
             self.env = self._make_env(plan.env)
             if trained_on:
@@ -58,10 +68,17 @@ class Setup:
         with global_random.fixed():
             env = factory()
         if not isinstance(env, TensorEnv | Bandit | HostEnv):
-            raise UserError(
-                f"An environment must be a TensorEnv, Bandit or HostEnv, not {type(env).__name__}. "
-                "Name a Gymnasium environment with GymEnv.id."
-            )
+            if is_gym_env(env):
+                env.close()
+                raise MakesGymEnv(factory, env)
+            raise UserError(_not_an_env(env))
+        if isinstance(env, GymFunction):
+            if any(env.inner.unwrapped is other for other in self._simulators):
+                raise UserError(
+                    "The function returns the same environment every time, and a run needs "
+                    "several. Make it inside the function, as in lambda: gymnasium.make(...)."
+                )
+            self._simulators.append(env.inner.unwrapped)
         if isinstance(env, HostEnv):
             self._open_envs.callback(env.close)
         for spec in ("observation_spec", "action_spec"):
@@ -133,6 +150,13 @@ def assign_all(variables: Variables, arrays: dict[str, np.ndarray]) -> None:
         )
     for name, variable in variables.items():
         variable.assign(arrays[name])
+
+
+def _not_an_env(value: Any) -> str:
+    return (
+        f"An environment must be a TensorEnv, Bandit or HostEnv, not {type(value).__name__}. "
+        "Name a Gymnasium environment with GymEnv.id."
+    )
 
 
 def _is_class_of(factory: Any, kind: type) -> bool:

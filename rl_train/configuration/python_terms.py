@@ -1,0 +1,55 @@
+"""Messages are written for the command line. A caller from Python reads them in Python's terms."""
+
+import contextlib
+import contextvars
+import functools
+import re
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from rl_train.errors import Interrupted, RunWarning, TrainingError, UserError, message_of
+
+_FLAG = re.compile(r"(?<![\w/.'\"-])--(root_dir|source_dir|checkpoint|timeout|video|output)\b=?")
+_MODE = re.compile(r"--mode=(\w+)")
+
+_from_python = contextvars.ContextVar("from_python", default=False)
+
+
+def worded(message: str) -> str:
+    """For whoever is calling."""
+    if not _from_python.get():
+        return message
+    message = _MODE.sub(r"run_experiment(mode='\1')", _FLAG.sub(r"\1=", message))
+    return message.replace("he same command", "he same call")
+
+
+@contextlib.contextmanager
+def python_terms() -> Iterator[None]:
+    """Around a public call. Its warnings are single lines, and a second call gives them again."""
+    if _from_python.get():  # As when an environment loads an opponent for every episode.
+        yield
+        return
+    usual = warnings.formatwarning
+
+    def format_warning(message: Any, category: type[Warning], *place: Any, **more: Any) -> str:
+        if issubclass(category, RunWarning):
+            return f"Warning: {worded(str(message))}\n"
+        return usual(message, category, *place, **more)
+
+    token = _from_python.set(True)
+    warnings.formatwarning = format_warning  # type: ignore[assignment]
+    try:
+        with warnings.catch_warnings():  # It makes Python forget which ones it has shown.
+            yield
+    except (UserError, TrainingError, Interrupted) as error:
+        if len(error.args) == 1:
+            error.args = (worded(str(error.args[0])),)
+        if not isinstance(error, TrainingError):
+            # IPython shows these lines in place of a traceback through this package.
+            line = f"{type(error).__name__}: {worded(message_of(error))}"
+            error._render_traceback_ = functools.partial(list, [line])  # type: ignore[union-attr]
+        raise
+    finally:
+        warnings.formatwarning = usual
+        _from_python.reset(token)

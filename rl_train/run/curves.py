@@ -1,0 +1,56 @@
+"""A run's curves, for a notebook or a script."""
+
+import io
+import math
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from rl_train.documents import plots
+from rl_train.errors import UserError
+from rl_train.runtime import notebook
+from rl_train.storage.run_folder import RunFolder
+
+
+def show(root_dir: str | Path) -> Figure:
+    folder = RunFolder(root_dir)
+    if (header := folder.header()) is None:
+        raise UserError(f"{folder.path} is not a run's folder.")
+    if not (rows := folder.rows()):
+        raise UserError(f"{folder.path} has no metric rows yet.")
+    header = folder.whole_header()
+    seed = header["settings"].get("train_eval.seed")
+    figure = _figure(rows, f"{header['agent']} on {header['problem']['name']}, seed {seed}")
+    if notebook.is_notebook():
+        _show_inline(figure)
+    return figure
+
+
+def _figure(rows: list[dict[str, Any]], title: str) -> Figure:
+    """Laid out as `curves.png` is."""
+    panels = plots._panels(rows)
+    columns = 2 if len(panels) <= 4 else 4
+    lines = math.ceil(len(panels) / columns)
+    with plots.styled():
+        figure = Figure(figsize=(4.6 * columns, 0.3 + 3.3 * lines), layout="constrained")
+        figure.suptitle(plots.wrapped(title, 38 * columns))
+        for number, (label, series) in enumerate(panels, start=1):
+            plots._draw_panel(figure.add_subplot(lines, columns, number), rows, label, series)
+    return figure
+
+
+def _show_inline(figure: Figure) -> None:
+    """Now, and not a second time for being the value of this cell."""
+    from IPython.display import Image, display
+
+    shell = notebook.shell()
+    cell = shell.execution_count
+
+    def draw() -> None:
+        with plots.styled():
+            figure.savefig(png := io.BytesIO(), format="png", dpi=figure.dpi)
+        display(Image(png.getvalue()))
+
+    draw()
+    figure._ipython_display_ = lambda: shell.execution_count == cell or draw()  # type: ignore[attr-defined]

@@ -1,0 +1,182 @@
+"""`train_eval` with a Gymnasium environment, and with definitions that have no module."""
+
+import sys
+import types
+from functools import partial
+
+import gin
+import gymnasium
+import pytest
+
+import rl_train
+from rl_train import UserError, load_policy, run_experiment, show_curves, train_eval
+from rl_train.agents import DQN, PPO, SAC, LinUCB, Uniform
+from rl_train.configuration import fingerprints
+from rl_train.envs import GymEnv
+from rl_train.errors import RunWarning
+from rl_train.run.templates import plan_over_template
+from rl_train.storage.run_folder import RunFolder
+from rl_train.training import python_agent
+
+SHORT = {"root_dir": "run", "num_steps": 40, "eval_episodes": 0, "quiet": True}
+CELL = """
+import gin, gymnasium, numpy as np, rl_train
+from rl_train.agents import LinUCB
+
+@gin.configurable
+class NotebookCoin(gymnasium.Env):
+    observation_space = gymnasium.spaces.Box(0, 1, (1,), np.float32)
+    action_space = gymnasium.spaces.Discrete(2)
+    made = 0
+
+    def __init__(self, prize=1.0):
+        self.prize = prize
+        NotebookCoin.made += 1
+
+    def reset(self, *, seed=None, options=None):
+        return np.float32([1]), {}
+
+    def step(self, action):
+        return np.float32([1]), self.prize * action, True, False, {"cost": 2.0}
+
+class Mine(LinUCB):
+    pass
+
+class Wide(rl_train.Architecture):
+    def __init__(self, width):
+        self.width = width
+
+    def build(self, input_spec, num_outputs):
+        return rl_train.MLP((self.width,)).build(input_spec, num_outputs)
+"""
+
+
+@pytest.fixture
+def cell(monkeypatch):
+    """Runs source as a notebook does, and returns its `__main__`."""
+    main = types.ModuleType("__main__")
+    monkeypatch.setitem(sys.modules, "__main__", main)
+
+    def run(source):
+        with gin.config.interactive_mode():
+            exec(source, vars(main))
+        return main
+
+    return run
+
+
+def planned(agent, **settings):
+    return plan_over_template(agent, {"env": GymEnv, **settings})
+
+
+def test_keywords_lie_over_the_agents_template():
+    plan = planned(partial(DQN, loss="huber"), num_envs=2)
+    assert (plan.num_envs, plan.rounds.steps, plan.replay.n_step) == (2, 4, 10)
+    keywords = plan.agent.keywords
+    assert (keywords["loss"], keywords["target_every"]) == ("huber", 200)
+    assert (keywords["epsilon"].steps, keywords["optimizer"].clip_norm) == (20_000, 10)
+    assert planned(SAC).agent.keywords["optimizer"].learning_rate == 2e-3
+
+
+def test_a_subclass_gets_the_agents_settings_only_with_the_same_constructor():
+    class Plain(PPO):
+        pass
+
+    class Own(PPO):
+        def __init__(self, observation_spec, action_spec):
+            super().__init__(observation_spec, action_spec, minibatches=2)
+
+    assert planned(Plain).agent.keywords == {"minibatches": 8}
+    assert (planned(Own).agent, planned(Own).num_envs) == (Own, 16)
+
+
+def test_a_short_run_logs_and_evaluates_often_enough_for_a_curve():
+    short, long = planned(PPO, num_steps=6_400), planned(PPO, num_steps=10**6)
+    assert (short.log_every, short.eval_every) == (160, 640)
+    assert (long.log_every, long.eval_every) == (2_048, 20_480)
+    assert planned(PPO, num_steps=6_400, eval_every=None).eval_every is None
+
+
+def test_a_run_on_an_id_hands_over_every_row_and_can_be_evaluated_and_drawn():
+    rows = []
+    summary = train_eval("CartPole-v1", Uniform, on_row=rows.append, **SHORT | {"eval_episodes": 1})
+    assert rows == RunFolder("run").rows()
+    assert [row["step"] for row in rows] == list(range(1, 41))
+    assert run_experiment(root_dir="run", mode="eval")["eval_return"] == summary["eval_return"]
+    evaluations = show_curves("run").axes[0].lines[-1]
+    assert list(evaluations.get_xdata()) == list(range(4, 41, 4))
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (lambda env: {"env": env}, "already made"),
+        (lambda env: {"env": "CartPole-v1", "eval_env": env}, "eval_env is an environment"),
+        (lambda env: {"env": lambda: env, "num_envs": 2}, "the same environment every time"),
+        (lambda env: {"env": "CartPole-v1", "learning_rate": 1}, "go to the agent"),
+        (lambda env: {"env": "CartPole-v1", "on_row": []}, "on_row must be a function"),
+    ],
+)
+def test_a_mistaken_argument_is_explained(make, words):
+    with pytest.raises(UserError, match=words):
+        train_eval(agent=Uniform, **make(gymnasium.make("CartPole-v1")), **SHORT)
+
+
+def test_a_notebooks_classes_are_trained_loaded_and_held_to_their_code(cell, recwarn):
+    main = cell(CELL + "prize = 1.0\nmake = lambda: NotebookCoin(prize)")
+
+    def train():
+        return train_eval(main.make, partial(main.Mine, alpha=2), info_metrics=["cost"], **SHORT)
+
+    first = train()
+    assert RunFolder("run").rows()[-1]["cost"] == 2
+    cell("\n# A comment.\n" + CELL)
+    assert train() == first
+    assert load_policy("run")([1.0]) == 1
+    python_agent._remembered.clear()  # As in a new kernel.
+    assert load_policy("run")([1.0]) == 1
+    assert not [each for each in recwarn if each.category is RunWarning]
+
+    cell(CELL.replace("* action", "* -action"))
+    with pytest.warns(RunWarning, match=r"the environment has changed.*another root_dir=\."):
+        train()
+    cell("prize = 3.0")
+    with pytest.raises(UserError, match=r"another root_dir=\.\n  GymFunction.make"):
+        train()
+
+    python_agent._remembered.clear()
+    del main.Mine
+    with pytest.raises(UserError, match="Mine from a notebook or a script.*call load_policy there"):
+        load_policy("run")
+    assert load_policy("run", agent=LinUCB)([1.0]) == 1
+
+
+def test_a_network_is_made_again_from_its_name_and_arguments(cell):
+    main = cell(CELL)
+    record = python_agent.remember(partial(PPO, network=main.Wide(7), optimizer=rl_train.Adam(0.5)))
+    python_agent._remembered.clear()
+    keywords = python_agent.recall(record, "run").keywords
+    assert (keywords["network"].width, keywords["optimizer"].learning_rate) == (7, 0.5)
+    assert fingerprints.of_code(main.Wide(7)) != fingerprints.of_code(main.Wide(8))
+
+
+def test_a_recipe_calls_nothing_but_parts_of_agents():
+    recipe = {"instance": "pathlib:Path", "with": {"dict": {}}}
+    with pytest.raises(UserError, match="no such definition"):
+        python_agent.recall({"fingerprint": "", "recipe": recipe}, "run")
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("f = lambda: gymnasium.make('A-v0')", "f = lambda: gymnasium.make('B-v0')"),
+        ("f = lambda: NotebookCoin(1, 2)", "f = lambda: NotebookCoin(2, 1)"),
+        ("c = {'prize': 1}; f = lambda: NotebookCoin(**c)", "c['prize'] = 2"),
+        ("a = np.zeros(3); f = lambda: NotebookCoin(a)", "a[1] = 1"),
+        ("f = lambda n=1: NotebookCoin(n)", "f = lambda n=2: NotebookCoin(n)"),
+    ],
+)
+def test_lambdas_that_make_different_environments_differ(cell, first, second):
+    before = fingerprints.of_call(cell(CELL + first).f)
+    assert fingerprints.of_call(cell(CELL + first).f) == before
+    assert fingerprints.of_call(cell(second).f) != before
