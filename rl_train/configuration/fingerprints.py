@@ -6,6 +6,7 @@ function is also known by the values that it reads from around it, unless it cha
 
 import argparse
 import dataclasses
+import datetime
 import dis
 import enum
 import functools
@@ -23,7 +24,20 @@ import numpy as np
 from rl_train.configuration import user_code
 from rl_train.configuration.registry import is_own, settings_of
 
-_PLAIN = (types.NoneType, bool, int, float, complex, str, bytes, range, PurePath, enum.Enum)
+_PLAIN = (
+    types.NoneType,
+    bool,
+    int,
+    float,
+    complex,
+    str,
+    bytes,
+    range,
+    PurePath,
+    enum.Enum,
+    datetime.date,
+    datetime.timedelta,
+)
 _LOADS = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR")
 _STORES = ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR")
 _MUTATORS = ("append", "extend", "add", "update", "pop", "clear", "insert", "setdefault")
@@ -50,18 +64,21 @@ def reaches_main(value: Any) -> bool:
 class _Walk:
     def __init__(self, follows_code: bool) -> None:
         self._follows_code = follows_code
-        self._seen: dict[int, Any] = {}
+        self._seen: dict[int, tuple[Any, str]] = {}
+        self._is_users = functools.cache(user_code.is_users)
         self.met_main = False
 
     def digest(self, value: Any) -> str:
         return hashlib.sha256(repr(self._described(value, 0)).encode()).hexdigest()
 
-    def _described(self, value: Any, depth: int) -> Any:
+    def _described(self, value: Any, depth: int) -> str:
         if isinstance(value, _PLAIN):
             return repr(value)
-        if depth > _MAX_DEPTH:
-            return None
-        return [self._described(part, depth + 1) for part in self._parts(value)]
+        if id(value) not in self._seen and depth < _MAX_DEPTH:
+            self._seen[id(value)] = value, "itself"  # Held, so that no other object gets its id.
+            parts = [self._described(part, depth + 1) for part in self._parts(value)]
+            self._seen[id(value)] = value, hashlib.sha256(ascii(parts).encode()).hexdigest()
+        return self._seen.get(id(value), (None, ""))[1]
 
     def _parts(self, value: Any) -> Iterable[Any]:
         if isinstance(value, list | tuple):
@@ -83,15 +100,12 @@ class _Walk:
         if isinstance(value, np.ndarray | np.generic):
             if value.dtype.hasobject:
                 return [value.tolist()]
-            return [value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
-        name = getattr(value if _is_definition(value) else type(value), "__qualname__", "")
-        if id(value) in self._seen:
-            return [name]
-        self._seen[id(value)] = value  # Held, so that no other object gets its id.
+            content = np.ascontiguousarray(value).reshape(-1).view(np.uint8)
+            return [value.shape, hashlib.sha256(content.data).hexdigest()]
         if isinstance(value, dict):
             return list(value.items())
         if _is_definition(value):
-            return [name, *self._definition(value)]
+            return [getattr(value, "__qualname__", ""), *self._definition(value)]
         return [type(value), *self._state(value)]
 
     def _state(self, instance: Any) -> Iterable[Any]:
@@ -102,7 +116,7 @@ class _Walk:
         is_record = dataclasses.is_dataclass(instance) or isinstance(
             instance, types.SimpleNamespace | argparse.Namespace
         )
-        if is_record or (self._follows_code and user_code.is_users(type(instance).__module__)):
+        if is_record or (self._follows_code and self._is_users(type(instance).__module__)):
             return sorted(getattr(instance, "__dict__", {}).items())
         return []
 
@@ -113,7 +127,7 @@ class _Walk:
         self.met_main |= module == "__main__"
         # What lies at the top of a module is covered by that module's digest.
         is_loose = module == "__main__" or "<" in getattr(value, "__qualname__", "")
-        if not (is_loose and user_code.is_users(module)):
+        if not (is_loose and self._is_users(module)):
             return
         if inspect.isfunction(value):
             yield from (value.__code__, value.__defaults__, value.__kwdefaults__)

@@ -83,16 +83,22 @@ def configured(
     register_shipped()
     beside = [path.parent for path in gin_files if not path.is_relative_to(shipped_folder())]
     folders = list(dict.fromkeys(map(str, [Path.cwd(), *beside, *import_folders])))
-    added = [folder for folder in folders if folder not in sys.path]
+    with on_path(folders), _empty_gin(), refusing_cycles():
+        source = Source(import_folders=folders)
+        for path in gin_files:
+            _read_file(path, source, including=())
+        for binding in bindings:
+            _read_text(binding.strip(), source, including=())
+        yield source
+
+
+@contextlib.contextmanager
+def on_path(folders: Sequence[str]) -> Iterator[None]:
+    """Modules are looked for in these too, after everything that is installed."""
+    added = [folder for folder in dict.fromkeys(folders) if folder not in sys.path]
     sys.path.extend(added)
     try:
-        with _empty_gin(), refusing_cycles():
-            source = Source(import_folders=folders)
-            for path in gin_files:
-                _read_file(path, source, including=())
-            for binding in bindings:
-                _read_text(binding.strip(), source, including=())
-            yield source
+        yield
     finally:
         for folder in added:
             sys.path.remove(folder)

@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import sys
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -29,11 +31,18 @@ class PythonExperiment(Experiment):
 
     def __init__(self, settings: dict[str, Any], info_metrics: Any, threads: int) -> None:
         trainer = _trainer(settings, info_metrics)
-        super().__init__(trainer, _config(trainer), threads)
+        super().__init__(trainer, _config(trainer), threads, [str(Path.cwd()), *_script_folder()])
         self._agent = python_agent.remember(trainer.plan.agent)
 
     def check_folder(self, folder: RunFolder, seed: int) -> dict[str, Any]:
         return super().check_folder(folder, seed) | {"python_agent": self._agent}
+
+
+def _script_folder() -> list[str]:
+    """Where a module beside the main script lies, for a process that loads the run later."""
+    main = sys.modules["__main__"]
+    is_script = hasattr(main, "__file__") and getattr(main, "__spec__", None) is None
+    return [str(Path(str(main.__file__)).resolve().parent)] if is_script else []
 
 
 def _trainer(settings: dict[str, Any], info_metrics: Any) -> Trainer:

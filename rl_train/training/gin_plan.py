@@ -1,15 +1,15 @@
 """From gin files to something that runs."""
 
 import contextlib
+import importlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from rl_train import agents
 from rl_train.configuration import audit, gin_files, registry, stored_config, user_code
 from rl_train.configuration.cycles import refusing_cycles
 from rl_train.configuration.operative_config import config_as_written, config_from_gin
 from rl_train.errors import UserError, warn
-from rl_train.runtime import machine
+from rl_train.runtime import global_random, machine
 from rl_train.storage.run_folder import RunFolder
 from rl_train.training import python_agent
 from rl_train.training.experiment import Experiment, Runnable
@@ -151,11 +151,23 @@ def _from_python(
     gin_files.register_shipped()
     env = header["settings"].get("train_eval.env", "").lstrip("@")
     about_envs, rest = stored_config.split_off_envs(lines, env)
-    is_shipped = header["settings"].get("train_eval.agent", "").lstrip("@") in agents.__all__
-    if not agent and not (is_shipped and all(map(stored_config.is_readable, rest))):
-        agent = python_agent.recall(header["python_agent"], folder.path)
+    with gin_files.on_path([str(Path.cwd()), *header["import_folders"]]), global_random.fixed():
+        for line in lines:
+            if line.startswith("import "):
+                with contextlib.suppress(ImportError):  # It may be the environment's alone.
+                    importlib.import_module(line.split()[1])
+        record = header.get("python_agent", {})
+        is_named = all(map(stored_config.is_readable, rest)) and not python_agent.is_in_main(record)
+        if not (agent or is_named):
+            agent = python_agent.recall(record, folder.path)
     if not needs_env:
         about_envs = ["train_eval.env = @rl_train.GymEnv"]  # A plan must name one.
+    for line in about_envs:
+        if not (stored_config.is_readable(line) or line.endswith(gin_files.PYTHON_OBJECT)):
+            raise UserError(
+                f"{folder.path} was made in Python, and this process lacks what `{line}` names. "
+                "Define or import it in Python, and call run_experiment there."
+            )
     return [*about_envs, *(stored_config.without_agent(rest) if agent else rest)], agent
 
 

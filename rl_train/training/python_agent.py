@@ -43,6 +43,11 @@ def remember(agent: MakeAgent) -> dict[str, Any]:
     return {"fingerprint": fingerprint, "recipe": recipe}
 
 
+def is_in_main(record: dict[str, Any]) -> bool:
+    """There a name may have come to mean another class, so gin's word for it is not enough."""
+    return "'__main__:" in repr(record.get("recipe"))
+
+
 def recall(record: dict[str, Any], run: Path) -> MakeAgent:
     try:
         if (agent := _remembered.get(record["fingerprint"])) is None:

@@ -8,7 +8,8 @@ import pytest
 from nbclient import NotebookClient
 
 NOTEBOOK = Path(__file__).parents[2] / "examples" / "notebook.ipynb"
-TRAIN = 'rl_train.train_eval(make_env, PPO, root_dir="runs/corridor", {})'
+# It compiles in no time.
+RANDOM = 'rl_train.train_eval(make_env, rl_train.agents.Uniform, root_dir="b", num_steps=80, {})'
 REGISTER = "import gin\n@gin.configurable\nclass Mine(PPO): pass"
 INTERRUPT = "lambda row: __import__('signal').raise_signal(2)"
 
@@ -24,14 +25,13 @@ def outputs(tmp_path_factory):
         **dict(zip(names, code, strict=True)),
         "define again": code[1],
         "again": code[2],
-        "other seed": TRAIN.format("seed=1"),
-        "interrupt": TRAIN.format(f"num_steps=9_000, on_row={INTERRUPT}"),
+        "interrupt": RANDOM.format(f"on_row={INTERRUPT}"),
+        "other seed": RANDOM.format("seed=1"),
         "redefine": code[1].replace("0.01", "0.02"),
-        "redefined": code[2],
+        "redefined": RANDOM.format(""),
         "register": REGISTER,
         "register again": REGISTER,
     }
-    cells["redefined"] = cells["redefined"].replace("8_192", "9_000")
     book.cells = [nbformat.v4.new_code_cell(source) for source in cells.values()]
     folder = tmp_path_factory.mktemp("notebook")
     # This process has imported rl_train, which set these. A user's kernel lacks them.
@@ -71,5 +71,5 @@ def test_a_cell_that_is_run_again_says_what_it_did(outputs):
     assert "Choose another root_dir=.\n  train_eval.seed: 0 there, 1" in text(outputs["other seed"])
     assert "The same call goes on." in text(outputs["interrupt"])
     assert " left" not in text(outputs["interrupt"])
-    assert "Going on from step 8," in text(outputs["redefined"])
+    assert "Going on from step 2." in text(outputs["redefined"])
     assert "Warning: The code of the environment has changed" in text(outputs["redefined"])

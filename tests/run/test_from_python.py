@@ -146,7 +146,9 @@ def test_a_notebooks_classes_are_trained_loaded_and_held_to_their_code(cell, rec
 
     python_agent._remembered.clear()
     del main.Mine
-    with pytest.raises(UserError, match="Mine from a notebook or a script.*call load_policy there"):
+    with pytest.raises(
+        UserError, match=r"Mine from a notebook or a script.*call load_policy there"
+    ):
         load_policy("run")
     assert load_policy("run", agent=LinUCB)([1.0]) == 1
 
