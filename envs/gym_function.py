@@ -5,11 +5,10 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY
 from typing import Any
 
-import gymnasium
-
 from rl_train.configuration.registry import REQUIRED, configurable
 from rl_train.envs.gym_adapter import GymAdapter
 from rl_train.errors import UserError
+from rl_train.vector.gym_kinds import is_gym_env
 from rl_train.vector.info_metrics import check_keys
 
 
@@ -36,11 +35,5 @@ class GymFunction(GymAdapter):
         if not is_gym_env(env):
             raise UserError(f"The function must make a Gymnasium environment, not {env!r:.80}.")
         self.name = getattr(env.unwrapped.spec, "id", None) or type(env.unwrapped).__name__
+        self.made_by_function = env.unwrapped
         return env
-
-
-def is_gym_env(value: Any) -> bool:
-    """Of Gymnasium, or of the old gym."""
-    return isinstance(value, gymnasium.Env) or any(
-        (kind.__module__, kind.__name__) == ("gym.core", "Env") for kind in type(value).__mro__
-    )

@@ -12,7 +12,7 @@ from rl_train.components import wrappers
 from rl_train.configuration import fingerprints
 from rl_train.configuration.operative_config import OperativeConfig, config_from_objects
 from rl_train.envs import GymEnv
-from rl_train.envs.gym_function import GymFunction, is_gym_env
+from rl_train.envs.gym_function import GymFunction
 from rl_train.errors import UserError, did_you_mean
 from rl_train.interfaces import Agent, Env
 from rl_train.run.templates import plan_over_template
@@ -22,6 +22,7 @@ from rl_train.training.experiment import Experiment
 from rl_train.training.settings import Plan
 from rl_train.training.setup import MakesGymEnv
 from rl_train.training.trainer import Trainer
+from rl_train.vector.gym_kinds import is_gym_env
 
 _ENVS = ("env", "eval_env")
 

@@ -10,7 +10,6 @@ import tensorflow as tf
 from rl_train.actions import Actions
 from rl_train.components import flat_choice, masks, wrappers
 from rl_train.components.devices import Devices
-from rl_train.envs.gym_function import GymFunction, is_gym_env
 from rl_train.errors import UserError, warn
 from rl_train.interfaces import Agent, Bandit, Env, HostEnv, TensorEnv
 from rl_train.runtime import global_random
@@ -18,6 +17,7 @@ from rl_train.specs import Nest, Variables
 from rl_train.training.evaluation import MAX_HOST_ENVS, Evaluator, HostEvaluator, TensorEvaluator
 from rl_train.training.settings import Plan
 from rl_train.training.signature import Signature
+from rl_train.vector.gym_kinds import is_gym_env
 
 
 class MakesGymEnv(UserError):
@@ -72,13 +72,13 @@ class Setup:
                 env.close()
                 raise MakesGymEnv(factory, env)
             raise UserError(_not_an_env(env))
-        if isinstance(env, GymFunction):
-            if any(env.inner.unwrapped is other for other in self._simulators):
+        if (simulator := getattr(env, "made_by_function", None)) is not None:
+            if any(simulator is other for other in self._simulators):
                 raise UserError(
                     "The function returns the same environment every time, and a run needs "
                     "several. Make it inside the function, as in lambda: gymnasium.make(...)."
                 )
-            self._simulators.append(env.inner.unwrapped)
+            self._simulators.append(simulator)
         if isinstance(env, HostEnv):
             self._open_envs.callback(env.close)
         for spec in ("observation_spec", "action_spec"):
