@@ -27,6 +27,10 @@ _LARGEST_CHOICE = 100_000
 
 
 class GymAdapter(HostEnv):
+    info_metrics: tuple[str, ...] = ()
+    last_info: Any = None
+    """From the latest step. It is read only when an episode ends."""
+
     def _open(self) -> None:
         self.cautions: list[str] = []
         self._tap: RewardTap | None = None
@@ -85,10 +89,11 @@ class GymAdapter(HostEnv):
                 truncated = done and info.get("TimeLimit.truncated", False)
                 terminated = done and not truncated
             else:
-                observation, reward, terminated, truncated, _ = self.inner.step(action)
+                observation, reward, terminated, truncated, info = self.inner.step(action)
         except (TypeError, ValueError) as error:
             self._blame_interface(error, _OLD_STEP if self._is_old_gym else _STEP)
             raise
+        self.last_info = info
         reward = self._tap.take() if self._tap else reward
         return observation, *plain_outcome(reward, terminated, truncated)
 

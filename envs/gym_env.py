@@ -18,6 +18,7 @@ from rl_train.envs.gym_adapter import GymAdapter
 from rl_train.envs.gym_wrappers import MaskFromInfo, StackFrames
 from rl_train.errors import RunWarning, UserError, did_you_mean, import_extra
 from rl_train.runtime import global_random
+from rl_train.vector.info_metrics import check_keys
 
 
 @configurable
@@ -27,7 +28,8 @@ class GymEnv(GymAdapter):
     It is looked up in Gymnasium and then in gym, unless `library` names one. `kwargs` go to the
     environment's constructor, `max_episode_steps` replaces its registered time limit, and each of
     `wrappers` is called on the result. `frame_stack` shows the latest observations on a new last
-    axis. With `mask_in_info`, `info["action_mask"]` holds the allowed actions.
+    axis. With `mask_in_info`, `info["action_mask"]` holds the allowed actions. The keys of `info`
+    in `info_metrics` are logged with their values at an episode's end, and so is `is_success`.
     """
 
     id: str = REQUIRED
@@ -38,8 +40,10 @@ class GymEnv(GymAdapter):
     frame_stack: Count = 1
     mask_in_info: bool = False
     library: Literal["gymnasium", "gym"] | None = None
+    info_metrics: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        check_keys(self.info_metrics)
         self.name = self.id
         self.stacks_frames = self.frame_stack > 1
         self._open()

@@ -14,7 +14,9 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
+from rl_train.documents.wording import printable
 from rl_train.storage import files
+from rl_train.storage.figure_names import EVALUATION, IN_ROWS, SUCCESS
 from rl_train.storage.run_folder import Row
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
@@ -32,16 +34,6 @@ _STYLE: dict[Any, Any] = {
     "legend.frameon": False,
     "font.size": 10,
     "savefig.dpi": 110,
-}
-
-_NOT_FROM_AGENT = {
-    "step",
-    "updates",
-    "episodes",
-    "return",
-    "episode_length",
-    "steps_per_second",
-    "wall_time",
 }
 
 
@@ -124,28 +116,37 @@ def say_nothing_yet(axes: Axes) -> None:
 
 
 def save_curves(rows: list[Row], title: str, path: Path) -> None:
-    """One run: regret for a bandit, and otherwise return, episode length and the agent's losses."""
-    if "cumulative_regret" in rows[-1]:
-        panels = {
-            "Cumulative regret": {"cumulative_regret": "agent", "uniform_regret": "uniform"},
-            "Suboptimal-arm rate so far": {"suboptimal_arm_rate": ""},
-        }
-    else:
-        panels = {
-            "Return": {"return": "training", "eval_return": "evaluation"},
-            "Episode length": {"episode_length": "training", "eval_episode_length": "evaluation"},
-        }
-        for name in rows[-1]:
-            if name not in _NOT_FROM_AGENT and not name.startswith("eval_"):
-                panels[name.replace("_", " ").capitalize()] = {name: ""}
+    """One run: regret for a bandit, and otherwise return, episode length and all else it logs."""
+    panels = _panels(rows)
     with styled():
         columns = 2 if len(panels) <= 4 else 4
         lines = math.ceil(len(panels) / columns)
         figure = Figure(figsize=(4.6 * columns, 0.3 + 3.3 * lines), layout="constrained")
         figure.suptitle(wrapped(title, 38 * columns))
-        for number, (label, series) in enumerate(panels.items(), start=1):
+        for number, (label, series) in enumerate(panels, start=1):
             _draw_panel(figure.add_subplot(lines, columns, number), rows, label, series)
         save(figure, path)
+
+
+def _panels(rows: list[Row]) -> list[tuple[str, dict[str, str]]]:
+    """Each panel's label, and the legend's words for each of its metrics."""
+    if "cumulative_regret" in rows[-1]:
+        return [
+            ("Cumulative regret", {"cumulative_regret": "agent", "uniform_regret": "uniform"}),
+            ("Suboptimal-arm rate so far", {"suboptimal_arm_rate": ""}),
+        ]
+    others = [name for name in rows[-1] if name not in IN_ROWS]
+    from_info = [name.removeprefix(EVALUATION) for name in others if name.startswith(EVALUATION)]
+    labels = {"return": "Return", "episode_length": "Episode length"}
+    labels |= {name: printable(name) for name in from_info}
+    return [
+        (label, {name: "training", EVALUATION + name: "evaluation"})
+        for name, label in labels.items()
+    ] + [
+        (printable(name).replace("_", " ").capitalize(), {name: ""})
+        for name in others
+        if name.removeprefix(EVALUATION) not in from_info
+    ]
 
 
 def _draw_panel(axes: Axes, rows: list[Row], label: str, series: dict[str, str]) -> None:
@@ -153,7 +154,7 @@ def _draw_panel(axes: Axes, rows: list[Row], label: str, series: dict[str, str])
         points = [(row["step"], row[name]) for row in rows if row.get(name) is not None]
         if not points:
             continue
-        if name.endswith("_regret"):
+        if "cumulative_regret" in series:
             points.insert(0, (0, 0))
         style: dict[str, Any] = {
             "color": colour,
@@ -166,6 +167,9 @@ def _draw_panel(axes: Axes, rows: list[Row], label: str, series: dict[str, str])
     if regret := ("cumulative_regret" in series and rows[-1]["cumulative_regret"]):
         # Uniform's line may leave the top, or it would flatten the agent's.
         axes.set_ylim(0, min(axes.get_ylim()[1], 3 * regret))
+    if SUCCESS in series:  # A rate is read against its whole range.
+        axes.update_datalim([(0, 0), (0, 1)])
+        axes.autoscale_view()
     axes.set(xlabel="Steps", ylabel=wrapped(label, 30), xlim=(0, 1.02 * rows[-1]["step"]))
     label_ticks(axes.xaxis)
     if not axes.lines:

@@ -36,7 +36,8 @@ class Table:
 
     def markdown(self) -> str:
         rule = ["---"] + ["---:"] * (len(self.header) - 1)
-        rows = [self.header, rule, *(list(map(markdown_text, row)) for row in self.rows)]
+        rows = [list(map(markdown_text, row)) for row in (self.header, *self.rows)]
+        rows.insert(1, rule)
         return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 

@@ -94,7 +94,8 @@ def _draw_panel(
         axes.set(xticks=[], yticks=[])
         plots.say_nothing_yet(axes)
         return
-    axes.set(xlabel="Wall time (s)" if against_time else "Steps", ylabel=problem.metric.name)
+    axes.set_xlabel("Wall time (s)" if against_time else "Steps")
+    axes.set_ylabel(plots.wrapped(problem.metric.name, 30))
     (_scale_regret if problem.metric == REGRET else _scale_return)(axes, lines)
     if against_time:
         _scale_time(axes, lines)

@@ -76,10 +76,11 @@ def examine(problem: Problem) -> Findings:
     verdicts = _verdicts(pairs)
     if pairs and not all(all_finished(entry.runs) for entry in rows.values()):
         verdicts.append("This is provisional: some of the runs compared have not finished.")
+    verdicts += _caveats(problem)
     return Findings(
         problem,
         subtitle,
-        _table("Agent", rows, metric),
+        _table("Agent", rows, metric, problem.figures),
         verdicts,
         _pairs_table(pairs),
         [_examine_sweep(sweep, problem) for sweep in problem.sweeps],
@@ -87,9 +88,28 @@ def examine(problem: Problem) -> Findings:
     )
 
 
-def _table(heading: str, entries: dict[str, Entry], metric: Metric) -> Table:
-    """`entries` are by label, best first."""
+def _caveats(problem: Problem) -> list[str]:
+    """Where the figures are not simply those that the runs logged, or that the user asked for."""
+    caveats = []
+    if problem.rules and problem.metric == problem.usual_metric:
+        names = list(dict.fromkeys(wording.printable(rule["metric"]) for rule in problem.rules))
+        agree = all(rule == problem.rules[0] for rule in problem.rules)
+        why = "some finished runs lack it" if agree else "the experiments ask for different orders"
+        caveats.append(f"This is not ranked by {wording.listed(names)}, because {why}.")
+    stopped = sum(run.stretch > 1 for run in problem.runs)
+    if stopped and problem.usual_metric == REGRET:
+        caveats.append(
+            f"{wording.counted(stopped, 'run')} stopped early. Such a run's regret is scaled up to "
+            f"{problem.steps:,} steps, at its mean rate."
+        )
+    return caveats
+
+
+def _table(heading: str, entries: dict[str, Entry], metric: Metric, figures: list[Metric]) -> Table:
+    """`entries` are by label, best first. Each of `figures` but the metric gets a column."""
+    others = [figure for figure in figures if figure.key != metric.key]
     header = [heading, "Seeds", "Mean ± 95%", "IQM", "Of uniform", "P(beats first)", "Fresh seeds"]
+    header += [figure.name for figure in others]
     first = next(iter(entries.values()))
     rows = []
     for label, entry in entries.items():
@@ -99,15 +119,23 @@ def _table(heading: str, entries: dict[str, Entry], metric: Metric) -> Table:
         if values:
             cells[0] = estimates.estimate(values.values()).text()
             cells[1] = wording.number(estimates.interquartile_mean(values.values()))
-            uniform = sum(run.summary.get("uniform_regret", 0) for run in entry.runs)
+            uniform = sum(run.summary.get("uniform_regret", 0) * run.stretch for run in entry.runs)
             if metric == REGRET and uniform > 0:
                 cells[2] = f"{wording.number(100 * sum(values.values()) / uniform)}%"
             if entry is not first:
                 contrast = estimates.compare(values, finals(first.runs, metric), metric.sign)
                 cells[3] = f"{contrast.probability:.2f}"
-        rows.append([label, seeds, *cells, _fresh_mean(entry, metric) or NOTHING])
+        more = [_mean(entry, figure, len(values)) for figure in others]
+        rows.append([label, seeds, *cells, _fresh_mean(entry, metric) or NOTHING, *more])
     kept = [i for i in range(len(header)) if i < 3 or any(row[i] != NOTHING for row in rows)]
     return Table([header[i] for i in kept], [[row[i] for i in kept] for row in rows])
+
+
+def _mean(entry: Entry, figure: Metric, seeds: int) -> str:
+    if not (values := finals(entry.runs, figure)):
+        return NOTHING
+    fewer = f" ({wording.counted(len(values), 'seed')})" if len(values) < seeds else ""
+    return estimates.estimate(values.values()).text() + fewer
 
 
 def _fresh_mean(entry: Entry, metric: Metric) -> str | None:
@@ -164,12 +192,14 @@ def _pairs_table(pairs: list[_Pair]) -> Table:
 
 
 def _examine_sweep(comparison: Comparison, problem: Problem) -> SweepFindings:
+    metric = problem.metric_of(comparison)
+    by = "" if metric == problem.metric else f" ({metric.name})"
     rest = problem.best_first(
-        [entry for entry in comparison.entries if entry not in comparison.ranked]
+        [entry for entry in comparison.entries if entry not in comparison.ranked], metric
     )
     entries = {entry.setting: entry for entry in (*comparison.ranked, *rest)}
-    verdict = f"{comparison.name} sweep: {_sweep_verdict(comparison, problem.metric)}"
-    return SweepFindings(comparison, _table("Setting", entries, problem.metric), verdict)
+    verdict = f"{comparison.name} sweep{by}: {_sweep_verdict(comparison, metric)}"
+    return SweepFindings(comparison, _table("Setting", entries, metric, problem.figures), verdict)
 
 
 def _sweep_verdict(comparison: Comparison, metric: Metric) -> str:

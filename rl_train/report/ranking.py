@@ -6,15 +6,9 @@ from collections import defaultdict
 from typing import Any
 
 from rl_train.errors import UserError
+from rl_train.report.results import EVALUATION_RETURN, REGRET, Metric, Run, State, chosen_metric
 from rl_train.storage.run_folder import is_finished
 from rl_train.storage.study_folder import StudyFolder, Variant
-
-
-def score(summary: dict[str, Any]) -> float | None:
-    """Higher is better: minus the regret of a bandit run, or else the last policy's return."""
-    if "cumulative_regret" in summary:
-        return -summary["cumulative_regret"]
-    return summary.get("eval_return")
 
 
 def finished_summary(study: StudyFolder, variant: Variant, seed: int) -> dict[str, Any] | None:
@@ -39,10 +33,30 @@ def ranked(study: StudyFolder, rivals: list[Variant]) -> list[Variant]:
     """Best first, by mean score. A variant with a failed or unfinished run is not ranked: the
     mean of its survivors would flatter it.
     """
+    runs = [[_run(study, variant, seed) for seed in variant.seeds] for variant in rivals]
+    chosen = chosen_metric(
+        (variant.ranked_by for variant in rivals), [run for own in runs for run in own]
+    )
     means = []
-    for variant in rivals:
-        summaries = [finished_summary(study, variant, seed) for seed in variant.seeds]
-        scores = [value for each in summaries if each and (value := score(each)) is not None]
-        if scores and len(scores) == len(summaries):
+    for variant, own in zip(rivals, runs, strict=True):
+        scores = [value for run in own if (value := _score(run, chosen)) is not None]
+        if scores and len(scores) == len(own):
             means.append((statistics.fmean(scores), variant))
     return [variant for _, variant in sorted(means, key=lambda pair: -pair[0])]
+
+
+def _run(study: StudyFolder, variant: Variant, seed: int) -> Run:
+    if (summary := finished_summary(study, variant, seed)) is None:
+        return Run(seed, State.UNFINISHED)
+    try:
+        rows = study.run_folder(variant, seed).rows() if variant.ranked_by else []
+    except UserError:
+        return Run(seed, State.FAILED)
+    return Run(seed, State.FINISHED, rows, summary, planned_steps=variant.steps)
+
+
+def _score(run: Run, chosen: Metric | None) -> float | None:
+    """Higher is better. Unless the user chose, it goes by regret or the last policy's return."""
+    metric = chosen or (REGRET if REGRET.key in run.summary else EVALUATION_RETURN)
+    value = run.final(metric)
+    return None if value is None else metric.sign * value

@@ -1,5 +1,6 @@
 """Finds studies and runs on disk, and reads how far each has got."""
 
+import contextlib
 import functools
 import json
 import re
@@ -11,8 +12,9 @@ from typing import Any
 from rl_train.errors import UserError
 from rl_train.report import naming, ranking
 from rl_train.report.results import Comparison, Entry, Problem, Run, State, all_finished
+from rl_train.storage.figure_names import EVAL_SUCCESS, SUCCESS
 from rl_train.storage.run_folder import RunFolder, is_finished
-from rl_train.storage.study_folder import StudyFolder, Variant
+from rl_train.storage.study_folder import StudyFolder, Variant, is_rule
 
 Source = StudyFolder | RunFolder
 
@@ -50,8 +52,21 @@ def read_problems(sources: Sequence[Source]) -> list[Problem]:
     for comparison in comparisons:
         groups[_key(comparison.problem, comparison.steps)].append(comparison)
     problems = [Problem(group) for group in groups.values()]
+    for problem in problems:
+        _count_failures(problem.runs)
     naming.name_all(problems)
     return problems
+
+
+def _count_failures(runs: list[Run]) -> None:
+    """Where an environment sets `is_success` only when it succeeds, a run that never did has no
+    such figure. Leaving it out would flatter the mean.
+    """
+    for key in (SUCCESS, EVAL_SUCCESS):
+        if any(key in run.summary for run in runs):
+            for run in runs:
+                if run.reads_info and ("eval_return" in run.summary) == (key == EVAL_SUCCESS):
+                    run.summary.setdefault(key, 0.0)
 
 
 def _search(folder: Path, depth: int) -> Iterator[Source]:
@@ -104,7 +119,9 @@ def _study_entry(study: StudyFolder, variant: Variant) -> Entry:
             for seed in seeds
         ]
 
-    return Entry(variant.values, read(variant.seeds), read(variant.fresh_seeds))
+    return Entry(
+        variant.values, read(variant.seeds), read(variant.fresh_seeds), ranked_by=variant.ranked_by
+    )
 
 
 def _read_run(
@@ -116,7 +133,11 @@ def _read_run(
     except UserError as error:
         return Run(seed, State.FAILED, reason=str(error))
     if summary and is_finished(summary, steps):
-        return Run(seed, State.FINISHED, rows, summary)
+        run = Run(seed, State.FINISHED, rows, summary, planned_steps=steps)
+        with contextlib.suppress(UserError):
+            # Release 1, which did not read `info`, is known by its lack of digests.
+            run.reads_info = "code" in (folder.header() or {})
+        return run
     try:
         failure = folder.failure_path.read_text(encoding="utf-8", errors="replace")
     except (FileNotFoundError, NotADirectoryError):
@@ -135,18 +156,20 @@ def _loose_comparisons(folders: list[RunFolder]) -> list[Comparison]:
         settings = dict(header["settings"])
         seed, steps = int(settings.pop(_SEED, 0)), _planned_steps(folder)
         run = _read_run(folder, seed, steps, folder.summary)
+        rule = header["ranked_by"] if is_rule(header.get("ranked_by")) else None
         alike = groups[_key(str(path.parent), settings, header["problem"], steps)]
         # A copy of a run is no further evidence, so a repeated seed stays apart.
         for comparison in alike:
             runs = comparison.entries[0].runs
             if all(other.seed != seed for other in runs):
                 runs[:] = sorted([*runs, run], key=lambda each: each.seed)
+                comparison.entries[0].ranked_by = comparison.entries[0].ranked_by or rule
                 comparison.experiment, comparison.source = path.parent.name, path.parent.parent.name
                 break
         else:
             home = path.parent if re.fullmatch(r"seed_\d+", path.name) else path
             origin = (header["agent"], header["problem"], steps, home.parent.name)
-            alike.append(Comparison(home.name, *origin, [Entry({}, [run])]))
+            alike.append(Comparison(home.name, *origin, [Entry({}, [run], ranked_by=rule)]))
     return [comparison for alike in groups.values() for comparison in alike]
 
 

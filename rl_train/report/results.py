@@ -2,9 +2,13 @@
 
 import enum
 import statistics
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
+
+from rl_train.documents import wording
+from rl_train.storage.figure_names import info_figures
 
 
 class State(enum.StrEnum):
@@ -27,6 +31,21 @@ EVALUATION_RETURN = Metric("eval_return", "Evaluation return", 1)
 TRAINING_RETURN = Metric("return", "Training return", 1)
 
 
+def info_metric(key: str, direction: str = "max") -> Metric:
+    """A figure from the environment's `info`, which goes by the user's own name for it."""
+    return Metric(key, wording.printable(key), 1 if direction == "max" else -1)
+
+
+def chosen_metric(rules: Iterable[dict[str, str] | None], runs: list["Run"]) -> Metric | None:
+    """The figure that these `ranked_by` ask for, if they agree and every finished run has it."""
+    asked = {info_metric(rule["metric"], rule["direction"]) for rule in rules if rule}
+    if len(asked) != 1:
+        return None
+    (metric,) = asked
+    finished = (run for run in runs if run.state == State.FINISHED)
+    return metric if all(run.final(metric) is not None for run in finished) else None
+
+
 @dataclass
 class Run:
     seed: int
@@ -36,12 +55,23 @@ class Run:
     """Empty unless the run has finished."""
     reason: str = ""
     """Why it failed."""
+    planned_steps: int = 0
+    reads_info: bool = False
+    """Whether it would have logged `is_success`, had its environment set that."""
+
+    @property
+    def stretch(self) -> float:
+        """What a sum over its steps is multiplied by, to stand for all that were planned."""
+        if "stopped_early" not in self.summary:
+            return 1
+        return max(1, self.planned_steps / max(self.summary["steps"], 1))
 
     def final(self, metric: Metric) -> float | None:
         if self.state != State.FINISHED:
             return None
         values = (row.get(metric.key) for row in (self.summary, *reversed(self.rows)))
-        return next((value for value in values if value is not None), None)
+        last = next((value for value in values if value is not None), None)
+        return last * self.stretch if last is not None and metric == REGRET else last
 
 
 def finals(runs: list[Run], metric: Metric) -> dict[int, float]:
@@ -62,6 +92,7 @@ class Entry:
     fresh_runs: list[Run] = field(default_factory=list)
     setting: str = ""
     """The swept values in a few words."""
+    ranked_by: dict[str, str] | None = None
 
 
 @dataclass(eq=False)
@@ -129,9 +160,31 @@ class Problem:
         entries = (entry for comparison in self.comparisons for entry in comparison.entries)
         return [run for entry in entries for run in (*entry.runs, *entry.fresh_runs)]
 
+    @property
+    def rules(self) -> list[dict[str, str]]:
+        """What the user asked to rank by."""
+        entries = (entry for comparison in self.comparisons for entry in comparison.entries)
+        return [entry.ranked_by for entry in entries if entry.ranked_by]
+
     @cached_property
     def metric(self) -> Metric:
         """One that every finished run has, so that like is compared with like."""
+        return chosen_metric(self.rules, self.runs) or self.usual_metric
+
+    def metric_of(self, sweep: Comparison) -> Metric:
+        """What chose its winner. Another experiment on this problem may ask for something else."""
+        rules = [entry.ranked_by for entry in sweep.entries]
+        runs = [run for entry in sweep.entries for run in entry.runs]
+        return chosen_metric(rules, runs) or self.usual_metric
+
+    @cached_property
+    def figures(self) -> list[Metric]:
+        """What a table may show beside the metric that it ranks by."""
+        keys = dict.fromkeys(key for run in self.runs for key in info_figures(run.summary))
+        return [self.usual_metric, *map(info_metric, keys)]
+
+    @cached_property
+    def usual_metric(self) -> Metric:
         records = [row for run in self.runs for row in (run.summary, *run.rows)]
         summaries = [run.summary for run in self.runs if run.summary]
         for metric in (REGRET, EVALUATION_RETURN):
@@ -141,11 +194,12 @@ class Problem:
                 return metric
         return TRAINING_RETURN
 
-    def best_first(self, entries: list[Entry]) -> list[Entry]:
+    def best_first(self, entries: list[Entry], metric: Metric | None = None) -> list[Entry]:
         """By the mean of the finished runs. Entries that have none come last."""
+        by = metric or self.metric
 
         def badness(entry: Entry) -> float:
-            values = finals(entry.runs, self.metric).values()
-            return -self.metric.sign * statistics.fmean(values) if values else float("inf")
+            values = finals(entry.runs, by).values()
+            return -by.sign * statistics.fmean(values) if values else float("inf")
 
         return sorted(entries, key=badness)

@@ -21,10 +21,11 @@ _LONGEST_SLANTED = 30
 
 def sensitivity(problem: Problem, comparison: Comparison, colour: str) -> Figure | None:
     """The name with the most values runs along the axis, and the other names make the lines."""
+    metric = problem.metric_of(comparison)
     results = {
         entry: estimates.estimate(values.values())
         for entry in comparison.entries
-        if (values := finals(entry.runs, problem.metric))
+        if (values := finals(entry.runs, metric))
     }
     if not results or not comparison.swept:
         return None
@@ -33,7 +34,7 @@ def sensitivity(problem: Problem, comparison: Comparison, colour: str) -> Figure
     axes = figure.add_subplot()
     axes.set_title(plots.wrapped(f"{comparison.name} on {problem.title}", 48), fontsize=11)
     places, ordered = _lay_out(axes, across, _values(comparison, across))
-    _scale_results(axes, problem, list(results.values()))
+    _scale_results(axes, metric.name, list(results.values()))
     floor = axes.get_ylim()[0]
 
     groups: dict[str, list[Entry]] = defaultdict(list)
@@ -149,14 +150,14 @@ def _label_values(axes: Axes, places: dict[str, float], gap: float) -> None:
     axes.set_xticks([], minor=True)
 
 
-def _scale_results(axes: Axes, problem: Problem, results: list[estimates.Estimate]) -> None:
+def _scale_results(axes: Axes, name: str, results: list[estimates.Estimate]) -> None:
     means = [result.mean for result in results]
     low = min(result.mean - (result.margin or 0) for result in results)
     high = max(result.mean + (result.margin or 0) for result in results)
-    axes.set_ylabel(problem.metric.name)
+    axes.set_ylabel(plots.wrapped(name, 30))
     if 0 < min(means) < max(means) / looks.LOG_RATIO:
         limits = (max(low, min(means) / 3) / 1.4, 1.4 * high)
-        axes.set(yscale="log", ylim=limits, ylabel=f"{problem.metric.name}, log scale")
+        axes.set(yscale="log", ylim=limits, ylabel=plots.wrapped(f"{name}, log scale", 30))
     else:
         pad = (high - low) / 12 or abs(high) / 20 or 1
         axes.set_ylim(low - pad, high + pad)

@@ -11,6 +11,7 @@ from rl_train.errors import RunWarning, UserError
 from rl_train.run.following import new_checkpoints, result_line, skipping, write_results
 from rl_train.storage import selection
 from rl_train.storage.checkpoints import Unreadable
+from rl_train.storage.figure_names import EVAL_SUCCESS, EVALUATION, SUCCESS, info_figures
 from rl_train.storage.run_folder import Row, RunFolder, locked
 from rl_train.storage.stored_run import (
     POLICY_PARTS,
@@ -24,6 +25,7 @@ from rl_train.training.gin_plan import GinPlan
 from rl_train.training.loop import OnEvaluation
 from rl_train.training.setup import Setup, assign_all
 from rl_train.training.signature import Signature
+from rl_train.vector.info_metrics import listed_keys
 
 DEFAULT_EPISODES = 100
 """For a run that was trained with evaluation off."""
@@ -54,6 +56,8 @@ class CheckpointEvaluator:
             self._build(folder)
         assign_all(self.setup.agent.policy_variables(), weights)
         assert self.setup.evaluator is not None
+        info = self.setup.evaluator.info
+        info.expects_success = info.expects_success or info.saw_success or self._expects(folder)
         figures = self.setup.evaluator.evaluate(self.setup.plan.seed, step, self.seed)
         row = {"step": step, **figures, "overrides": self.overrides}
         self.display.say(result_line(f"step {step:,}", row))
@@ -63,6 +67,13 @@ class CheckpointEvaluator:
 
     def close(self) -> None:
         self._open.close()
+
+    def _expects(self, folder: RunFolder) -> bool:
+        """Whether episodes without `is_success` are failures, as the trainer's rows can show."""
+        if listed_keys(self.setup.eval_env) is not None:
+            with contextlib.suppress(UserError):  # The checkpoints are of use without the rows.
+                return any(SUCCESS in row or EVAL_SUCCESS in row for row in folder.rows())
+        return False
 
     def _build(self, folder: RunFolder) -> None:
         self.close()
@@ -116,11 +127,19 @@ def evaluate_all(evaluator: CheckpointEvaluator) -> Row:
     for step, folder in evaluator.run.checkpoints().items():
         with skipping(step):
             results.append(evaluator.evaluate(folder, step))
+    if any(EVAL_SUCCESS in row for row in results):
+        results = [row | {EVAL_SUCCESS: row.get(EVAL_SUCCESS, 0.0)} for row in results]
     # Stages may differ in their environment, so only the last one's returns are rivals.
-    best = selection.best_step(results, last_stage.checkpointer.steps(), "eval_return", "max")
+    steps, by = last_stage.checkpointer.steps(), ""
+    best = selection.best_step(results, steps, "eval_return", "max")
     if best is None:
         raise UserError(f"No checkpoint of {last_stage.path} can be read.")
-    evaluator.display.say(f"The best is step {best:,}.")
+    rule = evaluator.setup.plan.checkpoints
+    name = EVALUATION + rule.best_metric.removeprefix(EVALUATION)
+    if name in info_figures(results[-1]):
+        chosen = selection.best_step(results, steps, name, rule.best_direction)
+        best, by = (best, by) if chosen is None else (chosen, f", by {name}")
+    evaluator.display.say(f"The best is step {best:,}{by}.")
     write_results(evaluator.run.root.eval_path / "eval_all.jsonl", results)
     return {"results": results, "best_step": best}
 

@@ -14,6 +14,7 @@ from rl_train.run.following import (
 )
 from rl_train.storage import files
 from rl_train.storage.checkpoints import Unreadable
+from rl_train.storage.figure_names import info_figures
 from rl_train.storage.run_folder import Row, RunFolder, locked
 from rl_train.storage.stored_run import StoredRun, read_results
 from rl_train.training.display import Display
@@ -110,7 +111,7 @@ class FineTuner:
         figures = {
             name: summary[name] for name in (*FIGURES, "parameters_sha256") if name in summary
         }
-        row = {"source_step": step, "steps": summary["steps"], **figures}
+        row = {"source_step": step, "steps": summary["steps"], **figures, **info_figures(summary)}
         self._display.say(result_line(f"source step {step:,}", row))
         if self._on_evaluation:
             self._on_evaluation(dict(row))

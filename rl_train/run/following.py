@@ -9,6 +9,7 @@ from pathlib import Path
 from rl_train.errors import TrainingError, warn
 from rl_train.storage import files
 from rl_train.storage.checkpoints import Unreadable
+from rl_train.storage.figure_names import info_figures
 from rl_train.storage.run_folder import Row, RunFolder
 from rl_train.storage.stored_run import StoredRun
 from rl_train.training.display import Display
@@ -60,5 +61,6 @@ def write_results(path: Path, rows: list[Row]) -> None:
 
 
 def result_line(heading: str, row: Row) -> str:
-    figures = (f"{name} {row[name]:,.4g}" for name in FIGURES if row.get(name) is not None)
+    names = (*FIGURES, *info_figures(row))
+    figures = (f"{name} {row[name]:,.4g}" for name in names if row.get(name) is not None)
     return f"{heading}: {', '.join(figures)}"

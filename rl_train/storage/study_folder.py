@@ -36,6 +36,8 @@ class Variant:
     seeds: list[int] = field(default_factory=list)
     fresh_seeds: list[int] = field(default_factory=list)
     """Seeds that took no part in choosing a sweep's winner, for it and its runner-up."""
+    ranked_by: dict[str, str] | None = None
+    """The `metric` and `direction` to rank by, if the user chose a figure from `info`."""
 
 
 class StudyFolder:
@@ -62,6 +64,9 @@ class StudyFolder:
 
     def write(self, variants: list[Variant]) -> None:
         stored = [dataclasses.asdict(variant) for variant in variants]
+        for each in stored:
+            if each["ranked_by"] is None:
+                del each["ranked_by"]
         files.write_json(self.manifest_path, {"format_version": FORMAT_VERSION, "variants": stored})
 
     def threads(self) -> int | None:
@@ -111,4 +116,14 @@ def _is_whole(variant: Variant) -> bool:
         all(isinstance(value, kind) for kind, values in kinds.items() for value in values)
         and all(isinstance(n, int) for n in (variant.steps, *variant.seeds, *variant.fresh_seeds))
         and variant.problem.keys() >= {"name", "settings", "data"}
+        and (variant.ranked_by is None or is_rule(variant.ranked_by))
+    )
+
+
+def is_rule(rule: Any) -> bool:
+    """Whether this is a sound `ranked_by`."""
+    return (
+        isinstance(rule, dict)
+        and isinstance(rule.get("metric"), str)
+        and rule.get("direction") in ("max", "min")
     )

@@ -49,6 +49,7 @@ def plan_study(
     edited: dict[str, set[str]] = defaultdict(set)
     for name, values, description in described:
         variant = _merge(variants, name, values, description)
+        variant.ranked_by = description.ranked_by
         recipes[variant.folder] = description.recipe
         for header in study.headers(variant):
             for module in user_code.edited(header.get("code", {}), description.code):

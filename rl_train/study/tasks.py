@@ -52,6 +52,7 @@ class Description:
     settings: dict[str, str]
     chosen: set[str]
     code: dict[str, str]
+    ranked_by: dict[str, str] | None = None
 
 
 class Tasks:
@@ -88,6 +89,7 @@ class Tasks:
                     settings=config.study_identity(),
                     chosen=config.chosen,
                     code=experiment.code,
+                    ranked_by=experiment.ranked_by,
                 )
         return outcome
 

@@ -23,7 +23,7 @@ from rl_train.specs import Nest
 from rl_train.training.learner import Learner
 from rl_train.training.metrics import Metrics, Totals
 from rl_train.training.settings import Plan
-from rl_train.vector import tensor_checks, tensor_envs
+from rl_train.vector import info_metrics, tensor_checks, tensor_envs
 from rl_train.vector.host_envs import HostVectorEnv
 from rl_train.vector.worker_envs import WorkerVectorEnv
 
@@ -39,6 +39,7 @@ class Driver(ABC):
         self._step = specs.zero_variable(dtype=tf.int64)
         statistic_names = agent.statistic_names if agent.learns else ()
         self.metrics = Metrics(plan.num_envs, statistic_names)
+        self.info = info_metrics.InfoMeans(info_metrics.listed_keys(env) or ())
         self._extras_spec = _extras_spec(self._actor, env, plan.num_envs)
         self._learner = Learner(env, agent, plan, self.metrics, self._seed, self._extras_spec)
         self.replay, self.average = self._learner.replay, self._learner.average
@@ -76,7 +77,12 @@ class Driver(ABC):
         specs.assign([self._seed, self._step], [seed, first_step])
         specs.clear([self._extras, self._memory, self._next_memory])
         self.metrics.initialize()
+        self.info.initialize()
         self._learner.initialize(first_step)
+
+    def start_window(self) -> None:
+        self.metrics.start_window()
+        self.info.start_window()
 
     def totals(self) -> Totals:
         counts = {
@@ -203,6 +209,8 @@ class HostDriver(Driver):
             if self._may_be_nan and not np.isfinite(action).all():
                 self.metrics.faults.check()  # Names the cause, before a simulator chokes on it.
             outcome = self._batch.step(action)
+            for figures in self._batch.ended:
+                self.info.add(figures)
             action = self._learn_and_act(self._batch.observation, *outcome)
         self._action = action
 
@@ -213,11 +221,12 @@ class HostDriver(Driver):
 
     def snapshot(self) -> dict[str, np.ndarray]:
         pending = {} if self._action is None else {"action": self._action}
-        return super().snapshot() | self._batch.snapshot() | pending
+        return super().snapshot() | self._batch.snapshot() | self.info.snapshot() | pending
 
     def restore(self, arrays: dict[str, np.ndarray]) -> None:
         super().restore(arrays)
         self._action = arrays.get("action")
+        self.info.restore(arrays)
         abandoned = self._batch.restore(arrays)
         if abandoned.any():
             warn(

@@ -21,9 +21,10 @@ from rl_train.runtime import global_random
 from rl_train.runtime.host_call import HostCall
 from rl_train.runtime.xla import compiled
 from rl_train.specs import Nest
+from rl_train.storage.figure_names import EVALUATION
 from rl_train.storage.run_folder import Row
 from rl_train.training.settings import Evaluation
-from rl_train.vector import host_envs, tensor_envs
+from rl_train.vector import host_envs, info_metrics, tensor_envs
 from rl_train.vector.host_checks import CheckedEnv
 
 MAX_HOST_ENVS = 10
@@ -49,6 +50,7 @@ class Evaluator(ABC):
         self._episodes, self._side_by_side = episodes, side_by_side
         self._memory = specs.zero_variables(specs.batched(self._actor.state_spec, side_by_side))
         self._settings = settings
+        self.info = info_metrics.InfoMeans(info_metrics.listed_keys(env) or ())
         # The default is there for episodes that never end, so it yields to a time limit.
         self._warns_of_cut = settings.max_episode_steps == Evaluation.max_episode_steps
         limit = time_limit(env) if self._warns_of_cut else None
@@ -56,6 +58,7 @@ class Evaluator(ABC):
 
     def evaluate(self, run_seed: int, step: int, seed: int | None = None) -> Row:
         """`seed` draws other episodes than the run's own, of the same problem."""
+        self.info.initialize()
         returns, lengths, cut = self._play(run_seed, run_seed if seed is None else seed, step)
         if self._warns_of_cut and cut.any():
             self._warns_of_cut = False
@@ -70,6 +73,7 @@ class Evaluator(ABC):
             "eval_return": float(np.mean(returns)),
             "eval_return_sd": float(np.std(returns, ddof=1)) if len(returns) > 1 else None,
             "eval_episode_length": float(np.mean(lengths)),
+            **self.info.means(EVALUATION),
         }
 
     @abstractmethod
@@ -181,6 +185,8 @@ class HostEvaluator(Evaluator):
                 if not open_:
                     break
             cut[[first + index for index in open_]] = True
+            for env in self._envs[: self._episodes - first]:
+                self.info.add(env.figures())
         return returns, lengths, cut
 
     def _compare_start(self, seed: int, start: list[np.ndarray]) -> None:

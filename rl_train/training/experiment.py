@@ -13,7 +13,7 @@ from rl_train.configuration import user_code
 from rl_train.configuration.operative_config import OperativeConfig
 from rl_train.errors import Interrupted, TrainingError, UserError, message_of, warn
 from rl_train.runtime import machine, signals
-from rl_train.storage import files
+from rl_train.storage import figure_names, files
 from rl_train.storage.run_folder import RunFolder, locked
 from rl_train.training.display import Display
 from rl_train.training.loop import Loop, OnEvaluation
@@ -43,6 +43,8 @@ class Runnable(ABC):
     num_steps: int
     code: user_code.Digests
     """Of the user's own modules that it runs."""
+    ranked_by: dict[str, str] | None = None
+    """The `metric` and `direction` of its best checkpoint, if that is a figure from `info`."""
 
     @abstractmethod
     def description(self) -> dict[str, Any]:
@@ -69,6 +71,10 @@ class Runnable(ABC):
         config.values["train_eval.seed"] = str(seed)
         return config
 
+    def _ranking(self) -> dict[str, Any]:
+        """For `run.json`."""
+        return {"ranked_by": self.ranked_by} if self.ranked_by else {}
+
     def _draw_curves(self, folder: RunFolder, seed: int) -> None:
         from rl_train.documents import plots  # Half a second that training need not wait for.
 
@@ -91,6 +97,10 @@ class Experiment(Runnable):
         self._threads = threads
         self._import_folders = list(import_folders)
         self.code = code_of(trainer, config)
+        rule = trainer.plan.checkpoints
+        self._best = {"metric": rule.best_metric, "direction": rule.best_direction}
+        if rule.best_metric in trainer.info_names():
+            self.ranked_by = self._best
 
     def description(self) -> dict[str, Any]:
         env, prefix = self.trainer.env, self.config.values["train_eval.env"].lstrip("@") + "."
@@ -130,10 +140,10 @@ class Experiment(Runnable):
             self._warn_of_other_machine(header)
             if (reached := max(folder.checkpointer.steps(), default=0)) > self.num_steps:
                 folder.refuse_if_any([f"it is at step {reached:,}, past train_eval.num_steps"])
-            rule = self.trainer.plan.checkpoints
-            best = {"metric": rule.best_metric, "direction": rule.best_direction}
+            header.pop("ranked_by", None)
+            header |= {"best": self._best} | self._ranking()
             # A run from release 1 has no digests, and takes today's.
-            folder.write_header(header | {"best": best, "code": self.code | header.get("code", {})})
+            folder.write_header(header | {"code": self.code | header.get("code", {})})
             files.write_text(folder.config_path, self.config_for(seed).text())
             loop = Loop(self.trainer, folder, seed, display, on_evaluation)
             last_row = loop.run(stop, warm_start or self.trainer.plan.warm_start)
@@ -239,6 +249,26 @@ class Experiment(Runnable):
                     "bits may differ from an unbroken run's."
                 )
 
+    def _info_figures(self, folder: RunFolder, last_row: dict[str, Any]) -> Summary:
+        """The last evaluation's, or in a run that has none, the latest from training."""
+        names = [name for name in self.trainer.info_names() if name in last_row]
+        if not names:
+            return {}
+        rows, info = folder.rows(), self.trainer.driver.info
+        succeeded = any(row.get(figure_names.EVAL_SUCCESS) for row in rows)
+        if info.expects_success and not (info.saw_success or succeeded):
+            warn(
+                "No training episode has ended with info['is_success'] set, so it is logged as 0. "
+                "If the environment has another key for it, list that in GymEnv.info_metrics."
+            )
+        if self.trainer.evaluator:
+            return {n: last_row[n] for n in names if n.startswith(figure_names.EVALUATION)}
+        return {
+            name: next((row[name] for row in reversed(rows) if row.get(name) is not None), None)
+            for name in names
+            if name not in figure_names.IN_RESULTS
+        }
+
     def _conclude(self, folder: RunFolder, seed: int, last_row: dict[str, Any]) -> Summary:
         about = self.description()
         # Written last: it marks the run as finished.
@@ -249,6 +279,7 @@ class Experiment(Runnable):
                 "seed": seed,
                 "steps": last_row["step"],
                 **{name: last_row[name] for name in _SUMMARY_FIGURES if name in last_row},
+                **self._info_figures(folder, last_row),
                 **{
                     name: last_row[name]
                     for name in ("stopped_early", "warm_start")

@@ -14,6 +14,7 @@ from rl_train.errors import Interrupted, UserError, warn
 from rl_train.runtime import signals
 from rl_train.storage import selection
 from rl_train.storage.checkpoints import BackgroundSaver, Checkpoint
+from rl_train.storage.figure_names import EVAL_SUCCESS
 from rl_train.storage.metrics_log import MetricsLog
 from rl_train.storage.run_folder import Row, RunFolder
 from rl_train.storage.stored_run import StoredRun
@@ -195,7 +196,7 @@ class Loop:
             self._log.append(row)
             self._progress.last_row, self._progress.num_rows = row, len(self._log.rows)
             if logs:
-                self._trainer.driver.metrics.start_window()
+                self._trainer.driver.start_window()
                 self._progress.logged = self._totals()
             if evaluates:
                 self._report_evaluation()
@@ -235,10 +236,14 @@ class Loop:
 
     def _row(self, totals: Totals) -> Row:
         row = metrics_row(totals, self._progress.logged, self._trainer.env.has_regret)
+        row |= self._trainer.driver.info.means()
         return row | {"wall_time": time.monotonic() - self._started}
 
     def _evaluate(self) -> Row:
-        return self._trainer.evaluate(self._seed)
+        row = self._trainer.evaluate(self._seed)
+        if any(EVAL_SUCCESS in earlier for earlier in self._log.rows):
+            row.setdefault(EVAL_SUCCESS, 0.0)
+        return row
 
     def _report_evaluation(self) -> None:
         if self._on_evaluation:

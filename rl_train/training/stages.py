@@ -35,6 +35,7 @@ class StagedExperiment(Runnable):
                 self.num_steps = experiment.num_steps
                 self._description = experiment.description()
                 self.code |= experiment.code
+                self.ranked_by = experiment.ranked_by
 
     def description(self) -> dict[str, Any]:
         return self._description
@@ -60,6 +61,7 @@ class StagedExperiment(Runnable):
                 **self._description,
                 "settings": {"train_eval.seed": str(seed)},
                 "threads": self._threads,
+                **self._ranking(),
                 "code": self.code | (header or {}).get("code", {}),
             }
             if header is None:

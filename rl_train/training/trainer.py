@@ -14,6 +14,7 @@ from rl_train.errors import TrainingError, UserError, did_you_mean
 from rl_train.interfaces import HostEnv
 from rl_train.specs import Variables
 from rl_train.storage.checkpoints import Parts
+from rl_train.storage.figure_names import EVAL_SUCCESS, EVALUATION, SUCCESS
 from rl_train.storage.run_folder import Row
 from rl_train.training import reuse, warm_start
 from rl_train.training.driver import Driver, HostDriver, TensorDriver
@@ -22,6 +23,7 @@ from rl_train.training.metrics import metrics_row
 from rl_train.training.settings import Checkpoints, Plan
 from rl_train.training.setup import Setup, assign_all, make_agent
 from rl_train.training.signature import Signature
+from rl_train.vector import info_metrics
 from rl_train.vector.host_envs import HostVectorEnv
 from rl_train.vector.worker_envs import WorkerVectorEnv
 
@@ -79,7 +81,17 @@ class Trainer(Setup):
     def evaluate(self, seed: int) -> Row:
         assert self.evaluator is not None
         with self.driver.average.in_place():
-            return self.evaluator.evaluate(seed, self.driver.step)
+            row = self.evaluator.evaluate(seed, self.driver.step)
+        if self.driver.info.saw_success and not self.plan.eval_env:
+            row.setdefault(EVAL_SUCCESS, 0.0)
+        return row
+
+    def info_names(self) -> list[str]:
+        """The figures from `info` that this run's rows can hold."""
+        names = [] if info_metrics.listed_keys(self.env) is None else [*self.driver.info.names]
+        if self.evaluator and info_metrics.listed_keys(self.eval_env) is not None:
+            names += [EVALUATION + name for name in self.evaluator.info.names]
+        return names
 
     def snapshot(self) -> Parts:
         """A copy of all state. Weights that are not finite are refused, so they are never saved."""
@@ -148,8 +160,11 @@ class Trainer(Setup):
     def _check_watched_metrics(self) -> None:
         totals = self.driver.totals() | {"timed_steps": 0, "seconds": 0}
         logged = [*metrics_row(totals, {}, self.env.has_regret), "wall_time"]
-        if self.evaluator and self.plan.eval_every:
-            logged += EVALUATION_METRICS
+        info_metrics.check_keys(info_metrics.listed_keys(self.env) or (), taken=logged)
+        logged += [*EVALUATION_METRICS, *self.info_names()]
+        evaluates = self.evaluator and self.plan.eval_every
+        if not evaluates:
+            logged = [name for name in logged if not self._is_from_evaluation(name)]
         watched = {}
         if self.plan.early_stopping.is_on:
             watched["EarlyStopping.metric"] = self.plan.early_stopping.metric
@@ -157,12 +172,20 @@ class Trainer(Setup):
             watched["Checkpoints.best_metric"] = self.plan.checkpoints.best_metric
         for setting, metric in watched.items():
             if metric not in logged:
-                hint = (
-                    " It does not evaluate."
-                    if metric in EVALUATION_METRICS
-                    else did_you_mean(metric, logged)
-                )
+                hint = did_you_mean(metric, logged)
+                if not evaluates and self._is_from_evaluation(metric):
+                    hint = " It does not evaluate."
+                elif self.info_names():
+                    hint += " A key of `info` is logged if GymEnv.info_metrics lists it."
                 raise UserError(f"{setting} is {metric!r}, which this run does not log.{hint}")
+        # A rule must see the zeros that come before the first success.
+        if {SUCCESS, EVAL_SUCCESS} & {*watched.values()} & {*self.info_names()}:
+            self.driver.info.expects_success |= SUCCESS in self.info_names()
+            if self.evaluator:
+                self.evaluator.info.expects_success |= EVAL_SUCCESS in self.info_names()
+
+    def _is_from_evaluation(self, name: str) -> bool:
+        return name.startswith(EVALUATION) and name not in self.agent.statistic_names
 
 
 def _values(variables: Variables) -> dict[str, np.ndarray]:

@@ -14,6 +14,7 @@ from rl_train.errors import UserError, warn
 from rl_train.interfaces import HostEnv
 from rl_train.runtime import global_random
 from rl_train.specs import Nest
+from rl_train.vector import info_metrics
 
 # Bounds only earn a warning, so after the first steps they are looked at now and then.
 _FIRST_STEPS, _BOUNDS_EVERY = 256, 31
@@ -35,6 +36,7 @@ class CheckedEnv:
         self._actions = Actions.of(env.action_spec)
         self._watches_bounds = warns
         self._steps = 0
+        self._info_keys = info_metrics.listed_keys(env)
 
     def reset(self, seed: int) -> Nest:
         self._streams.seed(seed)
@@ -53,6 +55,12 @@ class CheckedEnv:
             # Nothing acts on it, and many a sound environment steps just past its last state.
             return self._observation(result[0], is_last=True), reward, terminated, truncated
         return self._to_act_on(result[0]), reward, False, False
+
+    def figures(self) -> info_metrics.Figures:
+        """Those in the latest step's `info`."""
+        if self._info_keys is None:
+            return {}
+        return info_metrics.figures_of(getattr(self.env, "last_info", None), self._info_keys)
 
     def expected_rewards(self) -> np.ndarray:
         self._streams.put_in_place()

@@ -10,6 +10,7 @@ from rl_train.interfaces import HostEnv, Transition
 from rl_train.runtime import global_random
 from rl_train.specs import Nest
 from rl_train.vector.host_checks import CheckedEnv
+from rl_train.vector.info_metrics import Figures
 
 _TRAINING, _EVALUATION = 0, 1
 
@@ -73,6 +74,8 @@ class HostVectorEnv:
         self._has_regret = envs[0].has_regret
         self._seed = 0
         self._episodes: dict[int, _Episode] = {}
+        self.ended: list[Figures] = []
+        """Of the episodes that the latest step ended, in the order of their environments."""
 
     @global_random.borrowed()
     def initialize(self, seed: int) -> None:
@@ -85,10 +88,11 @@ class HostVectorEnv:
         observation, means = self.observation, []
         if self._has_regret:
             means = [np.array([env.expected_rewards() for env in self._envs.values()])]
-        results = []
+        results, self.ended = [], []
         for (index, episode), action in zip(self._episodes.items(), actions, strict=True):
             results.append(result := episode.step(action))
             if result[2] or result[3]:
+                self.ended.append(self._envs[index].figures())
                 self._episodes[index] = self._begin(index, episode.number + 1)
         self._observe()
         next_observations, rewards, terminated, truncated = zip(*results, strict=True)

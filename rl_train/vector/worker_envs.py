@@ -23,6 +23,7 @@ from rl_train.errors import TrainingError, UserError, message_of
 from rl_train.interfaces import HostEnv
 from rl_train.specs import Nest
 from rl_train.vector.host_envs import HostVectorEnv
+from rl_train.vector.info_metrics import Figures
 
 _REPLAYED_STEPS_PER_TIMEOUT = 1_000
 _SECONDS_TO_CLOSE = 2.0
@@ -46,6 +47,7 @@ class WorkerVectorEnv:
         self._shares = np.array_split(np.arange(num_envs), settings.processes)
         self._connections: list[Connection] = []
         self._processes: list[Any] = []
+        self.ended: list[Figures] = []
         context = multiprocessing.get_context("fork")
         for share in self._shares:
             ours, theirs = context.Pipe()
@@ -89,10 +91,11 @@ class WorkerVectorEnv:
         for connection, own in zip(self._connections, arguments, strict=True):
             with contextlib.suppress(ConnectionError):  # Its answer will be missed.
                 connection.send((method, own, timeout))
-        results, observations = zip(
+        results, observations, ended = zip(
             *(self._answer(number, timeout) for number in range(len(self._shares))), strict=True
         )
         self.observation = _joined(observations)
+        self.ended = [figures for share in ended for figures in share]
         return list(results)
 
     def _answer(self, number: int, timeout: float) -> Any:
@@ -141,7 +144,8 @@ def _serve(
                 if not envs:
                     envs = [make_env() for _ in share]
                     batch = HostVectorEnv(envs, share[0])
-                answer: Any = getattr(batch, method)(*arguments), batch.observation
+                result = getattr(batch, method)(*arguments)
+                answer: Any = result, batch.observation, batch.ended
             except UserError as error:
                 answer = UserError(message_of(error))
             except Exception as error:
