@@ -30,7 +30,8 @@ class QAgent(NeuralAgent):
     `dueling` the network gives a state's value and each action's advantage (Wang et al., 2016).
 
     A GRU learns from `batch_size` sequences of `sequence_length` steps, each after `burn_in` more
-    that start from the memory as it was stored (Kapturowski et al., 2019).
+    that start from the memory as it was stored. It sees the last action beside the observation
+    (Kapturowski et al., 2019).
     """
 
     observation_spec: Nest
@@ -55,14 +56,17 @@ class QAgent(NeuralAgent):
         self._num_actions = DiscreteActions.of(self.action_spec, name).count
         exploration.check_epsilon(name, self.epsilon)
         self._shape = (self._num_actions + self.dueling, outputs_each)
+        inputs = self.observation_spec
+        if self.network.is_recurrent:
+            inputs = (inputs, tf.TensorSpec([self._num_actions]))
         self._online, copy = (
-            self.network.build(self.observation_spec, self._shape[0] * outputs_each)
-            for _ in range(2)
+            self.network.build(inputs, self._shape[0] * outputs_each) for _ in range(2)
         )
         self._target = Target(self._online, copy, self.target_rate, self.target_every)
         self._optimizer = Optimizer(self.optimizer, self._online.variables)
         if isinstance(self._online, RecurrentNetwork):
-            self.state_spec = self._online.state_spec
+            # The network's state, and then the last action, one-hot.
+            self.state_spec = tf.TensorSpec([self._online.size + self._num_actions])
             self.sampler = Sequences(self.sequence_length, self.burn_in, self.batch_size)
 
     @abstractmethod
@@ -106,15 +110,22 @@ class QAgent(NeuralAgent):
         state: Nest = (),
     ) -> Decision:
         if isinstance(self._online, RecurrentNetwork):
-            flat, next_state = self._online.step(observation, state)
+            memory, last_action = self._split(state)
+            flat, memory = self._online.step((observation, last_action), memory)
         else:
-            flat, next_state = self._online(observation), ()
+            flat = self._online(observation)
         values = self._values(self._by_action(flat))
         if explore:
             decision = exploration.epsilon_greedy(values, self.epsilon, keys, step, mask)
         else:
             decision = exploration.greedy(values, mask)
+        if not self.network.is_recurrent:
+            return decision
+        next_state = tf.concat([memory, tf.one_hot(decision.action, self._num_actions)], axis=1)
         return dataclasses.replace(decision, extras=state, state=next_state)
+
+    def _split(self, state: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        return state[..., : -self._num_actions], state[..., -self._num_actions :]
 
     def scores(self, observation: Nest, dtype: tf.DType | None = None) -> tf.Tensor | None:
         return None if self.network.is_recurrent else self._q_values(observation)
@@ -125,8 +136,15 @@ class QAgent(NeuralAgent):
     def gradients(self, batch: Batch, keys: Keys) -> tuple[Gradients, Update]:
         if not self.network.is_recurrent:
             return self._gradients(batch)
-        now = History(batch.observation, batch.extras[:, 0], batch.ended)
-        later = dataclasses.replace(now, next_observation=batch.next_observation, steps=batch.steps)
+        memory, last_action = self._split(batch.extras)
+        now = History((batch.observation, last_action), memory[:, 0], batch.ended)
+        # Where each row's next observation lies, as the place of the step that leads to it.
+        places = tf.range(batch.ended.shape[1]) + (1 if batch.steps is None else batch.steps) - 1
+        places = tf.broadcast_to(places, batch.ended.shape)
+        leading = tf.one_hot(tf.gather(batch.action, places, batch_dims=1), self._num_actions)
+        later = dataclasses.replace(
+            now, next_observation=(batch.next_observation, leading), after=places
+        )
         rows = batch.map(specs.merge_axes)
         gradients, update = self._gradients(
             dataclasses.replace(rows, observation=now, next_observation=later)

@@ -36,11 +36,18 @@ def door_key_success(run, episodes=200):
     return wins / episodes
 
 
+def fresh_return(run):
+    """The episodes that stopped a run flatter it, so it is scored on others."""
+    return rl_train.run_experiment(root_dir=run, mode="eval", seed=1_000, quiet=True)["eval_return"]
+
+
 def more():
+    fresh = [fresh_return(run) for run in sorted(ROOT.glob("dqn_gru/runs/*/seed_*"))]
     success = [door_key_success(run) for run in sorted(ROOT.glob("minigrid/runs/*/seed_*"))]
     levels, profit = inventory.best_rule()
     return (
-        f"\nOn DoorKey, the policies reach the goal in {np.mean(success):.1%} of 200 episodes each."
+        f"\nOn 100 new episodes each, the policies of `dqn_gru_cartpole` score {np.mean(fresh):.0f}."
+        f" On DoorKey, the policies reach the goal in {np.mean(success):.1%} of 200 episodes each."
         f" On the inventory task, the best order-up-to rule, with levels {levels}, earns"
         f" {profit:,.0f}.\n"
     )

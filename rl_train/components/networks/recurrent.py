@@ -45,8 +45,8 @@ class History:
     ended: tf.Tensor
     """After these steps the state starts again."""
     next_observation: Nest | None = None
-    """If given, the outputs are for these, each seen after `steps` steps from its own place."""
-    steps: tf.Tensor | None = None
+    """If given, the outputs are for these, each seen after the step at its place in `after`."""
+    after: tf.Tensor | None = None
 
 
 class RecurrentNetwork(Network):
@@ -95,8 +95,7 @@ class RecurrentNetwork(Network):
         states = tf.transpose(states, [1, 0, 2])
         if inputs.next_observation is None:
             return self._head(specs.merge_axes(states))
-        if inputs.steps is not None:
-            states = tf.gather(states, tf.range(length) + inputs.steps - 1, batch_dims=1)
+        states = tf.gather(states, inputs.after, batch_dims=1)
         return self.step(*specs.merge_axes((inputs.next_observation, states)))[0]
 
     def _weights(self) -> list[tf.Tensor]:

@@ -43,7 +43,7 @@ def test_a_history_gives_the_outputs_and_gradients_of_single_steps_with_resets(n
 def test_a_next_observation_is_seen_after_the_steps_that_lead_to_it(network):
     expected = tf.reshape(step_by_step(network), [2, 5, 2])[1]
     later = History(SEEN, FIRST, ENDED, next_observation=tf.roll(SEEN, -2, axis=1))
-    later = dataclasses.replace(later, steps=tf.constant([[2, 2, 2, 2, 1]] * 2))
+    later = dataclasses.replace(later, after=tf.constant([[1, 2, 3, 4, 4]] * 2))
     np.testing.assert_allclose(network(later)[5:8], expected[2:], atol=1e-6)
 
 
