@@ -25,6 +25,7 @@ _BOOKKEEPING = (
     "train_eval.workers",
     "Checkpoints.",
     "GymEnv.info_metrics",
+    "GymFunction.info_metrics",
     "Workers.",
 )
 # These may change within a run. But runs that differ in them are not to be averaged.

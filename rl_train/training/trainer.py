@@ -51,6 +51,8 @@ class Trainer(Setup):
                 ) from None
             self.driver.replay.check_room_to_save(plan.num_steps if self.agent.learns else 0)
             self._check_watched_metrics()
+        if self.evaluator:
+            self.evaluator.info.warned = self.driver.info.warned
 
     def initialize(self, seed: int) -> None:
         envs = [self.env, self.eval_env] if self.evaluator else [self.env]

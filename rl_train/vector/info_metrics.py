@@ -75,7 +75,8 @@ class InfoMeans:
         """Whether to log it even before the environment has set it."""
         self._sums = np.zeros(len(self.names))
         self._counts = np.zeros(len(self.names), np.int64)
-        self._warned: set[str] = set()
+        self.warned: set[str] = set()
+        """The keys whose faults the user has been told of."""
         self.saw_success = False
 
     def initialize(self) -> None:
@@ -92,8 +93,8 @@ class InfoMeans:
             if isinstance(value, float):
                 self._sums[place] += value
                 self._counts[place] += 1
-            elif name not in self._warned:
-                self._warned.add(name)
+            elif name not in self.warned:
+                self.warned.add(name)
                 warn(f"info[{name!r}] {value} Such episodes are left out of its mean.")
         self.saw_success |= isinstance(figures.get(SUCCESS), float)
 
