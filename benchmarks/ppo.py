@@ -46,7 +46,7 @@ def more():
     success = [door_key_success(run) for run in sorted(ROOT.glob("minigrid/runs/*/seed_*"))]
     levels, profit = inventory.best_rule()
     return (
-        f"\nOn 100 new episodes each, the policies of `dqn_gru_cartpole` score {np.mean(fresh):.0f}."
+        f"\nOn 100 new episodes each, `dqn_gru_cartpole` scores {np.mean(fresh):.0f}."
         f" On DoorKey, the policies reach the goal in {np.mean(success):.1%} of 200 episodes each."
         f" On the inventory task, the best order-up-to rule, with levels {levels}, earns"
         f" {profit:,.0f}.\n"

@@ -23,6 +23,8 @@ def write(name, text):
 
 TEMPLATES = {
     "dqn_gym": ["GymEnv.id = 'CartPole-v1'"],
+    "ppo_gym": ["GymEnv.id = 'Pendulum-v1'"],
+    "ppo_gru_gym": ["GymEnv.id = 'CartPole-v1'"],
     "sac_gym": ["GymEnv.id = 'Pendulum-v1'"],
     "linucb_dataset": ["DatasetBandit.path = 'table.csv'", "DatasetBandit.label = 'y'"],
 }
@@ -42,8 +44,13 @@ def without_compiling():
 )
 def test_every_shipped_experiment_builds_and_learns(name, without_compiling):
     write("table.csv", "x,y\n1,a\n2,b\n")
-    bindings = ["Rounds.warmup_steps = 0", "Replay.capacity = 100", *TEMPLATES.get(name, [])]
-    bindings.append("train_eval.eval_episodes = 1")
+    if name == "ppo_minigrid":
+        pytest.importorskip("minigrid")
+    bindings = ["Rounds.warmup_steps = 0", "Replay.capacity = 400"]
+    if name.startswith("ppo"):
+        bindings = ["PPO.rollout_length = 2", "PPO.epochs = 1", "PPO.minibatches = 1"]
+        bindings += ["PPO.sequence_length = 2"] * ("gru" in name)
+    bindings += ["train_eval.eval_episodes = 1", *TEMPLATES.get(name, [])]
     with contextlib.closing(build(name, *bindings)) as trainer:
         trainer.initialize(0)
         before = trainer.parameters_sha256()
