@@ -35,7 +35,8 @@ class GymAdapter(HostEnv):
         self.cautions: list[str] = []
         self._tap: RewardTap | None = None
         self._adopt(env := self._make())
-        self.observation_spec = _observation_spec(env.observation_space, left_out := [])
+        left_out: list[str] = []
+        self.observation_spec = _observation_spec(env.observation_space, left_out)
         if not tf.nest.flatten(self.observation_spec):
             raise UserError(
                 f"No network can take {left_out[0] if left_out else 'an empty observation'}: use "

@@ -77,6 +77,8 @@ def test_figures_are_means_of_last_values_whatever_the_workers_and_restarts():
 
 def test_a_key_added_to_a_run_can_choose_its_best_checkpoint_and_stop_it(capsys):
     assert "eval_cost" not in errand(64)
+    later = rl_train.run_experiment((), [LISTED], root_dir="run", mode="eval", quiet=True)
+    assert later["eval_cost"] == pytest.approx(later["eval_return"])
     summary = errand(
         960,
         LISTED,
