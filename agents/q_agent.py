@@ -136,6 +136,7 @@ class QAgent(NeuralAgent):
     def gradients(self, batch: Batch, keys: Keys) -> tuple[Gradients, Update]:
         if not self.network.is_recurrent:
             return self._gradients(batch)
+        assert batch.ended is not None
         memory, last_action = self._split(batch.extras)
         now = History((batch.observation, last_action), memory[:, 0], batch.ended)
         # Where each row's next observation lies, as the place of the step that leads to it.

@@ -49,8 +49,10 @@ class Transitions(Sampler):
 
         repeat(learner.plan.rounds.updates_due(step - learner.first_step) - learner.updates, update)
 
-    def _draw(self, replay: "ReplayBuffer", keys: Keys, *steps: tf.Tensor) -> "Batch":
-        return replay.sample(self.batch_size, keys, *steps)
+    def _draw(
+        self, replay: "ReplayBuffer", keys: Keys, own: tf.Tensor, before: tf.Tensor
+    ) -> "Batch":
+        return replay.sample(self.batch_size, keys, own, before)
 
 
 @dataclass(frozen=True, init=False)
@@ -71,8 +73,10 @@ class Sequences(Transitions):
             raise UserError(f"Replay.capacity must be at least {least:,} for {agent}'s sequences.")
         return plan.replay.capacity
 
-    def _draw(self, replay: "ReplayBuffer", keys: Keys, *steps: tf.Tensor) -> "Batch":
-        batch = replay.sample(self.batch_size, keys, *steps, length=self.burn_in + self.length)
+    def _draw(
+        self, replay: "ReplayBuffer", keys: Keys, own: tf.Tensor, before: tf.Tensor
+    ) -> "Batch":
+        batch = replay.sample(self.batch_size, keys, own, before, length=self.burn_in + self.length)
         counts = np.arange(self.burn_in + self.length) >= self.burn_in
         return dataclasses.replace(batch, weight=batch.weight * np.float32(counts))
 

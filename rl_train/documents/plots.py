@@ -116,6 +116,11 @@ def say_nothing_yet(axes: Axes) -> None:
 
 
 def save_curves(rows: list[Row], title: str, path: Path) -> None:
+    with styled():
+        save(curves_figure(rows, title), path)
+
+
+def curves_figure(rows: list[Row], title: str) -> Figure:
     """One run: regret for a bandit, and otherwise return, episode length and all else it logs."""
     panels = _panels(rows)
     with styled():
@@ -125,7 +130,7 @@ def save_curves(rows: list[Row], title: str, path: Path) -> None:
         figure.suptitle(wrapped(title, 38 * columns))
         for number, (label, series) in enumerate(panels, start=1):
             _draw_panel(figure.add_subplot(lines, columns, number), rows, label, series)
-        save(figure, path)
+    return figure
 
 
 def _panels(rows: list[Row]) -> list[tuple[str, dict[str, str]]]:

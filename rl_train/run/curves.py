@@ -1,9 +1,7 @@
 """A run's curves, for a notebook or a script."""
 
 import io
-import math
 from pathlib import Path
-from typing import Any
 
 from matplotlib.figure import Figure
 
@@ -21,22 +19,11 @@ def show(root_dir: str | Path) -> Figure:
         raise UserError(f"{folder.path} has no metric rows yet.")
     header = folder.whole_header()
     seed = header["settings"].get("train_eval.seed")
-    figure = _figure(rows, f"{header['agent']} on {header['problem']['name']}, seed {seed}")
+    figure = plots.curves_figure(
+        rows, f"{header['agent']} on {header['problem']['name']}, seed {seed}"
+    )
     if notebook.is_notebook():
         _show_inline(figure)
-    return figure
-
-
-def _figure(rows: list[dict[str, Any]], title: str) -> Figure:
-    """Laid out as `curves.png` is."""
-    panels = plots._panels(rows)
-    columns = 2 if len(panels) <= 4 else 4
-    lines = math.ceil(len(panels) / columns)
-    with plots.styled():
-        figure = Figure(figsize=(4.6 * columns, 0.3 + 3.3 * lines), layout="constrained")
-        figure.suptitle(plots.wrapped(title, 38 * columns))
-        for number, (label, series) in enumerate(panels, start=1):
-            plots._draw_panel(figure.add_subplot(lines, columns, number), rows, label, series)
     return figure
 
 

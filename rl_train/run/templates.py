@@ -32,7 +32,7 @@ def plan_over_template(agent: Callable[..., Any], settings: dict[str, Any]) -> P
         if keywords := {name: value for name, value in keywords.items() if name in free}:
             agent = functools.partial(agent, **keywords)
     defaults = {name: value for name, value in defaults.items() if name not in given}
-    plan = Plan(**defaults | settings | {"agent": agent})
+    plan = Plan(**{**defaults, **settings, "agent": agent})
     # A run shorter than the template's still needs points for its curves.
     interval = plan.rounded(max(1, plan.num_steps // _ROWS))
     if "log_every" not in given:

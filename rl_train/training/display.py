@@ -10,6 +10,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from rl_train.errors import UserError
 from rl_train.runtime import notebook
+from rl_train.storage.figure_names import info_figures
 from rl_train.storage.run_folder import Row, RunFolder
 
 PLAIN_LINE_SECONDS = 10.0
@@ -211,6 +212,9 @@ def _summary_lines(summary: Row) -> list[tuple[str, str]]:
         spread = summary["eval_return_sd"]
         note = "" if spread is None else f" (sd {spread:,.1f} over episodes)"
         lines.append(("evaluation return", f"{summary['eval_return']:,.2f}{note}"))
+    for name, value in info_figures(summary).items():
+        digits = ",.2f" if value and 1 <= abs(value) < 1e15 else ".3g"
+        lines.append((name, "no value" if value is None else format(value, digits)))
     if "cumulative_regret" in summary:
         regret, uniform = summary["cumulative_regret"], summary["uniform_regret"]
         share = f" ({regret / uniform:.2%} of uniform's)" if uniform else ""
