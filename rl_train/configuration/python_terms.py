@@ -38,7 +38,7 @@ def python_terms() -> Iterator[None]:
         return usual(message, category, *place, **more)
 
     token = _from_python.set(True)
-    warnings.formatwarning = format_warning  # type: ignore[assignment]
+    warnings.formatwarning = format_warning
     try:
         with warnings.catch_warnings():  # It makes Python forget which ones it has shown.
             yield

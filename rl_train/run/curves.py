@@ -39,5 +39,9 @@ def _show_inline(figure: Figure) -> None:
             figure.savefig(png := io.BytesIO(), format="png", dpi=figure.dpi)
         display(Image(png.getvalue()))
 
+    def draw_in_a_later_cell() -> None:
+        if shell.execution_count != cell:
+            draw()
+
     draw()
-    figure._ipython_display_ = lambda: shell.execution_count == cell or draw()  # type: ignore[attr-defined]
+    figure._ipython_display_ = draw_in_a_later_cell  # type: ignore[attr-defined]

@@ -66,7 +66,7 @@ class Setup:
         if _is_class_of(factory, Agent):
             raise UserError("train_eval.env must make an environment, not an agent.")
         with global_random.fixed():
-            env = factory()
+            env: Any = factory()
         if not isinstance(env, TensorEnv | Bandit | HostEnv):
             if is_gym_env(env):
                 env.close()
