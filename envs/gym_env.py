@@ -65,11 +65,11 @@ class GymEnv(GymAdapter):
                     importlib.import_module(module)
         except ModuleNotFoundError as error:
             raise UserError(f"GymEnv.id = {self.id!r}: {error}.") from None
-        if _may_be_atari(name):
+        if name.startswith(("MiniGrid-", "BabyAI-")) and name not in gymnasium.registry:
+            import_extra("minigrid", "minigrid", name)
+        elif _may_be_atari(name):
             ale = import_extra("ale_py", "atari", name)
             ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)
-        elif name.startswith(("MiniGrid-", "BabyAI-")) and name not in gymnasium.registry:
-            import_extra("minigrid", "minigrid", name)
         elif ".mujoco." in str(getattr(gymnasium.registry.get(name), "entry_point", "")):
             mujoco = import_extra("mujoco", "mujoco", name)
             mujoco.set_mju_user_warning(mujoco.get_mju_user_warning() or _mujoco_warning)

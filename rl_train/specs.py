@@ -36,7 +36,7 @@ def is_categorical(spec: tf.TensorSpec) -> bool:
 
 def is_small_image(spec: tf.TensorSpec) -> bool:
     """A grid of codes or counts, as in MiniGrid, and no picture."""
-    return spec.shape.rank > 1 and min(spec.shape[:2]) < 36
+    return spec.shape.rank > 1 and max(spec.shape[:2]) < 36
 
 
 def counts_of(spec: BoundedTensorSpec) -> list[int]:

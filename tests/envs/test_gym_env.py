@@ -1,3 +1,4 @@
+import sys
 from functools import partial
 
 import gymnasium
@@ -85,3 +86,9 @@ def test_falling_back_on_the_old_gym_is_said_unless_it_was_asked_for():
     assert "Gymnasium's is Taxi-v4" in GymEnv("Taxi-v3").cautions[0]
     assert GymEnv("Taxi-v3", library="gym").cautions == []
     assert GymEnv("toy_envs:OldWalk-v0").cautions == []
+
+
+def test_a_minigrid_id_names_the_extra_that_it_needs(monkeypatch):
+    monkeypatch.setitem(sys.modules, "minigrid", None)
+    with pytest.raises(UserError, match=r"needs minigrid.*\[minigrid\]"):
+        GymEnv("MiniGrid-Absent-v0")

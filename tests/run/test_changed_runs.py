@@ -20,6 +20,7 @@ from rl_train.storage.stored_run import StoredRun
 from rl_train.storage.study_folder import StudyFolder, Variant
 from rl_train.study.planning import plan_study
 from rl_train.study.tasks import Tasks
+from rl_train.training import setup
 from rl_train.training.display import Display
 from rl_train.training.gin_plan import GinPlan
 
@@ -200,7 +201,7 @@ def test_an_environment_that_loads_a_policy_leaves_the_runs_record_alone(again, 
         return build
 
     alone = record()
-    monkeypatch.setattr(rl_train.setup, "make_agent", load_rival(rl_train.setup.make_agent))
+    monkeypatch.setattr(setup, "make_agent", load_rival(setup.make_agent))
     assert record() == alone
 
 

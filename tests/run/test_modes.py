@@ -132,8 +132,8 @@ def test_a_follower_skips_a_checkpoint_pruned_under_it_and_ends_on_its_timeout(t
         ({"mode": "eval_all", "checkpoint": "best"}, "no effect in mode eval_all"),
         ({"mode": "eval", "video": "a.avi"}, "must end in"),
         ({"mode": "eval", "video": "a.gif"}, "nothing to show"),
-        ({"mode": "continuous_finetune", "gin_files": "lints_wheel"}, "needs --source_dir"),
-        ({"gin_files": "lints_wheel", "checkpoint": "best"}, "goes with --mode=eval"),
+        ({"mode": "continuous_finetune", "gin_files": "lints_wheel"}, "needs source_dir="),
+        ({"gin_files": "lints_wheel", "checkpoint": "best"}, "goes with .*mode=.eval"),
     ],
 )
 def test_arguments_that_do_not_fit_the_mode_are_refused(trained, options, message):

@@ -26,8 +26,8 @@ class CNN(Architecture):
     """Unpadded ReLU `convolutions`, each (filters, size, stride), and then dense `layers`.
 
     An image is an input with two axes or more: height, width, and channels after them. uint8 is
-    scaled to [0, 1]. Inputs that are not images join at the dense layers. An image under 36 on a
-    side is too small for the default convolutions: it gets two of size 2, and is not scaled.
+    scaled to [0, 1]. Inputs that are not images join at the dense layers. An image with sides
+    under 36 is too small for the default convolutions: it gets two of size 2, and is not scaled.
     """
 
     convolutions: tuple[tuple[Count, ...], ...] = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
