@@ -9,7 +9,7 @@ import tensorflow as tf
 from harness import built
 
 from rl_train import MLP, UserError, specs
-from rl_train.agents import DQN, SAC
+from rl_train.agents import DQN, SAC, Uniform
 from rl_train.export import exporter
 from rl_train.export.policy import Policy
 from rl_train.specs import BoundedTensorSpec
@@ -70,6 +70,7 @@ def test_a_loaded_policy_refuses_what_it_would_misread(part, message):
         "day": BoundedTensorSpec((), tf.int64, 0, 6),
         "action_mask": BoundedTensorSpec([2], tf.int8, 0, 1),
     }
-    policy = Policy(None, Signature(spec, specs.discrete_spec(2)), 0)
+    actions = specs.discrete_spec(2)
+    policy = Policy(Uniform(spec, actions), Signature(spec, actions), 0)
     with pytest.raises(UserError, match=message):
         policy({"pixels": [255.0], "day": 6, "action_mask": [True, False]} | part)
