@@ -20,7 +20,6 @@ from rl_train.components.optimizers import Adam, Gradients, UpdateRule
 from rl_train.components.schedules import Linear
 from rl_train.configuration.checks import BatchSize, Count, Fraction, NonNegative, Positive
 from rl_train.configuration.registry import configurable, unless_bound
-from rl_train.errors import UserError
 from rl_train.interfaces import Batch, Decision, NeuralAgent, Update
 from rl_train.keys import Keys
 from rl_train.samplers import Rollout
@@ -96,8 +95,6 @@ class PPO(NeuralAgent):
         self._networks = {"policy": self.network.build(spec, width + self._has_memory)}
         if self._has_memory:
             self.state_spec = self._recurrent.state_spec
-            if self.rollout_length % self.sequence_length:
-                raise UserError("PPO.rollout_length must be a multiple of PPO.sequence_length.")
         else:
             self._networks["value"] = self.network.build(spec, 1)
         pieces = self.sequence_length if self._has_memory else None

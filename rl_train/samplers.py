@@ -108,6 +108,8 @@ class Rollout(Sampler):
                 f"{agent} learns from whole rollouts, so Rounds.updates and Replay.n_step must be "
                 "1, Rounds.warmup_steps 0 and Replay.priorities None."
             )
+        if self.length % (self.sequence_length or 1):
+            raise UserError(f"{agent}'s rollout length must be a multiple of its sequence_length.")
         if (pieces := self._pieces(plan)) < self.minibatches:
             raise UserError(
                 f"{agent}'s rollout has {pieces} rows or sequences, too few for {self.minibatches} "

@@ -142,7 +142,7 @@ def test_acting_is_greedy_unless_asked_and_keeps_to_the_mask():
         (PPO, {"rounds": Rounds(warmup_steps=5)}, "learns from whole rollouts"),
         (PPO, {"replay": Replay(n_step=3)}, "learns from whole rollouts"),
         (partial(PPO, rollout_length=2), {}, "2 rows or sequences, too few for 4"),
-        (partial(PPO, network=GRU(), sequence_length=5), {}, "multiple of PPO.sequence_length"),
+        (partial(PPO, network=GRU(), sequence_length=5), {}, "a multiple of its sequence_length"),
     ],
 )
 def test_settings_that_do_not_fit_a_rollout_are_refused(agent, settings, message):

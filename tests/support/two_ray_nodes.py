@@ -1,5 +1,6 @@
 """Runs a study on a cluster of two nodes, and removes one of them while both are training."""
 
+import os
 import socket
 import sys
 import threading
@@ -23,6 +24,7 @@ def remove_mid_run(cluster, node):
 
 if __name__ == "__main__":
     assert [name for _, name in socket.if_nameindex()] == ["lo"]
+    os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  (or other tests would starve them)
     with no_outside_contact():
         from ray.cluster_utils import Cluster
 
