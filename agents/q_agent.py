@@ -112,9 +112,9 @@ class QAgent(NeuralAgent):
         if isinstance(self._online, RecurrentNetwork):
             memory, last_action = self._split(state)
             flat, memory = self._online.step((observation, last_action), memory)
+            values = self._values(self._by_action(flat))
         else:
-            flat = self._online(observation)
-        values = self._values(self._by_action(flat))
+            values = self._q_values(observation)
         if explore:
             decision = exploration.epsilon_greedy(values, self.epsilon, keys, step, mask)
         else:
@@ -128,9 +128,14 @@ class QAgent(NeuralAgent):
         return state[..., : -self._num_actions], state[..., -self._num_actions :]
 
     def scores(self, observation: Nest, dtype: tf.DType | None = None) -> tf.Tensor | None:
-        return None if self.network.is_recurrent else self._q_values(observation)
+        if self.network.is_recurrent:
+            return None
+        return self._values(self._outputs(self._online, observation))
 
     def _q_values(self, observation: Nest) -> tf.Tensor:
+        """Through `scores` where there are any, since a subclass may override that."""
+        if (scores := self.scores(observation)) is not None:
+            return scores
         return self._values(self._outputs(self._online, observation))
 
     def gradients(self, batch: Batch, keys: Keys) -> tuple[Gradients, Update]:

@@ -153,3 +153,14 @@ def test_a_time_limit_does_not_lower_the_learned_value(terminates, value):
 def test_continuous_actions_are_refused_with_an_agent_that_fits():
     with pytest.raises(UserError, match="Use SAC"):
         trained(Pendulum, DQN, 0)
+
+
+def test_a_subclass_that_overrides_scores_acts_and_learns_by_them():
+    class Biased(DQN):
+        def scores(self, observation, dtype=None):
+            return 0 * super().scores(observation, dtype) + [0.0, 7.0]
+
+    agent = built(Biased, tf.TensorSpec([1]), specs.discrete_spec(2))
+    assert agent.act(tf.ones([1, 1]), Keys(0), np.int64(0)).action.numpy() == [1]
+    _, update = agent.gradients(batch_of([[1.0]], [1], [10.0]), Keys(0))
+    assert update.errors.numpy() == [3]
