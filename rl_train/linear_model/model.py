@@ -21,7 +21,8 @@ from rl_train.tables import cells, values
 from rl_train.tables.encoder import Encoder
 from rl_train.tables.values import MAX_TEXT
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 2 adds 'auto' and the sums that it needs. A model without it is written as version 1."""
 FILE_NAME = "model.npz"
 MAX_ARMS = 1_000
 """In use at one time. Retired arms do not count."""
@@ -96,17 +97,18 @@ class Model:
         if self.agent not in AGENTS:
             raise UserError(f"Only LinUCB and LinTS can be served from NumPy, not {self.agent}.")
         shape = (len(self.arms), self.width)
-        found = (self.sums.gram.shape, self.sums.moment.shape, self.sums.counts.shape)
-        if found != ((*shape, self.width), shape, shape[:1]) or len(set(self.arms)) < shape[0]:
+        found = [array.shape for array in vars(self.sums).values()]
+        expected = [(*shape, self.width), shape, shape[:1], shape, (shape[0], 2, 2)]
+        if found != expected or len(set(self.arms)) < shape[0]:
             raise UserError(f"Arrays of shapes {found} do not fit (arms, inputs) = {shape}.")
-        if not (np.isfinite(self.sums.gram).all() and np.isfinite(self.sums.moment).all()):
+        if not all(np.isfinite(getattr(self.sums, name)).all() for name in kept(self.settings)):
             raise UserError("The model's sums are not finite: a feature or reward is too large.")
 
     def write(self, folder: Path) -> None:
         """One rename replaces the file, so a reader finds the old model or the new one."""
         self.check()
         record = {
-            "format_version": FORMAT_VERSION,
+            "format_version": FORMAT_VERSION if self.settings.is_auto else 1,
             "agent": self.agent,
             "settings": asdict(self.settings),
             "arms": self.arms,
@@ -116,7 +118,7 @@ class Model:
         }
         text = np.frombuffer(json.dumps(record).encode(), np.uint8)
         with files.replacing(folder / FILE_NAME) as partial, partial.open("wb") as file:
-            np.savez(file, json=text, **vars(self.sums))
+            np.savez(file, json=text, **{n: getattr(self.sums, n) for n in kept(self.settings)})
         files.sync(folder)
 
     @classmethod
@@ -126,8 +128,8 @@ class Model:
             with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
                 record = json.loads(stored["json"].tobytes())
                 files.check_version(path, record["format_version"], FORMAT_VERSION)
-                sums = Sums(stored["gram"], stored["moment"], stored["counts"])
-            settings = Settings.of(record["agent"], record["settings"])
+                settings = Settings.of(record["agent"], record["settings"])
+                sums = Sums.of(*(stored[name] for name in kept(settings)))
             encoder = Encoder.from_json(json.dumps(record["encoder"]))
             model = cls(record["agent"], settings, record["arms"], encoder, sums)
             model.retired, model.generation = record["retired"], record["generation"]
@@ -139,6 +141,11 @@ class Model:
         return model
 
 
+def kept(settings: Settings) -> tuple[str, ...]:
+    """The names of the sums that a model with these settings needs, and stores."""
+    return ("gram", "moment", "counts", *(("input_sums", "totals") if settings.is_auto else ()))
+
+
 def save_model(
     path: str | os.PathLike[str],
     agent: str,
@@ -148,13 +155,17 @@ def save_model(
     gram: np.ndarray,
     moment: np.ndarray,
     counts: np.ndarray,
+    input_sums: np.ndarray | None = None,
+    totals: np.ndarray | None = None,
 ) -> None:
     """Makes `path` the folder of a new model, from a linear agent's `ridge/` arrays."""
     if agent not in AGENTS:
         raise UserError(f"Only LinUCB and LinTS can be served from NumPy, not {agent}.")
-    sums = Sums(np.asarray(gram, float), np.asarray(moment, float), np.asarray(counts, np.int64))
+    sums = Sums.of(gram, moment, counts, input_sums, totals)
     names = [cells.category(arm) for arm in arms]
     model = Model(agent, Settings.of(agent, settings), names, encoder, sums)
+    if model.settings.is_auto and (input_sums is None or totals is None):
+        raise UserError("A model with an 'auto' setting needs `input_sums` and `totals` too.")
     model.check()
     folder = local_path(path)
     with locked(folder):

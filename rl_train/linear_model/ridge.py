@@ -9,7 +9,8 @@ import numpy as np
 
 from rl_train.configuration.checks import NonNegative, Positive, checked
 from rl_train.errors import UserError, did_you_mean
-from rl_train.linear_model import probabilities
+from rl_train.linear_model import probabilities, tuning
+from rl_train.linear_model.tuning import Auto
 
 LARGEST_INPUT = 1e100
 """Past it, sums of squares could overflow."""
@@ -21,8 +22,8 @@ AGENTS = ("LinUCB", "LinTS")
 class Settings:
     """Those of `LinearAgent`, which cannot be imported without TensorFlow."""
 
-    alpha: NonNegative = 1.0
-    prior_weight: Positive = 1.0
+    alpha: NonNegative | Auto = 1.0
+    prior_weight: Positive | Auto = 1.0
     intercept: bool = True
     half_life: Positive | None = None
 
@@ -35,6 +36,10 @@ class Settings:
                 raise UserError(f"{agent} has no setting {name!r}.{hint}")
         types = typing.get_type_hints(cls, include_extras=True)
         return cls(**{n: checked(f"{agent}.{n}", value, types[n]) for n, value in values.items()})
+
+    @property
+    def is_auto(self) -> bool:
+        return "auto" in (self.alpha, self.prior_weight)
 
     @property
     def decay(self) -> float:
@@ -50,26 +55,52 @@ class Settings:
 
 @dataclass
 class Sums:
-    """Σ w x xᵀ [arms, width, width] without the prior, Σ w r x [arms, width], and rows [arms]."""
+    """Each arm's sums over its rows, which have the inputs x, the reward r and the weight w."""
 
     gram: np.ndarray
+    """Σ w x xᵀ [arms, width, width], without the prior."""
     moment: np.ndarray
+    """Σ w r x [arms, width]."""
     counts: np.ndarray
+    """The number of rows [arms]."""
+    input_sums: np.ndarray
+    """Σ w x [arms, width]. Only 'auto' needs these and the next."""
+    totals: np.ndarray
+    """Σ w t tᵀ for t = (r, 1): [arms, 2, 2]."""
 
     @classmethod
     def zeros(cls, num_arms: int, width: int) -> "Sums":
         shape = (num_arms, width)
-        return cls(np.zeros((*shape, width)), np.zeros(shape), np.zeros(num_arms, np.int64))
+        return cls.of(np.zeros((*shape, width)), np.zeros(shape), np.zeros(num_arms, np.int64))
+
+    @classmethod
+    def of(
+        cls,
+        gram: np.ndarray,
+        moment: np.ndarray,
+        counts: np.ndarray,
+        input_sums: np.ndarray | None = None,
+        totals: np.ndarray | None = None,
+    ) -> "Sums":
+        """The last two may be left out for a model with no 'auto' setting."""
+        return cls(
+            np.asarray(gram, float),
+            np.asarray(moment, float),
+            np.asarray(counts, np.int64),
+            np.zeros(np.shape(moment)) if input_sums is None else np.asarray(input_sums, float),
+            np.zeros((*np.shape(counts), 2, 2)) if totals is None else np.asarray(totals, float),
+        )
 
     def __add__(self, other: "Sums") -> "Sums":
-        return Sums(self.gram + other.gram, self.moment + other.moment, self.counts + other.counts)
+        return Sums(**{name: array + getattr(other, name) for name, array in vars(self).items()})
 
     def __getitem__(self, arms: list[int]) -> "Sums":
-        return Sums(self.gram[arms], self.moment[arms], self.counts[arms])
+        return Sums(**{name: array[arms] for name, array in vars(self).items()})
 
     def add(
         self, inputs: np.ndarray, arms: np.ndarray, rewards: np.ndarray, weights: np.ndarray
     ) -> None:
+        targets = np.stack([rewards, np.ones(len(rewards))], axis=1)
         for arm in np.unique(arms):
             rows = arms == arm
             own = inputs[rows]
@@ -77,29 +108,39 @@ class Sums:
             self.gram[arm] += weighted @ own
             self.moment[arm] += weighted @ rewards[rows]
             self.counts[arm] += len(own)
+            self.input_sums[arm] += weighted.sum(axis=1)
+            with np.errstate(over="ignore"):  # A model that needs the squares checks them.
+                self.totals[arm] += (targets[rows].T * weights[rows]) @ targets[rows]
 
     def append(
         self, inputs: np.ndarray, arms: np.ndarray, rewards: np.ndarray, decay: float
     ) -> None:
         """Takes in the newest rows, in time order, and fades what came before."""
-        self.gram *= decay ** len(arms)
-        self.moment *= decay ** len(arms)
+        for array in (self.gram, self.moment, self.input_sums, self.totals):
+            array *= decay ** len(arms)
         self.add(inputs, arms, rewards, decay ** np.arange(len(arms))[::-1])
 
 
 class LinearPolicy:
-    """An agent with its regression solved. `inputs` are [B, width], and results [B, arms]."""
+    """An agent with its regression solved. `inputs` are [B, width], and results [B, arms].
+
+    `prior_weight` and `alpha` are the numbers in force. With 'auto', `alpha` is that of an arm
+    with its even share of the rows.
+    """
 
     def __init__(self, agent: str, settings: Settings, sums: Sums) -> None:
         self.settings = settings
-        self.samples = agent == "LinTS" and settings.alpha > 0
-        matrix = sums.gram.copy()
-        diagonal = np.einsum("aii->ai", matrix)
-        # The relative term is the sums' own rounding error, as in `Ridge._solve`.
-        diagonal[:] = diagonal * (1 + 1e-14) + settings.prior_weight
-        self._root = np.linalg.inv(np.linalg.cholesky(matrix))
-        projected = np.einsum("aij,aj->ai", self._root, sums.moment)
-        self._weights = np.einsum("aij,ai->aj", self._root, projected)
+        self.samples = agent == "LinTS" and settings.alpha != 0
+        self._agent, self._sums = agent, sums
+        self._priors = tuning.prior_weights(settings.prior_weight)
+        self._regressions: dict[int, _Regression] = {}
+        if settings.is_auto:
+            self._totals = sums.totals.copy()
+            moments = np.stack([sums.moment, sums.input_sums], axis=2)
+            self._residuals, self._volumes = tuning.evidence_terms(
+                sums.gram, moments, self._totals.sum(axis=0), self._priors
+            )
+        self._choose()
 
     def scores(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each arm's expected reward xᵀθ, and its exploration term α √(xᵀA⁻¹x)."""
@@ -107,7 +148,7 @@ class LinearPolicy:
         projected = inputs @ self._root.reshape(num_arms * width, width).T
         projected = projected.reshape(len(inputs), num_arms, width)
         widths = np.sqrt(np.einsum("baw,baw->ba", projected, projected))
-        return inputs @ self._weights.T, self.settings.alpha * widths
+        return inputs @ self._weights.T + self._level, self._alphas * widths
 
     def probabilities(self, inputs: np.ndarray, allowed: np.ndarray, floor: float) -> np.ndarray:
         if np.abs(inputs).max(initial=0) > LARGEST_INPUT:
@@ -116,13 +157,65 @@ class LinearPolicy:
         if self.samples:
             chances = probabilities.thompson(means, spreads, allowed)
         else:
-            chances = probabilities.greedy(means + spreads, allowed)
+            bounds = means + spreads
+            if self.settings.is_auto:
+                bounds = tuning.ranks(bounds, self._level, self._noise)
+            chances = probabilities.greedy(bounds, allowed)
         return (1 - floor) * chances + floor * probabilities.uniform(allowed)
 
     def learn(self, x: np.ndarray, arm: int, reward: float) -> None:
-        """One more row without forgetting, by Potter's square-root update."""
-        projected = self._root[arm] @ x
+        """One more row without forgetting. The sums that it was made from must stay as they are."""
+        if not self.settings.is_auto:
+            self._regression(0).learn(x, arm, reward)
+            return
+        for choice in range(len(self._priors)):
+            errors, shrink = self._regression(choice).learn(x, arm, reward)
+            self._residuals[choice] += shrink * errors[:, None] * errors
+            self._volumes[choice] -= np.log(shrink)
+        self._totals[arm] += np.outer((reward, 1), (reward, 1))
+        self._choose()
+
+    def _regression(self, choice: int) -> "_Regression":
+        if choice not in self._regressions:
+            self._regressions[choice] = _Regression(self._sums, self._priors[choice])
+        return self._regressions[choice]
+
+    def _choose(self) -> None:
+        if self.settings.is_auto:
+            totals = self._totals.sum(axis=0)
+            tuned = tuning.tune(self._priors, totals, self._residuals, self._volumes)
+            choice, self._level, self._noise = int(tuned.choice), tuned.level, tuned.noise
+            self._weights = tuned.centred(*self._regression(choice).weights)
+        else:
+            choice, self._level, self._noise = 0, 0.0, 1.0
+            self._weights = self._regression(choice).weights[0]
+        self._root = self._regression(choice).root
+        self.prior_weight = float(self._priors[choice])
+        if self.settings.alpha == "auto":
+            self.alpha = float(tuning.ALPHAS[self._agent] * self._noise)
+            self._alphas = self.alpha * tuning.neglect(self._totals[:, 1, 1])
+        else:
+            self.alpha = self._alphas = self.settings.alpha
+
+
+class _Regression:
+    """For one prior weight: a square root of each arm's A⁻¹, and `weights` [2, arms, width] that
+    predict the reward and a constant 1.
+    """
+
+    def __init__(self, sums: Sums, prior_weight: float) -> None:
+        self.root = np.linalg.inv(tuning.factor(sums.gram, prior_weight))
+        self.weights = np.stack([self._solve(sums.moment), self._solve(sums.input_sums)])
+
+    def learn(self, x: np.ndarray, arm: int, reward: float) -> tuple[np.ndarray, float]:
+        """Potter's square-root update. Returns both predictions' errors, and 1 / (1 + xᵀA⁻¹x)."""
+        projected = self.root[arm] @ x
         shrink = 1 / (1 + projected @ projected)
-        gain = shrink * (projected @ self._root[arm])
-        self._root[arm] -= np.outer(projected, gain / (1 + np.sqrt(shrink)))
-        self._weights[arm] += gain * (reward - self._weights[arm] @ x)
+        gain = shrink * (projected @ self.root[arm])
+        errors = np.array([reward - self.weights[0, arm] @ x, 1 - self.weights[1, arm] @ x])
+        self.root[arm] -= projected[:, None] * (gain / (1 + np.sqrt(shrink)))
+        self.weights[:, arm] += gain * errors[:, None]
+        return errors, shrink
+
+    def _solve(self, moment: np.ndarray) -> np.ndarray:
+        return np.einsum("aij,ai->aj", self.root, np.einsum("aij,aj->ai", self.root, moment))

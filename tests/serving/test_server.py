@@ -114,9 +114,9 @@ def test_a_damaged_or_newer_model_is_refused_and_the_old_one_serves_on(model_of)
     path.write_bytes(path.read_bytes()[:900])
     with pytest.raises(UserError, match="damaged"):
         server.reload()
-    record = json.loads(arrays["json"].tobytes()) | {"format_version": 2}
+    record = json.loads(arrays["json"].tobytes()) | {"format_version": 99}
     np.savez(path, **arrays | {"json": np.frombuffer(json.dumps(record).encode(), np.uint8)})
-    with pytest.raises(UserError, match="format version 2"):
+    with pytest.raises(UserError, match="format version 99"):
         server.reload()
     assert server.scores(ROW) == before
 

@@ -1,0 +1,111 @@
+"""The rule behind `alpha='auto'` and `prior_weight='auto'`, for NumPy and TensorFlow alike.
+
+Rewards are taken to be r = level + xᵀθ + noise, with θ drawn from N(0, noise² / prior_weight).
+The three unknowns are those that make the rewards seen most likely (the evidence of MacKay, 1992,
+with the level integrated out). So none depends on the rewards' units or offset, and all follow from
+additive sums. With the targets t = (r, 1) and A = prior_weight * I + Σ w x xᵀ, they are
+
+    totals     Σ w t tᵀ                               [2, 2]
+    residuals  totals - (Σ w x tᵀ)ᵀ A⁻¹ (Σ w x tᵀ)     [2, 2] for each prior weight
+    volume     log det (A / prior_weight)             one number for each prior weight
+
+`xp` is `numpy` or `tf.experimental.numpy`, and `Array` is its float64 array.
+"""
+
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+Auto = Literal["auto"]
+Array = Any
+
+PRIOR_WEIGHTS = 4.0 ** np.arange(-1, 7)
+"""What 'auto' chooses from. An online agent keeps a regression for each."""
+
+ALPHAS = {"LinUCB": 0.8, "LinTS": 0.4}
+"""What 'auto' explores with, in standard deviations of the noise."""
+
+_PRIOR_SPREAD = 2.0  # Of log(prior_weight) round 0. It settles the choice while rows are few.
+_EQUAL = 1e-10  # Rewards that vary by less, as a share of their squares, differ by rounding.
+_ENOUGH_ROWS = 50.0
+
+
+class Tuning(NamedTuple):
+    choice: Array
+    """The place of the best prior weight."""
+    level: Array
+    noise: Array
+    """Its standard deviation. While all rewards are equal it is 1, and any would act the same."""
+    varied: Array
+    """Whether two rewards have differed."""
+
+    def centred(self, weights: Array, unit_weights: Array, xp: Any = np) -> Array:
+        """θ for the rewards less the level, from A⁻¹ Σ w r x and A⁻¹ Σ w x."""
+        return xp.where(self.varied, weights - self.level * unit_weights, 0.0)
+
+
+def prior_weights(setting: float | Auto) -> np.ndarray:
+    return PRIOR_WEIGHTS if setting == "auto" else np.array([setting])
+
+
+def tune(
+    priors: np.ndarray, totals: Array, residuals: Array, volumes: Array, xp: Any = np
+) -> Tuning:
+    """`residuals` are [priors, 2, 2] and `volumes` [priors], summed over all regressions."""
+    squares, rows = totals[0, 0], totals[1, 1]
+    mean = totals[0, 1] / xp.maximum(rows, 1e-300)
+    varied = squares - mean * totals[0, 1] > _EQUAL * squares + 1e-280
+    # The floors are the sums' own rounding errors.
+    precisions = xp.maximum(residuals[:, 1, 1], 1e-15 * rows + 1e-300)
+    levels = residuals[:, 0, 1] / precisions
+    errors = residuals[:, 0, 0] - levels * residuals[:, 0, 1]
+    errors = xp.maximum(errors, 1e-15 * squares + 1e-300)
+    freedom = xp.maximum(rows - 1, 1.0)
+    deviances = freedom * xp.log(errors) + volumes + xp.log(precisions)
+    choice = xp.argmin(xp.where(varied, deviances, 0.0) + (np.log(priors) / _PRIOR_SPREAD) ** 2)
+    level = xp.where(varied, xp.take(levels, choice), mean)
+    noise = xp.where(varied, xp.sqrt(xp.take(errors, choice) / freedom), 1.0)
+    return Tuning(choice, level, noise, varied)
+
+
+def evidence_terms(
+    gram: np.ndarray, moments: np.ndarray, totals: np.ndarray, priors: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """`tune`'s residuals and volumes, for a stack of regressions that share the level and noise.
+
+    `gram` is [n, width, width], and `moments`, Σ w x tᵀ, is [n, width, 2].
+    """
+    residuals, volumes = [], []
+    for prior in priors:
+        lower = factor(gram, prior)
+        projected = np.linalg.solve(lower, moments)
+        residuals.append(totals - np.einsum("nwi,nwj->ij", projected, projected))
+        volumes.append(np.log(np.einsum("nii->ni", lower) ** 2 / prior).sum())
+    return np.array(residuals), np.array(volumes)
+
+
+def factor(gram: np.ndarray, prior_weight: float) -> np.ndarray:
+    """The Cholesky factor of each A."""
+    matrix = gram.copy()
+    diagonal = np.einsum("...ii->...i", matrix)
+    # The relative term is the sums' own rounding error, as in `agents/ridge.py`.
+    diagonal[:] = diagonal * (1 + 1e-14) + prior_weight
+    return np.linalg.cholesky(matrix)
+
+
+def neglect(rows: Array, xp: Any = np) -> Array:
+    """How much wider than its regression says each arm is explored, from its rows [arms].
+
+    The noise is measured mostly on the arms in favour. An arm that was dropped after a few rows
+    may hide a rare, large reward, or have been unlucky. So one with less than an even share of the
+    rows gets a little more, and one with next to none gets a great deal more until it has some.
+    """
+    total, arms = xp.sum(rows), rows.shape[0]
+    even_share = total / arms / (rows + 1)
+    least = xp.minimum(1.5 * xp.sqrt(total) / arms, _ENOUGH_ROWS) / (rows + 1)
+    return xp.maximum(even_share, 1.0) ** 0.2 * xp.maximum(least, 1.0) ** 4
+
+
+def ranks(bounds: Array, level: Array, noise: Array, xp: Any = np) -> Array:
+    """Upper bounds without their last digits, so that arms that tie do so in any units."""
+    return xp.floor((bounds - level) / noise * 2.0**24 + 0.5)
