@@ -5,11 +5,15 @@ from typing import Literal
 
 import tensorflow as tf
 
+from rl_train import specs
 from rl_train.agents.q_agent import QAgent
 from rl_train.components import chosen
 from rl_train.components.optimizers import Gradients
+from rl_train.components.value_scale import PopArt, ValueScale
 from rl_train.configuration.registry import configurable
 from rl_train.interfaces import Batch, Update
+from rl_train.keys import Keys
+from rl_train.specs import Variables
 
 
 def huber(error: tf.Tensor) -> tf.Tensor:
@@ -20,24 +24,52 @@ def huber(error: tf.Tensor) -> tf.Tensor:
 
 @configurable
 class DQN(QAgent):
-    """Fits Q(s, a) to r + γ Q'(s', a'), where Q' is the target network."""
+    """Fits Q(s, a) to r + γ Q'(s', a'), where Q' is the target network.
+
+    With `normalize_values` the rewards' units do not matter, and every action is random until a
+    reward has been seen.
+    """
 
     _: KW_ONLY
     loss: Literal["huber", "squared"] = "huber"
+    normalize_values: bool = False
 
     def __post_init__(self) -> None:
         self._build(outputs_each=1)
+        networks = [self._online, self._target.network]
+        self._scale = PopArt(networks) if self.normalize_values else ValueScale()
+
+    def initialize(self, keys: Keys) -> None:
+        super().initialize(keys)
+        self._scale.initialize()
+
+    def after_warm_start(self) -> None:
+        self._scale.after_warm_start()
+
+    def apply(self, gradients: Gradients, step: tf.Tensor) -> None:
+        super().apply(gradients, step)
+        self._scale.update(gradients)
+
+    def policy_variables(self) -> Variables:
+        return super().policy_variables() | specs.named("values", self._scale.transform)
+
+    def learner_variables(self) -> Variables:
+        return super().learner_variables() | specs.named("values", self._scale.running)
+
+    def _epsilon(self, step: tf.Tensor, num_envs: int) -> tf.Tensor:
+        return tf.where(self._scale.is_known(), super()._epsilon(step, num_envs), 1.0)
 
     def _gradients(self, batch: Batch) -> tuple[Gradients, Update]:
         next_value = self._next_outputs(batch.next_observation, batch.next_mask)[:, 0]
-        target = tf.cast(batch.reward, tf.float32) + batch.discount * next_value
+        target = tf.cast(batch.reward, tf.float32) + batch.discount * self._scale.values(next_value)
         with tf.GradientTape() as tape:
             values = chosen(self._q_values(batch.observation), batch.action)
-            errors = target - values
+            errors = self._scale.in_outputs(target - values)
             losses = huber(errors) if self.loss == "huber" else tf.square(errors)
             loss = tf.reduce_mean(batch.weight * losses)
         update = Update(errors, {"loss": loss, "q_value": tf.reduce_mean(values)})
-        return tape.gradient(loss, self._online.variables), update
+        measured = self._scale.measure(target, batch.reward)
+        return tape.gradient(loss, self._online.variables) | measured, update
 
     def _values(self, outputs: tf.Tensor) -> tf.Tensor:
-        return tf.squeeze(outputs, axis=2)
+        return self._scale.values(tf.squeeze(outputs, axis=2))

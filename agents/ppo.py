@@ -15,7 +15,13 @@ from rl_train.components import Optimizer, value_at
 from rl_train.components.distributions import head_for
 from rl_train.components.networks import CNN, MLP, Architecture, Network
 from rl_train.components.networks.recurrent import History, RecurrentNetwork
-from rl_train.components.normalization import NORMALIZER, Moments, Normalizer
+from rl_train.components.normalization import (
+    NORMALIZER,
+    Moments,
+    Normalizer,
+    is_picture,
+    is_quantity,
+)
 from rl_train.components.optimizers import Adam, Gradients, UpdateRule
 from rl_train.components.schedules import Linear
 from rl_train.configuration.checks import BatchSize, Count, Fraction, NonNegative, Positive
@@ -205,13 +211,9 @@ class PPO(NeuralAgent):
         return specs.named("", state)
 
     def _is_normalized(self, leaf: tf.TensorSpec) -> bool:
-        """Categories are one-hot, and a CNN scales pixels itself."""
         convolves = isinstance(getattr(self.network, "encoder", self.network), CNN)
-        is_picture = convolves and leaf.dtype == tf.uint8 and not specs.is_small_image(leaf)
-        is_flag = leaf.dtype.is_bool or specs.is_categorical(leaf)
-        return (
-            self.normalize_observations and not is_flag and not (is_picture and leaf.shape.rank > 1)
-        )
+        applies = is_quantity(leaf) and not (convolves and is_picture(leaf))
+        return self.normalize_observations and applies
 
     @property
     def _has_memory(self) -> bool:

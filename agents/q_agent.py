@@ -116,13 +116,17 @@ class QAgent(NeuralAgent):
         else:
             values = self._q_values(observation)
         if explore:
-            decision = exploration.epsilon_greedy(values, self.epsilon, keys, step, mask)
+            epsilon = self._epsilon(step, values.shape[0])
+            decision = exploration.epsilon_greedy(values, epsilon, keys, step, mask)
         else:
             decision = exploration.greedy(values, mask)
         if not self.network.is_recurrent:
             return decision
         next_state = tf.concat([memory, tf.one_hot(decision.action, self._num_actions)], axis=1)
         return dataclasses.replace(decision, extras=state, state=next_state)
+
+    def _epsilon(self, step: tf.Tensor, num_envs: int) -> tf.Tensor:
+        return exploration.epsilon_at(self.epsilon, step, num_envs)
 
     def _split(self, state: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         return state[..., : -self._num_actions], state[..., -self._num_actions :]

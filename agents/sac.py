@@ -18,6 +18,8 @@ from rl_train.components import (
 )
 from rl_train.components.networks import MLP, Architecture
 from rl_train.components.optimizers import Adam, Gradients, Optimizer, UpdateRule
+from rl_train.components.schedules import Share, steps_of
+from rl_train.components.value_scale import PopArt, ValueScale
 from rl_train.configuration.checks import BatchSize, CountOrZero, Fraction, Positive, Rate
 from rl_train.configuration.registry import configurable
 from rl_train.errors import UserError
@@ -35,6 +37,9 @@ def soft_value(q_values: tf.Tensor, log_density: tf.Tensor, temperature: tf.Tens
 class SAC(NeuralAgent):
     """The first `random_steps` actions are uniform. `target_entropy` defaults to minus the number
     of action dimensions. The target critics move by `target_rate` after every update.
+
+    With `normalize_values` the rewards' units do not matter: the temperature is then a multiple of
+    their root mean square, and the losses are in the critics' own units.
     """
 
     observation_spec: Nest
@@ -48,9 +53,17 @@ class SAC(NeuralAgent):
     target_rate: Rate = 0.005
     initial_temperature: Positive = 1.0
     target_entropy: float | None = None
-    random_steps: CountOrZero = 1_000
+    random_steps: CountOrZero | Share = 1_000
+    normalize_values: bool = False
 
-    statistic_names = ("critic_loss", "actor_loss", "temperature_loss", "temperature", "entropy")
+    statistic_names = (
+        "critic_loss",
+        "actor_loss",
+        "temperature_loss",
+        "temperature",
+        "entropy",
+        "q_value",
+    )
 
     def __post_init__(self) -> None:
         self._actions = ContinuousActions.of(self.action_spec, "SAC")
@@ -62,6 +75,8 @@ class SAC(NeuralAgent):
             TwinCritics(self.critic, self.observation_spec, self._size) for _ in range(2)
         )
         self._target = Target(self._critics, copy, self.target_rate)
+        networks = [*self._critics.critics, *copy.critics]
+        self._scale = PopArt(networks) if self.normalize_values else ValueScale()
         self._log_temperature = tf.Variable(0.0)
         self._parameters = {
             "actor": self._actor.variables,
@@ -77,9 +92,13 @@ class SAC(NeuralAgent):
         self._actor.initialize(keys.fold("actor"))
         self._critics.initialize(keys)
         self._target.initialize()
+        self._scale.initialize()
         self._log_temperature.assign(math.log(self.initial_temperature))
         for optimizer in self._optimizers.values():
             optimizer.initialize()
+
+    def after_warm_start(self) -> None:
+        self._scale.after_warm_start()
 
     def act(
         self,
@@ -96,27 +115,28 @@ class SAC(NeuralAgent):
         sampled, _ = policy.sample(keys.fold("policy").normal([self._size]))
         random = self._actions.uniform(keys.fold("random"))
         return Decision(
-            tf.where(step < self.random_steps, random, self._actions.from_unit(sampled))
+            tf.where(step < steps_of(self.random_steps), random, self._actions.from_unit(sampled))
         )
 
     def gradients(self, batch: Batch, keys: Keys) -> tuple[dict[str, Gradients], Update]:
         noise = tf.unstack(keys.normal([2, self._size]), axis=1)
-        temperature = tf.exp(self._log_temperature)
+        temperature = tf.exp(self._log_temperature) * self._scale.reward_size()
         target_entropy = -self._size if self.target_entropy is None else self.target_entropy
 
         next_action, next_log_density = self._policy(batch.next_observation).sample(noise[0])
-        next_q_values = self._target((batch.next_observation, next_action))
+        next_q_values = self._scale.values(self._target((batch.next_observation, next_action)))
         target = tf.cast(batch.reward, tf.float32) + batch.discount * soft_value(
             next_q_values, next_log_density, temperature
         )
         with tf.GradientTape(persistent=True) as tape:
             taken = self._actions.to_unit(batch.action)
-            errors = target - self._critics((batch.observation, taken))
+            values = self._scale.values(self._critics((batch.observation, taken)))
+            errors = self._scale.in_outputs(target - values)
             action, log_density = self._policy(batch.observation).sample(noise[1])
             q_values = self._critics((batch.observation, action))
             row_losses = {
                 "critic": 0.5 * tf.reduce_sum(tf.square(errors), axis=0),
-                "actor": -soft_value(q_values, log_density, temperature),
+                "actor": -soft_value(q_values, log_density, self._scale.in_outputs(temperature)),
                 "temperature": -self._log_temperature * (log_density + target_entropy),
             }
             losses = {
@@ -125,12 +145,15 @@ class SAC(NeuralAgent):
         gradients = {name: tape.gradient(losses[name], self._parameters[name]) for name in losses}
         statistics = {f"{name}_loss": loss for name, loss in losses.items()}
         statistics |= {"temperature": temperature, "entropy": -tf.reduce_mean(log_density)}
+        statistics["q_value"] = tf.reduce_mean(values)
+        gradients["values"] = self._scale.measure(target, batch.reward)
         return gradients, Update(tf.reduce_mean(tf.abs(errors), axis=0), statistics)
 
     def apply(self, gradients: dict[str, Gradients], step: tf.Tensor) -> None:
         for name, optimizer in self._optimizers.items():
             optimizer.apply(gradients[name], step)
         self._target.update(step)
+        self._scale.update(gradients.get("values", {}))
 
     def policy_variables(self) -> Variables:
         return specs.named("actor", self._actor.variables)
@@ -140,6 +163,7 @@ class SAC(NeuralAgent):
             "critic": self._parameters["critic"],
             "temperature": self._parameters["temperature"],
             "target/critic": self._target.variables,
+            "values": self._scale.transform | self._scale.running,
             "optimizer": {
                 name: optimizer.variables for name, optimizer in self._optimizers.items()
             },

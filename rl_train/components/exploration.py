@@ -13,6 +13,9 @@ from rl_train.errors import UserError
 from rl_train.interfaces import Decision
 from rl_train.keys import Keys
 
+_TURN = 512
+"""The steps for which an environment keeps one of several holds. Even a lone one gets them all."""
+
 
 @configurable
 class Ladder:
@@ -46,24 +49,35 @@ def uniform(action_spec: tf.TensorSpec, keys: Keys, mask: tf.Tensor | None = Non
     return Decision(action, actions.uniform_probability(action, mask))
 
 
+def epsilon_at(rate: float | Linear | Ladder, step: tf.Tensor, num_envs: int) -> tf.Tensor:
+    if isinstance(rate, Ladder):
+        return tf.constant(np.geomspace(rate.highest, rate.lowest, num_envs), tf.float32)
+    return value_at(rate, step)
+
+
 def epsilon_greedy(
     scores: tf.Tensor,
-    rate: float | Linear | Ladder,
+    rate: float | Linear | Ladder | tf.Tensor,
     keys: Keys,
     step: tf.Tensor,
     mask: tf.Tensor | None = None,
 ) -> Decision:
     """A random allowed action with chance `rate`, and otherwise the greedy one."""
-    if isinstance(rate, Ladder):
-        epsilon = tf.constant(np.geomspace(rate.highest, rate.lowest, scores.shape[0]), tf.float32)
-    else:
-        epsilon = value_at(rate, step)
+    epsilon = rate if tf.is_tensor(rate) else epsilon_at(rate, step, scores.shape[0])
     best = best_action(scores, mask)
     random = uniform(specs.discrete_spec(scores.shape[1]), keys.fold("action"), mask)
     action = tf.where(keys.fold("explore").uniform() < epsilon, random.action, best)
     # The best action can be reached both ways.
     probability = epsilon * random.probability + tf.where(action == best, 1 - epsilon, 0.0)
     return Decision(action, probability)
+
+
+def held_for(holds: int | tuple[int, ...], step: tf.Tensor, num_envs: int) -> tf.Tensor:
+    """How many steps of the run ago each environment drew the random numbers that it uses now."""
+    if isinstance(holds, int):
+        return step % (holds * num_envs)
+    turns = tf.range(num_envs, dtype=tf.int64) + step // (_TURN * num_envs)
+    return step % (tf.gather(tf.constant(holds, tf.int64), turns % len(holds)) * num_envs)
 
 
 def check_epsilon(agent: str, epsilon: float | Linear | Ladder) -> None:

@@ -6,11 +6,28 @@ from typing import Any
 import tensorflow as tf
 
 from rl_train import specs
+from rl_train.components.arm_features import ARM_FEATURES, ARM_IDS
 from rl_train.specs import Nest
 
 NORMALIZER = "normalizer"
 """What the names of an observation's statistics start with, in a checkpoint."""
 NORMALIZED_LIMIT = 10.0
+_LEAST_VARIANCE = 1e-24  # Less is a simulator's rounding, not a quantity in small units.
+_CONSTANT_VARIANCE = 1e-8  # Stands in for that of an input that has never varied.
+
+
+def is_quantity(leaf: tf.TensorSpec) -> bool:
+    """Whether its numbers have units, unlike categories and flags."""
+    return not (leaf.dtype.is_bool or specs.is_categorical(leaf))
+
+
+def is_picture(leaf: tf.TensorSpec) -> bool:
+    """A CNN scales pixels itself."""
+    return leaf.dtype == tf.uint8 and leaf.shape.rank > 1 and not specs.is_small_image(leaf)
+
+
+def _is_under(key: str, path: str) -> bool:
+    return path.split("/")[1:2] == [key]
 
 
 class Normalizer:
@@ -18,7 +35,12 @@ class Normalizer:
 
     def __init__(self, spec: Nest, applies: Callable[[tf.TensorSpec], bool]) -> None:
         leaves = specs.named("observation", spec).items()
-        self._moments = {path: Moments(leaf.shape) for path, leaf in leaves if applies(leaf)}
+        # All arms share their statistics, or an arm that stays in its slot would become zeros.
+        self._moments = {
+            path: Moments(leaf.shape[1:] if _is_under(ARM_FEATURES, path) else leaf.shape)
+            for path, leaf in leaves
+            if applies(leaf) and not _is_under(ARM_IDS, path)
+        }
         self.spec = self._map(spec, lambda _, leaf: tf.TensorSpec(leaf.shape))
         self.transforms = {path: each.transform for path, each in self._moments.items()}
         self.running = {path: each.running for path, each in self._moments.items()}
@@ -63,6 +85,7 @@ class Moments:
 
     def add(self, rows: tf.Tensor) -> None:
         rows, before = tf.cast(rows, tf.float64), self.running["mean"].value()
+        rows = tf.reshape(rows, [-1, *before.shape])
         count = self.running["count"] + rows.shape[0]
         mean = before + tf.reduce_sum(rows - before, axis=0) / tf.cast(count, tf.float64)
         squares = self.running["squares"] + tf.reduce_sum((rows - before) * (rows - mean), axis=0)
@@ -70,7 +93,8 @@ class Moments:
 
     def renew(self) -> None:
         count = tf.cast(tf.maximum(self.running["count"], 1), tf.float64)
-        scale = tf.math.rsqrt(self.running["squares"] / count + 1e-8)
+        variance = self.running["squares"] / count
+        scale = tf.math.rsqrt(tf.where(variance > _LEAST_VARIANCE, variance, _CONSTANT_VARIANCE))
         specs.assign(self.transform, {"shift": self.running["mean"], "scale": scale})
 
     def normalize(self, rows: tf.Tensor) -> tf.Tensor:

@@ -11,7 +11,7 @@ import tensorflow as tf
 from rl_train import samplers, specs
 from rl_train.actions import Actions
 from rl_train.components.masks import MASK, mask_of
-from rl_train.components.normalization import NORMALIZER, Normalizer
+from rl_train.components.normalization import NORMALIZER, Normalizer, is_picture, is_quantity
 from rl_train.errors import UserError
 from rl_train.interfaces import Agent, Batch, Decision, Transition, Update
 from rl_train.keys import Keys
@@ -118,12 +118,12 @@ class Refitting(Agent):
 
 
 class Normalized(Wrapper):
-    """Each floating-point input less its mean over all steps so far, in standard deviations."""
+    """Each input that `applies` less its mean over all steps so far, in standard deviations."""
 
-    def __init__(self, make: Callable[[Nest], Agent], spec: Nest) -> None:
-        self._normalizer = Normalizer(spec, lambda leaf: leaf.dtype.is_floating)
-        if not self._normalizer.transforms:
-            raise UserError("train_eval.normalize_observations needs floating-point observations.")
+    def __init__(
+        self, make: Callable[[Nest], Agent], spec: Nest, applies: Callable[[tf.TensorSpec], bool]
+    ) -> None:
+        self._normalizer = Normalizer(spec, applies)
         super().__init__(make(self._normalizer.spec))
         if isinstance(self.sampler, samplers.Once):
             raise UserError(
@@ -153,6 +153,21 @@ class Normalized(Wrapper):
 
     def learner_variables(self) -> Variables:
         return super().learner_variables() | specs.named(NORMALIZER, self._normalizer.running)
+
+
+def normalized(make: Callable[[Nest], Agent], spec: Nest, setting: bool | str) -> Agent:
+    """True takes the floating-point inputs. 'auto' takes counts too, and is content with none."""
+
+    def applies(leaf: tf.TensorSpec) -> bool:
+        if setting == "auto":
+            return is_quantity(leaf) and not is_picture(leaf)
+        return bool(setting) and leaf.dtype.is_floating
+
+    if any(map(applies, tf.nest.flatten(spec))):
+        return Normalized(make, spec, applies)
+    if setting is True:
+        raise UserError("train_eval.normalize_observations needs floating-point observations.")
+    return make(spec)
 
 
 def upgraded(agent: Agent, parts: Parts) -> Parts:

@@ -20,15 +20,19 @@ from rl_train.specs import Nest
 class MLP(Architecture):
     """Dense hidden layers of the given widths over the flattened input, and a linear output.
 
-    `rescale` maps each input that has finite bounds onto [-1, 1] first.
+    `rescale` maps each input that has finite bounds onto [-1, 1] first. `layer_norm`
+    standardises each hidden layer's units before the activation (Ba et al., 2016).
     """
 
     layers: tuple[Count, ...] = (64, 64)
     activation: Literal["relu", "tanh", "elu", "silu"] = "relu"
     rescale: bool = False
+    layer_norm: bool = False
 
     def build(self, input_spec: Nest, num_outputs: int) -> "DenseNetwork":
-        return DenseNetwork(input_spec, self.layers, num_outputs, self.activation, self.rescale)
+        return DenseNetwork(
+            input_spec, self.layers, num_outputs, self.activation, self.rescale, self.layer_norm
+        )
 
 
 class DenseNetwork(Network):
@@ -39,9 +43,10 @@ class DenseNetwork(Network):
         num_outputs: int,
         activation: str = "relu",
         rescale: bool = False,
+        layer_norm: bool = False,
     ) -> None:
         self._input_spec = input_spec
-        self._rescale = rescale
+        self._rescale, self._layer_norm = rescale, layer_norm
         self._activation = getattr(tf.nn, activation)
         widths = (specs.flat_size(input_spec), *layers, num_outputs)
         shapes = list(itertools.pairwise(widths))
@@ -64,8 +69,14 @@ class DenseNetwork(Network):
             inputs = tf.nest.map_structure(_rescaled, self._input_spec, inputs)
         values = specs.flatten(self._input_spec, inputs)
         for layer in self._layers[:-1]:
-            values = self._activation(layer(values))
+            values = layer(values)
+            values = self._activation(_standardized(values) if self._layer_norm else values)
         return values
+
+
+def _standardized(rows: tf.Tensor) -> tf.Tensor:
+    centred = rows - tf.reduce_mean(rows, axis=1, keepdims=True)
+    return centred * tf.math.rsqrt(tf.reduce_mean(centred**2, axis=1, keepdims=True) + 1e-5)
 
 
 def _rescaled(spec: tf.TensorSpec, values: tf.Tensor) -> tf.Tensor:
