@@ -7,7 +7,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint=constraints.txt
 LINT := .venv-lint/bin
 
-.PHONY: run test lint regret control deep ppo speed
+.PHONY: run test lint regret control deep ppo suite speed
 
 run: .venv/ready
 	$(BIN)/python -m rl_train.run --gin_file=linucb_digits
@@ -18,7 +18,7 @@ test: .venv/extras
 regret control: .venv/ready
 	$(BIN)/python benchmarks/$@.py
 
-deep: .venv/extras
+deep suite: .venv/extras
 	$(BIN)/python benchmarks/$@.py
 
 ppo: .venv/extras
@@ -41,7 +41,7 @@ lint: .venv/extras .venv-lint/ready
 
 .venv/extras: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(INSTALL) --editable='.[test,examples,atari,minatar,mujoco,ray,video]'
+	$(INSTALL) --editable='.[test,examples,atari,box2d,minatar,mujoco,ray,video]'
 	$(INSTALL) --no-deps tf-agents==0.18.0
 	touch $@ .venv/ready
 
