@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from rl_train.components.exploration import Ladder
     from rl_train.components.networks import CNN, GRU, MLP, Architecture, Network, TFAgentsNetwork
     from rl_train.components.optimizers import Adam, RMSProp
-    from rl_train.components.schedules import Linear
+    from rl_train.components.schedules import Linear, Share
     from rl_train.export.policy import load_policy
     from rl_train.interfaces import (
         Agent,
@@ -88,6 +88,7 @@ __all__ = [
     "Rollout",
     "Rounds",
     "Sequences",
+    "Share",
     "TFAgentsNetwork",
     "TensorEnv",
     "TrainingError",

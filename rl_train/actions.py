@@ -75,6 +75,14 @@ class Actions:
     def uniform_probability(self, action: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor | None:
         return None
 
+    def idle(self, size: int, mask: tf.Tensor | None = None) -> tf.Tensor:
+        """A batch of the allowed action that is nearest to 0."""
+        zeros = tf.zeros([size, *self.spec.shape], self.spec.dtype)
+        if mask is None:
+            return zeros
+        firsts = [tf.argmax(tf.cast(part, tf.int32), axis=1) for part in self.mask_parts(mask)]
+        return tf.cast(tf.reshape(tf.stack(firsts, axis=1), zeros.shape), zeros.dtype)
+
 
 class DiscreteActions(Actions):
     """One choice among `count`."""
@@ -178,6 +186,15 @@ class RealActions(Actions):
 
     def uniform(self, keys: Keys, mask: tf.Tensor | None = None) -> tf.Tensor:
         return self.from_unit(keys.uniform([self.size], -1.0, 1.0))
+
+    def idle(self, size: int, mask: tf.Tensor | None = None) -> tf.Tensor:
+        return tf.clip_by_value(super().idle(size), self.low, self.high)
+
+    def at_bounds(self, action: tf.Tensor) -> tf.Tensor:
+        """[B, 2, size]: 1 where a number is within 1% of the range of its low or its high bound."""
+        action, near = tf.cast(action, self.spec.dtype), self.span / 100
+        ends = tf.stack([action <= self.low + near, action >= self.high - near], axis=1)
+        return tf.reshape(tf.cast(ends, tf.float64), [-1, 2, self.size])
 
     def from_unit(self, unit: tf.Tensor) -> tf.Tensor:
         """From [B, size] in [-1, 1] to the spec's shape, dtype and bounds."""

@@ -1,18 +1,22 @@
 """What a release stored must open in every later one. Never rewrite the files in stored/."""
 
+import contextlib
 import hashlib
 import json
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import rows, run
+from harness import rows, run, study_in_this_process
 
-from rl_train import export, load_policy, logged, report, run_experiment
+from rl_train import UserError, export, load_policy, logged, report, run_experiment
+from rl_train.configuration import catalog
 from rl_train.serving import DecisionLog, Server
 from rl_train.storage.study_folder import StudyFolder
+from rl_train.training.gin_plan import GinPlan
 
 RUN = "study/runs/s/seed_0"
 
@@ -53,6 +57,12 @@ def arrays(root, step, part):
         return dict(sorted(stored.items()))
 
 
+def assert_rows(root, released):
+    for row, expected in zip(rows(root), released, strict=True):
+        for name, value in expected.items():
+            assert row[name] == (None if value is None else pytest.approx(value, rel=1e-3)), name
+
+
 def same_command(root, released, *more):
     bindings = [*released["gin_bindings"], *more]
     return run(released["gin_file"], *bindings, root_dir=root, seed=released["seed"])
@@ -70,9 +80,7 @@ def test_an_unfinished_run_loads_exactly_and_goes_on_as_its_release_did(unfinish
     assert loaded["parameters_sha256"] == digest.hexdigest()
 
     summary = same_command(root, released)
-    for row, expected in zip(rows(root), released["rows"], strict=True):
-        for name, value in expected.items():
-            assert row[name] == (None if value is None else pytest.approx(value, rel=1e-3)), name
+    assert_rows(root, released["rows"])
     policy = arrays(root, summary["steps"], "policy")
     with np.load(f"{root}.final_policy.npz") as expected:
         for name, array in expected.items():
@@ -90,3 +98,32 @@ def test_an_unfinished_run_is_evaluated_and_exported_as_its_release_did(unfinish
     served = model.signatures["serving_default"](observation=observation)
     for actions in (served["action"], load_policy(root)(released["observations"])):
         np.testing.assert_allclose(actions, released["actions"], atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:This run began with", "ignore:This study began with")
+def test_a_study_of_a_template_takes_more_steps_and_seeds_as_its_release_did():
+    root = "template_study"
+    study_in_this_process(root, f"{root}/mine.gin", 2, "train_eval.num_steps = 96")
+    for seed, released in json.loads(Path(root, "rows_with_96_steps.json").read_bytes()).items():
+        assert_rows(f"{root}/runs/mine/seed_{seed}", released)
+    with pytest.raises(UserError, match=r"DQN\.double: False there, True here"):
+        study_in_this_process(root, f"{root}/mine.gin", 2, "DQN.double = True")
+
+
+@pytest.mark.parametrize("template", ["dqn_gym", "sac_gym"])
+def test_a_template_takes_every_binding_that_it_took(template):
+    def in_effect(bindings):
+        with (
+            mock.patch("rl_train.training.driver.HostCall"),  # Nothing need be traced.
+            GinPlan.open([catalog.find_experiment(template)], bindings) as gin_plan,
+            contextlib.closing(gin_plan.build(1, evaluates=False)) as experiment,
+        ):
+            return experiment.config.values
+
+    lines = Path(f"unfinished/{template}/config.gin").read_text("utf-8").splitlines()
+    released = dict(line.split(" = ") for line in lines if line)
+    # Each on its own: today's file builds what it names, and under the same scope.
+    today = in_effect([f"GymEnv.id = {released['GymEnv.id']}", "Replay.capacity = 400"])
+    assert released.keys() - today.keys() == set()
+    # All together: none is refused, and no binding of the template's wins over it.
+    assert released.items() - in_effect(list(filter(None, lines))).items() == set()

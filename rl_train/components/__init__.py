@@ -5,7 +5,7 @@ from rl_train.components.actor_critic import SquashedGaussian, TwinCritics
 from rl_train.components.exploration import chosen, epsilon_greedy, greedy
 from rl_train.components.masks import masked
 from rl_train.components.optimizers import Optimizer
-from rl_train.components.schedules import value_at
+from rl_train.components.schedules import steps_of, value_at
 from rl_train.components.targets import Target
 from rl_train.specs import named
 
@@ -21,5 +21,6 @@ __all__ = [
     "greedy",
     "masked",
     "named",
+    "steps_of",
     "value_at",
 ]

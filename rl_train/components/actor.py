@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from rl_train import specs
 from rl_train.components import wrappers
+from rl_train.components.schedules import with_budget
 from rl_train.interfaces import Agent, Decision
 from rl_train.keys import Keys
 from rl_train.specs import Nest
@@ -14,8 +15,8 @@ from rl_train.specs import Nest
 class Actor:
     """For an agent with no memory, every state is the empty nest."""
 
-    def __init__(self, agent: Agent) -> None:
-        self._agent = agent
+    def __init__(self, agent: Agent, budget: int | None = None) -> None:
+        self._agent, self._budget = agent, budget
         core = wrappers.core(agent)
         # An agent that is older than memory may use the name `state_spec` for something else.
         takes_state = "state" in inspect.signature(core.act).parameters
@@ -31,7 +32,8 @@ class Actor:
         self, observation: Nest, state: Nest, keys: Keys, step: tf.Tensor, explore: bool = False
     ) -> Decision:
         memory = {"state": specs.cast_like(self.state_spec, state)} if self.has_memory else {}
-        return self._agent.act(observation, keys, step, explore=explore, **memory)
+        with with_budget(self._budget):
+            return self._agent.act(observation, keys, step, explore=explore, **memory)
 
     def carried(self, state: Nest, starts: tf.Tensor) -> Nest:
         """The state to act on next: the initial one in each row where an episode `starts`."""

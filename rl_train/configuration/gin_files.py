@@ -10,7 +10,7 @@ import importlib
 import inspect
 import sys
 import tokenize
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ from gin import config_parser
 from rl_train.configuration import registry
 from rl_train.configuration.catalog import shipped_folder
 from rl_train.configuration.cycles import refusing_cycles
-from rl_train.errors import ADD_TF_AGENTS, UserError, did_you_mean
+from rl_train.errors import ADD_TF_AGENTS, UserError, did_you_mean, warn
 from rl_train.runtime import global_random
 
 MAX_FILE_BYTES = 1_000_000
@@ -51,6 +51,43 @@ class Source:
     bindings: list[Binding] = field(default_factory=list)
     imports: list[str] = field(default_factory=list)
     import_folders: list[str] = field(default_factory=list)
+    earlier: Mapping[str, str] = field(default_factory=dict)
+    """Texts that are read in place of today's shipped files, by their path among them."""
+    shipped: dict[str, str] = field(default_factory=dict)
+    """The text of each shipped file that was read."""
+
+    def has_file(self, path: Path) -> bool:
+        return path.is_file() or _shipped_name(path) in self.earlier
+
+    def read(self, path: Path) -> str:
+        if (name := _shipped_name(path)) is None:
+            return text_of(path)
+        self.shipped[name] = self.earlier[name] if name in self.earlier else text_of(path)
+        return self.shipped[name]
+
+
+def warn_if_retuned(shipped: Mapping[str, str], what: str) -> None:
+    """`shipped` is a `Source.shipped`, and `what` is 'run' or 'study'."""
+    retuned = [
+        name
+        for name, text in shipped.items()
+        if not (path := shipped_folder() / name).is_file()
+        or _without_comments(text) != _without_comments(text_of(path))
+    ]
+    if retuned:
+        warn(
+            f"This {what} began with an earlier version of the shipped {retuned[0]}, and keeps "
+            "the settings that it stored. For today's, choose another --root_dir."
+        )
+
+
+def _shipped_name(path: Path) -> str | None:
+    path, folder = path.resolve(), shipped_folder()
+    return path.relative_to(folder).as_posix() if path.is_relative_to(folder) else None
+
+
+def _without_comments(text: str) -> list[str]:
+    return [line for line in map(str.strip, text.split("\n")) if line and line[0] != "#"]
 
 
 def short_name(selector: str) -> str:
@@ -73,18 +110,21 @@ def is_configured() -> bool:
 
 @contextlib.contextmanager
 def configured(
-    gin_files: Sequence[Path], bindings: Sequence[str], import_folders: Sequence[str] = ()
+    gin_files: Sequence[Path],
+    bindings: Sequence[str],
+    import_folders: Sequence[str] = (),
+    earlier: Mapping[str, str] | None = None,
 ) -> Iterator[Source]:
     """Gin holds exactly these files and bindings inside the block, and its earlier state after it.
 
     The user's modules are looked for in the working folder, beside the files, and in
-    `import_folders`, after everything that is installed.
+    `import_folders`, after everything that is installed. `earlier` is a stored `Source.shipped`.
     """
     register_shipped()
     beside = [path.parent for path in gin_files if not path.is_relative_to(shipped_folder())]
     folders = list(dict.fromkeys(map(str, [Path.cwd(), *beside, *import_folders])))
     with on_path(folders), _empty_gin(), refusing_cycles():
-        source = Source(import_folders=folders)
+        source = Source(import_folders=folders, earlier=earlier or {})
         for path in gin_files:
             _read_file(path, source, including=())
         for binding in bindings:
@@ -145,7 +185,7 @@ def _read_file(path: Path, source: Source, including: tuple[Path, ...]) -> None:
     if path in including:
         cycle = " -> ".join(each.name for each in (*including[including.index(path) :], path))
         raise UserError(f"These gin files include each other: {cycle}.")
-    _read_text(text_of(path), source, (*including, path))
+    _read_text(source.read(path), source, (*including, path))
 
 
 def _read_text(text: str, source: Source, including: tuple[Path, ...]) -> None:
@@ -161,7 +201,8 @@ def _read_text(text: str, source: Source, including: tuple[Path, ...]) -> None:
         for statement in parser:
             where = place(statement.location.line_num)
             if isinstance(statement, config_parser.IncludeStatement):
-                _read_file(_find_include(statement.filename, including, where), source, including)
+                found = _find_include(statement.filename, source, including, where)
+                _read_file(found, source, including)
             elif isinstance(statement, config_parser.ImportStatement):
                 _import(statement, source, where)
             elif isinstance(statement, config_parser.BindingStatement):
@@ -241,14 +282,15 @@ def _import(statement: config_parser.ImportStatement, source: Source, where: str
         source.imports.append(statement.module)
 
 
-def _find_include(name: str, including: tuple[Path, ...], where: str) -> Path:
+def _find_include(name: str, source: Source, including: tuple[Path, ...], where: str) -> Path:
     """Beside the including file, then among the shipped files."""
     beside = including[-1].parent / name if including else Path(name)
     shipped = shipped_folder() / name
     # A file may build on the shipped one of its own name.
-    if beside.is_file() and not (shipped.is_file() and including[-1:] == (beside.resolve(),)):
+    is_itself = including[-1:] == (beside.resolve(),)
+    if source.has_file(beside) and not (source.has_file(shipped) and is_itself):
         return beside
-    if shipped.is_file():
+    if source.has_file(shipped):
         return shipped
     known = [
         path.relative_to(shipped_folder()).as_posix() for path in shipped_folder().rglob("*.gin")

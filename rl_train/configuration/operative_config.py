@@ -14,9 +14,11 @@ from rl_train.configuration.gin_files import MACRO, PYTHON_OBJECT, Source, short
 from rl_train.configuration.registry import is_own, settings_of
 from rl_train.configuration.user_code import is_users
 
-# These change neither what a run learns nor its closing figures.
+# These change neither what a run learns nor its closing figures. The budget, which may, is stored
+# and checked apart from the settings.
 _BOOKKEEPING = (
     "train_eval.num_steps",
+    "train_eval.budget",
     "train_eval.log_every",
     "train_eval.eval_every",
     "train_eval.checkpoint_every",
@@ -68,6 +70,9 @@ class OperativeConfig:
         )
         return self.identity() | {name: self.values[name] for name in sorted(scoring)}
 
+    def follows_budget(self) -> bool:
+        return follows_budget(self.values)
+
     def _without(self, prefixes: tuple[str, ...]) -> dict[str, str]:
         items = self.values.items()
         return {
@@ -81,6 +86,13 @@ class OperativeConfig:
         self.values[name] = _gin_text(value)
         if isinstance(value, Path):
             self.paths.add(name)
+
+
+def follows_budget(settings: dict[str, str]) -> bool:
+    """Whether any is a `Share`."""
+    return any(
+        re.search(r"\bShare(\.| with )", f"{name} {text}") for name, text in settings.items()
+    )
 
 
 def differences(stored: dict[str, str], current: dict[str, str], chosen: set[str]) -> list[str]:

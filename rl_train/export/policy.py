@@ -51,7 +51,7 @@ def load(
             name = wrappers.name_of(agent)
             raise UserError(f"{name} learns nothing, so it has no policy to load.")
         assign_all(agent.policy_variables(), weights)
-        policy = Policy(agent, signature, step)
+        policy = Policy(agent, signature, step, gin_plan.plan.budget_steps)
         policy._rebuild = build
         return policy
 
@@ -67,10 +67,12 @@ class Policy:
     of None as an episode starts.
     """
 
-    def __init__(self, agent: Agent, signature: Signature, step: int) -> None:
+    def __init__(
+        self, agent: Agent, signature: Signature, step: int, budget: int | None = None
+    ) -> None:
         self._agent, self._signature = agent, signature
         self._rebuild: Callable[[Signature], Policy] | None = None
-        self._actor = Actor(agent)
+        self._actor = Actor(agent, budget)
         self.has_memory = self._actor.has_memory
         self.step = step
         self.arms = signature.arms

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from rl_train.components.actor import Actor
 from rl_train.configuration.checks import local_path
 from rl_train.errors import UserError, import_extra
 from rl_train.interfaces import Bandit, HostEnv, TensorEnv
@@ -67,7 +66,7 @@ class _Greedy:
     """Plays one episode."""
 
     def __init__(self, setup: Setup, step: int) -> None:
-        self._actor, self._step = Actor(setup.agent), tf.constant(step, tf.int64)
+        self._actor, self._step = setup.actor, tf.constant(step, tf.int64)
         self._state = self._actor.initial_state(1)
 
     def __call__(self, observation: Nest, keys: Keys) -> tf.Tensor:

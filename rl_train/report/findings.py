@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from rl_train.documents import wording
 from rl_train.documents.tables import Table
 from rl_train.documents.wording import NOTHING
-from rl_train.report import estimates
+from rl_train.report import estimates, troubles
 from rl_train.report.results import (
     REGRET,
     Comparison,
@@ -37,10 +37,13 @@ class Findings:
     sweeps: list[SweepFindings]
     missing: list[str]
     """A line for each set of runs that has not finished."""
+    troubles: list[str]
+    """A line for each finding of an experiment's runs about themselves."""
 
     @property
     def sentences(self) -> list[str]:
-        return [*self.verdicts, *(sweep.verdict for sweep in self.sweeps), *self.missing]
+        swept = (sweep.verdict for sweep in self.sweeps)
+        return [*self.verdicts, *swept, *self.troubles, *self.missing]
 
 
 @dataclass
@@ -76,7 +79,7 @@ def examine(problem: Problem) -> Findings:
     verdicts = _verdicts(pairs)
     if pairs and not all(all_finished(entry.runs) for entry in rows.values()):
         verdicts.append("This is provisional: some of the runs compared have not finished.")
-    verdicts += _caveats(problem)
+    verdicts += [*troubles.random_return(problem), *_caveats(problem)]
     return Findings(
         problem,
         subtitle,
@@ -85,6 +88,7 @@ def examine(problem: Problem) -> Findings:
         _pairs_table(pairs),
         [_examine_sweep(sweep, problem) for sweep in problem.sweeps],
         [line for comparison in problem.comparisons for line in _missing(comparison)],
+        [line for comparison in problem.comparisons for line in troubles.lines(comparison)],
     )
 
 

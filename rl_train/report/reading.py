@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from rl_train.configuration.operative_config import follows_budget
 from rl_train.errors import UserError
 from rl_train.report import naming, ranking
 from rl_train.report.results import Comparison, Entry, Problem, Run, State, all_finished
@@ -157,7 +158,8 @@ def _loose_comparisons(folders: list[RunFolder]) -> list[Comparison]:
         seed, steps = int(settings.pop(_SEED, 0)), _planned_steps(folder)
         run = _read_run(folder, seed, steps, folder.summary)
         rule = header["ranked_by"] if is_rule(header.get("ranked_by")) else None
-        alike = groups[_key(str(path.parent), settings, header["problem"], steps)]
+        budget = header.get("budget") if follows_budget(settings) else None
+        alike = groups[_key(str(path.parent), settings, header["problem"], steps, budget)]
         # A copy of a run is no further evidence, so a repeated seed stays apart.
         for comparison in alike:
             runs = comparison.entries[0].runs

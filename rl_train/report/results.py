@@ -66,6 +66,11 @@ class Run:
             return 1
         return max(1, self.planned_steps / max(self.summary["steps"], 1))
 
+    @property
+    def findings(self) -> dict[str, dict[str, str]]:
+        """What it said of itself as it finished, by name."""
+        return {finding["name"]: finding for finding in self.summary.get("findings", ())}
+
     def final(self, metric: Metric) -> float | None:
         if self.state != State.FINISHED:
             return None

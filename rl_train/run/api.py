@@ -10,12 +10,13 @@ import gin
 
 from rl_train.configuration import catalog
 from rl_train.configuration.checks import Count, CountOrZero, NonNegative, checked, local_path
-from rl_train.configuration.gin_files import is_configured
+from rl_train.configuration.gin_files import is_configured, warn_if_retuned
 from rl_train.errors import UserError
 from rl_train.run import evaluating
 from rl_train.run.arguments import TRAINING_MODES, check_arguments
-from rl_train.run.fine_tuning import FineTuner
+from rl_train.run.fine_tuning import FineTuner, beginning_of
 from rl_train.runtime import machine
+from rl_train.storage.beginning import Beginning
 from rl_train.storage.run_folder import RunFolder
 from rl_train.storage.stored_run import StoredRun
 from rl_train.training.display import OnRow, display_for
@@ -94,16 +95,21 @@ def run_experiment(
         bindings.append(f"WarmStart.source_dir = {str(local_path(source_dir))!r}")
     if checkpoint is not None:
         bindings.append(f"WarmStart.checkpoint = {checkpoint!r}")
-    with GinPlan.open(paths, bindings) as gin_plan:
+    if seed is None and root_dir is None:
+        with GinPlan.open(paths, bindings) as gin_plan:
+            seed = gin_plan.plan.seed
+    folder = folder_for(seed or 0)
+    beginning = beginning_of(folder) if mode == "continuous_finetune" else Beginning.of(folder)
+    with GinPlan.open(paths, bindings, (), beginning) as gin_plan:
         plan = gin_plan.plan
         if checkpoint is not None and plan.warm_start.source_dir is None:
             raise UserError(
                 "--checkpoint goes with --mode=eval, or with --source_dir to warm-start."
             )
         seed = plan.seed if seed is None else seed
-        folder = folder_for(seed)
         experiment = gin_plan.build(threads_for(folder, threads), evaluates=mode != "train")
         with contextlib.closing(experiment):
+            warn_if_retuned(experiment.beginning.shipped, "run")
             if mode != "continuous_finetune":
                 return experiment.run(folder, seed, display, on_evaluation)
             assert source_dir is not None

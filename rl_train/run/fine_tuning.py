@@ -13,6 +13,7 @@ from rl_train.run.following import (
     write_results,
 )
 from rl_train.storage import files
+from rl_train.storage.beginning import Beginning
 from rl_train.storage.checkpoints import Unreadable
 from rl_train.storage.figure_names import info_figures
 from rl_train.storage.run_folder import Row, RunFolder, locked
@@ -22,6 +23,14 @@ from rl_train.training.experiment import Runnable
 from rl_train.training.loop import OnEvaluation
 from rl_train.training.settings import Plan
 from rl_train.training.warm_start import WarmStart
+
+_HEADER = "finetune.json"
+
+
+def beginning_of(folder: RunFolder) -> Beginning:
+    if not (path := folder.path / _HEADER).exists():
+        return Beginning()
+    return Beginning.from_json(files.read_json(path, FORMAT_VERSION), path)
 
 
 class FineTuner:
@@ -60,12 +69,13 @@ class FineTuner:
 
     def _claim(self, source: StoredRun) -> None:
         """Results of other settings or another source must not be mixed with these."""
-        config, path = self._experiment.config_for(self._seed), self._folder.path / "finetune.json"
+        config, path = self._experiment.config_for(self._seed), self._folder.path / _HEADER
         length = {
             "train_eval.num_steps": self._experiment.num_steps,
             "source_dir": str(source.root.path),
         }
         data, code = self._experiment.description()["problem"]["data"], self._experiment.code
+        beginning = self._experiment.beginning
         if path.exists():
             stored = files.read_json(path, FORMAT_VERSION)
             if not stored.keys() >= {"settings", *length}:
@@ -75,6 +85,8 @@ class FineTuner:
                 for name, now in length.items()
                 if stored[name] != now
             ]
+            began = Beginning.from_json(stored, path)
+            changed += began.differences(beginning)
             if stored.get("data", data) != data:
                 changed.append("the environment's data")
             self._folder.refuse_if_any(config.differences(stored["settings"]) + changed)
@@ -84,7 +96,7 @@ class FineTuner:
                 f"{self._folder.path} began",
                 "The results so far are from the earlier code.",
             )
-            code = code | stored.get("code", {})
+            code, beginning = code | stored.get("code", {}), began
         elif (
             self._scratch.exists()
             or self._results_path.exists()
@@ -92,6 +104,7 @@ class FineTuner:
         ):
             raise UserError(f"{self._folder.path} is in other use. Choose another --root_dir.")
         held = {"settings": config.identity(), **length, "data": data, "code": code}
+        held |= beginning.to_json()
         files.write_json(path, {"format_version": FORMAT_VERSION, **held})
         files.write_text(self._folder.config_path, config.text())
 

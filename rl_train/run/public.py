@@ -5,12 +5,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rl_train.configuration.gin_files import warn_if_retuned
 from rl_train.configuration.python_terms import python_terms
 from rl_train.errors import warn
 from rl_train.interfaces import Agent
 from rl_train.run import api
 from rl_train.run.python_run import PythonExperiment
 from rl_train.runtime import machine
+from rl_train.storage.beginning import Beginning
 from rl_train.storage.run_folder import RunFolder
 from rl_train.training.display import OnRow, display_for
 from rl_train.training.experiment import Summary
@@ -48,7 +50,9 @@ def train_eval(
     settings |= {name: value for name, value in given.items() if value is not None}
     folder, display = RunFolder(root_dir), display_for(quiet, on_row)
     threads = machine.use_threads(api.threads_for(folder, threads))
-    with contextlib.closing(PythonExperiment(settings, info_metrics, threads)) as experiment:
+    experiment = PythonExperiment(settings, info_metrics, threads, Beginning.of(folder))
+    with contextlib.closing(experiment):
+        warn_if_retuned(experiment.beginning.shipped, "run")
         for name, reason in idle_settings(experiment.trainer).items():
             warn(f"{name} has no effect, because {reason}.")
         return experiment.run(folder, experiment.trainer.plan.seed, display, on_evaluation)

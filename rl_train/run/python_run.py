@@ -16,6 +16,7 @@ from rl_train.envs.gym_function import GymFunction
 from rl_train.errors import UserError, did_you_mean
 from rl_train.interfaces import Agent, Env
 from rl_train.run.templates import plan_over_template
+from rl_train.storage.beginning import Beginning
 from rl_train.storage.run_folder import RunFolder
 from rl_train.training import python_agent
 from rl_train.training.experiment import Experiment
@@ -30,9 +31,12 @@ _ENVS = ("env", "eval_env")
 class PythonExperiment(Experiment):
     """Its header also says how to find the agent again."""
 
-    def __init__(self, settings: dict[str, Any], info_metrics: Any, threads: int) -> None:
-        trainer = _trainer(settings, info_metrics)
-        super().__init__(trainer, _config(trainer), threads, [str(Path.cwd()), *_script_folder()])
+    def __init__(
+        self, settings: dict[str, Any], info_metrics: Any, threads: int, beginning: Beginning
+    ) -> None:
+        trainer, shipped = _trainer(settings, info_metrics, beginning)
+        folders = [str(Path.cwd()), *_script_folder()]
+        super().__init__(trainer, _config(trainer), threads, folders, shipped)
         self._agent = python_agent.remember(trainer.plan.agent)
 
     def check_folder(self, folder: RunFolder, seed: int) -> dict[str, Any]:
@@ -46,7 +50,10 @@ def _script_folder() -> list[str]:
     return [str(Path(str(main.__file__)).resolve().parent)] if is_script else []
 
 
-def _trainer(settings: dict[str, Any], info_metrics: Any) -> Trainer:
+def _trainer(
+    settings: dict[str, Any], info_metrics: Any, beginning: Beginning
+) -> tuple[Trainer, dict[str, str]]:
+    """And the shipped files that its defaults come from."""
     _check(settings)
     # What a function makes is known only once it has been called. A call ahead of the usual ones
     # would change a run whose function counts them.
@@ -58,9 +65,12 @@ def _trainer(settings: dict[str, Any], info_metrics: Any) -> Trainer:
             if settings.get(name) is not None
         }
         if "env" in for_gym and "agent" in settings:
-            plan = plan_over_template(settings["agent"], settings | envs)
+            plan, shipped = plan_over_template(
+                settings["agent"], settings | envs, beginning.shipped
+            )
         else:
-            plan = Plan(**settings | envs)
+            plan, shipped = Plan(**settings | envs), {}
+        plan.budget = plan.budget or beginning.budget
         if plan.stages:
             raise UserError("Stages are lines of gin. Run them with run_experiment.")
         try:
@@ -75,7 +85,7 @@ def _trainer(settings: dict[str, Any], info_metrics: Any) -> Trainer:
             raise UserError(
                 "info_metrics= is for a Gymnasium environment, given by its id or by a function."
             )
-        return trainer
+        return trainer, shipped
 
 
 def _check(settings: dict[str, Any]) -> None:

@@ -13,33 +13,32 @@ from rl_train.configuration import catalog, gin_files
 from rl_train.training.settings import Plan
 
 _TEMPLATES: dict[Any, str] = {PPO: "ppo_gym", DQN: "dqn_gym", SAC: "sac_gym"}
-_ROWS = 40
-_ROWS_PER_EVALUATION = 4
+_CADENCE = {"log_every": "auto", "eval_every": "auto"}
 
 
-def plan_over_template(agent: Callable[..., Any], settings: dict[str, Any]) -> Plan:
-    """`settings`, the agent's own keywords and the user's gin bindings win over the template."""
+def plan_over_template(
+    agent: Callable[..., Any], settings: dict[str, Any], earlier: dict[str, str] | None = None
+) -> tuple[Plan, dict[str, str]]:
+    """`settings`, the agent's own keywords and the user's gin bindings win over the template.
+
+    Also returns the shipped files that were read. A run that goes on gives them as `earlier`.
+    """
     given = _bound(Plan) | settings.keys()
     cls = agent.func if isinstance(agent, functools.partial) else agent
     base = next((each for each in getattr(cls, "__mro__", ()) if each in _TEMPLATES), None)
     defaults: dict[str, Any] = {}
+    shipped: dict[str, str] = {}
     if base:
         ours, path = _groups_in_gin(), catalog.shipped_folder() / f"{_TEMPLATES[base]}.gin"
-        with gin_files.configured([path], []):
+        with gin_files.configured([path], [], earlier=earlier) as source:
+            shipped = source.shipped
             defaults, keywords = _set_by_gin(Plan, ours), _set_by_gin(base, ours)
         taken = _bound(base) | _bound(cls) | getattr(agent, "keywords", {}).keys()
         free = _inherited_settings(cls, base) - taken
         if keywords := {name: value for name, value in keywords.items() if name in free}:
             agent = functools.partial(agent, **keywords)
-    defaults = {name: value for name, value in defaults.items() if name not in given}
-    plan = Plan(**{**defaults, **settings, "agent": agent})
-    # A run shorter than the template's still needs points for its curves.
-    interval = plan.rounded(max(1, plan.num_steps // _ROWS))
-    if "log_every" not in given:
-        plan.log_every = min(plan.log_every, interval)
-    if "eval_every" not in given and plan.eval_every:
-        plan.eval_every = min(plan.eval_every, _ROWS_PER_EVALUATION * interval)
-    return plan
+    defaults = {name: value for name, value in (_CADENCE | defaults).items() if name not in given}
+    return Plan(**{**defaults, **settings, "agent": agent}), shipped
 
 
 def _bound(cls: Any) -> set[str]:

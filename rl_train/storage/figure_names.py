@@ -16,6 +16,7 @@ IN_ROWS = frozenset(
 IN_RESULTS = frozenset(
     {"format_version", "agent", "env", "seed", "steps", "parameters_sha256", "threads", "versions"}
     | {"experiment", "overrides", "source_step"}
+    | {"random_return", "random_cut_at", "best_step", "best_eval_return", "findings"}
 )
 
 

@@ -23,6 +23,7 @@ _TRAINERS_HEADER = {"versions": dict, "import_folders": list, "signature": dict,
 _HEADER_PARTS = {"problem": ("name", "settings", "data"), "best": ("metric", "direction")}
 # A summary repeats these from the last metric row.
 _FIGURES = ("updates", "eval_return", "eval_return_sd", "cumulative_regret", "uniform_regret")
+_FINDING_PARTS = ("name", "title", "detail", "advice")
 _TAIL_BYTES = 2**16
 
 
@@ -82,6 +83,9 @@ class RunFolder:
         if (summary := _read_if_there(self.summary_path)) is None:
             return None
         _require(self.summary_path, summary, {"steps": int, "seed": int, "agent": str, "env": str})
+        findings = summary.get("findings", [])
+        for finding in findings if isinstance(findings, list) else [None]:
+            _require(self.summary_path, finding, dict.fromkeys(_FINDING_PARTS, str))
         # A trainer that goes on removes the summary before it adds a row.
         if (witness := self._contradiction_of(summary)) and self.summary_path.exists():
             raise UserError(

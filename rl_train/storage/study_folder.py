@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 from rl_train.configuration.checks import local_path
 from rl_train.errors import UserError
 from rl_train.storage import files
+from rl_train.storage.beginning import Beginning
 from rl_train.storage.run_folder import RunFolder
 
 FORMAT_VERSION = 1
@@ -38,6 +40,8 @@ class Variant:
     """Seeds that took no part in choosing a sweep's winner, for it and its runner-up."""
     ranked_by: dict[str, str] | None = None
     """The `metric` and `direction` to rank by, if the user chose a figure from `info`."""
+    beginning: dict[str, Any] = field(default_factory=dict)
+    """A `Beginning`, which all its runs share, also those of seeds that are added later."""
 
 
 class StudyFolder:
@@ -74,6 +78,19 @@ class StudyFolder:
         headers = (header for variant in self.variants() for header in self.headers(variant))
         return next((header["threads"] for header in headers if "threads" in header), None)
 
+    def beginning(self, variants: list[Variant], folder: str) -> Beginning | None:
+        """Of the first of `variants`. With none, as after a lost `study.json`, that of a run in
+        this folder of `runs/`. None if nothing has begun.
+        """
+        if variants:
+            return Beginning.from_json(variants[0].beginning, self.manifest_path)
+        home = self.path / "runs" / folder
+        for path in itertools.chain(home.glob("seed_*"), home.glob("*/seed_*")):
+            with contextlib.suppress(UserError):
+                if (found := Beginning.of(RunFolder(path))) != Beginning():
+                    return found
+        return None
+
     def headers(self, variant: Variant) -> Iterator[dict[str, Any]]:
         """Of the runs that have begun. One that is damaged is its own run's trouble."""
         for seed in (*variant.seeds, *variant.fresh_seeds):
@@ -109,7 +126,7 @@ def _readable_header(folder: RunFolder) -> dict[str, Any] | None:
 def _is_whole(variant: Variant) -> bool:
     kinds: dict[type, tuple[Any, ...]] = {
         str: (variant.experiment, variant.folder, variant.agent),
-        dict: (variant.values, variant.problem, variant.settings),
+        dict: (variant.values, variant.problem, variant.settings, variant.beginning),
         list: (variant.seeds, variant.fresh_seeds),
     }
     return (

@@ -9,8 +9,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from rl_train.configuration import user_code
+from rl_train.configuration.gin_files import warn_if_retuned
 from rl_train.configuration.operative_config import differences
 from rl_train.errors import TrainingError, UserError, warn
+from rl_train.storage.beginning import Beginning
 from rl_train.storage.study_folder import StudyFolder, Variant
 from rl_train.study.pool import Job, Pool
 from rl_train.study.tasks import Description, Recipe
@@ -33,10 +35,12 @@ def plan_study(
     it has an effect, and must have one on some.
     """
     bindings = [binding.strip() for binding in bindings]
-    bases = {
-        name: Recipe(gin_file, tuple(bindings), threads, Path.cwd())
-        for name, gin_file in experiments.items()
-    }
+    variants, bases = study.variants(), {}
+    for name, gin_file in experiments.items():
+        began = study.beginning([each for each in variants if each.experiment == name], name)
+        # The budget waits until it is known which variant a recipe is of.
+        beginning = Beginning(began.shipped if began else {})
+        bases[name] = Recipe(gin_file, tuple(bindings), threads, Path.cwd(), beginning)
     described = _describe(pool, bases, combinations)
 
     used = {binding for *_, each in described for binding in each.recipe.bindings}
@@ -45,15 +49,17 @@ def plan_study(
             if binding not in used:
                 raise UserError(reason.replace("this experiment", "any of these experiments"))
 
-    variants, recipes = study.variants(), {}
+    earlier, recipes = list(variants), {}
+    merged = [(_merge(variants, *each), each[2]) for each in described]
     edited: dict[str, set[str]] = defaultdict(set)
-    for name, values, description in described:
-        variant = _merge(variants, name, values, description)
+    for variant, description in merged:
         variant.ranked_by = description.ranked_by
-        recipes[variant.folder] = description.recipe
+        recipes[variant.folder] = _recipe(study, variant, description, earlier)
         for header in study.headers(variant):
             for module in user_code.edited(header.get("code", {}), description.code):
-                edited[name].add(module)
+                edited[variant.experiment].add(module)
+    for shipped in {v.experiment: each.beginning.shipped for v, each in merged}.values():
+        warn_if_retuned(shipped, "study")
     for name, modules in edited.items():
         warn(
             f"The code of {', '.join(sorted(modules))} has changed since runs of {name} began. "
@@ -61,6 +67,29 @@ def plan_study(
             "alone, choose another --root_dir."
         )
     return variants, recipes
+
+
+def _recipe(
+    study: StudyFolder, variant: Variant, described: Description, earlier: list[Variant]
+) -> Recipe:
+    """With the budget that the variant began with. A new one takes that of its rivals."""
+    is_new = not any(variant is each for each in earlier)
+    rivals = [
+        each
+        for each in earlier
+        if (each.experiment, each.steps) == (variant.experiment, variant.steps)
+    ]
+    began = study.beginning([] if is_new else [variant], variant.folder)
+    if began and described.binds_budget:
+        _refuse_if_any(variant.experiment, began.differences(described.beginning))
+    if rivals and not described.binds_budget:
+        began = began or study.beginning(rivals, variant.folder)
+    beginning = replace(described.beginning, budget=(began or described.beginning).budget)
+    if is_new:
+        variant.beginning = beginning.to_json()
+    if beginning.budget in (None, described.beginning.budget):
+        return described.recipe  # A worker has it built.
+    return replace(described.recipe, beginning=beginning)
 
 
 def _describe(

@@ -14,6 +14,7 @@ from rl_train.configuration.audit import NoEffect
 from rl_train.errors import RunWarning, TrainingError, UserError, message_of
 from rl_train.runtime import startup
 from rl_train.storage import files
+from rl_train.storage.beginning import Beginning
 from rl_train.storage.run_folder import RunFolder
 from rl_train.training.display import Display
 
@@ -30,6 +31,7 @@ class Recipe:
     bindings: tuple[str, ...]
     threads: int
     working_folder: Path
+    beginning: Beginning = field(default_factory=Beginning)
 
 
 @dataclass
@@ -52,6 +54,8 @@ class Description:
     settings: dict[str, str]
     chosen: set[str]
     code: dict[str, str]
+    beginning: Beginning
+    binds_budget: bool
     ranked_by: dict[str, str] | None = None
 
 
@@ -89,6 +93,8 @@ class Tasks:
                     settings=config.study_identity(),
                     chosen=config.chosen,
                     code=experiment.code,
+                    beginning=experiment.beginning,
+                    binds_budget=self._binds_budget,
                     ranked_by=experiment.ranked_by,
                 )
         return outcome
@@ -117,7 +123,9 @@ class Tasks:
             with contextlib.suppress(FileNotFoundError):  # Another machine may not have it.
                 os.chdir(recipe.working_folder)
             paths = [catalog.find_experiment(recipe.gin_file)]
-            plan = self._open.enter_context(GinPlan.open(paths, recipe.bindings))
+            opened = GinPlan.open(paths, recipe.bindings, beginning=recipe.beginning)
+            plan = self._open.enter_context(opened)
+            self._binds_budget = plan.bound_budget is not None
             experiment = self._open.enter_context(contextlib.closing(plan.build(recipe.threads)))
             self._built = recipe, experiment
         return self._built[1]

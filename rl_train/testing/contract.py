@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 import tensorflow as tf
 
+from rl_train.components.schedules import with_budget
 from rl_train.errors import UserError, message_of
 from rl_train.export import exporter
 from rl_train.export.policy import Policy
@@ -51,7 +52,7 @@ def check_agent(
     half = plan.rounded(max(1, num_steps // 2))
     with _must("compile"):
         trainer = Trainer(plan)
-    with contextlib.closing(trainer):
+    with contextlib.closing(trainer), with_budget(plan.budget_steps):
         with _must("compile and run"):
             trainer.initialize(0)
             halfway = _trained(trainer, half)

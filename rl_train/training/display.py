@@ -2,6 +2,8 @@
 
 import datetime
 import html
+import math
+import textwrap
 import time
 from collections.abc import Callable
 
@@ -166,6 +168,13 @@ class RunDisplay(Display):
         print(f"{summary['agent']} on {summary['env']}, seed {summary['seed']}")
         for name, value in [*_summary_lines(summary), ("curves", folder.curves_path)]:
             print(f"  {name:<20} {value}")
+        findings = summary.get("findings", [])
+        for finding in findings:
+            print(f"\n{finding['title']}")
+            for text in (finding["detail"], finding["advice"]):
+                print(_paragraph(text))
+        if findings:
+            print("\nOther settings need a new folder. See docs/not_learning.md for more.")
 
     def close(self) -> None:
         if self._line:
@@ -183,6 +192,12 @@ def display_for(quiet: bool, on_row: OnRow | None) -> Display:
     return display
 
 
+def _paragraph(text: str) -> str:
+    """Indented, with no binding or flag broken in two."""
+    lines = textwrap.wrap(text.replace(" = ", "\0=\0"), 96, break_on_hyphens=False)
+    return textwrap.indent("\n".join(lines), "  ").replace("\0", " ")
+
+
 def _time_left(seconds: float) -> str:
     return f"{datetime.timedelta(seconds=round(seconds))} left"
 
@@ -190,7 +205,9 @@ def _time_left(seconds: float) -> str:
 def _closing_headline(summary: Row) -> str:
     if "cumulative_regret" in summary:
         return _headline([summary])
-    return f"evaluation return {summary['eval_return']:,.2f}" if "eval_return" in summary else ""
+    return (
+        f"evaluation return {_return(summary['eval_return'])}" if "eval_return" in summary else ""
+    )
 
 
 def _headline(rows: list[Row]) -> str:
@@ -198,6 +215,10 @@ def _headline(rows: list[Row]) -> str:
         return f"regret {rows[-1]['cumulative_regret']:,.1f}"
     latest = next((row["return"] for row in reversed(rows) if row["return"] is not None), None)
     return "" if latest is None else f"return {latest:,.1f}"
+
+
+def _return(value: float) -> str:
+    return format(value, ".3g" if 0 < abs(value) < 0.1 else ",.2f")
 
 
 def _summary_lines(summary: Row) -> list[tuple[str, str]]:
@@ -210,8 +231,19 @@ def _summary_lines(summary: Row) -> list[tuple[str, str]]:
         lines.append(("stopped early", summary["stopped_early"]))
     if "eval_return" in summary:
         spread = summary["eval_return_sd"]
-        note = "" if spread is None else f" (sd {spread:,.1f} over episodes)"
-        lines.append(("evaluation return", f"{summary['eval_return']:,.2f}{note}"))
+        note = (
+            ""
+            if spread is None
+            else f" (sd {spread:{'.2g' if 0 < spread < 0.1 else ',.1f'}} over episodes)"
+        )
+        lines.append(("evaluation return", f"{_return(summary['eval_return'])}{note}"))
+    if "random_return" in summary:
+        cut = summary.get("random_cut_at")
+        note = f" (episodes cut off after {cut:,} steps)" if cut else ""
+        lines.append(("random policy", f"{_return(summary['random_return'])}{note}"))
+    if summary.get("best_eval_return", -math.inf) > summary.get("eval_return", math.inf):
+        where = f"at step {summary['best_step']:,} (--checkpoint=best)"
+        lines.append(("best checkpoint", f"{_return(summary['best_eval_return'])} {where}"))
     for name, value in info_figures(summary).items():
         digits = ",.2f" if value and 1 <= abs(value) < 1e15 else ".3g"
         lines.append((name, "no value" if value is None else format(value, digits)))

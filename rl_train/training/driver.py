@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from rl_train import specs
 from rl_train.actions import Actions, DiscreteActions
+from rl_train.components import exploration
 from rl_train.components.actor import Actor
 from rl_train.errors import UserError, warn
 from rl_train.interfaces import Agent, Bandit, Env, HostEnv, TensorEnv, Transition
@@ -30,7 +31,7 @@ from rl_train.vector.worker_envs import WorkerVectorEnv
 
 class Driver(ABC):
     def __init__(self, env: Env, agent: Agent, plan: Plan) -> None:
-        self._actor = Actor(agent)
+        self._actor = Actor(agent, plan.budget_steps)
         self._actions = Actions.of(env.action_spec)
         self._num_envs = plan.num_envs
         self._exploration_hold = plan.exploration_hold
@@ -96,6 +97,8 @@ class Driver(ABC):
         return {name: variable.numpy() for name, variable in self._variables.items()}
 
     def restore(self, arrays: dict[str, np.ndarray]) -> None:
+        if (stored := arrays.get("metrics/statistics")) is not None:
+            arrays = arrays | {"metrics/statistics": self.metrics.with_new_statistics(stored)}
         for name, variable in self._variables.items():
             if name not in arrays or np.shape(arrays[name]) != variable.shape:
                 raise UserError(
@@ -112,7 +115,7 @@ class Driver(ABC):
         return self._step + tf.range(self._num_envs, dtype=tf.int64)
 
     def _act(self, observation: Nest) -> tf.Tensor:
-        held_for = self._step % (self._exploration_hold * self._num_envs)
+        held_for = exploration.held_for(self._exploration_hold, self._step.value(), self._num_envs)
         keys = self._keys("act").fold(self._next_steps() - held_for)
         decision = self._actor.act(
             observation, self._memory, keys, self._step.value(), explore=True

@@ -4,18 +4,20 @@ Every episode is played to its end, so short ones count no more than long ones, 
 evaluation of a run starts from the same states.
 """
 
+import enum
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from rl_train import specs
-from rl_train.actions import Actions
+from rl_train.actions import Actions, RealActions
 from rl_train.components import masks
 from rl_train.components.actor import Actor
 from rl_train.errors import TrainingError, warn
-from rl_train.interfaces import Agent, Bandit, Env, HostEnv, TensorEnv
+from rl_train.interfaces import Bandit, Env, HostEnv, TensorEnv
 from rl_train.keys import Keys
 from rl_train.runtime import global_random
 from rl_train.runtime.host_call import HostCall
@@ -41,12 +43,29 @@ def time_limit(env: Env) -> int | None:
     return limit if isinstance(limit, int) and limit <= _LONGEST_TIME_LIMIT else None
 
 
+class Player(enum.IntEnum):
+    """Whose actions are played. It is an input of the one program, so none is compiled anew."""
+
+    AGENT = 0
+    RANDOM = 1
+    IDLE = 2
+
+
+class Episodes(NamedTuple):
+    returns: np.ndarray
+    lengths: np.ndarray
+    is_cut: np.ndarray
+    at_bounds: np.ndarray
+    """For real actions, [2, size]: the steps that each number spent at its low and high bound."""
+
+
 class Evaluator(ABC):
     def __init__(
-        self, env: Env, agent: Agent, episodes: int, settings: Evaluation, side_by_side: int
+        self, env: Env, actor: Actor, episodes: int, settings: Evaluation, side_by_side: int
     ) -> None:
         self._actions = Actions.of(env.action_spec)
-        self._actor = Actor(agent)
+        self.knows_actions = type(self._actions) is not Actions
+        self._actor = actor
         self._episodes, self._side_by_side = episodes, side_by_side
         self._memory = specs.zero_variables(specs.batched(self._actor.state_spec, side_by_side))
         self._settings = settings
@@ -59,7 +78,7 @@ class Evaluator(ABC):
     def evaluate(self, run_seed: int, step: int, seed: int | None = None) -> Row:
         """`seed` draws other episodes than the run's own, of the same problem."""
         self.info.initialize()
-        returns, lengths, cut = self._play(run_seed, run_seed if seed is None else seed, step)
+        returns, lengths, cut, _ = self._play(run_seed, run_seed if seed is None else seed, step)
         if self._warns_of_cut and cut.any():
             self._warns_of_cut = False
             warn(
@@ -76,20 +95,47 @@ class Evaluator(ABC):
             **self.info.means(EVALUATION),
         }
 
-    @abstractmethod
-    def _play(self, run_seed: int, seed: int, step: int) -> tuple[np.ndarray, ...]:
-        """Each episode's return and length, and whether it was cut off."""
+    def sample(self, player: Player, seed: int, step: int, cut: int, group: int = 0) -> Episodes:
+        """As many episodes as are played side by side, cut off after `cut` steps at the latest.
+        Those of group 0 start as an evaluation's do.
+        """
+        return self._play_group(seed, seed + (group << 32), step, player, min(cut, self._max_steps))
 
-    def _act(self, observation: Nest, keys: Keys, step: tf.Tensor, time: tf.Tensor) -> tf.Tensor:
+    def _play(self, run_seed: int, seed: int, step: int) -> Episodes:
+        """All of an evaluation's episodes."""
+        return self._play_group(run_seed, seed, step, Player.AGENT, self._max_steps)
+
+    @abstractmethod
+    def _play_group(
+        self, run_seed: int, seed: int, step: int, player: Player, max_steps: int
+    ) -> Episodes: ...
+
+    def _act(
+        self, observation: Nest, keys: Keys, step: tf.Tensor, time: tf.Tensor, player: tf.Tensor
+    ) -> tf.Tensor:
         """A finished episode's row is never looked at again, so memory starts only at time 0."""
-        memory = self._actor.carried(self._memory, tf.fill([self._side_by_side], time == 0))
+        size = self._side_by_side
+        memory = self._actor.carried(self._memory, tf.fill([size], time == 0))
         decision = self._actor.act(observation, memory, keys.fold("act"), step)
         specs.assign(self._memory, decision.state)
-        if not self._settings.epsilon:
+        if not (self.knows_actions or self._settings.epsilon):
             return decision.action
-        random = self._actions.uniform(keys.fold("random"), masks.mask_of(observation))
-        explores = keys.fold("explore").uniform() < self._settings.epsilon
-        return specs.select_rows(explores, random, decision.action)
+        action, mask = tf.convert_to_tensor(decision.action), masks.mask_of(observation)
+        is_random = tf.fill([size], player == Player.RANDOM.value)
+        if self._settings.epsilon:
+            is_random |= keys.fold("explore").uniform() < self._settings.epsilon
+        for chosen, other in (
+            (is_random, self._actions.uniform(keys.fold("random"), mask)),
+            (tf.fill([size], player == Player.IDLE.value), self._actions.idle(size, mask)),
+        ):
+            action = specs.select_rows(chosen, tf.cast(other, action.dtype), action)
+        return action
+
+    def _at_bounds(self, action: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
+        """Summed over the rows, each of which `counts` 1 or 0."""
+        if not isinstance(self._actions, RealActions):
+            return tf.zeros([], tf.float64)
+        return tf.reduce_sum(self._actions.at_bounds(action) * counts[:, None, None], axis=0)
 
 
 def _episode_keys(seed: tf.Tensor, episodes: tf.Tensor, time: tf.Tensor) -> Keys:
@@ -100,94 +146,108 @@ class TensorEvaluator(Evaluator):
     """Plays all episodes side by side, in one compiled program."""
 
     def __init__(
-        self, env: TensorEnv | Bandit, agent: Agent, episodes: int, settings: Evaluation
+        self, env: TensorEnv | Bandit, actor: Actor, episodes: int, settings: Evaluation
     ) -> None:
-        super().__init__(env, agent, episodes, settings, episodes)
+        super().__init__(env, actor, episodes, settings, episodes)
         self._env = env
         self._compiled_play = compiled(self._play_all)
 
-    def _play(self, run_seed: int, seed: int, step: int) -> tuple[np.ndarray, ...]:
+    def _play_group(
+        self, run_seed: int, seed: int, step: int, player: Player, max_steps: int
+    ) -> Episodes:
         # A bandit's seed defines the problem, so that much is shared with training.
         is_bandit = isinstance(self._env, Bandit)
         keys = Keys(run_seed).fold("problem") if is_bandit else Keys(seed).fold("evaluation start")
         state = tensor_envs.initial_state(self._env, keys, self._episodes)
-        cut, returns, lengths = self._compiled_play(state, np.array(seed), np.array(step))
-        return returns.numpy(), lengths.numpy(), cut.numpy()
+        played = self._compiled_play(state, np.array([seed, step, player, max_steps]))
+        return Episodes(*(each.numpy() for each in played))
 
-    def _play_all(self, state: Nest, seed: tf.Tensor, step: tf.Tensor) -> Nest:
+    def _play_all(self, state: Nest, counters: tf.Tensor) -> Episodes:
+        seed, step, player, max_steps = tf.unstack(counters)
         episodes = tf.range(self._episodes, dtype=tf.int64)
 
-        def unfinished(time: tf.Tensor, state: Nest, open_: tf.Tensor, *_: Nest) -> tf.Tensor:
-            return tf.reduce_any(open_) & (time < self._max_steps)
+        def unfinished(time: tf.Tensor, state: Nest, so_far: Episodes) -> tf.Tensor:
+            return tf.reduce_any(so_far.is_cut) & (time < max_steps)
 
-        def play_step(
-            time: tf.Tensor, state: Nest, open_: tf.Tensor, returns: tf.Tensor, lengths: tf.Tensor
-        ) -> Nest:
-            keys = _episode_keys(seed, episodes, time)
+        def play_step(time: tf.Tensor, state: Nest, so_far: Episodes) -> Nest:
+            keys, open_ = _episode_keys(seed, episodes, time), so_far.is_cut
             state, transition, _ = tensor_envs.advance(
                 self._env,
                 state,
-                lambda observation: self._act(observation, keys, step, time),
+                lambda observation: self._act(observation, keys, step, time, player),
                 step + episodes,
                 keys.fold("env"),
             )
-            return (
-                time + 1,
-                state,
+            more = Episodes(
+                so_far.returns + tf.where(open_, transition.reward, 0),
+                so_far.lengths + tf.cast(open_, tf.int64),
                 open_ & ~(transition.terminated | transition.truncated),
-                returns + tf.where(open_, transition.reward, 0),
-                lengths + tf.cast(open_, tf.int64),
+                so_far.at_bounds + self._at_bounds(transition.action, tf.cast(open_, tf.float64)),
             )
+            return time + 1, state, more
 
-        zeros = tf.zeros_like(episodes)
-        start = (zeros[0], state, zeros == 0, tf.cast(zeros, tf.float64), zeros)
-        return tf.while_loop(unfinished, play_step, start)[-3:]
+        zeros, reals = tf.zeros_like(episodes), tf.zeros_like(episodes, tf.float64)
+        at_bounds = self._at_bounds(self._actions.idle(self._episodes), reals)
+        start = (zeros[0], state, Episodes(reals, zeros, zeros == 0, at_bounds))
+        return tf.while_loop(unfinished, play_step, start)[-1]
 
 
 class HostEvaluator(Evaluator):
     """Plays the episodes in groups, one on each environment."""
 
     def __init__(
-        self, envs: Sequence[HostEnv], agent: Agent, episodes: int, settings: Evaluation
+        self, envs: Sequence[HostEnv], actor: Actor, episodes: int, settings: Evaluation
     ) -> None:
-        super().__init__(envs[0], agent, episodes, settings, len(envs))
+        super().__init__(envs[0], actor, episodes, settings, len(envs))
         for env in envs:
             getattr(env, "start_evaluating", lambda: None)()
         self._envs = [CheckedEnv(env) for env in envs]
         self._starts: dict[int, list[np.ndarray]] | None = {}
         observation = specs.batched(envs[0].observation_spec, len(envs))
-        self._choose = HostCall(self._act_in_group, [observation, tf.TensorSpec([4], tf.int64)])
+        self._choose = HostCall(self._act_in_group, [observation, tf.TensorSpec([5], tf.int64)])
 
-    @global_random.borrowed()
-    def _play(self, run_seed: int, seed: int, step: int) -> tuple[np.ndarray, ...]:
-        returns, lengths = np.zeros(self._episodes), np.zeros(self._episodes, int)
-        cut = np.zeros(self._episodes, bool)
+    def _play(self, run_seed: int, seed: int, step: int) -> Episodes:
+        groups = []
         for first in range(0, self._episodes, len(self._envs)):
-            observations = [
-                env.reset(host_envs.evaluation_seed(seed, first + index))
-                for index, env in enumerate(self._envs)
-            ]
-            if first == 0:
-                self._compare_start(seed, tf.nest.flatten(observations[0]))
-            open_ = list(range(min(len(self._envs), self._episodes - first)))
-            for time in range(self._max_steps):
-                batch = host_envs.stack(observations)
-                _require_finite(batch, step)
-                actions = self._choose(batch, np.array([seed, step, first, time]))
-                for index in open_.copy():
-                    observation, reward, *endings = self._envs[index].step(actions[index])
-                    returns[first + index] += reward
-                    lengths[first + index] += 1
-                    if any(endings):
-                        open_.remove(index)
-                    else:
-                        observations[index] = observation
-                if not open_:
-                    break
-            cut[[first + index for index in open_]] = True
+            groups.append(
+                self._play_group(run_seed, seed, step, Player.AGENT, self._max_steps, first)
+            )
             for env in self._envs[: self._episodes - first]:
                 self.info.add(env.figures())
-        return returns, lengths, cut
+        *each, at_bounds = zip(*groups, strict=True)
+        returns, lengths, is_cut = map(np.concatenate, each)
+        return Episodes(returns, lengths, is_cut, np.sum(at_bounds, axis=0))
+
+    @global_random.borrowed()
+    def _play_group(
+        self, run_seed: int, seed: int, step: int, player: Player, max_steps: int, first: int = 0
+    ) -> Episodes:
+        """`first` is the number of its first episode."""
+        observations = [
+            env.reset(host_envs.evaluation_seed(seed, first + index))
+            for index, env in enumerate(self._envs)
+        ]
+        if first == 0 and player == Player.AGENT:
+            self._compare_start(seed, tf.nest.flatten(observations[0]))
+        size = min(len(self._envs), self._episodes - first)
+        returns, lengths, open_, played = np.zeros(size), np.zeros(size, int), [*range(size)], []
+        for time in range(max_steps):
+            batch = host_envs.stack(observations)
+            _require_finite(batch, step)
+            actions = self._choose(batch, np.array([seed, step, first, time, player]))
+            played.append(actions[open_])
+            for index in open_.copy():
+                observation, reward, *endings = self._envs[index].step(actions[index])
+                returns[index] += reward
+                lengths[index] += 1
+                if any(endings):
+                    open_.remove(index)
+                else:
+                    observations[index] = observation
+            if not open_:
+                break
+        at_bounds = self._at_bounds(np.concatenate(played), np.ones(lengths.sum()))
+        return Episodes(returns, lengths, np.isin(range(size), open_), at_bounds.numpy())
 
     def _compare_start(self, seed: int, start: list[np.ndarray]) -> None:
         """Every evaluation resets with the same seeds, which tests the environment for free."""
@@ -202,9 +262,9 @@ class HostEvaluator(Evaluator):
             )
 
     def _act_in_group(self, observation: Nest, counters: tf.Tensor) -> tf.Tensor:
-        seed, step, first, time = tf.unstack(counters)
+        seed, step, first, time, player = tf.unstack(counters)
         episodes = first + tf.range(len(self._envs), dtype=tf.int64)
-        return self._act(observation, _episode_keys(seed, episodes, time), step, time)
+        return self._act(observation, _episode_keys(seed, episodes, time), step, time, player)
 
 
 def _require_finite(batch: Nest, step: int) -> None:

@@ -1,4 +1,4 @@
-"""What surrounds the loop: the folder's lock, holding a restart to its settings, the summary."""
+"""What surrounds the loop: the folder's lock, its header and the summary."""
 
 import contextlib
 import copy
@@ -11,29 +11,19 @@ import tensorflow as tf
 from rl_train.components import wrappers
 from rl_train.configuration import user_code
 from rl_train.configuration.operative_config import OperativeConfig
-from rl_train.errors import Interrupted, TrainingError, UserError, message_of, warn
+from rl_train.errors import Interrupted, TrainingError, message_of
 from rl_train.runtime import machine, signals
-from rl_train.storage import figure_names, files
+from rl_train.storage import files
+from rl_train.storage.beginning import Beginning
 from rl_train.storage.run_folder import RunFolder, locked
+from rl_train.training import guard
 from rl_train.training.display import Display
 from rl_train.training.loop import Loop, OnEvaluation
 from rl_train.training.run_code import code_of
 from rl_train.training.signature import Signature
+from rl_train.training.summary import Summary, figures
 from rl_train.training.trainer import Trainer
 from rl_train.training.warm_start import WarmStart
-
-Summary = dict[str, Any]
-
-_SUMMARY_FIGURES = (
-    "updates",
-    "steps_per_second",
-    "wall_time",
-    "eval_return",
-    "eval_return_sd",
-    "cumulative_regret",
-    "uniform_regret",
-    "suboptimal_arm_rate",
-)
 
 
 class Runnable(ABC):
@@ -41,6 +31,7 @@ class Runnable(ABC):
 
     config: OperativeConfig
     num_steps: int
+    beginning: Beginning
     code: user_code.Digests
     """Of the user's own modules that it runs."""
     ranked_by: dict[str, str] | None = None
@@ -89,11 +80,16 @@ class Experiment(Runnable):
         trainer: Trainer,
         config: OperativeConfig,
         threads: int,
-        import_folders: Sequence[str] = (),
+        import_folders: Sequence[str],
+        shipped: dict[str, str],
     ) -> None:
         self.trainer = trainer
         self.config = config
         self.num_steps = trainer.plan.rounded(trainer.plan.num_steps)
+        self.beginning = Beginning(shipped, budget := trainer.plan.budget_steps)
+        # Stated only where it must be, so that a copy of config.gin suits another num_steps.
+        is_stated = config.follows_budget() and budget != trainer.plan.num_steps
+        config.values["train_eval.budget"] = str(budget if is_stated else None)
         self._threads = threads
         self._import_folders = list(import_folders)
         self.code = code_of(trainer, config)
@@ -133,11 +129,11 @@ class Experiment(Runnable):
         ):
             header = self.check_folder(folder, seed)
             summary = self.finished_summary(folder)
-            self._warn_of_changes(folder, header, is_finished=summary is not None)
+            guard.warn_of_changes(folder, header, self.trainer, self.code, summary is not None)
             if summary:
                 display.finish(folder, summary, trained=False)
                 return summary
-            self._warn_of_other_machine(header)
+            guard.warn_of_other_machine(header, self._machine())
             if (reached := max(folder.checkpointer.steps(), default=0)) > self.num_steps:
                 folder.refuse_if_any([f"it is at step {reached:,}, past train_eval.num_steps"])
             header.pop("ranked_by", None)
@@ -170,104 +166,18 @@ class Experiment(Runnable):
     def check_folder(self, folder: RunFolder, seed: int) -> dict[str, Any]:
         """Checks that the folder is new or is this run's, and returns its header."""
         config = self.config_for(seed)
-        header = folder.header()
-        if header is None:
-            folder.check_unused()
-        elif "stages" in header:
-            folder.refuse_if_any(["train_eval.stages: none here"])
-        if header is None or not folder.is_trained_in():
-            return {
-                **self.description(),
-                "settings": config.identity(),
-                **self._machine(),
-                "import_folders": self._import_folders,
-                "signature": Signature.of(self.trainer.env).to_json(),
-                "eval_data": self._eval_data(),
-            }
-        header = folder.whole_header()
-        differences = config.differences(header["settings"])
-        if not differences:
-            self._keep_stored_columns(Signature.stored_in(folder))
-        if header["problem"]["data"] != self.trainer.env.fingerprint:
-            differences.append("the environment's data")
-        folder.refuse_if_any(differences)
-        return header
-
-    def _keep_stored_columns(self, stored: Signature) -> None:
-        """Release 1 took a data frame's index for a feature, and a run that began so goes on so."""
-        was, now = stored.encoder, Signature.of(self.trainer.env).encoder
-        if was and now and {c.name for c in was.columns} > {c.name for c in now.columns}:
-            self.trainer.build_again(trained_on=stored)
-
-    def _eval_data(self) -> str | None:
-        """The fingerprint of a held-out table."""
-        trainer = self.trainer
-        return trainer.eval_env.fingerprint if trainer.plan.eval_env and trainer.evaluator else None
-
-    def _warn_of_changes(self, folder: RunFolder, header: Summary, is_finished: bool) -> None:
-        """What is no reason to refuse a run, though its results may not be what they seem."""
-        user_code.warn_of_edits(
-            header.get("code", {}),
-            self.code,
-            f"{folder.path} began",
-            (
-                "Its results are from the earlier code."
-                if is_finished
-                else "It goes on with the new."
-            )
-            + " To train on the new code alone, choose another --root_dir.",
-        )
-        held_out = {header.get("eval_data"), self._eval_data()}
-        if len(held_out - {None}) > 1:
-            warn(f"The data of train_eval.eval_env has changed since {folder.path} began.")
-        stored, now = header["signature"], Signature.of(self.trainer.env).to_json()
-        if any(stored.get(part) != now[part] for part in ("encoder", "arms")):
-            warn(
-                f"The table's names or units have changed since {folder.path} began. Its policy "
-                "keeps the earlier ones."
-            )
-        if not folder.summary_path.exists():
-            return
-        try:
-            steps = (folder.summary() or {}).get("steps", 0)
-        except UserError as error:
-            warn(f"{str(error).rstrip('.')}. It will be written again.")
-            return
-        if is_finished and folder.last_step() < steps:
-            warn(f"{folder.metrics_path} has lost rows: it does not reach step {steps:,}.")
-        elif not (is_finished or folder.checkpointer.steps() or folder.last_step()):
-            warn(f"{folder.path} has lost its checkpoints and metrics, so it starts again.")
+        return guard.stored_header(folder, self.trainer, config, self.beginning) or {
+            **self.description(),
+            "settings": config.identity(),
+            **self._machine(),
+            "import_folders": self._import_folders,
+            "signature": Signature.of(self.trainer.env).to_json(),
+            "eval_data": guard.eval_data(self.trainer),
+            **self.beginning.to_json(),
+        }
 
     def _machine(self) -> dict[str, Any]:
         return {"threads": self._threads, "versions": machine.versions()}
-
-    def _warn_of_other_machine(self, header: dict[str, Any]) -> None:
-        for name, now in self._machine().items():
-            if header[name] != now:
-                warn(
-                    f"This run began with {name} {header[name]} and goes on with {now}, so its "
-                    "bits may differ from an unbroken run's."
-                )
-
-    def _info_figures(self, folder: RunFolder, last_row: dict[str, Any]) -> Summary:
-        """The last evaluation's, or in a run that has none, the latest from training."""
-        names = [name for name in self.trainer.info_names() if name in last_row]
-        if not names:
-            return {}
-        rows, info = folder.rows(), self.trainer.driver.info
-        succeeded = any(row.get(figure_names.EVAL_SUCCESS) for row in rows)
-        if info.expects_success and not (info.saw_success or succeeded):
-            warn(
-                "No training episode has ended with info['is_success'] set, so it is logged as 0. "
-                "If the environment has another key for it, list that in GymEnv.info_metrics."
-            )
-        if self.trainer.evaluator:
-            return {n: last_row[n] for n in names if n.startswith(figure_names.EVALUATION)}
-        return {
-            name: next((row[name] for row in reversed(rows) if row.get(name) is not None), None)
-            for name in names
-            if name not in figure_names.IN_RESULTS
-        }
 
     def _conclude(self, folder: RunFolder, seed: int, last_row: dict[str, Any]) -> Summary:
         about = self.description()
@@ -277,14 +187,7 @@ class Experiment(Runnable):
                 "agent": about["agent"],
                 "env": about["problem"]["name"],
                 "seed": seed,
-                "steps": last_row["step"],
-                **{name: last_row[name] for name in _SUMMARY_FIGURES if name in last_row},
-                **self._info_figures(folder, last_row),
-                **{
-                    name: last_row[name]
-                    for name in ("stopped_early", "warm_start")
-                    if last_row[name]
-                },
+                **figures(self.trainer, folder, seed, last_row),
                 "parameters_sha256": self.trainer.parameters_sha256(),
                 **self._machine(),
             }

@@ -10,6 +10,7 @@ from rl_train.configuration.cycles import refusing_cycles
 from rl_train.configuration.operative_config import config_as_written, config_from_gin
 from rl_train.errors import UserError, warn
 from rl_train.runtime import global_random, machine
+from rl_train.storage.beginning import Beginning
 from rl_train.storage.run_folder import RunFolder
 from rl_train.training import python_agent
 from rl_train.training.experiment import Experiment, Runnable
@@ -23,20 +24,32 @@ class GinPlan:
     """A plan read from gin, before anything is built. It holds while its block is open."""
 
     def __init__(
-        self, source: gin_files.Source, paths: Sequence[Path], bindings: Sequence[str]
+        self,
+        source: gin_files.Source,
+        paths: Sequence[Path],
+        bindings: Sequence[str],
+        budget: int | None,
     ) -> None:
         audit.check_names(source)
         self.source, self._paths, self._bindings = source, paths, bindings
         with registry.recording() as self._built:
             self.plan = Plan()
+        self.bound_budget = self.plan.budget
+        self.plan.budget = self.plan.budget or budget
 
     @classmethod
     @contextlib.contextmanager
     def open(
-        cls, paths: Sequence[Path], bindings: Sequence[str], import_folders: Sequence[str] = ()
+        cls,
+        paths: Sequence[Path],
+        bindings: Sequence[str],
+        import_folders: Sequence[str] = (),
+        beginning: Beginning | None = None,
     ) -> Iterator["GinPlan"]:
-        with gin_files.configured(paths, bindings, import_folders) as source:
-            yield cls(source, paths, bindings)
+        """`beginning` is that of a run which is to go on."""
+        beginning = beginning or Beginning()
+        with gin_files.configured(paths, bindings, import_folders, beginning.shipped) as source:
+            yield cls(source, paths, bindings, beginning.budget)
 
     @classmethod
     @contextlib.contextmanager
@@ -62,7 +75,8 @@ class GinPlan:
             env = header["settings"].get("train_eval.env", "").lstrip("@")
             lines = [*gin_files.text_of(paths.pop()).split("\n"), *lines]
             lines = stored_config.without_python_envs(lines, env)
-        with cls.open(paths, ["\n".join(lines), *bindings], header["import_folders"]) as gin_plan:
+        bindings, beginning = ["\n".join(lines), *bindings], Beginning.of(folder)
+        with cls.open(paths, bindings, header["import_folders"], beginning) as gin_plan:
             gin_plan.plan.agent = agent or gin_plan.plan.agent
             code = header.get("code", {})
             if is_inside_a_run:  # An opponent may be loaded for every episode, and has no env.
@@ -89,13 +103,16 @@ class GinPlan:
         return experiment
 
     def _ignored(self, experiment: Experiment) -> dict[str, str]:
-        return audit.ignored(self.source, idle_settings(experiment.trainer))
+        idle = idle_settings(experiment.trainer)
+        if not experiment.config.follows_budget() and self.bound_budget:
+            idle["train_eval.budget"] = "no setting is a Share"
+        return audit.ignored(self.source, idle)
 
     def _build_one(self, threads: int, evaluates: bool) -> Experiment:
         with refusing_cycles(), registry.recording() as built:
             trainer = Trainer(self.plan, evaluates)
             config = config_from_gin(self.source, self._built + built)
-        return Experiment(trainer, config, threads, self.source.import_folders)
+        return Experiment(trainer, config, threads, self.source.import_folders, self.source.shipped)
 
     def _build_stages(self, threads: int, evaluates: bool) -> StagedExperiment:
         for binding in self.source.bindings:
@@ -107,11 +124,13 @@ class GinPlan:
                 raise audit.NoEffect({binding.argument: message})
         unused: list[dict[audit.Origin, str]] = []
         ignored: list[dict[str, str]] = []
+        budget = self.plan.budget or sum(stage.num_steps for stage in self.plan.stages)
+        beginning = Beginning(dict(self.source.earlier), budget)
 
         @contextlib.contextmanager
         def open_stage(stage: Stage, end: int) -> Iterator[Experiment]:
             own = [*stage.bindings, f"train_eval.num_steps = {end}"]
-            with GinPlan.open(self._paths, [*self._bindings, *own]) as gin_plan:
+            with GinPlan.open(self._paths, [*self._bindings, *own], (), beginning) as gin_plan:
                 gin_plan.plan.stages = ()
                 with contextlib.closing(gin_plan._build_one(threads, evaluates)) as experiment:
                     # A stage's config.gin is that of an ordinary run.

@@ -4,6 +4,7 @@ import tensorflow as tf
 
 from rl_train import samplers, specs
 from rl_train.components import wrappers
+from rl_train.components.schedules import with_budget
 from rl_train.interfaces import Agent, Batch, Env, Transition
 from rl_train.keys import Keys
 from rl_train.replay import ReplayBuffer
@@ -57,8 +58,9 @@ class Learner:
         if self.plan.replay.clip_rewards:
             transition = transition._replace(reward=tf.clip_by_value(transition.reward, -1, 1))
         self.replay.add(transition, step - self.first_step, extras)
-        self.agent.observe(transition, step)
-        self._sampler.run_updates(self, step + self.plan.num_envs)
+        with with_budget(self.plan.budget_steps):
+            self.agent.observe(transition, step)
+            self._sampler.run_updates(self, step + self.plan.num_envs)
 
     def keys(self) -> Keys:
         """The key of the update that comes next."""

@@ -58,6 +58,7 @@ class Loop:
     ) -> None:
         self._trainer = trainer
         self._plan = trainer.plan
+        self._every = trainer.plan.intervals
         self._folder = folder
         self._seed = seed
         self._display = display
@@ -173,8 +174,7 @@ class Loop:
 
     def _run_chunk(self, end: int) -> None:
         plan = self._plan
-        intervals = filter(None, (plan.log_every, plan.eval_every, plan.checkpoint_every))
-        to_boundaries = [every - self._step % every for every in map(plan.rounded, intervals)]
+        to_boundaries = [every - self._step % every for every in filter(None, self._every)]
         steps = min(self._chunk_steps or plan.round_steps, end - self._step, *to_boundaries)
         started = time.perf_counter()
         self._trainer.driver.run(steps)
@@ -189,8 +189,8 @@ class Loop:
         self._step += steps
 
     def _attend_to_intervals(self) -> None:
-        logs = self._is_due(self._plan.log_every)
-        evaluates = self._is_due(self._plan.eval_every) and self._trainer.evaluator is not None
+        logs = self._is_due(self._every.log)
+        evaluates = self._is_due(self._every.evaluation) and self._trainer.evaluator is not None
         if logs or evaluates:
             row = self._row(self._totals()) | (self._evaluate() if evaluates else {})
             self._log.append(row)
@@ -209,7 +209,7 @@ class Loop:
         )
         is_judged = (logs or evaluates) and self._plan.checkpoints.best_metric in self._log.rows[-1]
         is_best = is_judged and self._best_step() == self._step
-        if is_time or is_best or self._is_due(self._plan.checkpoint_every):
+        if is_time or is_best or self._is_due(self._every.checkpoint):
             self._save()
 
     def _close(self) -> Row:
@@ -225,7 +225,7 @@ class Loop:
         return self._log.rows[-1] | {"steps_per_second": rate, "warm_start": progress.warm_start}
 
     def _is_due(self, every: int | None) -> bool:
-        return every is not None and self._step % self._plan.rounded(every) == 0
+        return every is not None and self._step % every == 0
 
     def _totals(self) -> Totals:
         timing = {

@@ -1,5 +1,7 @@
 """Running totals, kept inside the compiled loop, and the rows that are logged from them."""
 
+import math
+
 import numpy as np
 import tensorflow as tf
 
@@ -45,6 +47,12 @@ class Metrics:
         """
         self._sums.assign(np.where(np.array(_SUMS) == "return", 0, self._sums.numpy()))
         specs.clear(self._statistics)
+
+    def with_new_statistics(self, sums: np.ndarray) -> np.ndarray:
+        """An agent may have gained statistics at the end of its list since a checkpoint. They have
+        no value in the window that was then open.
+        """
+        return np.append(sums, [np.nan] * (len(self._statistic_names) - len(sums)))
 
     def record_step(
         self, transition: Transition, expected_rewards: tf.Tensor | None, step: tf.Tensor
@@ -124,7 +132,8 @@ def metrics_row(now: Totals, before: Totals, has_regret: bool) -> Row:
 
     def mean(total: str, count: str) -> float | None:
         number = now[count] - before.get(count, 0)
-        return (now[total] - before.get(total, 0)) / number if number else None
+        is_known = number and not math.isnan(now[total])
+        return (now[total] - before.get(total, 0)) / number if is_known else None
 
     row = {
         "step": now["step"],

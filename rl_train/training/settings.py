@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import tensorflow as tf
 
 from rl_train.components.devices import Devices
+from rl_train.components.schedules import Share, steps_of
 from rl_train.configuration.checks import BatchSize, Count, CountOrZero, Fraction, Positive
 from rl_train.configuration.registry import REQUIRED, configurable
 from rl_train.errors import UserError
@@ -18,6 +19,12 @@ from rl_train.training.stopping import EarlyStopping
 from rl_train.training.warm_start import WarmStart
 from rl_train.vector.worker_envs import Workers
 
+# What 'auto' aims at.
+_ROWS = 50
+_MOST_STEPS_PER_ROW = 20_000
+_ROWS_PER_EVALUATION = 5
+_ROWS_PER_CHECKPOINT = 10
+
 
 @configurable
 class Rounds:
@@ -25,11 +32,12 @@ class Rounds:
 
     steps: Count = 1
     updates: Count = 1
-    warmup_steps: CountOrZero = 0
+    warmup_steps: CountOrZero | Share = 0
 
     def updates_due(self, step: tf.Tensor) -> tf.Tensor:
         """How many updates a run has made when it has taken `step` steps."""
-        return tf.maximum(step // self.steps - self.warmup_steps // self.steps, 0) * self.updates
+        warmup = steps_of(self.warmup_steps)
+        return tf.maximum(step // self.steps - warmup // self.steps, 0) * self.updates
 
 
 @configurable
@@ -60,6 +68,14 @@ class Stage:
     bindings: tuple[str, ...] = ()
 
 
+class Intervals(NamedTuple):
+    """In steps, and whole rounds. None is never."""
+
+    log: int
+    evaluation: int | None
+    checkpoint: int | None
+
+
 @configurable
 class Plan:
     GIN_NAME = "train_eval"
@@ -68,21 +84,25 @@ class Plan:
     agent: Callable[..., Agent] = REQUIRED
     _: KW_ONLY
     num_steps: Count = 100_000
+    budget: Count | None = None
+    """What a `Share` is a share of. By default, the `num_steps` that the run began with."""
     seed: CountOrZero = 0
     num_envs: BatchSize = 1
     workers: Workers = field(default_factory=Workers)
-    normalize_observations: bool = False
-    exploration_hold: Count = 1
-    """An environment's exploration draws the same random numbers for this many steps running."""
+    normalize_observations: bool | Literal["auto"] = False
+    exploration_hold: Count | tuple[Count, ...] = 1
+    """An environment's exploration draws the same random numbers for this many steps running.
+    Several counts are dealt out among the environments, which pass them on from time to time.
+    """
     rounds: Rounds = field(default_factory=Rounds)
     replay: Replay = field(default_factory=Replay)
     devices: Devices = field(default_factory=Devices)
-    log_every: Count = 1_000
-    eval_every: Count | None = 10_000
+    log_every: Count | Literal["auto"] = 1_000
+    eval_every: Count | Literal["auto"] | None = 10_000
     eval_episodes: Literal[0] | BatchSize = 10
     eval_env: Callable[[], Env] | None = None
     evaluation: Evaluation = field(default_factory=Evaluation)
-    checkpoint_every: Count | None = 50_000
+    checkpoint_every: Count | Literal["auto"] | None = 50_000
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
     early_stopping: EarlyStopping = field(default_factory=EarlyStopping)
     weight_averaging: Fraction | None = None
@@ -93,6 +113,8 @@ class Plan:
     """(first, last): writes a TensorBoard profile of the steps between."""
 
     def __post_init__(self) -> None:
+        if self.exploration_hold == ():
+            raise UserError("train_eval.exploration_hold needs at least one count, such as 1.")
         if self.profile_steps and (
             len(self.profile_steps) != 2 or self.profile_steps[0] >= self.profile_steps[1]
         ):
@@ -102,6 +124,25 @@ class Plan:
     def round_steps(self) -> int:
         """The fewest steps that end on a whole round and a whole step of every environment."""
         return math.lcm(self.rounds.steps, self.num_envs)
+
+    @property
+    def budget_steps(self) -> int:
+        return self.budget or self.num_steps
+
+    @property
+    def intervals(self) -> Intervals:
+        """They change nothing that is learned, so 'auto' follows `num_steps` as it is now."""
+        row = self.rounded(min(max(1, self.num_steps // _ROWS), _MOST_STEPS_PER_ROW))
+        log = row if self.log_every == "auto" else self.rounded(self.log_every)
+
+        def steps(every: int | Literal["auto"] | None, rows: int) -> int | None:
+            return rows * row if every == "auto" else every and self.rounded(every)
+
+        return Intervals(
+            log,
+            steps(self.eval_every, _ROWS_PER_EVALUATION),
+            steps(self.checkpoint_every, _ROWS_PER_CHECKPOINT),
+        )
 
     def rounded(self, steps: int) -> int:
         return -(-steps // self.round_steps) * self.round_steps

@@ -9,7 +9,9 @@ import tensorflow as tf
 
 from rl_train.actions import Actions
 from rl_train.components import flat_choice, masks, wrappers
+from rl_train.components.actor import Actor
 from rl_train.components.devices import Devices
+from rl_train.components.schedules import with_budget
 from rl_train.errors import UserError, warn
 from rl_train.interfaces import Agent, Bandit, Env, HostEnv, TensorEnv
 from rl_train.runtime import global_random
@@ -47,6 +49,7 @@ class Setup:
             if trained_on:
                 trained_on.impose_on(self.env)
             self.agent = make_agent(plan, self.env.observation_spec, self.env.action_spec, devices)
+            self.actor = Actor(self.agent, plan.budget_steps)
             self.evaluator = self._make_evaluator(eval_episodes) if eval_episodes else None
             if plan.eval_env and not eval_episodes:
                 self._make_env(plan.eval_env)  # So that its settings are recorded for later.
@@ -108,9 +111,9 @@ class Setup:
                 f"it has {_layout(env)}, not {_layout(self.env)}."
             )
         if not isinstance(env, HostEnv):
-            return TensorEvaluator(env, self.agent, episodes, plan.evaluation)
+            return TensorEvaluator(env, self.actor, episodes, plan.evaluation)
         others = [self._make_env(factory) for _ in range(min(episodes, MAX_HOST_ENVS) - 1)]
-        return HostEvaluator([env, *others], self.agent, episodes, plan.evaluation)
+        return HostEvaluator([env, *others], self.actor, episodes, plan.evaluation)
 
 
 def make_agent(
@@ -121,7 +124,8 @@ def make_agent(
         raise UserError("train_eval.agent must make an Agent, not an environment.")
 
     def plain(spec: Nest, actions: Nest) -> Agent:
-        agent = plan.agent(spec, actions)
+        with with_budget(plan.budget_steps):
+            agent = plan.agent(spec, actions)
         if not isinstance(agent, Agent):
             raise UserError(f"train_eval.agent must make an Agent, not {type(agent).__name__}.")
         return agent
@@ -133,7 +137,7 @@ def make_agent(
         return flat_choice.fitted(make, Actions.of(action_spec).spec)
 
     def normalized(spec: Nest) -> Agent:
-        return wrappers.Normalized(placed, spec) if plan.normalize_observations else placed(spec)
+        return wrappers.normalized(placed, spec, plan.normalize_observations)
 
     if masks.has_mask(observation_spec):
         return wrappers.Masked(normalized, observation_spec, action_spec)

@@ -8,6 +8,7 @@ from typing import Any
 from rl_train.configuration.operative_config import OperativeConfig
 from rl_train.errors import warn
 from rl_train.storage import files
+from rl_train.storage.beginning import Beginning
 from rl_train.storage.run_folder import RunFolder, locked
 from rl_train.training.display import Display
 from rl_train.training.experiment import Experiment, Runnable, Summary
@@ -24,18 +25,25 @@ _ADDED_UP = ("updates", "episodes", "wall_time", "cumulative_regret", "uniform_r
 
 class StagedExperiment(Runnable):
     def __init__(
-        self, stages: Sequence[Stage], open_stage: OpenStage, config: OperativeConfig, threads: int
+        self,
+        stages: Sequence[Stage],
+        open_stage: OpenStage,
+        config: OperativeConfig,
+        threads: int,
     ) -> None:
         self._stages, self._open_stage, self._threads = stages, open_stage, threads
         self.config = config
         # Building each stage now finds a mistake in the last one before the first has trained.
         self.num_steps, self.code = 0, {}
+        shipped: dict[str, str] = {}
         for stage in stages:
             with open_stage(stage, self.num_steps + stage.num_steps) as experiment:
                 self.num_steps = experiment.num_steps
                 self._description = experiment.description()
                 self.code |= experiment.code
                 self.ranked_by = experiment.ranked_by
+                shipped |= experiment.beginning.shipped
+        self.beginning = Beginning(shipped, experiment.beginning.budget)
 
     def description(self) -> dict[str, Any]:
         return self._description
@@ -64,8 +72,13 @@ class StagedExperiment(Runnable):
                 **self._ranking(),
                 "code": self.code | (header or {}).get("code", {}),
             }
-            if header is None:
-                folder.write_header(own | {"stages": len(self._stages)})
+            if header and folder.stages():
+                own |= {name: header[name] for name in self.beginning.to_json() if name in header}
+            else:
+                own |= self.beginning.to_json()
+                folder.write_header(
+                    own | {"stages": (header or {}).get("stages", len(self._stages))}
+                )
             summary, rows, trained = self._run_stages(
                 folder, seed, display, on_evaluation, warm_start
             )

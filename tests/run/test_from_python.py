@@ -66,7 +66,7 @@ def cell(monkeypatch):
 
 
 def planned(agent, **settings):
-    return plan_over_template(agent, {"env": GymEnv, **settings})
+    return plan_over_template(agent, {"env": GymEnv, **settings})[0]
 
 
 def test_keywords_lie_over_the_agents_template():
@@ -91,10 +91,9 @@ def test_a_subclass_gets_the_agents_settings_only_with_the_same_constructor():
 
 
 def test_a_short_run_logs_and_evaluates_often_enough_for_a_curve():
-    short, long = planned(PPO, num_steps=6_400), planned(PPO, num_steps=10**6)
-    assert (short.log_every, short.eval_every) == (160, 640)
-    assert (long.log_every, long.eval_every) == (2_048, 20_480)
-    assert planned(PPO, num_steps=6_400, eval_every=None).eval_every is None
+    short, long = planned(Uniform, num_steps=6_400), planned(Uniform, num_steps=5 * 10**6)
+    assert (short.intervals[:2], long.intervals[:2]) == ((128, 640), (20_000, 100_000))
+    assert planned(PPO, num_steps=6_400, eval_every=None).intervals.evaluation is None
 
 
 def test_a_run_on_an_id_hands_over_every_row_and_can_be_evaluated_and_drawn():
@@ -104,7 +103,7 @@ def test_a_run_on_an_id_hands_over_every_row_and_can_be_evaluated_and_drawn():
     assert [row["step"] for row in rows] == list(range(1, 41))
     assert run_experiment(root_dir="run", mode="eval")["eval_return"] == summary["eval_return"]
     evaluations = show_curves("run").axes[0].lines[-1]
-    assert list(evaluations.get_xdata()) == list(range(4, 41, 4))
+    assert list(evaluations.get_xdata()) == list(range(5, 41, 5))
 
 
 @pytest.mark.parametrize(

@@ -1,20 +1,8 @@
+from harness import PoolInThisProcess
+
 from rl_train.configuration import sweeps
 from rl_train.storage.study_folder import StudyFolder
 from rl_train.study.planning import plan_study
-from rl_train.study.tasks import Tasks
-
-
-class PoolInThisProcess:
-    def __init__(self):
-        self.jobs = 0
-
-    def run(self, jobs):
-        tasks = Tasks()
-        for job in jobs:
-            self.jobs += 1
-            outcome = tasks.describe(*job.arguments)
-            tasks.close()
-            yield job, outcome
 
 
 def planned(experiments, *swept):

@@ -18,7 +18,12 @@ import rl_train  # isort: skip  (sets TensorFlow's environment variables)
 import tensorflow as tf
 
 from rl_train import Batch, Keys
+from rl_train.configuration import sweeps
 from rl_train.storage.run_folder import RunFolder
+from rl_train.storage.study_folder import StudyFolder
+from rl_train.study.planning import plan_study
+from rl_train.study.runner import Runner
+from rl_train.study.tasks import Tasks
 from rl_train.training.settings import Plan
 from rl_train.training.trainer import Trainer
 
@@ -72,6 +77,31 @@ def rows(root_dir):
 
 def without_timings(row):
     return {name: value for name, value in row.items() if name not in TIMINGS}
+
+
+class PoolInThisProcess:
+    """Stands in for a study's workers."""
+
+    def __init__(self):
+        self.jobs = 0
+
+    def run(self, jobs, tick=None):
+        with contextlib.closing(Tasks()) as tasks:
+            for job in jobs:
+                self.jobs += 1
+                yield job, getattr(tasks, job.method)(*job.arguments)
+
+
+def study_in_this_process(root_dir, gin_file, seeds, *bindings, swept=()):
+    """Returns its variants."""
+    study, pool = StudyFolder(root_dir), PoolInThisProcess()
+    study.path.mkdir(exist_ok=True)
+    experiments = {Path(gin_file).stem: gin_file}
+    planned = plan_study(study, pool, experiments, sweeps.combinations(swept), bindings, 1)
+    runner = Runner(study, pool, *planned)
+    runner.run_seeds(range(seeds))
+    assert runner.failures == 0
+    return study.variants()
 
 
 def start_process(function, *arguments):

@@ -1,0 +1,175 @@
+"""A run explains itself. Each finding is provoked by a real run, most by one compiled PPO."""
+
+import contextlib
+import re
+from functools import partial
+
+import gin
+import gymnasium
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from rl_train import MLP, Adam, BoundedTensorSpec, Evaluation, Replay, TensorEnv, report, train_eval
+from rl_train.agents import DQN, PPO, Uniform
+from rl_train.envs import CartPole
+from rl_train.errors import RunWarning
+from rl_train.run.python_run import PythonExperiment
+from rl_train.storage.beginning import Beginning
+from rl_train.storage.run_folder import RunFolder
+from rl_train.training.display import Display, RunDisplay
+
+STEPS = 3_200
+TERMS = ("constant", "luck", "push", "effort", "follow", "aim_with", "aim_against")
+
+pytestmark = pytest.mark.usefixtures("no_curves")
+
+
+@pytest.fixture
+def no_curves(monkeypatch):
+    monkeypatch.setattr("rl_train.documents.plots.save_curves", lambda *arguments: None)
+
+
+class Dial(TensorEnv):
+    """Shows a cue of ±1 and takes a number, for four steps. `weights` makes its reward of TERMS."""
+
+    observation_spec = tf.TensorSpec([1])
+    action_spec = BoundedTensorSpec([1], tf.float32, -1, 1)
+    max_episode_steps = 4
+
+    def __init__(self, weights):
+        self._weights = weights
+
+    def reset(self, keys):
+        return tf.sign(keys.uniform([1]) - 0.5)
+
+    def observe(self, state):
+        return state
+
+    def step(self, state, action, keys):
+        misses = [-tf.abs(action - state / 2), -tf.abs(action + state / 2)]
+        terms = [tf.ones_like(action), keys.normal([1]), action, -(action**2), action * state]
+        reward = tf.reduce_sum(tf.concat([*terms, *misses], axis=1) * self._weights, axis=1)
+        return state, reward, tf.zeros_like(reward, tf.bool)
+
+
+@pytest.fixture(scope="module")
+def train():
+    weights = tf.Variable(tf.zeros(len(TERMS)))
+    agent = partial(
+        PPO, network=MLP((8,), "tanh"), optimizer=Adam(0.02), rollout_length=16, minibatches=1
+    )
+    settings = {"env": partial(Dial, weights), "agent": agent, "num_envs": 4, "eval_episodes": 30}
+    settings |= {"log_every": "auto", "eval_every": "auto"}
+
+    def reward(**terms):
+        weights.assign([float(terms.get(name, 0)) for name in TERMS])
+
+    def run(root="run", steps=STEPS, display=None, at_the_end=None, **terms):
+        def change(row):
+            if at_the_end and row["step"] >= 0.98 * steps:
+                reward(**at_the_end)
+
+        reward(**terms)
+        experiment.num_steps = experiment.trainer.plan.num_steps = steps
+        experiment.config.values["train_eval.num_steps"] = str(steps)
+        display = display or Display()
+        display.on_row = change
+        return experiment.run(RunFolder(root), 0, display, draws_curves=False)
+
+    with contextlib.closing(PythonExperiment(settings, (), 1, Beginning())) as experiment:
+        yield run
+
+
+def found(summary):
+    """The findings' names. Every binding that they advise must be one that gin takes."""
+    for finding in summary["findings"]:
+        bindings = re.findall(r"\w+\.\w+ = [\w.-]*\w", finding["advice"])
+        assert bindings
+        gin.parse_config(bindings)
+        gin.clear_config()
+    return [finding["name"] for finding in summary["findings"]]
+
+
+@pytest.mark.parametrize(
+    ("terms", "names"),
+    [
+        ({"follow": 1}, []),  # Both bounds in turn are the best that can be done.
+        ({"constant": -1}, ["no_reward"]),
+        ({"luck": 1}, ["no_better_than_random"]),
+        ({"push": 1}, ["actions_at_bounds"]),
+    ],
+)
+def test_the_findings_follow_the_task(train, terms, names):
+    assert found(train(**terms)) == names
+
+
+def test_an_agent_that_only_avoids_costs_is_no_better_than_doing_nothing(train):
+    summary = train(effort=1000)
+    assert found(summary) == ["no_better_than_idle"]
+    # Four steps, each with an expected -1000 / 3. The standard error is 60.
+    assert summary["random_return"] == pytest.approx(-4000 / 3, abs=200)
+    RunFolder("run").summary_path.unlink()
+    assert train(effort=1000) == summary
+
+
+def test_a_run_that_is_too_short_is_still_improving(train):
+    assert found(train(steps=192, follow=1)) == ["still_improving"]
+
+
+def test_a_policy_that_has_fallen_is_offered_its_best_on_the_screen_and_in_the_report(
+    train, capsys
+):
+    summary = train(
+        steps=4 * STEPS, display=RunDisplay(), aim_with=1, at_the_end={"aim_against": 1}
+    )
+    assert found(summary) == ["no_better_than_random", "worse_than_best", "entropy_collapsed"]
+    assert summary["best_eval_return"] > -0.5 > summary["random_return"] > summary["eval_return"]
+    screen = capsys.readouterr().out
+    assert f"at step {summary['best_step']:,} (--checkpoint=best)" in screen
+    assert "random policy" in screen
+
+    assert report.main(["run"]) == 0
+    page = RunFolder("run").path.joinpath("report.html").read_text("utf-8")
+    for shown in (screen, capsys.readouterr().out, page):
+        assert "Entropy has collapsed" in shown
+        assert "PPO.entropy_weight = 0.02" in shown
+    assert "A random policy returns" in page
+
+
+def test_values_that_chase_themselves_diverge():
+    agent = partial(DQN, network=MLP((16,)), optimizer=Adam(0.05), discount=1, target_every=1)
+    settings = {"num_steps": 3_000, "log_every": 100, "replay": Replay(3_000), "eval_episodes": 0}
+    summary = train_eval(partial(CartPole, max_episode_steps=5), agent, root_dir="run", **settings)
+    assert found(summary) == ["no_reward", "values_diverge"]
+
+
+class Gate(gymnasium.Env):
+    """It never ends. Of its three actions, the mask allows the last two."""
+
+    observation_space = gymnasium.spaces.Dict(
+        observation=gymnasium.spaces.Discrete(1), action_mask=gymnasium.spaces.MultiBinary(3)
+    )
+    action_space = gymnasium.spaces.Discrete(3)
+    steps, breaks_at = 0, None
+
+    def reset(self, *, seed=None, options=None):
+        return {"observation": 0, "action_mask": np.int8([0, 1, 1])}, {}
+
+    def step(self, action):
+        Gate.steps += 1
+        if Gate.steps == Gate.breaks_at:
+            raise RuntimeError("jammed")
+        return self.reset()[0], (-1e6, 0.0, 1.0)[action], False, False, {}
+
+
+@pytest.mark.filterwarnings("ignore:.*had not ended")
+def test_the_random_policy_keeps_to_the_mask_is_cut_off_and_cannot_fail_a_run(monkeypatch):
+    settings = {"num_steps": 4, "eval_every": None, "eval_episodes": 1, "quiet": True}
+    run = partial(train_eval, Gate, Uniform, evaluation=Evaluation(200), **settings)
+    summary = run(root_dir="a")
+    assert summary["random_return"] == pytest.approx(100, abs=25)
+    assert (summary["random_cut_at"], summary["findings"]) == (200, [])
+    monkeypatch.setattr(Gate, "breaks_at", Gate.steps + 300)
+    with pytest.warns(RunWarning, match="could not be compared.*jammed"):
+        assert "random_return" not in run(root_dir="b")
