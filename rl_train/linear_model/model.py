@@ -3,26 +3,27 @@
 import hashlib
 import json
 import os
-import re
 import zipfile
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rl_train.configuration.checks import local_path
-from rl_train.errors import UserError, did_you_mean, warn
+from rl_train.errors import UserError, did_you_mean
+from rl_train.linear_model import arm_names, catalogue, shared_fit
+from rl_train.linear_model.catalogue import Catalogue
 from rl_train.linear_model.ridge import AGENTS, Settings, Sums
+from rl_train.linear_model.shared_sums import SharedSums
 from rl_train.storage import files
 from rl_train.storage.locks import locked
 from rl_train.tables import cells, values
 from rl_train.tables.encoder import Encoder
-from rl_train.tables.values import MAX_TEXT
 
 FORMAT_VERSION = 2
-"""Version 2 adds 'auto' and the sums that it needs. A model without it is written as version 1."""
+"""Version 2 adds 'auto', positions and arms' features. A model with none is written as 1."""
 FILE_NAME = "model.npz"
 MAX_ARMS = 1_000
 """In use at one time. Retired arms do not count."""
@@ -34,10 +35,15 @@ class Model:
     settings: Settings
     arms: list[str]
     encoder: Encoder
-    sums: Sums
+    sums: Sums | SharedSums
     retired: list[str] = field(default_factory=list)
     generation: int = 0
     """The number, in the database of seen ids, of the last update that it has learnt from."""
+    catalogue: Catalogue | None = None
+    """If the arms have features. They then share one regression, and `sums` are `SharedSums`."""
+
+    def __post_init__(self) -> None:
+        self.indexes = {arm: index for index, arm in enumerate(self.arms)}
 
     @property
     def width(self) -> int:
@@ -51,27 +57,38 @@ class Model:
     def digest(self) -> str:
         """Equal for models that have learnt the same, whichever arms were added or retired."""
         digest = hashlib.sha256()
-        for arm in self.sums.counts.nonzero()[0]:
-            for array in (self.sums.gram, self.sums.moment, self.sums.counts):
-                digest.update(array[arm].tobytes())
+        for array in self.sums.fingerprint():
+            digest.update(array.tobytes())
         return digest.hexdigest()
 
     def find(self, arm: object) -> str:
         """The name of one of the model's arms, in use or retired."""
-        if (name := self._name(arm)) not in self.arms:
+        if (name := self._name(arm)) not in self.indexes:
             raise UserError(f"The model has no arm {name!r}.{did_you_mean(name, self.arms)}")
         return name
 
-    def change_arms(self, add: Sequence[object] = (), retire: Sequence[object] = ()) -> None:
+    def change_arms(
+        self,
+        add: Sequence[object] = (),
+        retire: Sequence[object] = (),
+        described: Sequence[object] = (),
+        features: Mapping[str, Sequence[Any]] | None = None,
+    ) -> None:
         """A new arm starts from the prior. A retired one comes back with what it had learnt.
 
+        The `described` arms get the raw `features`, and are added if new, but not brought back.
         The limits hold for the outcome, so one call can replace all the arms of a full model.
         """
         before = len(self.arms_in_use)
-        added = dict.fromkeys(map(self._name, add))
-        known = set(self.arms)
-        new = [name for name in added if name not in known]
-        _check_new_arms(new, self.arms)
+        added, listed = (dict.fromkeys(map(self._name, arms)) for arms in (add, described))
+        new = [name for name in listed | added if name not in self.indexes]
+        arm_names.check_new(new, self.arms)
+        if self.catalogue and (bare := [name for name in new if name not in listed]):
+            raise UserError(
+                f"The new arm {bare[0][:60]!r} needs features, as this model's arms have. Give "
+                f"them in a table with --arms, or to add_arm(arm, features)."
+            )
+        self.indexes |= {name: index for index, name in enumerate(new, len(self.arms))}
         self.arms = self.arms + new
         kept = [name for name in self.retired if name not in added]
         self.retired = list(dict.fromkeys([*kept, *map(self.find, retire)]))
@@ -79,36 +96,54 @@ class Model:
             raise UserError(
                 f"{self.retired[-1]!r} is the last arm in use, so it cannot be retired."
             )
-        if in_use > max(MAX_ARMS, before):
+        if in_use > max(limit := catalogue.MAX_ARMS if self.catalogue else MAX_ARMS, before):
             raise UserError(
-                f"That makes {in_use:,} arms in use, and a model serves up to {MAX_ARMS:,} arms. "
+                f"That makes {in_use:,} arms in use, and a model serves up to {limit:,} arms. "
                 f"Retire some."
             )
         if new:
-            old, self.sums = self.sums, Sums.zeros(len(self.arms), self.width)
-            for name, array in vars(old).items():
-                getattr(self.sums, name)[: len(array)] = array
+            self.sums.add_arms(len(new))
+        if features is not None:
+            assert isinstance(self.sums, SharedSums)
+            indexes = {name: self.indexes[name] for name in listed}
+            self.require_catalogue().describe(self.sums, indexes, features)
+
+    def require_catalogue(self) -> Catalogue:
+        if self.catalogue is None:
+            raise UserError(
+                "This model's arms have no features, since it was fitted without --arms. Leave "
+                "them out, or fit a new model."
+            )
+        return self.catalogue
 
     def _name(self, arm: object) -> str:
         name = cells.category(arm)
-        return name if name in self.arms else cells.category(values.plain(arm))
+        return name if name in self.indexes else cells.category(values.plain(arm))
 
     def check(self) -> None:
         if self.agent not in AGENTS:
             raise UserError(f"Only LinUCB and LinTS can be served from NumPy, not {self.agent}.")
         shape = (len(self.arms), self.width)
-        found = [array.shape for array in vars(self.sums).values()]
-        expected = [(*shape, self.width), shape, shape[:1], shape, (shape[0], 2, 2)]
-        if found != expected or len(set(self.arms)) < shape[0]:
+        if not self.sums.fits(*shape) or len(self.indexes) < shape[0]:
+            found = [array.shape for array in self._arrays().values()]
             raise UserError(f"Arrays of shapes {found} do not fit (arms, inputs) = {shape}.")
-        if not all(np.isfinite(getattr(self.sums, name)).all() for name in kept(self.settings)):
+        if not all(np.isfinite(array).all() for array in self._arrays().values()):
             raise UserError("The model's sums are not finite: a feature or reward is too large.")
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        if isinstance(self.sums, SharedSums):
+            return vars(self.sums)
+        names = (*kept(self.settings), *["by_position"] * bool(self.sums.by_position.size))
+        return {name: getattr(self.sums, name) for name in names}
 
     def write(self, folder: Path) -> None:
         """One rename replaces the file, so a reader finds the old model or the new one."""
         self.check()
+        if isinstance(self.sums, SharedSums) and self.settings.prior_weight == "auto":
+            shared_fit.choose_priors(self.sums)  # They are stored, so that no server has to search.
+        arrays = self._arrays()
         record = {
-            "format_version": FORMAT_VERSION if self.settings.is_auto else 1,
+            "format_version": 1 if tuple(arrays) == kept(Settings()) else FORMAT_VERSION,
             "agent": self.agent,
             "settings": asdict(self.settings),
             "arms": self.arms,
@@ -116,9 +151,12 @@ class Model:
             "generation": self.generation,
             "encoder": json.loads(self.encoder.to_json()),
         }
+        if self.catalogue:
+            encoder = json.loads(self.catalogue.encoder.to_json())
+            record["catalogue"] = {"key": self.catalogue.key, "encoder": encoder}
         text = np.frombuffer(json.dumps(record).encode(), np.uint8)
         with files.replacing(folder / FILE_NAME) as partial, partial.open("wb") as file:
-            np.savez(file, json=text, **{n: getattr(self.sums, n) for n in kept(self.settings)})
+            np.savez(file, allow_pickle=False, json=text, **arrays)
         files.sync(folder)
 
     @classmethod
@@ -129,10 +167,18 @@ class Model:
                 record = json.loads(stored["json"].tobytes())
                 files.check_version(path, record["format_version"], FORMAT_VERSION)
                 settings = Settings.of(record["agent"], record["settings"])
-                sums = Sums.of(*(stored[name] for name in kept(settings)))
+                if table := record.get("catalogue"):
+                    names = [each.name for each in fields(SharedSums)]
+                    sums: Sums | SharedSums = SharedSums(*(stored[name] for name in names))
+                else:
+                    arrays = {name: stored[name] for name in kept(settings)}
+                    sums = Sums.of(**arrays, by_position=stored.get("by_position"))
             encoder = Encoder.from_json(json.dumps(record["encoder"]))
             model = cls(record["agent"], settings, record["arms"], encoder, sums)
             model.retired, model.generation = record["retired"], record["generation"]
+            if table:
+                encoder = Encoder.from_json(json.dumps(table["encoder"]))
+                model.catalogue = Catalogue(table["key"], encoder)
         except UserError:
             raise
         except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
@@ -157,11 +203,12 @@ def save_model(
     counts: np.ndarray,
     input_sums: np.ndarray | None = None,
     totals: np.ndarray | None = None,
+    by_position: np.ndarray | None = None,
 ) -> None:
     """Makes `path` the folder of a new model, from a linear agent's `ridge/` arrays."""
     if agent not in AGENTS:
         raise UserError(f"Only LinUCB and LinTS can be served from NumPy, not {agent}.")
-    sums = Sums.of(gram, moment, counts, input_sums, totals)
+    sums = Sums.of(gram, moment, counts, input_sums, totals, by_position)
     names = [cells.category(arm) for arm in arms]
     model = Model(agent, Settings.of(agent, settings), names, encoder, sums)
     if model.settings.is_auto and (input_sums is None or totals is None):
@@ -171,19 +218,6 @@ def save_model(
     with locked(folder):
         refuse_existing(folder)
         model.write(folder)
-
-
-def _check_new_arms(names: Sequence[str], arms: Sequence[str]) -> None:
-    spellings = {cells.likeness_key(arm): arm for arm in arms}
-    for name in names:
-        if not name:
-            raise UserError("An arm needs a name.")
-        # No log could hold such a name, and every decision's row lists the allowed arms.
-        if len(name) > MAX_TEXT or re.search(r"[\x00\ud800-\udfff]", name):
-            raise UserError(f"{name[:60]!r} cannot name an arm: it is too long, or is not text.")
-        if (other := spellings.setdefault(cells.likeness_key(name), name)) != name:
-            message = f"{name!r} is a new arm, though it looks like another spelling of {other!r}."
-            warn(f"{message} If it is a slip, retire it.")
 
 
 def existing_file(folder: Path) -> Path:

@@ -1,7 +1,7 @@
 """LinUCB and LinTS in NumPy: the arithmetic of `agents/ridge.py`, from the same sums."""
 
 import typing
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -9,11 +9,12 @@ import numpy as np
 
 from rl_train.configuration.checks import NonNegative, Positive, checked
 from rl_train.errors import UserError, did_you_mean
-from rl_train.linear_model import probabilities, tuning
+from rl_train.linear_model import positions as by_position
+from rl_train.linear_model import tuning
+from rl_train.linear_model.policy import LARGEST_INPUT as LARGEST_INPUT
+from rl_train.linear_model.policy import Policy
+from rl_train.linear_model.positions import padded
 from rl_train.linear_model.tuning import Auto
-
-LARGEST_INPUT = 1e100
-"""Past it, sums of squares could overflow."""
 
 AGENTS = ("LinUCB", "LinTS")
 
@@ -67,6 +68,8 @@ class Sums:
     """Σ w x [arms, width]. Only 'auto' needs these and the next."""
     totals: np.ndarray
     """Σ w t tᵀ for t = (r, 1): [arms, 2, 2]."""
+    by_position: np.ndarray
+    """Σ w (x, r, 1) over the rows at each position but the first: [arms, width + 2, positions]."""
 
     @classmethod
     def zeros(cls, num_arms: int, width: int) -> "Sums":
@@ -81,25 +84,54 @@ class Sums:
         counts: np.ndarray,
         input_sums: np.ndarray | None = None,
         totals: np.ndarray | None = None,
+        by_position: np.ndarray | None = None,
     ) -> "Sums":
-        """The last two may be left out for a model with no 'auto' setting."""
+        """Only 'auto' needs `input_sums` and `totals`, and only rankings `by_position`."""
+        if by_position is None:
+            by_position = np.zeros((len(counts), np.shape(moment)[-1] + 2, 0))
         return cls(
             np.asarray(gram, float),
             np.asarray(moment, float),
             np.asarray(counts, np.int64),
             np.zeros(np.shape(moment)) if input_sums is None else np.asarray(input_sums, float),
             np.zeros((*np.shape(counts), 2, 2)) if totals is None else np.asarray(totals, float),
+            by_position,
         )
 
+    def fits(self, num_arms: int, width: int) -> bool:
+        """Whether the arrays have the shapes for these numbers."""
+        shape = (num_arms, width)
+        expected = [(*shape, width), shape, shape[:1], shape, (num_arms, 2, 2)]
+        expected.append((num_arms, width + 2, self.by_position.shape[-1]))
+        return [array.shape for array in vars(self).values()] == expected
+
+    def fingerprint(self) -> Iterator[np.ndarray]:
+        """Arrays that change with every row learnt, and with no change of arms."""
+        for arm in self.counts.nonzero()[0]:
+            yield from (self.gram[arm], self.moment[arm], self.counts[arm])
+
+    def add_arms(self, count: int) -> None:
+        for name, array in vars(self).items():
+            setattr(self, name, padded(array, len(array) + count, *array.shape[1:]))
+
     def __add__(self, other: "Sums") -> "Sums":
+        for sums in (self, other):
+            sums._make_room(max(self.by_position.shape[2], other.by_position.shape[2]))
         return Sums(**{name: array + getattr(other, name) for name, array in vars(self).items()})
 
     def __getitem__(self, arms: list[int]) -> "Sums":
         return Sums(**{name: array[arms] for name, array in vars(self).items()})
 
     def add(
-        self, inputs: np.ndarray, arms: np.ndarray, rewards: np.ndarray, weights: np.ndarray
+        self,
+        inputs: np.ndarray,
+        arms: np.ndarray,
+        rewards: np.ndarray,
+        weights: np.ndarray,
+        positions: np.ndarray | None = None,
     ) -> None:
+        later = by_position.targets(rewards, positions, self.by_position.shape[2] + 1)[:, 1:]
+        self._make_room(later.shape[1])
         targets = np.stack([rewards, np.ones(len(rewards))], axis=1)
         for arm in np.unique(arms):
             rows = arms == arm
@@ -109,20 +141,32 @@ class Sums:
             self.moment[arm] += weighted @ rewards[rows]
             self.counts[arm] += len(own)
             self.input_sums[arm] += weighted.sum(axis=1)
+            if later.size:
+                both = np.concatenate([weighted, targets[rows].T * weights[rows]])
+                self.by_position[arm] += both @ later[rows]
             with np.errstate(over="ignore"):  # A model that needs the squares checks them.
                 self.totals[arm] += (targets[rows].T * weights[rows]) @ targets[rows]
 
     def append(
-        self, inputs: np.ndarray, arms: np.ndarray, rewards: np.ndarray, decay: float
+        self,
+        inputs: np.ndarray,
+        arms: np.ndarray,
+        rewards: np.ndarray,
+        decay: float,
+        positions: np.ndarray | None = None,
     ) -> None:
         """Takes in the newest rows, in time order, and fades what came before."""
-        for array in (self.gram, self.moment, self.input_sums, self.totals):
+        for array in (self.gram, self.moment, self.input_sums, self.totals, self.by_position):
             array *= decay ** len(arms)
-        self.add(inputs, arms, rewards, decay ** np.arange(len(arms))[::-1])
+        self.add(inputs, arms, rewards, decay ** np.arange(len(arms))[::-1], positions)
+
+    def _make_room(self, num_positions: int) -> None:
+        if num_positions > self.by_position.shape[2]:
+            self.by_position = padded(self.by_position, *self.by_position.shape[:2], num_positions)
 
 
-class LinearPolicy:
-    """An agent with its regression solved. `inputs` are [B, width], and results [B, arms].
+class LinearPolicy(Policy):
+    """An agent with a regression for each arm.
 
     `prior_weight` and `alpha` are the numbers in force. With 'auto', `alpha` is that of an arm
     with its even share of the rows.
@@ -143,25 +187,14 @@ class LinearPolicy:
         self._choose()
 
     def scores(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each arm's expected reward xᵀθ, and its exploration term α √(xᵀA⁻¹x)."""
         num_arms, width = self._weights.shape
         projected = inputs @ self._root.reshape(num_arms * width, width).T
         projected = projected.reshape(len(inputs), num_arms, width)
         widths = np.sqrt(np.einsum("baw,baw->ba", projected, projected))
         return inputs @ self._weights.T + self._level, self._alphas * widths
 
-    def probabilities(self, inputs: np.ndarray, allowed: np.ndarray, floor: float) -> np.ndarray:
-        if np.abs(inputs).max(initial=0) > LARGEST_INPUT:
-            raise UserError("A feature is too large for this model.")
-        means, spreads = self.scores(inputs)
-        if self.samples:
-            chances = probabilities.thompson(means, spreads, allowed)
-        else:
-            bounds = means + spreads
-            if self.settings.is_auto:
-                bounds = tuning.ranks(bounds, self._level, self._noise)
-            chances = probabilities.greedy(bounds, allowed)
-        return (1 - floor) * chances + floor * probabilities.uniform(allowed)
+    def _comparable(self, bounds: np.ndarray) -> np.ndarray:
+        return tuning.ranks(bounds, self._level, self._noise) if self.settings.is_auto else bounds
 
     def learn(self, x: np.ndarray, arm: int, reward: float) -> None:
         """One more row without forgetting. The sums that it was made from must stay as they are."""

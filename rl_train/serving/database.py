@@ -10,7 +10,8 @@ from rl_train.errors import UserError
 from rl_train.serving import forks
 from rl_train.storage import files
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""A log stays in format 1, which every release reads, until a decision needs more."""
 
 _APPLICATION_ID = int.from_bytes(b"rlDL")
 _SCHEMA = """
@@ -19,6 +20,22 @@ _SCHEMA = """
         propensity REAL NOT NULL, allowed TEXT NOT NULL, features TEXT NOT NULL,
         reward REAL NOT NULL, rewarded INTEGER NOT NULL DEFAULT 0)
 """
+_TO_FORMAT_2 = (
+    "ALTER TABLE decisions ADD position INTEGER",
+    "ALTER TABLE decisions ADD ranking TEXT",
+    "CREATE TABLE offers (name TEXT PRIMARY KEY, arms TEXT NOT NULL)",
+    "PRAGMA user_version = 2",
+)
+
+
+def version(connection: sqlite3.Connection) -> int:
+    return connection.execute("PRAGMA user_version").fetchone()[0]
+
+
+def upgrade(connection: sqlite3.Connection) -> None:
+    """Within a transaction, so that one process does it, and does all of it."""
+    for statement in _TO_FORMAT_2 if version(connection) == 1 else ():
+        connection.execute(statement)
 
 
 class Database(forks.Lock):
@@ -48,7 +65,7 @@ class Database(forks.Lock):
             connection.execute("BEGIN IMMEDIATE")
             yield connection
 
-    def read(self, query: str, *parameters: float) -> list[tuple]:
+    def read(self, query: str, *parameters: float | str) -> list[tuple]:
         with self:
             return self._connection().execute(query, parameters).fetchall()
 
@@ -87,11 +104,10 @@ class Database(forks.Lock):
             if not connection.execute("SELECT 1 FROM sqlite_master").fetchone():
                 connection.execute(_SCHEMA)
                 connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-                connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+                connection.execute("PRAGMA user_version = 1")
         if connection.execute("PRAGMA application_id").fetchone() != (_APPLICATION_ID,):
             raise UserError(f"{self.path} is a database, but not a decision log.")
-        (version,) = connection.execute("PRAGMA user_version").fetchone()
-        files.check_version(self.path, version, FORMAT_VERSION)
+        files.check_version(self.path, version(connection), FORMAT_VERSION)
         # This fails at once while another process opens the file; that one then sets the mode.
         with contextlib.suppress(sqlite3.OperationalError):
             connection.execute("PRAGMA journal_mode = WAL")

@@ -1,12 +1,11 @@
 """Decisions, and the rewards that follow them, in a SQLite file that processes can share."""
 
-import csv
-import io
 import json
 import math
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
@@ -14,19 +13,29 @@ import numpy as np
 
 from rl_train.configuration.checks import NonNegative, checked, local_path
 from rl_train.errors import UserError
-from rl_train.serving.database import Database
+from rl_train.serving.database import Database, upgrade, version
+from rl_train.serving.offers import Offer, split_arms  # noqa: F401
 from rl_train.storage import files
 from rl_train.tables import cells, values
 from rl_train.tables.values import MAX_TEXT
 
 ID_COLUMN, ALLOWED_COLUMN = "decision_id", "allowed_arms"
 COLUMNS = (ID_COLUMN, "arm", "propensity", "reward", ALLOWED_COLUMN)
+POSITION_COLUMN, RANKING_COLUMN = RANKING_COLUMNS = ("rl_train_position", "rl_train_ranking")
+"""Only a ranking's rows have these. The prefix keeps them apart from features like `position`."""
 MAX_REWARD = 1e100
-
-"""Characters. It is also the longest cell that `csv` reads."""
 
 _MAX_NUMBER = 1e130  # A column's variance then cannot overflow.
 _PAGE_ROWS = 256
+_SPELLING = "SELECT arms FROM offers WHERE name = ?"
+
+
+@dataclass(frozen=True)
+class Choice:
+    arm: str
+    probability: float
+    """The arm's whole chance in this call, at its position, the floor included."""
+    decision_id: str
 
 
 class DecisionLog:
@@ -81,52 +90,55 @@ class DecisionLog:
         with self._database.writing() as database:  # A reward that was in time is then on disk.
             now = float(self._clock())
             (last,) = database.execute("SELECT ifnull(max(rowid), 0) FROM decisions").fetchone()
+            places = "NULL, NULL" if version(database) == 1 else "position, ranking"
+        spelt_out: set[str] = set()
         # A page at a time, so that neither decisions nor forks wait for the whole export.
         for start in range(0, last, _PAGE_ROWS):
-            for *own, features in self._database.read(
-                "SELECT id, arm, propensity, reward, allowed, features FROM decisions "
+            for *own, allowed, position, ranking, features in self._database.read(
+                f"SELECT id, arm, propensity, reward, allowed, {places}, features FROM decisions "
                 "WHERE rowid > ? AND rowid <= ? AND closes <= ? AND time >= ? ORDER BY rowid",
                 *(start, min(start + _PAGE_ROWS, last), now, since),
             ):
-                readable = {name: _readable(value) for name, value in json.loads(features).items()}
-                yield dict(zip(COLUMNS, own, strict=True)) | readable
+                if (name := Offer.read(allowed).name) and name not in spelt_out:
+                    spelt_out.add(name)
+                    for (arms,) in self._database.read(_SPELLING, name):
+                        allowed = f"{name}|{arms}"
+                row = dict(zip(COLUMNS, (*own, allowed), strict=True))
+                if position:
+                    row |= {POSITION_COLUMN: position, RANKING_COLUMN: ranking}
+                yield row | {key: _readable(value) for key, value in json.loads(features).items()}
 
     def _record(
-        self,
-        decision_id: str,
-        arm: str,
-        propensity: float,
-        allowed: Sequence[str],
-        features: Mapping[str, Any],
+        self, choices: Sequence[Choice], offer: Offer, features: Mapping[str, Any], ranked: bool
     ) -> None:
-        row = (arm, propensity, join_arms(allowed), json.dumps(features), self._default_reward)
+        """All of a ranking's choices, or none."""
+        names = "id, arm, propensity, time, closes, allowed, features, reward"
+        shared = (offer.name or offer.text, json.dumps(features), self._default_reward)
         with self._database.writing() as database:
+            if ranked or offer.name:
+                upgrade(database)
+            known = "SELECT 1 FROM offers WHERE name = ?"
+            if offer.name and not database.execute(known, (offer.name,)).fetchone():
+                database.execute("INSERT INTO offers VALUES (?, ?)", offer)
             now = float(self._clock())
-            database.execute(
-                "INSERT INTO decisions VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0)",
-                (decision_id, now, now + self._window, *row),
-            )
+            rows: list[tuple] = [
+                (each.decision_id, each.arm, each.probability, now, now + self._window, *shared)
+                for each in choices
+            ]
+            if ranked:
+                names += ", position, ranking"
+                rows = [(*row, n, choices[0].decision_id) for n, row in enumerate(rows, 1)]
+            marks = ", ".join("?" * len(rows[0]))
+            database.executemany(f"INSERT INTO decisions ({names}) VALUES ({marks})", rows)
 
 
-def check_feature_names(names: Iterable[str]) -> None:
+def check_feature_names(names: Iterable[str], reserved: Sequence[str] = COLUMNS) -> None:
     for name in names:
-        if cells.name_key(name) in COLUMNS:
+        if cells.name_key(name) in reserved:
             raise UserError(
                 f"The feature {name!r} has the name of one of the decision log's own columns. "
                 f"Rename it, and fit the model again."
             )
-
-
-def join_arms(arms: Sequence[str]) -> str:
-    """`a|b|c`, with quotes as in CSV round a name that needs them."""
-    text = io.StringIO()
-    csv.writer(text, delimiter="|").writerow(arms)
-    return text.getvalue().removesuffix("\r\n")
-
-
-def split_arms(text: str) -> list[str]:
-    names = next(csv.reader(io.StringIO(text, newline=""), delimiter="|"), [])
-    return list(filter(None, map(cells.category, names)))
 
 
 def _readable(value: float | str | None) -> float | str | None:

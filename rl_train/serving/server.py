@@ -1,30 +1,25 @@
 """Raw features in; an arm, its probability and a decision id out."""
 
+import contextlib
+import functools
+import itertools
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from rl_train.configuration.checks import CountOrZero, Fraction, checked, local_path
+from rl_train.configuration.checks import Count, CountOrZero, Fraction, checked, local_path
 from rl_train.errors import UserError
+from rl_train.linear_model import ranking, solving
 from rl_train.linear_model.model import Model
 from rl_train.linear_model.probabilities import DEFAULT_FLOOR
-from rl_train.linear_model.ridge import LinearPolicy
 from rl_train.serving import decision_log, draws, forks
-from rl_train.serving.decision_log import DecisionLog
+from rl_train.serving.decision_log import Choice, DecisionLog
+from rl_train.serving.offers import Offer
 from rl_train.storage.locks import locked
 from rl_train.tables.values import RequestReader
-
-
-@dataclass(frozen=True)
-class Choice:
-    arm: str
-    probability: float
-    """The arm's whole chance in this call, the floor included."""
-    decision_id: str
 
 
 class _Loaded:
@@ -34,9 +29,13 @@ class _Loaded:
         self.model = model
         self.arms = model.arms_in_use
         self._indexes = {arm: index for index, arm in enumerate(self.arms)}
-        in_use = [index for index, arm in enumerate(model.arms) if arm in self._indexes]
-        self.policy = LinearPolicy(model.agent, model.settings, model.sums[in_use])
+        in_use = [model.indexes[arm] for arm in self.arms]
+        self.policy = solving.policy(model.agent, model.settings, model.sums, in_use)
         self.requests = RequestReader(model.encoder)
+        arms = self.arms  # Not by way of `self`, or a cycle would keep an old model in memory.
+        self._offer = functools.lru_cache(16)(
+            lambda mask: Offer.of(list(itertools.compress(arms, mask)))
+        )
 
     def mask(self, allowed: Iterable[object] | None) -> np.ndarray:
         if allowed is None:
@@ -57,6 +56,9 @@ class _Loaded:
 
     def names(self, mask: np.ndarray) -> list[str]:
         return [self.arms[index] for index in mask.nonzero()[0].tolist()]
+
+    def offer(self, mask: np.ndarray) -> Offer:
+        return self._offer(mask.tobytes())
 
 
 class Server:
@@ -103,22 +105,44 @@ class Server:
         mask, row = loaded.mask(allowed), loaded.requests.read(features)
         inputs = loaded.inputs(row, unseen)
         (chances,) = loaded.policy.probabilities(inputs, mask[None], self._floor)
-        # Drawing from the very numbers that are reported makes them true, for LinTS too.
-        edges = chances.cumsum()
-        index = edges.searchsorted(self._random() * edges[-1], side="right")
-        choice = Choice(loaded.arms[index], min(float(chances[index]), 1.0), os.urandom(16).hex())
+        index = ranking.pick(chances, self._random())
+        choice = _choice(loaded.arms[index], chances[index])
+        self._record(loaded, [choice], mask, row, unseen, ranked=False)
+        return choice
+
+    def rank(
+        self, features: Mapping[str, Any], k: int, allowed: Iterable[object] | None = None
+    ) -> list[Choice]:
+        """`k` different arms, for the first position and on down. Each is a decision of its own."""
+        loaded, unseen, k = self._loaded, Counter[str](), checked("k", k, Count)
+        mask, row = loaded.mask(allowed), loaded.requests.read(features)
+        if k > (count := np.count_nonzero(mask)):
+            raise UserError(f"k is {k:,}, and only {count:,} arm(s) are allowed and in use.")
         if self._log:
-            self._log._record(
-                choice.decision_id,
-                choice.arm,
-                choice.probability,
-                loaded.names(mask),
-                loaded.model.encoder.plain_row(row),
-            )
+            names = (column.name for column in loaded.model.encoder.columns)
+            decision_log.check_feature_names(names, decision_log.RANKING_COLUMNS)
+        rankings = loaded.policy.ranking(loaded.inputs(row, unseen), mask[None], self._floor, k)
+        indexes = rankings.draw(self._random)
+        (chances,) = rankings.chances(np.array([indexes]), np.arange(k)[None])
+        choices = list(map(_choice, (loaded.arms[index] for index in indexes), chances))
+        self._record(loaded, choices, mask, row, unseen, ranked=True)
+        return choices
+
+    def _record(
+        self,
+        loaded: _Loaded,
+        choices: list[Choice],
+        mask: np.ndarray,
+        row: Mapping[str, Any],
+        unseen: Counter[str],
+        ranked: bool,
+    ) -> None:
+        if self._log:
+            features = loaded.model.encoder.plain_row(row)
+            self._log._record(choices, loaded.offer(mask), features, ranked)
         if unseen:
             with self._counting:
                 self._unseen.update(unseen)
-        return choice
 
     def probabilities(
         self, features: Mapping[str, Any], allowed: Iterable[object] | None = None
@@ -144,17 +168,32 @@ class Server:
                 decision_log.check_feature_names(column.name for column in model.encoder.columns)
             self._loaded = _Loaded(model)
 
-    def add_arm(self, arm: object) -> None:
-        """Adds an arm to the model on disk, or brings back a retired one, and reloads."""
-        self._change_arms(add=[arm])
+    def add_arm(self, arm: object, features: Mapping[str, Any] | None = None) -> None:
+        """Adds an arm to the model on disk, or brings back a retired one, and reloads.
+
+        `features` is the arm's row of a table of arms. It replaces any that the arm had.
+        """
+        with self._changing() as model:
+            if features is None:
+                model.change_arms(add=[arm])
+            else:
+                encoder = model.require_catalogue().encoder
+                row = encoder.plain_row(RequestReader(encoder).read(features))
+                columns = {name: [value] for name, value in row.items()}
+                model.change_arms(add=[arm], described=[arm], features=columns)
 
     def retire_arm(self, arm: object) -> None:
         """Takes an arm out of use in the model on disk, and reloads."""
-        self._change_arms(retire=[arm])
+        with self._changing() as model:
+            model.change_arms(retire=[arm])
 
-    def _change_arms(self, add: Sequence[object] = (), retire: Sequence[object] = ()) -> None:
+    @contextlib.contextmanager
+    def _changing(self) -> Iterator[Model]:
         with locked(self._folder):
-            model = Model.read(self._folder)
-            model.change_arms(add, retire)
+            yield (model := Model.read(self._folder))
             model.write(self._folder)
         self.reload()
+
+
+def _choice(arm: str, chance: float) -> Choice:
+    return Choice(arm, min(float(chance), 1.0), os.urandom(16).hex())
