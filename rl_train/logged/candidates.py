@@ -1,8 +1,9 @@
 """The agents to evaluate or fit, from names, gin files, bindings and sweeps."""
 
 import contextlib
+import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -10,30 +11,35 @@ from rl_train.configuration import catalog, sweeps
 from rl_train.configuration.bindings import Unresolved, value_of
 from rl_train.errors import UserError, did_you_mean
 from rl_train.linear_model.ridge import AGENTS, Settings
+from rl_train.logged.linear import Linear
+from rl_train.logged.policies import BestArm, Candidate, Uniform
 
-UNIFORM = "Uniform"
-KNOWN = (UNIFORM, *AGENTS)
+AUTO = "auto"
 MAX_CANDIDATES = 200
 
+_SIMULATED = (Uniform.name, *AGENTS)
+_AUTOMATIC = {f"{agent} {AUTO}": agent for agent in AGENTS}
+_KNOWN = (Uniform.name, BestArm.name, *AGENTS, *_AUTOMATIC)
+# A shell takes the quotes off 'auto'.
+_BARE_AUTO = re.compile(rf"(?<![\w'\"%@]){AUTO}(?![\w'\"])")
 
-@dataclass(frozen=True)
-class Candidate:
-    source: str
-    """The agent's name or gin file, as it was given."""
-    agent: str
-    settings: Settings = field(default_factory=Settings)
-    swept: tuple[str, ...] = ()
-    """Bindings, like `LinUCB.alpha=0.1`."""
 
-    @property
-    def name(self) -> str:
-        values = (binding.partition(".")[2] for binding in self.swept)
-        return " ".join([self.source, *values])
+def default_candidates(bindings: Sequence[str] = (), swept: Sequence[str] = ()) -> list[Candidate]:
+    """The baselines and the agents. One whose settings are left alone is also tried on 'auto'."""
+    uniform, *agents = candidates(_SIMULATED, bindings, swept)
+    tuned = {each.strip().partition(".")[0] for each in (*bindings, *swept)}
+    automatic = [_base(name) for name, agent in _AUTOMATIC.items() if agent not in tuned]
+    return [uniform, BestArm(), *agents, *automatic]
 
-    def width(self, num_features: int) -> int:
-        if not (width := num_features + self.settings.intercept):
-            raise UserError(f"{self.name} has neither a feature nor an intercept to learn from.")
-        return width
+
+def to_fit(source: str | None, bindings: Sequence[str] = ()) -> Linear:
+    """Told nothing at all, LinUCB with its settings on 'auto'."""
+    if source is None:
+        source = "LinUCB" if bindings else f"LinUCB {AUTO}"
+    (candidate,) = candidates([source], bindings)
+    if not isinstance(candidate, Linear):
+        raise UserError(f"{candidate.name} is only a baseline. Fit LinUCB or LinTS.")
+    return candidate
 
 
 def candidates(
@@ -42,59 +48,70 @@ def candidates(
     """A binding or sweep applies to the candidates whose agent it names."""
     bases = [_base(source) for source in dict.fromkeys(filter(None, map(str.strip, sources)))]
     if not bases:
-        raise UserError(f"Name an agent: {', '.join(KNOWN)}, or a gin file.")
+        raise UserError(f"Name an agent: {', '.join(_KNOWN)}, or a gin file.")
     fixed = {}
     for binding in bindings:
         name, equals, text = binding.partition("=")
         if not equals:
             raise UserError(f"The binding {binding!r} must be like LinUCB.alpha=0.5.")
         fixed[name.strip()] = text.strip()
-    grid = sweeps.combinations(swept)
+    grid = sweeps.combinations([_BARE_AUTO.sub(repr(AUTO), sweep) for sweep in swept])
     for name in (*fixed, *grid[0]):
-        _check_effect(name, [base.agent for base in bases])
+        _check_effect(name, [base.agent for base in bases if isinstance(base, Linear)])
 
     found: dict[str, Candidate] = {}
     for base in bases:
         for combination in grid:
-            own = {n: text for n, text in combination.items() if n.startswith(f"{base.agent}.")}
-            values = asdict(base.settings)
-            for name, text in (fixed | own).items():
-                if name.startswith(f"{base.agent}."):
-                    values[name.partition(".")[2]] = _literal(name, text)
-            labels = tuple(f"{name}={text}" for name, text in own.items())
-            each = Candidate(base.source, base.agent, Settings.of(base.agent, values), labels)
+            each = _bound(base, fixed, combination) if isinstance(base, Linear) else base
             found[each.name] = each
     if len(found) > MAX_CANDIDATES:
         raise UserError(f"That makes {len(found):,} candidates; the limit is {MAX_CANDIDATES}.")
     return list(found.values())
 
 
+def _bound(base: Linear, fixed: dict[str, str], swept: dict[str, str]) -> Linear:
+    """Its name shows what was swept."""
+    prefix, values, shown = f"{base.agent}.", asdict(base.settings), {}
+    for name, text in (fixed | swept).items():
+        if name.startswith(prefix):
+            values[name.removeprefix(prefix)] = value = _literal(name, text)
+            shown[name] = f"{name}={value}"
+    labels = [shown[name].removeprefix(prefix) for name in swept if name in shown]
+    settings, bindings = Settings.of(base.agent, values), (*base.bindings, *shown.values())
+    return Linear(" ".join([base.name, *labels]), base.agent, settings, base.source, bindings)
+
+
 def _check_effect(name: str, agents: list[str]) -> None:
     agent, _, setting = name.partition(".")
-    if agent not in agents or agent == UNIFORM:
-        usable = [f"{each}.{setting or name}" for each in agents if each != UNIFORM]
+    if agent not in agents:
+        usable = [f"{each}.{setting or name}" for each in agents]
         raise UserError(f"{name} has no effect on these agents.{did_you_mean(name, usable)}")
 
 
 def _literal(name: str, text: str) -> Any:
     with contextlib.suppress(ValueError):
         # Gin has no plus sign, but these flags take one.
-        value = value_of(f"value = {text.removeprefix('+')}")
+        value = value_of(f"value = {_BARE_AUTO.sub(repr(AUTO), text.removeprefix('+'))}")
         if not isinstance(value, Unresolved):
             return value
-    raise UserError(f"{name} must be a number, True, False or None, not {text!r}.")
+    raise UserError(f"{name} must be a number, True, False or None, or {AUTO}, not {text!r}.")
 
 
 def _base(source: str) -> Candidate:
-    if source in KNOWN:
-        return Candidate(source, source)
+    if source in (Uniform.name, BestArm.name):
+        return Uniform() if source == Uniform.name else BestArm()
+    if source in AGENTS:
+        return Linear(source, source, source=source)
+    if agent := _AUTOMATIC.get(source):
+        automatic = {f"{agent}.{setting}": AUTO for setting in ("alpha", "prior_weight")}
+        return _bound(Linear(source, agent, source=agent), automatic, {})
     try:
         path = catalog.find_experiment(source)
     except UserError:
-        hint = did_you_mean(source, [*KNOWN, *catalog.shipped_experiments()])
+        hint = did_you_mean(source, [*_KNOWN, *catalog.shipped_experiments()])
         raise UserError(
             f"{source!r} is neither a gin file nor an agent that can work from a log: "
-            f"{', '.join(KNOWN)}.{hint}"
+            f"{', '.join(_KNOWN)}.{hint}"
         ) from None
     return _from_gin(source, path)
 
@@ -117,11 +134,14 @@ def _from_gin(source: str, path: Path) -> Candidate:
             reference = gin.query_parameter(repr(reference))
         selector = getattr(getattr(reference, "configurable", None), "selector", "")
         agent = selector.removeprefix("rl_train.")
-        if selector == agent or agent not in KNOWN:
+        if selector == agent or agent not in _SIMULATED:
             raise UserError(
                 f"{path}: the agent {agent or reference} cannot work from a log. "
-                f"Those that can are {', '.join(KNOWN)}."
+                f"Those that can are {', '.join(_SIMULATED)}."
             )
         build = reference.scoped_configurable_fn
         built = build(tf.TensorSpec([1], tf.float64), specs.discrete_spec(2))
-        return Candidate(source, agent, Settings.of(agent, registry.settings_of(built)))
+        if agent == Uniform.name:
+            return Uniform(source)
+        settings = Settings.of(agent, registry.settings_of(built))
+        return Linear(source, agent, settings, str(path.absolute()))

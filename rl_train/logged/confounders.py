@@ -20,7 +20,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.tree import DecisionTreeRegressor
 
-from rl_train.logged.log import Rows
+from rl_train.logged.rows import Rows
 from rl_train.runtime import memory
 
 _SEARCH_ROWS = 50_000

@@ -73,7 +73,8 @@ class SeenRows:
 
     def claim_file(self, part: Part, num_rows: int, id_column: str | None) -> int:
         """Enters the file, and says how many of its first rows are not new; it may have grown."""
-        size = part.file.stat().st_size
+        content = part.text or part.file
+        size = content.stat().st_size
         known = {
             (length, sha256): rows
             for length, sha256, rows, keys in self._database.execute(_EARLIER_FILES, (size,))
@@ -81,7 +82,7 @@ class SeenRows:
             if all(part.keys.get(key, value) == value for key, value in json.loads(keys).items())
         }
         digest, seen, seen_bytes = hashlib.sha256(), 0, 0
-        with part.file.open("rb") as file:
+        with content.open("rb") as file:
             for end in sorted({size, *(length for length, _ in known)}):
                 while block := file.read(min(end - file.tell(), 2**20)):
                     digest.update(block)

@@ -1,10 +1,12 @@
 """A policy's value from importance weights and a reward model (Dudík, Langford and Li, 2011)."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import stats
+
+from rl_train.logged.rows import Rows, is_event
 
 NAMES = {
     "ips": "IPS",
@@ -17,6 +19,7 @@ NAMES = {
 # correlated. The covariance comes from the part of a policy's instability that is linear in its
 # training rewards, and for a choice by threshold that part is at most 2/π.
 _LINEAR_SHARE = 2 / math.pi
+_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
@@ -26,12 +29,15 @@ class Terms:
     weights: np.ndarray
     """π(a|x) / p"""
     rewards: np.ndarray
-    direct: np.ndarray
-    """Σₐ π(a|x) q(x, a)"""
+    direct: np.ndarray | None
+    """Σₐ π(a|x) q(x, a), if π is known for all arms"""
     residuals: np.ndarray
     """r − q(x, a)"""
     instability: float = 0.0
     """The variance of weight × residual that is due to which rows π was fitted on."""
+    clusters: np.ndarray | None = None
+    shares: np.ndarray | None = None
+    """For each arm, the mean of π(a|x) over the rows."""
 
 
 @dataclass(frozen=True)
@@ -39,12 +45,25 @@ class Mean:
     value: float
     error: float
     """The standard error."""
-    count: int
+    count: float
+    """Of the rows, or the effective number of their clusters."""
+    design_effect: float = 1.0
+    """By how many times the clusters raise the variance."""
 
     @classmethod
-    def of(cls, values: np.ndarray, extra_variance: float = 0.0) -> "Mean":
-        variance = float(values.var(ddof=1)) + extra_variance
-        return cls(float(values.mean()), math.sqrt(variance / len(values)), len(values))
+    def of(
+        cls, values: np.ndarray, extra_variance: float = 0.0, clusters: np.ndarray | None = None
+    ) -> "Mean":
+        """With clusters, the error is the bias-reduced sandwich (Bell and McCaffrey, 2002)."""
+        mean, variance, count = float(values.mean()), float(values.var(ddof=1)), len(values)
+        if clusters is None:
+            return cls(mean, math.sqrt((variance + extra_variance) / count), count)
+        shares, sums = np.bincount(clusters) / count, np.bincount(clusters, values - mean)
+        joint = float(np.sum(sums**2 / (1 - shares))) / count if shares.max() < 1 else math.inf
+        # A few large clusters leave few degrees of freedom, however many small ones there are.
+        effective = max(1 / float(shares @ shares), 2)
+        effect = joint / variance if variance else 1.0
+        return cls(mean, math.sqrt((joint + extra_variance) / count), effective, effect)
 
     def interval(self, comparisons: int = 1) -> tuple[float, float]:
         """At 95%, or by Bonferroni's correction so that this many hold together at 95%."""
@@ -66,16 +85,38 @@ class Overlap:
     """1 in expectation, less the candidate's chance of arms that the logger never plays."""
     largest_share: float
     """Of all the weight, on one row."""
+    num_rows: int
+    rows_per_match: float = 1.0
+    """How many rows make one effective row, for a policy that picks any of the logger's arms."""
+    of_clusters: "Overlap | None" = None
+    """The same figures, with each cluster as one row."""
+    cluster_events: float = 1.0
+    """The share of the clusters that have a reward other than the commonest."""
 
     @classmethod
-    def of(cls, weights: np.ndarray) -> "Overlap":
-        if not (total := float(weights.sum())):
-            return cls(0.0, Mean.of(weights), 0.0)
-        shares = weights / total
-        return cls(1 / float(shares @ shares), Mean.of(weights), float(shares.max()))
+    def of(cls, weights: np.ndarray, rows: Rows | None = None) -> "Overlap":
+        shares = weights / (weights.sum() or 1)
+        size = 1 / float(shares @ shares) if shares.any() else 0.0
+        found = cls(size, Mean.of(weights), float(shares.max()), len(weights))
+        if rows is None:
+            return found
+        inverses = 1 / rows.propensities
+        found = replace(found, rows_per_match=float(inverses @ inverses / inverses.sum()))
+        if (clusters := rows.clusters) is None:
+            return found
+        present = np.bincount(clusters) > 0
+        return replace(
+            found,
+            mean_weight=Mean.of(weights, clusters=clusters),
+            of_clusters=cls.of(np.bincount(clusters, weights)[present]),
+            cluster_events=float(
+                np.mean(np.bincount(clusters, is_event(rows.rewards))[present] > 0)
+            ),
+        )
 
 
 def estimate(terms: Terms) -> dict[str, Estimate]:
+    """The last is the one to decide by."""
     weights, rewards = terms.weights, terms.rewards
     mean_weight = float(weights.mean()) or math.nan
     normalised = np.mean(weights * rewards) / mean_weight
@@ -84,21 +125,29 @@ def estimate(terms: Terms) -> dict[str, Estimate]:
         "ips": (weights * rewards, shared),
         # A ratio, linearised by the delta method.
         "snips": (normalised + weights * (rewards - normalised) / mean_weight, shared),
-        "dm": (terms.direct, 0.0),
-        "dr": (terms.direct + weights * terms.residuals, shared),
     }
-    return {
-        name: Estimate(Mean.of(values, extra), Mean.of(values - rewards, extra))
-        for name, (values, extra) in contributions.items()
-    }
+    if terms.direct is not None:
+        contributions["dm"] = (terms.direct, 0.0)
+        contributions["dr"] = (terms.direct + weights * terms.residuals, shared)
+    found = {}
+    for name, (values, extra) in contributions.items():
+        gains = values - rewards
+        # Or a policy that is the logger's own could be called better by its rounding errors.
+        gains[np.abs(gains) < _ROUNDING * np.abs(rewards).max()] = 0
+        found[name] = Estimate(*(Mean.of(each, extra, terms.clusters) for each in (values, gains)))
+    return found
 
 
 def pooled_difference(terms: Terms) -> Mean:
-    """The doubly robust difference, with the error that it has if rewards vary alike in all rows.
+    """The deciding difference, with the error that it has if rewards vary alike in all rows.
 
     When the few heavy rows happen to hold no rare reward, the estimate is off and its own standard
     error is small, both at once. This one does not depend on that luck, as in a score test.
     """
-    values = terms.direct + terms.weights * terms.residuals - terms.rewards
-    variance = float(np.mean((terms.weights - 1) ** 2) * np.mean(terms.residuals**2))
-    return Mean(float(values.mean()), math.sqrt(variance / len(values)), len(values))
+    weights, direct, residuals = terms.weights, terms.direct, terms.residuals
+    if direct is None:  # Self-normalising is the same as having a constant for a reward model.
+        weights, direct = weights / (weights.mean() or math.nan), terms.rewards.mean()
+        residuals = terms.rewards - direct
+    plain = Mean.of(direct + weights * residuals - terms.rewards, clusters=terms.clusters)
+    variance = np.mean((weights - 1) ** 2) * np.mean(residuals**2) * max(plain.design_effect, 1)
+    return replace(plain, error=math.sqrt(variance / len(weights)))

@@ -1,5 +1,6 @@
 """Evaluates candidates on a log's rows."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -7,12 +8,13 @@ import numpy as np
 
 from rl_train.errors import UserError
 from rl_train.linear_model.probabilities import DEFAULT_FLOOR
-from rl_train.logged import confounders, crossfit, estimators, leaks, verdicts
-from rl_train.logged.candidates import UNIFORM, Candidate
+from rl_train.logged import confounders, crossfit, estimators, leaks, nuisances, verdicts
+from rl_train.logged.changes import ArmFigures
 from rl_train.logged.estimators import Estimate, Mean, Overlap
 from rl_train.logged.leaks import Leak
-from rl_train.logged.log import Rows
+from rl_train.logged.policies import Candidate
 from rl_train.logged.replay import Replay, replay
+from rl_train.logged.rows import Rows
 from rl_train.logged.verdicts import Verdict
 from rl_train.runtime import memory
 from rl_train.tables.encoder import Encoder
@@ -29,11 +31,18 @@ class Result:
     overlap: Overlap
     verdict: Verdict
     replay: Replay | None
+    by_arm: ArmFigures
+
+    @property
+    def estimate(self) -> Estimate:
+        """The one that the verdict rests on."""
+        return list(self.estimates.values())[-1]
 
 
 @dataclass(frozen=True)
 class Evaluation:
     logger: Mean
+    logger_by_arm: ArmFigures
     results: list[Result]
     estimated: bool
     """Whether the propensities are estimates."""
@@ -43,9 +52,14 @@ class Evaluation:
     """Whether propensities were estimated for rows that come one arm after another."""
 
     @property
+    def better(self) -> list[Result]:
+        """The highest estimate first."""
+        found = [each for each in self.results if each.verdict.outcome == verdicts.BETTER]
+        return sorted(found, key=lambda each: -each.estimate.value.value)
+
+    @property
     def winner(self) -> Result | None:
-        better = [each for each in self.results if each.verdict.outcome == verdicts.BETTER]
-        return max(better, key=lambda each: each.estimates["dr"].value.value, default=None)
+        return next(iter(self.better), None)
 
 
 def evaluate(
@@ -56,57 +70,75 @@ def evaluate(
     seed: int = 0,
     encoder: Encoder | None = None,
     features_named: bool = False,
+    reward_model: nuisances.RewardModel = nuisances.predict_rewards,
 ) -> Evaluation:
     """`encoder` names the columns. `features_named` says that the user vouches for them."""
     if len(rows) < MIN_ROWS:
         raise UserError(f"The log has {len(rows)} decision(s), and at least {MIN_ROWS} are needed.")
-    num_arms = rows.allowed.shape[1]
-    width = max(candidate.width(rows.features.shape[1]) for candidate in candidates)
-    what = f"Cross-fitting {width:,} features for {num_arms:,} arms"
-    memory.require((2 * crossfit.NUM_FOLDS + 4) * 8 * num_arms * width**2, what)
+    if rows.clusters is not None and (count := len(np.unique(rows.clusters))) < crossfit.NUM_FOLDS:
+        raise UserError(
+            f"--cluster makes {count} cluster(s), too few to split into {crossfit.NUM_FOLDS} "
+            f"folds. Name a column with many values, such as a user's id."
+        )
+    size = max(candidate.bytes_to_fit(rows) for candidate in candidates)
+    what = f"Cross-fitting {rows.features.shape[1]:,} features for {rows.num_arms:,} arms"
+    memory.require((2 * crossfit.NUM_FOLDS + 4) * size, what)
 
     leaks.warn(suspects := leaks.find(rows, encoder))
-    results = _results(rows, candidates, floor, replay_steps, seed)
+    judge = functools.partial(_results, candidates, floor, seed, reward_model)
+    results = judge(rows, replay_steps)
     doubted = [leak for leak in suspects if leak.contradicts_propensities or not features_named]
     if doubted and any(result.verdict.outcome in _DECISIVE for result in results):
         places = [place for leak in doubted for place in leak.features]
         # Zeros rather than no columns, since a candidate may have no intercept.
         blanked = replace(rows, features=rows.features.copy())
         blanked.features[:, places] = 0
-        checks = _results(blanked, candidates, floor, 0, seed)
+        checks = judge(blanked, 0)
         results = [_confirmed(*pair, doubted) for pair in zip(results, checks, strict=True)]
     estimated = bool(np.isnan(rows.propensities[0]))
     grouped = estimated and confounders.grouped_by_arm(rows)
-    return Evaluation(Mean.of(rows.rewards), results, estimated, floor, suspects, grouped)
+    logger = Mean.of(rows.rewards, clusters=rows.clusters), ArmFigures.of_logger(rows)
+    return Evaluation(*logger, results, estimated, floor, suspects, grouped)
 
 
 def _results(
-    rows: Rows, candidates: Sequence[Candidate], floor: float, replay_steps: int, seed: int
+    candidates: Sequence[Candidate],
+    floor: float,
+    seed: int,
+    reward_model: nuisances.RewardModel,
+    rows: Rows,
+    replay_steps: int,
 ) -> list[Result]:
-    folds = crossfit.split(len(rows), np.random.default_rng([seed, 1]))
-    predicted = None
+    folds = crossfit.split(len(rows), np.random.default_rng([seed, 1]), rows.clusters)
+    predicted: nuisances.Predictions
     if estimated := bool(np.isnan(rows.propensities[0])):
         random = np.random.default_rng([seed, 3])
-        propensities, predicted = crossfit.estimate_nuisances(rows, folds, random)
+        propensities, predicted = nuisances.estimate_nuisances(rows, folds, random)
         rows = replace(rows, propensities=propensities)
+    else:
+        predicted = reward_model(rows, folds)
     fitted = crossfit.CrossFit(rows, folds, floor, predicted)
     events = verdicts.event_rate(rows.rewards)
     results = []
     for candidate in candidates:
         terms = fitted.terms(candidate)
-        estimates, overlap = estimators.estimate(terms), Overlap.of(terms.weights)
-        differences = [estimates["dr"].difference]
-        if overlap.effective_sample_size * events < verdicts.FEW_EVENTS:
+        estimates, overlap = estimators.estimate(terms), Overlap.of(terms.weights, rows)
+        differences = [list(estimates.values())[-1].difference]
+        if verdicts.has_few_events(overlap, events):
             differences.append(estimators.pooled_difference(terms))
-        if candidate.agent != UNIFORM:
+        if candidate.learns:
             forward = estimators.estimate(fitted.forward_terms(candidate))
             differences.append(forward["dr"].difference)
-        verdict = verdicts.decide(differences, overlap, events, len(candidates), estimated)
-        if rows.allowed.shape[1] == 1:
-            verdict = Verdict(verdicts.CANNOT_TELL, "The log has only one arm.")
+        verdict = verdicts.decide(
+            differences, overlap, events, len(candidates), estimated, candidate.blind_spot
+        )
+        if rows.num_arms == 1:
+            verdict = verdicts.hopeless("The log has only one arm.")
         random = np.random.default_rng([seed, 2])  # All candidates are offered the same rows.
         run = replay(rows, candidate, floor, replay_steps, random) if replay_steps else None
-        results.append(Result(candidate, estimates, overlap, verdict, run))
+        shares = terms.shares if candidate.knows_all_chances else None
+        by_arm = ArmFigures.of(rows, terms.weights, shares)
+        results.append(Result(candidate, estimates, overlap, verdict, run, by_arm))
     return results
 
 
@@ -121,4 +153,5 @@ def _confirmed(result: Result, check: Result, doubted: Sequence[Leak]) -> Result
     )
     if not any(leak.contradicts_propensities for leak in doubted):
         reason += " If all features were known before it, name them with --feature."
-    return replace(result, verdict=Verdict(verdicts.CANNOT_TELL, reason))
+    advice = "More rows would not settle that."
+    return replace(result, verdict=Verdict(verdicts.CANNOT_TELL, reason, advice=advice))

@@ -3,13 +3,17 @@
 from pathlib import Path
 
 import numpy as np
+from matplotlib import ticker
 from matplotlib.figure import Figure
 
 from rl_train.documents import plots, wording
 from rl_train.logged import estimators, verdicts
-from rl_train.logged.findings import Findings, name_of
+from rl_train.logged.evaluation import Result
+from rl_train.logged.findings import Change, Findings, name_of
+from rl_train.logged.own_policies import OwnPolicy
 
 _MAX_CURVES = len(plots.COLOURS)
+_MAX_CHANGES = 3
 
 
 def save_values(findings: Findings, stem: Path) -> Path:
@@ -22,21 +26,19 @@ def save_values(findings: Findings, stem: Path) -> Path:
         axes.axvspan(*evaluation.logger.interval(), color=plots.GREY, alpha=0.15, linewidth=0)
         axes.axvline(evaluation.logger.value, color=plots.GREY, ls="--", label="Logging policy")
         for number, (key, label) in enumerate(estimators.NAMES.items()):
-            means = [result.estimates[key].value for result in results]
+            places = [place for place, each in enumerate(results) if key in each.estimates]
+            if not (means := [results[place].estimates[key].value for place in places]):
+                continue
             axes.errorbar(
                 [mean.value for mean in means],
-                np.arange(len(results)) + 0.18 * (number - 1.5),
+                np.array(places) + 0.18 * (number - 1.5),
                 xerr=[mean.interval()[1] - mean.value for mean in means],
                 fmt="sD^o"[number],
                 markersize=4,
                 color=plots.COLOURS[number],
                 label=label,
             )
-        labels = [
-            _label(name_of(result))
-            + "\n(cannot tell)" * (result.verdict.outcome == verdicts.CANNOT_TELL)
-            for result in results
-        ]
+        labels = [_name_and_doubt(result, "\n") for result in results]
         axes.set_yticks(range(len(results)), labels)
         axes.set(ylim=(len(results) - 0.5, -0.5))
         axes.set_xlabel(f"Reward per decision, with 95% intervals{findings.label}")
@@ -70,6 +72,58 @@ def save_replays(findings: Findings, stem: Path) -> Path | None:
         labels = [str(line.get_label()) for line in axes.lines]
         figure.legend(axes.lines, labels, loc="outside right upper", title=title)
         return plots.save_both(figure, stem)
+
+
+def save_changes(findings: Findings, stem: Path) -> Path:
+    """Each arm's share and reward beside the logger's, for the candidates of most interest."""
+    shown = sorted(findings.evaluation.results, key=_interest)[:_MAX_CHANGES]
+    changes = list(map(findings.change, shown))
+    heights = [1.1 + 0.28 * len(change.labels) for change in changes]
+    with plots.styled():
+        figure = Figure(figsize=(9, 0.4 + sum(heights)), layout="constrained")
+        grid = figure.subplots(len(shown), 2, sharey="row", squeeze=False)
+        for (left, right), result, change in zip(grid, shown, changes, strict=True):
+            places = np.arange(len(change.labels))
+            sides = (
+                ("Logging policy", change.logger, plots.GREY, -0.19),
+                ("Candidate", change.candidate, plots.COLOURS[0], 0.19),
+            )
+            for label, side, colour, offset in sides:
+                shares = side.shares.copy()
+                # Among thousands of arms, the bar of the rest would flatten all the others.
+                if len(findings.arms) > len(places) and _dwarfs(change):
+                    words = f" {shares[-1]:.0%}"
+                    left.text(0, places[-1] + offset, words, c=colour, size=8, va="center")
+                    shares[-1] = 0
+                left.barh(places + offset, shares, 0.38, color=colour, label=label)
+                right.plot(side.rewards, places + offset, "o", color=colour, markersize=5)
+            left.set_yticks(places, change.labels)
+            left.set(ylim=(len(places) - 0.5, -0.5), xlabel=f"Share of decisions{findings.label}")
+            left.set_title(_name_and_doubt(result, " ", 50), loc="left", fontweight="bold", size=10)
+            left.xaxis.set_major_formatter(ticker.PercentFormatter(1))
+            left.locator_params(axis="x", nbins=5)
+            left.grid(axis="y", visible=False)
+            right.set_xlabel("Mean reward where it plays the arm")
+            plots.label_ticks(right.xaxis)
+        figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
+        return plots.save_both(figure, stem)
+
+
+def _interest(result: Result) -> tuple[bool, bool, float]:
+    """The user's own policies first, and then the highest of the estimates that can be trusted."""
+    is_doubtful = result.verdict.outcome == verdicts.CANNOT_TELL
+    value = float(np.nan_to_num(result.estimate.value.value, nan=-np.inf))
+    return not isinstance(result.candidate, OwnPolicy), is_doubtful, -value
+
+
+def _dwarfs(change: Change) -> bool:
+    highest = np.maximum(change.logger.shares, change.candidate.shares)
+    return bool(highest[-1] > 3 * highest[:-1].max())
+
+
+def _name_and_doubt(result: Result, gap: str, length: int = 80) -> str:
+    doubt = f"{gap}(cannot tell)" * (result.verdict.outcome == verdicts.CANNOT_TELL)
+    return _label(wording.shortened(name_of(result), length)) + doubt
 
 
 def _label(name: str) -> str:

@@ -1,13 +1,20 @@
 """An evaluation as tables and sentences, for the terminal and the page alike."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
 
 from rl_train.documents import wording
 from rl_train.documents.tables import Table
 from rl_train.documents.wording import printable
-from rl_train.logged import estimators, leaks, verdicts
+from rl_train.logged import changes, estimators, leaks, verdicts
+from rl_train.logged.changes import ArmFigures
 from rl_train.logged.estimators import Mean
 from rl_train.logged.evaluation import Evaluation, Result
+from rl_train.logged.own_policies import OwnPolicy
+from rl_train.logged.policies import BestArm
 
 ESTIMATED = (
     "The log has no propensities, so they were estimated. Every result assumes that the logger saw "
@@ -17,11 +24,23 @@ GROUPED = (
     "The rows come one arm after another. If the arms were also played in turn, whatever else "
     "changed with time counts as a difference between them."
 )
+OWN = "A policy of your own is judged fairly only if it was not fitted on these rows' rewards."
+
+_MAX_ARMS_SHOWN = 12
+
+
+@dataclass(frozen=True)
+class Change:
+    """The arms whose shares a candidate would move most, and then the rest as one."""
+
+    labels: list[str]
+    logger: ArmFigures
+    candidate: ArmFigures
 
 
 class Findings:
-    def __init__(self, evaluation: Evaluation) -> None:
-        self.evaluation = evaluation
+    def __init__(self, evaluation: Evaluation, arms: Sequence[str]) -> None:
+        self.evaluation, self.arms = evaluation, arms
         self.label = " (estimated propensities)" if evaluation.estimated else ""
         # All figures share the decimals that show the logger's own margin.
         scale = 2 * evaluation.logger.error or abs(evaluation.logger.value) or 1
@@ -34,6 +53,21 @@ class Findings:
         evaluation = self.evaluation
         return [ESTIMATED] * evaluation.estimated + [GROUPED] * evaluation.grouped_by_arm
 
+    def remarks(self) -> list[str]:
+        """What a reader must know of particular candidates."""
+        results, found = self.evaluation.results, []
+        for result in results:
+            if isinstance(result.candidate, BestArm):
+                shares = result.by_arm.shares
+                picks = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
+                shown = [f"{self._arm(arm)} ({shares[arm]:.0%} of rows)" for arm in picks[:3]]
+                shown += [f"{len(picks) - 3:,} more"] * (len(picks) > 3)
+                arms = wording.listed(shown) if len(picks) > 1 else self._arm(picks[0])
+                found.append(f"BestArm plays the single arm that did best on other rows: {arms}.")
+            if not result.candidate.knows_all_chances:
+                found.append(f"{name_of(result)} is judged by self-normalised IPS.")
+        return found + [OWN] * any(isinstance(each.candidate, OwnPolicy) for each in results)
+
     def leaks(self) -> list[str]:
         return list(map(printable, leaks.messages(self.evaluation.leaks)))
 
@@ -42,8 +76,8 @@ class Findings:
         rows = [
             [
                 name_of(result),
-                self._shown(result.estimates["dr"].value),
-                self._shown(result.estimates["dr"].difference, "+"),
+                self._shown(result.estimate.value),
+                self._shown(result.estimate.difference, "+"),
                 f"{result.overlap.effective_sample_size:,.1f}",
                 f"{result.overlap.mean_weight.value:,.2f}",
                 f"{result.overlap.largest_share:.1%}",
@@ -53,12 +87,13 @@ class Findings:
         return self._table(header, rows)
 
     def estimates(self, differences: bool = False) -> Table:
+        def shown(each: estimators.Estimate | None) -> str:
+            if each is None:
+                return wording.NOTHING
+            return self._shown(each.difference, "+") if differences else self._shown(each.value)
+
         rows = [
-            [name_of(result)]
-            + [
-                self._shown(each.difference, "+") if differences else self._shown(each.value)
-                for each in result.estimates.values()
-            ]
+            [name_of(result), *(shown(result.estimates.get(name)) for name in estimators.NAMES)]
             for result in self.evaluation.results
         ]
         return self._table(list(estimators.NAMES.values()), rows)
@@ -69,11 +104,46 @@ class Findings:
             if run := result.replay:
                 figures = [f"cannot tell: {run.obstacle}", wording.NOTHING]
                 if run.mean:
-                    late = Mean.of(run.rewards[len(run.rewards) // 2 :])
+                    late = run.mean_from(len(run.rewards) // 2)
                     figures = [self._shown(run.mean), self._shown(late)]
                 kept = [f"{len(run.rewards):,}", f"{run.share_kept:.2%}"]
                 rows.append([name_of(result), *kept, *figures])
         return self._table(["Rows kept", "Share kept", "Mean reward", "Second half"], rows)
+
+    def change(self, result: Result) -> Change:
+        logger = self.evaluation.logger_by_arm
+        arms = changes.most_changed(logger, result.by_arm, _MAX_ARMS_SHOWN)
+        others = len(self.arms) - len(arms)
+        labels = [*map(self._arm, arms), *[f"The other {others:,} arms"] * bool(others)]
+        return Change(labels, logger.among(arms), result.by_arm.among(arms))
+
+    def change_table(self, result: Result) -> Table:
+        change, rows = self.change(result), []
+        before, after = change.logger, change.candidate
+        for place, label in enumerate(change.labels):
+            shares = [_percent(each.shares[place]) for each in (before, after)]
+            rewards = [self._number(each.rewards[place]) for each in (before, after)]
+            rows.append([label, *shares, *rewards, f"{after.effective_rows[place]:,.0f}"])
+        if blind := result.candidate.blind_spot:
+            unknown = [wording.NOTHING] * 2
+            rows.append(["Arms that the log lacks", "0%", _percent(blind.share), *unknown, "0"])
+        header = ["Logger's share", "Its share", "Logger's reward", "Its reward", "Effective rows"]
+        return Table([f"Arm{self.label}", *header], rows)
+
+    def change_sentence(self, result: Result) -> str:
+        before, after = self.evaluation.logger_by_arm.shares, result.by_arm.shares
+        moved = np.maximum(before - after, 0).sum()
+        words = f"{name_of(result)} would move at least {moved:.0%} of decisions to other arms."
+        if len(before) > _MAX_ARMS_SHOWN + 1:
+            theirs, own = (
+                min(np.searchsorted(np.sort(each)[::-1].cumsum(), each.sum() / 2) + 1, len(each))
+                for each in (before, after)
+            )
+            words += (
+                f" Half of its decisions would go to {wording.counted(int(own), 'arm')}, and half "
+                f"of the logger's went to {theirs:,}."
+            )
+        return words
 
     def verdicts(self) -> list[str]:
         return list(map(self._verdict, self.evaluation.results))
@@ -82,7 +152,7 @@ class Findings:
         outcomes = {result.verdict.outcome for result in self.evaluation.results}
         if winner := self.evaluation.winner:
             words = f"{name_of(winner)} is better than the logging policy."
-            if sum(r.verdict.outcome == verdicts.BETTER for r in self.evaluation.results) > 1:
+            if len(self.evaluation.better) > 1:
                 words += " Of those that are, it has the highest estimate."
         elif outcomes == {verdicts.CANNOT_TELL}:
             words = f"{verdicts.CANNOT_TELL}."
@@ -97,12 +167,15 @@ class Findings:
     def _verdict(self, result: Result) -> str:
         start = f"{name_of(result)}{self.label}: {result.verdict.outcome}"
         if result.verdict.span is None:
-            return f"{start}. {printable(result.verdict.reason)}"
+            return f"{start}. {printable(result.verdict.reason)} {result.verdict.advice}"
         count = len(self.evaluation.results)
         low, high = result.verdict.span
         allowing = f", allowing for {count} candidates" if count > 1 else ""
         span = f"{self._number(low, '+')} to {self._number(high, '+')}"
-        return f"{start}. The difference is {span}{allowing}."
+        return f"{start}. The difference is {span}{allowing}. {result.verdict.advice}".strip()
+
+    def _arm(self, arm: int) -> str:
+        return wording.shortened(printable(self.arms[arm]), 40)
 
     def _table(self, header: list[str], rows: list[list[str]]) -> Table:
         return Table([f"Policy{self.label}", *header], rows)
@@ -114,7 +187,11 @@ class Findings:
         return f"{self._number(mean.value, sign)} ± {self._number(margin)}"
 
     def _number(self, value: float, sign: str = "") -> str:
-        return f"{value:{sign}z,.{self._decimals}f}"
+        return wording.NOTHING if math.isnan(value) else f"{value:{sign}z,.{self._decimals}f}"
+
+
+def _percent(share: float) -> str:
+    return f"{share:.1%}" if share >= 0.01 else f"{100 * share:.2g}%" if share >= 1e-5 else "0%"
 
 
 def name_of(result: Result) -> str:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rl_train import errors
-from rl_train.logged.log import Rows
+from rl_train.logged.rows import Rows
 from rl_train.tables.encoder import Encoder
 
 _MAX_ROWS = 50_000
@@ -158,12 +158,13 @@ class _ArmCheck:
         self.logged = not np.isnan(rows.propensities[0])
         if self.logged:
             weights = 1 / rows.propensities
+            repetition = _repetition(rows, weights)
             # Propensities that are too small in all rows alike are no column's fault.
             usual = np.bincount(rows.arms, np.minimum(weights, len(rows) / 10)) / len(rows)
             weights /= _PROPENSITY_SLACK * np.maximum(usual, 1)[rows.arms]
             self._gains = [np.log1p(stake / (1 - stake) * weights) for stake in _STAKES]
             bets = rows.features.shape[1] * _NUM_BINS * self._num_arms * len(_STAKES)
-            self._evidence = math.log(bets / _FALSE_ALARMS)
+            self._evidence = math.log(bets / _FALSE_ALARMS) * repetition
 
     def sign(self, values: np.ndarray) -> str:
         bins = _bins(values, max(_NUM_BINS, 2 * self._num_arms if not self.logged else 0))
@@ -199,6 +200,20 @@ class _ArmCheck:
             (self._table(bins, gains) + sizes * math.log1p(-stake)).max() > self._evidence
             for stake, gains in zip(_STAKES, self._gains, strict=True)
         )
+
+
+def _repetition(rows: Rows, weights: np.ndarray) -> float:
+    """How many rows one of the logger's draws is worth: over 1 if a cluster keeps its arm."""
+    if rows.clusters is None:
+        return 1.0
+    pairs = np.unique(rows.clusters * rows.num_arms + rows.arms, return_inverse=True)[1]
+    sizes, arms = np.bincount(rows.clusters), np.count_nonzero(np.bincount(rows.arms))
+    # Each cluster's weight on each arm would be its size, but for luck.
+    luck = np.sum(np.bincount(pairs, weights) ** 2) - 2 * sizes @ np.bincount(
+        rows.clusters, weights
+    )
+    alone = np.sum(weights**2 - 2 * weights + arms)
+    return max(float(luck + arms * sizes @ sizes) / max(alone, 1), 1.0)
 
 
 def _terms_of_reward(rows: Rows) -> np.ndarray:

@@ -11,10 +11,11 @@ import numpy as np
 from rl_train.errors import UserError
 from rl_train.linear_model import model as models
 from rl_train.linear_model.model import Model
-from rl_train.linear_model.ridge import AGENTS, LARGEST_INPUT, Sums
+from rl_train.linear_model.ridge import LARGEST_INPUT, Sums
 from rl_train.logged import deduplication, leaks
-from rl_train.logged.candidates import Candidate
-from rl_train.logged.log import Columns, Log
+from rl_train.logged.linear import Linear
+from rl_train.logged.log import Log
+from rl_train.logged.options import Columns
 from rl_train.runtime import memory
 from rl_train.storage.locks import locked
 from rl_train.tables.reader import Paths
@@ -30,9 +31,7 @@ class Learnt:
     unseen: Counter[str] = field(default_factory=Counter)
 
 
-def fit(path: Paths, columns: Columns, candidate: Candidate, folder: Path) -> Learnt:
-    if candidate.agent not in AGENTS:
-        raise UserError(f"{candidate.agent} learns nothing. Fit LinUCB or LinTS.")
+def fit(path: Paths, columns: Columns, candidate: Linear, folder: Path) -> Learnt:
     models.refuse_existing(folder)
     log = Log(path, columns)
     arms, encoder = log.find_arms(), log.fit_encoder()
@@ -64,7 +63,7 @@ def update(
         learnt = Learnt(model)
         # A DecisionLog exports an empty file in a quiet period.
         with contextlib.suppress(NoRecords):
-            if path:
+            if path is not None:
                 log = Log(path, columns)
                 log.check_features(model.encoder)
                 learnt = _learn(model, folder, log)

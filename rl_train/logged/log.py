@@ -3,13 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
 
 import numpy as np
 
 from rl_train.errors import UserError, did_you_mean, warn
 from rl_train.linear_model.model import MAX_ARMS
 from rl_train.logged import log_order
+from rl_train.logged.options import Columns
+from rl_train.logged.rows import Rows
 from rl_train.runtime import memory
 from rl_train.serving import decision_log
 from rl_train.tables import cells
@@ -29,49 +30,17 @@ _USUAL_NAMES = {
 }
 
 
-@dataclass(frozen=True)
-class Columns:
-    """What the command's flags of these names say."""
-
-    action: str
-    reward: str
-    propensity: str | None = None
-    decision_id: str | None = None
-    allowed: str | None = None
-    feature: Sequence[str] = ()
-    categorical: Sequence[str] = ()
-    ignore: Sequence[str] = ()
-    time: str | None = None
-    """Empty to take the rows as they come."""
-
-
-@dataclass
-class Rows:
-    features: np.ndarray
-    """[rows, encoder.width]"""
-    arms: np.ndarray
-    rewards: np.ndarray
-    propensities: np.ndarray
-    """NaN where the log has none."""
-    allowed: np.ndarray
-    """[rows, arms]"""
-
-    def __len__(self) -> int:
-        return len(self.arms)
-
-    def __getitem__(self, index: np.ndarray | slice) -> "Rows":
-        return Rows(*(getattr(self, field.name)[index] for field in fields(self)))
-
-
 class Log:
     """Its rows are oldest first, as far as a column tells."""
 
-    def __init__(self, path: Paths, columns: Columns) -> None:
+    def __init__(self, path: Paths, columns: Columns, others: Sequence[str] = ()) -> None:
+        """`others` are columns that the caller reads itself, and so no features by default."""
         self.table = Table(path, frugal=True)
         self.path = self.table.path
         self.unseen: Counter[str] = Counter()
         self._columns = columns
         self._ignored = {self.table.find(name) for name in columns.ignore}
+        self._others = set(map(self.table.find, others))
         self.roles: dict[str, str] = {}
         for role in ("action", "reward", *_USUAL_NAMES):
             if (name := getattr(columns, role)) is not None:
@@ -82,6 +51,12 @@ class Log:
         names = set(map(cells.name_key, self.table.columns))
         self._is_served = names.issuperset(decision_log.COLUMNS)
         self._order_warning = self._sort()
+
+    @property
+    def spells_arms_exactly(self) -> bool:
+        """Whether names that look alike are different arms."""
+        declared = map(self.table.find, self._columns.categorical)
+        return self._is_served or self.roles["action"] in declared
 
     def warn_of_order(self) -> None:
         """For a half-life or a replay, which take the last row to be the newest."""
@@ -114,7 +89,7 @@ class Log:
                     )
             known = {*_NO_TREATMENT, *(arms if self._is_served else ())}
             arms.update(self.table.labels(column, rows, known).tolist())
-        if not self._is_served and column not in map(self.table.find, self._columns.categorical):
+        if not self.spells_arms_exactly:
             self.table.check_spellings(column, f" If they do differ, add --categorical={column}.")
         return sorted(arms)
 
@@ -124,7 +99,7 @@ class Log:
         for name in names:
             self._refuse_second_role(name, "feature")
         if not names:
-            others = {*self.roles.values(), *self._times()}
+            others = {*self.roles.values(), *self._times(), *self._others}
             names = [name for name in self.table.columns if name not in others]
         names = [name for name in names if name not in self._ignored]
         for name in map(self.table.find, self._columns.categorical):
@@ -170,7 +145,7 @@ class Log:
         self._refuse(too_large, rows, "reward", "is too large for a reward.")
         propensities = np.full(len(played), np.nan)
         if "propensity" in self.roles:
-            propensities = self.table.numbers(self.roles["propensity"], rows)
+            propensities = self.table.chances(self.roles["propensity"], rows)
             outside = (propensities <= 0) | (propensities > 1)
             cause = "is outside (0, 1]. A propensity is the chance that the logged arm had."
             self._refuse(outside, rows, "propensity", cause)
@@ -181,8 +156,8 @@ class Log:
         features = self.table.encode(encoder, rows, self.unseen)
         return Rows(features, played, rewards, propensities, allowed)
 
-    def read_all(self, encoder: Encoder, arms: Sequence[str]) -> Rows:
-        """Of rows with one decision id, only the first."""
+    def read_all(self, encoder: Encoder, arms: Sequence[str], **more: np.ndarray | None) -> Rows:
+        """Of rows with one decision id, only the first. `more` are other fields of `Rows`."""
         count, width = self.table.num_rows, encoder.width
         memory.require(
             count * (16 * width + 17 * len(arms) + 200),
@@ -195,11 +170,13 @@ class Log:
             np.empty(count),
             np.empty(count),
             np.empty((count, len(arms)), bool),
+            **more,
         )
         digests = np.arange(count)
         for rows in self.batches(encoder, arms):
             for name, values in vars(self.read(rows, encoder, arms)).items():
-                getattr(whole, name)[rows] = values
+                if values is not None:
+                    getattr(whole, name)[rows] = values
             if ids := self.ids(rows):
                 digests[rows] = list(map(hash, ids))
         firsts = np.unique(digests, return_index=True)[1]
@@ -265,9 +242,7 @@ class Log:
 
     def _refuse(self, wrong: np.ndarray, rows: slice, role: str, cause: str) -> None:
         if wrong.any():
-            row, column = rows.start + int(wrong.argmax()), self.roles[role]
-            (text,) = self.table.texts(column, slice(row, row + 1))
-            raise UserError(f"{self.table.place(row, column)}: {text[:60]!r} {cause}")
+            raise self.table.refusal(rows.start + int(wrong.argmax()), self.roles[role], cause)
 
     def _refuse_second_role(self, column: str, role: str) -> None:
         for other, name in self.roles.items():

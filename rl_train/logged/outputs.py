@@ -1,13 +1,15 @@
 """Writes an evaluation's folder, and its text for a terminal."""
 
 import math
+from collections.abc import Iterator
+from html import escape
 from pathlib import Path
 from typing import Any
 
 from rl_train.documents import html, tables
 from rl_train.documents.tables import Table
 from rl_train.documents.wording import printable
-from rl_train.logged import figures
+from rl_train.logged import changes, figures
 from rl_train.logged.evaluation import Evaluation
 from rl_train.logged.findings import Findings
 from rl_train.storage import files
@@ -24,6 +26,11 @@ _METHODS = {
     "ones are worth.",
     "Mean weight, largest row": "The overlap. The mean weight is near 1 when the logger sometimes "
     "played every arm that the candidate picks. The largest row is one row's share of all weight.",
+    "More rows": "Rows like these, from the same logger. For a difference, they would show it in "
+    "four logs of five if the estimate were the truth, which it may be far from.",
+    "Share and reward": "How often a policy plays an arm, and its mean reward in the rows where it "
+    "does. A candidate's reward is a weighted mean, left out where it rests on under "
+    f"{changes.MIN_EFFECTIVE_ROWS} effective rows. It has no interval, so do not decide by it.",
     "Direct method": "It trusts a linear reward model. Its interval leaves out that model's error, "
     "so it is too narrow to decide by.",
     "Replay": "The agent starts from nothing, and learns from the rows on which it picks the "
@@ -32,7 +39,8 @@ _METHODS = {
 
 
 def as_text(findings: Findings, about: list[str]) -> str:
-    blocks = ["\n".join([*about, findings.logger()]), *findings.assumptions()]
+    blocks = ["\n".join([*about, *findings.remarks(), findings.logger()])]
+    blocks += findings.assumptions()
     shown = {
         _FROZEN: findings.summary(),
         "Value by each estimator": findings.estimates(),
@@ -46,12 +54,13 @@ def as_text(findings: Findings, about: list[str]) -> str:
 
 def write(findings: Findings, title: str, about: list[str], folder: Path) -> Path:
     """Returns the page's path."""
-    _write_csv(folder / "evaluation.csv", _estimate_rows(findings.evaluation))
+    _write_csv(folder / "evaluation.csv", estimate_rows(findings.evaluation))
+    _write_csv(folder / "changes.csv", list(_change_rows(findings)))
     values = figures.save_values(findings, folder / "values")
     for name in ("replay.csv", "replay.png", "replay.svg"):  # of an earlier evaluation
         (folder / name).unlink(missing_ok=True)
     body = [
-        html.aside(*about, findings.logger()),
+        html.aside(*about, *findings.remarks(), findings.logger()),
         html.notes([*findings.leaks(), *findings.assumptions()], "missing"),
         html.heading(3, findings.conclusion()),
         html.notes(findings.verdicts(), "verdicts"),
@@ -59,6 +68,15 @@ def write(findings: Findings, title: str, about: list[str], folder: Path) -> Pat
         html.image(values, "Each candidate's value by each estimator"),
         *_section(3, "Value by each estimator", findings.estimates()),
         *_section(3, "Difference from the logging policy", findings.estimates(True)),
+        html.heading(2, "What a candidate would change"),
+        html.image(
+            figures.save_changes(findings, folder / "changes"), "Each arm's share and reward"
+        ),
+        *(
+            f"<details><summary>{escape(findings.change_sentence(result))}</summary>"
+            f"{html.table(findings.change_table(result))}</details>"
+            for result in findings.evaluation.results
+        ),
     ]
     if replays := _replay_rows(findings.evaluation):
         _write_csv(folder / "replay.csv", replays)
@@ -73,8 +91,9 @@ def _section(level: int, title: str, table: Table) -> list[str]:
     return [html.heading(level, title), html.table(table)]
 
 
-def _estimate_rows(evaluation: Evaluation) -> list[dict[str, Any]]:
-    return [
+def estimate_rows(evaluation: Evaluation) -> list[dict[str, Any]]:
+    """Those of `evaluation.csv`."""
+    rows = [
         {
             "policy": result.candidate.name,
             "estimator": name,
@@ -87,10 +106,27 @@ def _estimate_rows(evaluation: Evaluation) -> list[dict[str, Any]]:
             "mean_weight": result.overlap.mean_weight.value,
             "propensities": _origin(evaluation),
             "verdict": result.verdict.outcome,
+            "more_rows": result.verdict.more_rows,
+            "reason": result.verdict.reason or None,
         }
         for result in evaluation.results
         for name, estimate in result.estimates.items()
     ]
+    return list(map(_known, rows))
+
+
+def _change_rows(findings: Findings) -> Iterator[dict[str, Any]]:
+    logger = findings.evaluation.logger_by_arm
+    names = ("share", "reward", "effective_sample_size", "logger_share", "logger_reward")
+    for result in findings.evaluation.results:
+        own = result.by_arm
+        columns = (own.shares, own.rewards, own.effective_rows, logger.shares, logger.rewards)
+        for arm, *values in zip(findings.arms, *(each.tolist() for each in columns), strict=True):
+            yield {
+                "policy": result.candidate.name,
+                "arm": arm,
+                **dict(zip(names, values, strict=True)),
+            }
 
 
 def _replay_rows(evaluation: Evaluation) -> list[dict[str, Any]]:
@@ -114,9 +150,9 @@ def _origin(evaluation: Evaluation) -> str:
     return "estimated" if evaluation.estimated else "logged"
 
 
-def _write_csv(path: Path, rows: list[dict[str, Any]]) -> None:
-    def known(value: Any) -> Any:
-        return None if isinstance(value, float) and math.isnan(value) else value
+def _known(row: dict[str, Any]) -> dict[str, Any]:
+    return {n: None if isinstance(v, float) and math.isnan(v) else v for n, v in row.items()}
 
-    cells = [{name: known(value) for name, value in row.items()} for row in rows]
-    files.write_text(path, tables.as_csv(list(rows[0]), cells))
+
+def _write_csv(path: Path, rows: list[dict[str, Any]]) -> None:
+    files.write_text(path, tables.as_csv(list(rows[0]), map(_known, rows)))

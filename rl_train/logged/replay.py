@@ -10,12 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rl_train.linear_model import probabilities
-from rl_train.linear_model.ridge import LinearPolicy, Sums
 from rl_train.logged import verdicts
-from rl_train.logged.candidates import UNIFORM, Candidate
 from rl_train.logged.estimators import Mean
-from rl_train.logged.log import Rows
+from rl_train.logged.policies import Candidate
+from rl_train.logged.rows import Rows
 
 
 @dataclass(frozen=True)
@@ -25,6 +23,7 @@ class Replay:
     rows_read: int
     obstacle: str
     """Why this says nothing of the agent; empty if it does."""
+    clusters: np.ndarray | None = None
 
     @property
     def share_kept(self) -> float:
@@ -32,22 +31,28 @@ class Replay:
 
     @property
     def mean(self) -> Mean | None:
-        return None if self.obstacle else Mean.of(self.rewards)
+        return None if self.obstacle else self.mean_from(0)
+
+    def mean_from(self, start: int) -> Mean:
+        clusters = None if self.clusters is None else self.clusters[start:]
+        return Mean.of(self.rewards[start:], clusters=clusters)
 
 
 def replay(
     rows: Rows, candidate: Candidate, floor: float, max_steps: int, random: np.random.Generator
-) -> Replay:
+) -> Replay | None:
+    """None for a candidate that is no learner."""
+    if (learner := candidate.learner(rows, floor)) is None:
+        return None
     smallest = float(rows.propensities.min())
     offered = np.flatnonzero(random.random(len(rows)) * rows.propensities < smallest)
-    learner = _Learner(candidate, rows, floor)
     kept: list[int] = []
     position, block = 0, min(2 * rows.allowed.shape[1], 64)
     while position < len(offered) and len(kept) < max_steps:
         # The agent changes only at a kept row, so the rows up to that one are scored together.
         indexes = offered[position : position + block]
         ahead = rows[indexes]
-        chances = learner.probabilities(ahead)[np.arange(len(ahead)), ahead.arms]
+        chances = learner.chances(ahead)[np.arange(len(ahead)), ahead.arms]
         matches = np.flatnonzero(random.random(len(ahead)) < chances)
         if matches.size:
             kept.append(indexes[matches[0]])
@@ -55,7 +60,10 @@ def replay(
         position += matches[0] + 1 if matches.size else block
     read = int(kept[-1]) + 1 if len(kept) == max_steps else len(rows)
     obstacle = _obstacle(len(kept), read, smallest, verdicts.event_rate(rows.rewards))
-    return Replay(rows.rewards[kept], read, obstacle)
+    clusters = rows.clusters_of(np.array(kept, np.intp))
+    if clusters is not None and len(np.unique(clusters)) < verdicts.MIN_CLUSTERS:
+        obstacle = obstacle or "too few clusters"
+    return Replay(rows.rewards[kept], read, obstacle, clusters)
 
 
 def _obstacle(kept: int, read: int, smallest: float, events: float) -> str:
@@ -65,30 +73,3 @@ def _obstacle(kept: int, read: int, smallest: float, events: float) -> str:
     if kept < verdicts.MIN_EFFECTIVE_ROWS or kept * events < verdicts.MIN_EVENTS:
         return "too few rows kept"
     return ""
-
-
-class _Learner:
-    """The agent from its first step, as it would be served with an update after each reward."""
-
-    def __init__(self, candidate: Candidate, rows: Rows, floor: float) -> None:
-        self._agent, self._settings, self._floor = candidate.agent, candidate.settings, floor
-        if self._agent != UNIFORM:
-            self._sums = Sums.zeros(rows.allowed.shape[1], candidate.width(rows.features.shape[1]))
-            self._policy = LinearPolicy(self._agent, self._settings, self._sums)
-
-    def probabilities(self, rows: Rows) -> np.ndarray:
-        if self._agent == UNIFORM:
-            return probabilities.uniform(rows.allowed)
-        inputs = self._settings.inputs(rows.features)
-        return self._policy.probabilities(inputs, rows.allowed, self._floor)
-
-    def learn(self, row: Rows) -> None:
-        if self._agent == UNIFORM:
-            return
-        inputs = self._settings.inputs(row.features)
-        if self._settings.half_life:
-            # Fading the data under a fixed prior is no low-rank change.
-            self._sums.append(inputs, row.arms, row.rewards, self._settings.decay)
-            self._policy = LinearPolicy(self._agent, self._settings, self._sums)
-        else:
-            self._policy.learn(inputs[0], row.arms[0], row.rewards[0])

@@ -15,7 +15,7 @@ class Database:
     def __init__(self, frugal: bool) -> None:
         self._frugal = frugal
         self._widest = 0
-        self._connection = duckdb.connect(
+        self.connection = duckdb.connect(
             config={
                 "autoinstall_known_extensions": False,
                 "autoload_known_extensions": False,
@@ -25,15 +25,15 @@ class Database:
             }
         )
         self._limit_memory(_MEMORY_MB)
-        self._connection.execute("SET enable_progress_bar = false")
-        self._connection.execute("SET TimeZone = 'UTC'")  # for times that name no zone
+        self.connection.execute("SET enable_progress_bar = false")
+        self.connection.execute("SET TimeZone = 'UTC'")  # for times that name no zone
         # This pass is quadratic in the columns: ten seconds to plan the loading of a thousand.
-        self._connection.execute("SET disabled_optimizers = 'common_subexpressions'")
+        self.connection.execute("SET disabled_optimizers = 'common_subexpressions'")
 
     def execute(self, query: str, *parameters: object) -> duckdb.DuckDBPyConnection:
         while True:
             try:
-                return self._connection.execute(query, parameters)
+                return self.connection.execute(query, parameters)
             except duckdb.OutOfMemoryException:
                 if self._megabytes == _MEMORY_MB:
                     raise
@@ -51,4 +51,4 @@ class Database:
 
     def _limit_memory(self, megabytes: int) -> None:
         self._megabytes = min(megabytes, _MEMORY_MB)
-        self._connection.execute(f"SET memory_limit = '{self._megabytes}MB'")
+        self.connection.execute(f"SET memory_limit = '{self._megabytes}MB'")

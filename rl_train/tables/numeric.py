@@ -86,6 +86,22 @@ def truth_expression(source: Source, column: int) -> str | None:
     )
 
 
+def percent_expression(source: Source, column: int) -> str | None:
+    """SQL for a column of percentages as fractions, NULL for a gap. None if it has no % sign."""
+    text = f"c{column}"
+    if not _first(source, column, f"ends_with({text}, '%')"):
+        return None
+    digits = rf"regexp_extract({text}, '^(-?\d*[.,]?\d+)\pZ?%$', 1)"
+    # An exponent, unlike a division, gives the very number that 0.85 is read as.
+    value = f"try_cast(replace({digits}, ',', '.') || 'e-2' AS DOUBLE)"
+    if other := _first(source, column, f"{value} IS NULL"):
+        raise UserError(
+            f"{source.place(other[0], column)}: {other[1][:40]!r} is not a percentage like the "
+            f"others. Write 85% throughout, or 0.85 throughout."
+        )
+    return value
+
+
 def _localised(source: Source, column: int) -> str:
     """SQL that reads the column by the one decimal mark that fits it."""
     text = f"replace(c{column}, '−', '-')"

@@ -43,15 +43,20 @@ class Part:
     keys: dict[str, str]
     """The columns that the names of its folders give, like `day=2026-01-01`."""
     stamp: tuple[int, int]
+    text: Path | None = None
+    """A data frame's rows as text, by which they can be known again."""
 
     def has_changed(self) -> bool:
-        return _stamp(self.file) != self.stamp
+        return stamp_of(self.file) != self.stamp
 
 
-def find_parts(paths: Sequence[Path], scratch: Scratch) -> list[Part]:
+def find_parts(paths: Sequence[Path | Part], scratch: Scratch) -> list[Part]:
     """In the order of `paths`, and within a folder or archive in the order of their names."""
     parts: list[Part] = []
     for path in paths:
+        if isinstance(path, Part):
+            parts.append(path)
+            continue
         try:
             if path.is_dir():
                 parts += _parts_among(path, _files_under(path), scratch)
@@ -135,7 +140,7 @@ def _parts_of_file(
         unnamed = "parquet"
     elif start.startswith(b'{"'):
         unnamed = "json_lines"
-    yield Part(path, file, _FORMATS.get(suffix, unnamed), keys, _stamp(file))
+    yield Part(path, file, _FORMATS.get(suffix, unnamed), keys, stamp_of(file))
 
 
 def _without_copies(parts: list[Part]) -> list[Part]:
@@ -199,6 +204,6 @@ def _natural_order(name: str) -> tuple:
     return [int(each) if i % 2 else each for i, each in enumerate(pieces)], -rotation, name
 
 
-def _stamp(file: Path) -> tuple[int, int]:
+def stamp_of(file: Path) -> tuple[int, int]:
     status = file.stat()
     return status.st_size, status.st_mtime_ns

@@ -1,11 +1,8 @@
-"""CSV, TSV, Parquet or JSON Lines files as labels, numbers and encoded features."""
+"""CSV, TSV, Parquet or JSON Lines files, or data frames, as labels, numbers and features."""
 
 import functools
-import os
-import re
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import duckdb
@@ -15,9 +12,14 @@ from rl_train.errors import UserError, did_you_mean
 from rl_train.runtime import memory
 from rl_train.tables import cells, time_order
 from rl_train.tables.encoder import CategoryColumn, Column, Encoder, NumberColumn
-from rl_train.tables.numeric import holds_numbers, number_expression, truth_expression
+from rl_train.tables.numeric import (
+    holds_numbers,
+    number_expression,
+    percent_expression,
+    truth_expression,
+)
 from rl_train.tables.parts import Part
-from rl_train.tables.source import Source
+from rl_train.tables.source import Source, listed
 from rl_train.tables.spellings import check_spellings
 from rl_train.tables.structure import check_has_header
 
@@ -29,7 +31,8 @@ _COLUMNS_PER_QUERY = 16  # DuckDB holds over 1 MB for each column of a query, ho
 
 _ALL_ROWS = slice(None)
 
-Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+Paths = Any
+"""A path, a pandas, Polars or Arrow table, or a list of those."""
 
 
 class Table:
@@ -40,11 +43,7 @@ class Table:
     """
 
     def __init__(self, path: Paths, frugal: bool = False) -> None:
-        paths = [path] if isinstance(path, str | os.PathLike) else path
-        for each in paths:
-            if re.match(r"[A-Za-z][\w+.-]+://", str(each)):
-                raise UserError(f"{each} is a URL. Download the file and give its local path.")
-        self._source = source = Source([Path(each).expanduser() for each in paths], frugal)
+        self._source = source = Source(listed(path), frugal)
         self.path, self.num_rows = source.path, source.num_rows
         self.parts: list[tuple[Part, int]] = [(file.part, file.num_rows) for file in source.files]
         """Each file, with its number of rows."""
@@ -52,7 +51,7 @@ class Table:
         self._by_key = {cells.name_key(name): name for name in source.names if name}
         self._indexes: dict[str, int] = {}
         self._number_expressions: dict[int, str] = {}
-        self._truth_expressions: dict[int, str | None] = {}
+        self._special_readings: dict[int, str | None] = {}
         self._holds_numbers = functools.cache(functools.partial(holds_numbers, self._source))
 
     def find(self, name: str) -> str:
@@ -70,6 +69,11 @@ class Table:
     def place(self, row: int, column: str) -> str:
         """'file, line N, column C' for the row at index `row`, to start a message with."""
         return self._source.place(row, self._index(column))
+
+    def refusal(self, row: int, column: str, cause: str) -> UserError:
+        """An error that gives a cell's place and text, and goes on with `cause`."""
+        (text,) = self.texts(column, slice(row, row + 1))
+        return UserError(f"{self.place(row, column)}: {text[:60]!r} {cause}")
 
     def labels(
         self, column: str, rows: slice = _ALL_ROWS, known: Container[str] = ()
@@ -130,12 +134,21 @@ class Table:
         A column of `true` and `false`, or `yes` and `no`, reads as 1 and 0.
         """
         index = self._index(column)
-        if index not in self._truth_expressions:
-            self._truth_expressions[index] = truth_expression(self._source, index)
-        (values,) = self._fetch([self._truth_expressions[index] or self._numbers(index)], rows)
+        if index not in self._special_readings:
+            self._special_readings[index] = truth_expression(self._source, index)
+        (values,) = self._fetch([self._special_readings[index] or self._numbers(index)], rows)
         if (gaps := np.flatnonzero(np.isnan(values))).size:
             raise self._missing(range(self.num_rows)[rows][gaps[0]], column)
         return values
+
+    def chances(self, column: str, rows: slice = _ALL_ROWS) -> np.ndarray:
+        """As `numbers`, but a column written like `85%` throughout reads as 0.85."""
+        index = self._index(column)
+        if index not in self._special_readings and (
+            percent := percent_expression(self._source, index)
+        ):
+            self._special_readings[index] = percent
+        return self.numbers(column, rows)
 
     def fit_encoder(self, columns: Iterable[str], categorical: Iterable[str] = ()) -> Encoder:
         """Fits on `columns`. Those in `categorical` are categories even if they hold numbers."""

@@ -4,12 +4,17 @@ The table is `cells`, with the columns c0, c1 and so on. Its `rowid` counts rows
 after another, until they are sorted.
 """
 
+import os
+import re
+import reprlib
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
 from rl_train.errors import UserError
+from rl_train.tables import frames
 from rl_train.tables.cells import name_key
 from rl_train.tables.database import Database
 from rl_train.tables.loading import LoadedFile
@@ -19,15 +24,31 @@ from rl_train.tables.unpacking import Scratch
 
 
 class NoRecords(UserError):
-    """Nothing but empty JSON Lines files, which is how that format writes a table of no rows."""
+    """A table that rightly has no rows: nothing but empty JSON Lines files, or data frames."""
+
+
+def listed(given: Any) -> list[Any]:
+    """A path, a data frame or a list of those, as a list of `Path`s and data frames."""
+    found = []
+    for each in given if isinstance(given, list | tuple) and given else [given]:
+        if isinstance(each, str | os.PathLike):
+            if re.match(r"[A-Za-z][\w+.-]+://", str(each)):
+                raise UserError(f"{each} is a URL. Download the file and give its local path.")
+            each = Path(each).expanduser()
+        elif not frames.is_frame(each):
+            kinds = "a path, or a pandas, Polars or Arrow table"
+            raise UserError(f"A table must be {kinds}, not {reprlib.repr(each)}.")
+        found.append(each)
+    return found
 
 
 class Source:
     """Columns are matched across files by name. `path` is what messages call the whole."""
 
-    def __init__(self, paths: Sequence[Path], frugal: bool = False) -> None:
+    def __init__(self, paths: Sequence[Any], frugal: bool = False) -> None:
+        """Each of `paths` is a `Path` or a data frame."""
         more = f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
-        self.path = Path(f"{paths[0]}{more}")
+        self.path = Path(f"{frames.NAME if frames.is_frame(paths[0]) else paths[0]}{more}")
         self.names: list[str] = []  # '' where the header has no name
         self.nested: set[int] = set()  # columns that hold lists or objects
         self.row_indexes: set[int] = set()  # columns that hold a data frame's index
@@ -37,7 +58,8 @@ class Source:
         self._columns: dict[str, int] = {}
         self._origin = "rowid"  # SQL for a row's position before any sorting
 
-        parts = find_parts(paths, self._scratch)
+        saved = [frames.as_part(p, self._scratch) if frames.is_frame(p) else p for p in paths]
+        parts = find_parts(saved, self._scratch)
         is_whole = len(parts) == 1 and not parts[0].keys
         has_header = False
         for part in parts:
@@ -54,6 +76,7 @@ class Source:
                 self._append(file, indexes)
         if not self.files:
             quiet = all(part.format == "json_lines" and not part.stamp[0] for part in parts)
+            quiet |= all(part.text for part in parts)
             cause = "has a header but no rows" if has_header else "is empty"
             raise (NoRecords if quiet else UserError)(f"{self.path} {cause}.")
         if not is_whole:

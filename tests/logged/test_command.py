@@ -49,7 +49,7 @@ def test_estimated_propensities_label_every_result(run, decisions):
     assert said.splitlines()[-1].startswith("Verdict (estimated propensities): LinUCB is better")
     assert {row["propensities"] for row in results() + results("out/replay.csv")} == {"estimated"}
     page = Path("out/report.html").read_text()
-    assert page.count("<table") == page.count("<th>Policy (estimated propensities)") == 4
+    assert page.count("<table") == page.count(" (estimated propensities)</th>") == 5
 
 
 @pytest.mark.parametrize(

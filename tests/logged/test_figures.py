@@ -16,5 +16,5 @@ def test_long_names_are_shown_whole_and_do_not_collide(run, decisions, monkeypat
     sweeps = ["--sweep=LinUCB.alpha=[0.1,0.2,0.5,1]", "--sweep=LinUCB.prior_weight=[0.123456789,2]"]
     flags = ["--agents=LinUCB", "--sweep=LinUCB.intercept=[True]", "--replay_steps=150"]
     assert run("evaluate", decisions(600), *sweeps, *flags)[0] == 0
-    assert faults == {"values": [], "replay": []}
+    assert faults == {"values": [], "changes": [], "replay": []}
     assert names[0][:4] == ["LinUCB", "alpha=0.1", "prior_weight=0.123456789", "intercept=True"]

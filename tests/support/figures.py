@@ -8,7 +8,8 @@ from matplotlib.transforms import Bbox
 
 def _ticks_in_view(axis):
     low, high = sorted(axis.get_view_interval())
-    return [tick.label1 for tick in axis.get_major_ticks() if low <= tick.get_loc() <= high]
+    labels = [tick.label1 for tick in axis.get_major_ticks() if low <= tick.get_loc() <= high]
+    return [label for label in labels if label.get_visible()]
 
 
 def label_faults(figure):

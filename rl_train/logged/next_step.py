@@ -1,0 +1,70 @@
+"""The `fit` command that makes a model of an evaluation's winner."""
+
+import itertools
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from rl_train.logged.evaluation import Evaluation
+from rl_train.logged.findings import name_of
+from rl_train.logged.linear import Linear
+from rl_train.logged.log import Log
+from rl_train.logged.options import Columns
+
+
+def columns_for_fit(log: Log, columns: Columns, others: Sequence[str]) -> dict[str, Any]:
+    """What gives `fit` the same features. It is to ignore `others`, which it has no flags for."""
+    values = {field.name: getattr(columns, field.name) for field in fields(Columns)}
+    used = {*log.roles.values(), *map(log.table.find, (*columns.feature, *columns.ignore))}
+    unused = [name for name in dict.fromkeys(map(log.table.find, others)) if name not in used]
+    return values | {"ignore": (*columns.ignore, *unused)}
+
+
+def advice(
+    evaluation: Evaluation, sources: list[Any], columns: dict[str, Any], folder: Path | None
+) -> list[str]:
+    """No lines unless an agent that can be served is better than the logger."""
+    best = next((each for each in evaluation.better if isinstance(each.candidate, Linear)), None)
+    if best is None:
+        return []
+    agent = best.candidate
+    assert isinstance(agent, Linear)
+    # `fit` refuses a folder that holds a model.
+    names = itertools.chain(["model"], map("model-{}".format, itertools.count(2)))
+    model = next(path for name in names if not (path := (folder or Path.cwd()) / name).exists())
+    values = columns | {"agent": agent.source, "gin_bindings": agent.bindings, "model": str(model)}
+    values = {name: value for name, value in values.items() if value not in (None, ())}
+    if all(isinstance(each, Path) for each in sources):
+        command = _shell_command({"log": tuple(sources)} | values)
+    else:
+        keywords = ", ".join(f"{name}={value!r}" for name, value in values.items())
+        command = f"rl_train.logged.fit(log, {keywords})"
+    who = "the winner" if best is evaluation.winner else f"{name_of(best)}, the best of the agents"
+    return [f"To serve {who}, fit it with:", f"  {command}"]
+
+
+def _shell_command(values: dict[str, Any]) -> str:
+    python = "python" if shutil.which("python") == sys.executable else sys.executable
+    flags = [
+        f"--{name}={_quoted(str(each))}"
+        for name, value in values.items()
+        for each in (value if isinstance(value, tuple) else [value])
+    ]
+    return " ".join([_quoted(python), "-m rl_train.logged fit", *flags])
+
+
+def _quoted(text: str) -> str:
+    """A control character is spelt out, in a form that bash and zsh read back."""
+    if text.isprintable():
+        return shlex.quote(text)
+    spelt = (char if char.isprintable() and char not in "'\\!" else _escaped(char) for char in text)
+    return f"$'{''.join(spelt)}'"
+
+
+def _escaped(char: str) -> str:
+    return "".join(f"\\{byte:03o}" for byte in os.fsencode(char))

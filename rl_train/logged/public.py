@@ -1,0 +1,55 @@
+"""The commands as Python functions.
+
+Each takes a log, and the command's flags as keywords. A log is a path, a pandas, Polars or Arrow
+table, or a list of those. A flag that may be repeated takes one value or a list.
+"""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from rl_train.logged import options
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def _taking(keywords: type[options.Columns]) -> Callable[[_Function], _Function]:
+    """Lists the keywords in the function's signature, for `help` and a notebook's completion."""
+
+    def decorate(function: _Function) -> _Function:
+        signature = inspect.signature(function)
+        named = inspect.signature(keywords).parameters.values()
+        listed = [each.replace(kind=each.KEYWORD_ONLY, annotation=each.empty) for each in named]
+        whole = signature.replace(parameters=[signature.parameters["log"], *listed])
+        vars(function)["__signature__"] = whole
+        return function
+
+    return decorate
+
+
+@_taking(options.Evaluate)
+def evaluate(log: Any, **keywords: Any) -> list[dict[str, Any]]:
+    """Says whether candidates beat the policy that wrote the log, a path or a data frame.
+
+    Returns the rows of `evaluation.csv`, with None for an empty cell. Files are written only if
+    `root_dir` is given.
+    """
+    from rl_train.logged import subcommands
+
+    return subcommands.evaluate(log, options.Evaluate.of(keywords))
+
+
+@_taking(options.Fit)
+def fit(log: Any, **keywords: Any) -> dict[str, int]:
+    """Fits a new model to the log, a path or a data frame. Counts rows `added` and `skipped`."""
+    from rl_train.logged import subcommands
+
+    return subcommands.fit(log, options.Fit.of(keywords))
+
+
+@_taking(options.Update)
+def update(log: Any = None, **keywords: Any) -> dict[str, int]:
+    """Adds the log's new rows to a model, or changes its arms. Counts rows as `fit` does."""
+    from rl_train.logged import subcommands
+
+    return subcommands.update(log, options.Update.of(keywords))

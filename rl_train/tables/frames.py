@@ -1,0 +1,80 @@
+"""Makes a pandas, Polars or Arrow table a part of a table, by saving it as a Parquet file.
+
+It is then read by the very code that reads its file. None of those libraries is imported.
+"""
+
+import glob
+from pathlib import Path
+from typing import Any
+
+from rl_train.errors import UserError
+from rl_train.tables.cells import name_key
+from rl_train.tables.database import Database
+from rl_train.tables.parts import Part, stamp_of
+from rl_train.tables.unpacking import Scratch
+
+NAME = Path("the data frame")
+_UNNAMED_INDEX = "__index_level_{}__"
+
+
+def is_frame(value: object) -> bool:
+    return hasattr(value, "sink_parquet") or (
+        hasattr(value, "__arrow_c_stream__")
+        and any(hasattr(type(value), name) for name in ("columns", "schema"))
+    )
+
+
+def as_part(frame: Any, scratch: Scratch) -> Part:
+    file, text, database = scratch.new_path(), scratch.new_path(), Database(frugal=False)
+    try:
+        if hasattr(type(frame), "lazy"):  # Polars, whose columns of nulls DuckDB cannot scan
+            _check_names(frame.collect_schema().names())
+            frame.lazy().sink_parquet(file)
+        else:
+            if hasattr(type(frame), "iloc"):
+                relation = database.connection.from_df(_plain(frame))
+            else:
+                _check_names(frame.schema.names)
+                relation = database.connection.from_arrow(frame.__arrow_c_stream__())
+            relation.write_parquet(str(file))
+        # Parquet's bytes depend on its writer. This text does not, and it grows only at its end.
+        database.connection.read_parquet(glob.escape(str(file))).write_csv(str(text), header=True)
+    except UserError:
+        raise
+    except Exception as error:  # Each library has its own classes.
+        cause = str(error).partition("\n")[0]
+        raise UserError(f"{NAME} cannot be read: {cause}") from error
+    return Part(NAME, file, "parquet", {}, stamp_of(file), text)
+
+
+def _plain(frame: Any) -> Any:
+    """A pandas frame with the columns that its file would have, in types that DuckDB knows."""
+    columns = [(str(name), column.array) for name, column in frame.items()]
+    for level, name in enumerate(frame.index.names):
+        values = frame.index.get_level_values(level)
+        if name is not None and name not in frame.columns:
+            columns.append((str(name), values.array))
+        elif name is None and values.dtype.kind == "M":
+            columns.append((_UNNAMED_INDEX.format(level), values.array))
+    _check_names([name for name, _ in columns])
+    plain = type(frame)(dict(columns), copy=False)
+    odd = [
+        name
+        for name, kind in plain.dtypes.items()
+        if kind.kind not in "biufMm" or hasattr(kind, "fill_value")  # the mark of a sparse column
+    ]
+    return plain.astype(dict.fromkeys(odd, object)).astype(dict.fromkeys(odd, "string"))
+
+
+def _check_names(names: list[str]) -> None:
+    """DuckDB would rename the second of two."""
+    if not names:
+        raise UserError(f"{NAME} is empty.")
+    seen: set[str] = set()
+    for name in names:
+        if name_key(name) in seen:
+            raise UserError(
+                f"{NAME} has two columns named {name!r} (case and spaces are ignored). Each needs "
+                f"a name of its own."
+            )
+        seen.add(name_key(name))
