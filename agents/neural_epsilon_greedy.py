@@ -33,7 +33,7 @@ class NeuralEpsilonGreedy(RewardNetworkAgent):
         explore: bool = False,
         mask: tf.Tensor | None = None,
     ) -> Decision:
-        rewards = self._network(observation)
+        rewards = self.scores(observation)
         if not explore:
             return exploration.greedy(rewards, mask)
         return exploration.epsilon_greedy(rewards, self.epsilon, keys, step, mask)

@@ -4,7 +4,7 @@ A network learns to predict rewards. Its last hidden layer gives the features of
 regression for each arm, and that regression chooses the arms. Features must stand still for the
 regression's sums to hold, so they come from a frozen copy of the network. Each time the copy is
 renewed, the regression is fitted again on recent rows. If inputs are normalised, their statistics
-are renewed at the same moments.
+are renewed at the same moments. With `arm_features`, all arms share one regression.
 """
 
 from collections.abc import Callable
@@ -13,6 +13,7 @@ from dataclasses import KW_ONLY
 import tensorflow as tf
 
 from rl_train import specs
+from rl_train.agents.regression import thompson
 from rl_train.agents.reward_network import RewardNetworkAgent
 from rl_train.agents.ridge import Ridge, with_intercept
 from rl_train.components import exploration
@@ -47,11 +48,11 @@ class NeuralLinear(RewardNetworkAgent, Refitting):
         row_size = (
             specs.flat_size(self.observation_spec)
             + sum(self.network.layers)
-            + self._num_arms * width
+            + self._arms.num_outputs * width
         )
         memory.require(16 * self.window * row_size, f"NeuralLinear.window = {self.window:,}")
-        self._frozen = self.network.build(self.observation_spec, self._num_arms)
-        self._ridge = Ridge(self._num_arms, width, self.prior_weight)
+        self._frozen = self.network.build(self._arms.input_spec, self._arms.num_outputs)
+        self._ridge = Ridge(self._arms.num_outputs, width, self.prior_weight)
         self._row_spec = {
             "observation": self.observation_spec,
             "arm": tf.TensorSpec((), tf.int32),
@@ -80,14 +81,16 @@ class NeuralLinear(RewardNetworkAgent, Refitting):
         explore: bool = False,
         mask: tf.Tensor | None = None,
     ) -> Decision:
-        features = self._features(observation)
+        features = self._features(self._arms.each(observation))
+        means = self._arms.by_arm(self._ridge.means(features))
         if not explore:
-            return exploration.greedy(self._ridge.means(features), mask)
-        scores = self._ridge.thompson_scores(features, self.alpha, keys)
-        return Decision(exploration.best_action(scores, mask))
+            return exploration.greedy(means, mask)
+        widths = self._arms.by_arm(self._ridge.widths(features))
+        return thompson(means, self.alpha * widths, keys, mask)
 
     def scores(self, observation: Nest, dtype: tf.DType | None = None) -> tf.Tensor:
-        return self._ridge.means(self._features(observation, dtype or tf.float64))
+        features = self._features(self._arms.each(observation), dtype or tf.float64)
+        return self._arms.by_arm(self._ridge.means(features))
 
     def after_warm_start(self) -> None:
         # A regression on narrower features does not carry over, but the rows behind it do.
@@ -106,7 +109,8 @@ class NeuralLinear(RewardNetworkAgent, Refitting):
         )
         if self._renew_normalization:  # Until the first refit there is no scale to hold to.
             tf.cond(step < self.refit_every, self._renew_normalization, lambda: None)
-        self._ridge.add(self._features(self._normalize(observation)), arm, reward)
+        inputs, output = self._arms.played(self._normalize(observation), arm)
+        self._ridge.add(self._features(inputs), output, reward)
         is_due = (step + size) // self.refit_every > step // self.refit_every
         tf.cond(is_due, self._refit, lambda: None)
 
@@ -125,8 +129,8 @@ class NeuralLinear(RewardNetworkAgent, Refitting):
         if self._renew_normalization:
             self._renew_normalization()
         recent = specs.cast_like(self._row_spec, self._recent)
-        features = self._features(self._normalize(recent["observation"]))
-        self._ridge.refit(features, recent["arm"], recent["reward"])
+        inputs, output = self._arms.played(self._normalize(recent["observation"]), recent["arm"])
+        self._ridge.refit(self._features(inputs), output, recent["reward"])
 
-    def _features(self, observation: Nest, dtype: tf.DType = tf.float64) -> tf.Tensor:
-        return with_intercept(tf.cast(self._frozen.features(observation), dtype))
+    def _features(self, inputs: Nest, dtype: tf.DType = tf.float64) -> tf.Tensor:
+        return with_intercept(tf.cast(self._frozen.features(inputs), dtype))

@@ -7,6 +7,7 @@ import tensorflow as tf
 from rl_train import specs
 from rl_train.actions import DiscreteActions
 from rl_train.components import chosen
+from rl_train.components.arm_features import arms_of
 from rl_train.components.networks import MLP, Architecture
 from rl_train.components.optimizers import Adam, Gradients, Optimizer, UpdateRule
 from rl_train.configuration.checks import BatchSize
@@ -17,7 +18,10 @@ from rl_train.specs import Nest, Variables
 
 @dataclass(eq=False)
 class RewardNetworkAgent(NeuralAgent):
-    """Fits the played arm's output to its reward by least squares, on batches from the replay."""
+    """Fits the played arm's output to its reward by least squares, on batches from the replay.
+
+    With `arm_features`, the network sees the context and one arm, and has one output.
+    """
 
     observation_spec: Nest
     action_spec: Nest
@@ -27,8 +31,9 @@ class RewardNetworkAgent(NeuralAgent):
     batch_size: BatchSize = 64
 
     def __post_init__(self) -> None:
-        self._num_arms = DiscreteActions.of(self.action_spec, type(self).__name__).count
-        self._network = self.network.build(self.observation_spec, self._num_arms)
+        num_arms = DiscreteActions.of(self.action_spec, type(self).__name__).count
+        self._arms = arms_of(self.observation_spec, num_arms)
+        self._network = self.network.build(self._arms.input_spec, self._arms.num_outputs)
         self._optimizer = Optimizer(self.optimizer, self._network.variables)
 
     def initialize(self, keys: Keys) -> None:
@@ -36,11 +41,12 @@ class RewardNetworkAgent(NeuralAgent):
         self._optimizer.initialize()
 
     def scores(self, observation: Nest, dtype: tf.DType | None = None) -> tf.Tensor:
-        return self._network(observation)
+        return self._arms.by_arm(self._network(self._arms.each(observation)))
 
     def gradients(self, batch: Batch, keys: Keys) -> tuple[Gradients, Update]:
+        inputs, output = self._arms.played(batch.observation, batch.action)
         with tf.GradientTape() as tape:
-            predicted = chosen(self._network(batch.observation), batch.action)
+            predicted = chosen(self._network(inputs), output)
             errors = tf.cast(batch.reward, tf.float32) - predicted
             loss = tf.reduce_mean(batch.weight * tf.square(errors))
         return tape.gradient(loss, self._network.variables), Update(errors, {"loss": loss})

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from rl_train import specs
-from rl_train.keys import Keys
+from rl_train.agents.regression import Regression
 from rl_train.runtime import memory
 
 
@@ -18,7 +18,39 @@ def with_intercept(features: tf.Tensor) -> tf.Tensor:
     return tf.concat([features, tf.ones_like(features[:, :1])], axis=1)
 
 
-class Ridge:
+def finite_rows(features: tf.Tensor, rewards: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """Both with zeros in the rows that are not finite, and which rows are."""
+    usable = tf.reduce_all(tf.math.is_finite(features), axis=1) & tf.math.is_finite(rewards)
+    features, rewards = specs.select_rows(
+        usable, (features, rewards), (tf.zeros_like(features), tf.zeros_like(rewards))
+    )
+    return features, rewards, usable
+
+
+def factor(gram: tf.Tensor, prior_weight: float | tf.Tensor) -> tf.Tensor:
+    """The Cholesky factor of each A."""
+    # The relative term is the sums' own rounding error. Without it, a prior that vanishes
+    # beside two huge, collinear features would leave the matrix singular.
+    diagonal = tf.linalg.diag_part(gram) * (1 + 1e-14) + prior_weight
+    return tf.linalg.cholesky(tf.linalg.set_diag(gram, diagonal))
+
+
+def inverse(lower: tf.Tensor) -> tf.Tensor:
+    identity = tf.eye(lower.shape[-1], batch_shape=lower.shape[:-2], dtype=tf.float64)
+    return tf.linalg.triangular_solve(lower, identity)
+
+
+def potter(root: tf.Tensor, x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """Potter's square-root form of recursive least squares, for one row and roots [..., width,
+    width]. Returns the new roots, the weights' change for each unit of error, and 1 / (1 + xᵀA⁻¹x).
+    """
+    projected = tf.reduce_sum(root * x, axis=-1, keepdims=True)
+    shrink = 1 / (1 + tf.reduce_sum(tf.square(projected), axis=-2, keepdims=True))
+    gain = shrink * tf.reduce_sum(root * projected, axis=-2, keepdims=True)
+    return root - projected * gain / (1 + tf.sqrt(shrink)), gain[..., 0, :], shrink[..., 0, 0]
+
+
+class Ridge(Regression):
     """`half_life` is in rows, whichever arm they went to. The prior is never forgotten."""
 
     def __init__(
@@ -60,21 +92,9 @@ class Ridge:
         projected = tf.reshape(projected, [-1, self._num_arms, self._width])
         return tf.sqrt(tf.reduce_sum(tf.square(projected), axis=2))
 
-    def thompson_scores(
-        self, features: tf.Tensor, scale: float | tf.Tensor, keys: Keys
-    ) -> tf.Tensor:
-        """xᵀθ for θ drawn from N(weights, scale² A⁻¹), anew for each row. [B, arms]."""
-        # Only the product with x matters, and that is one normal number.
-        noise = keys.normal([self._num_arms], tf.float64)
-        return self.means(features) + scale * self.widths(features) * noise
-
     def add(self, features: tf.Tensor, arms: tf.Tensor, rewards: tf.Tensor) -> None:
-        """Takes in rows in time order. A row that is not finite is left out."""
         size = features.shape[0]
-        usable = tf.reduce_all(tf.math.is_finite(features), axis=1) & tf.math.is_finite(rewards)
-        features, rewards = specs.select_rows(
-            usable, (features, rewards), (tf.zeros_like(features), tf.zeros_like(rewards))
-        )
+        features, rewards, usable = finite_rows(features, rewards)
         pulls = (
             tf.one_hot(arms, self._num_arms, dtype=tf.int64) * tf.cast(usable, tf.int64)[:, None]
         )
@@ -82,15 +102,13 @@ class Ridge:
 
         decay = 0.5 ** (1 / self._half_life) if self._half_life else 1.0
         row_weights = tf.cast(pulls, tf.float64) * decay ** np.arange(size)[::-1, None]
-        gram, moment = self._sums(features, row_weights, rewards)
-        self._gram.assign(decay**size * self._gram + gram)
-        self._moment.assign(decay**size * self._moment + moment)
+        self._accumulate(features, row_weights, rewards, decay**size)
 
         if self._half_life:
             # Fading the data under a fixed prior is no low-rank change.
             self.solve()
         else:
-            self._update_root(features, arms, rewards)
+            self._update_root(features, arms, rewards, usable)
 
     def refit(self, features: tf.Tensor, arms: tf.Tensor, rewards: tf.Tensor) -> None:
         """Forgets everything and fits these rows. A row with arm -1 is left out."""
@@ -99,6 +117,13 @@ class Ridge:
         sums = self._sums(features, tf.cast(pulls, tf.float64), rewards)
         specs.assign((self._gram, self._moment), sums)
         self.solve()
+
+    def _accumulate(
+        self, features: tf.Tensor, row_weights: tf.Tensor, rewards: tf.Tensor, fade: float
+    ) -> None:
+        gram, moment = self._sums(features, row_weights, rewards)
+        self._gram.assign(fade * self._gram + gram)
+        self._moment.assign(fade * self._moment + moment)
 
     def _sums(
         self, features: tf.Tensor, row_weights: tf.Tensor, rewards: tf.Tensor
@@ -110,16 +135,13 @@ class Ridge:
         moment = tf.matmul(row_weights * rewards[:, None], features, transpose_a=True)
         return tf.reshape(gram, self._gram.shape), moment
 
-    def _update_root(self, features: tf.Tensor, arms: tf.Tensor, rewards: tf.Tensor) -> None:
-        """Potter's square-root form of recursive least squares, one row at a time."""
-
+    def _update_root(
+        self, features: tf.Tensor, arms: tf.Tensor, rewards: tf.Tensor, usable: tf.Tensor
+    ) -> None:
         def add_row(row: tf.Tensor) -> list[tf.Tensor]:
             x, arm = features[row], arms[row]
-            root, weights = tf.gather(self._root, arm), tf.gather(self._weights, arm)
-            projected = tf.reduce_sum(root * x, axis=1)
-            shrink = 1 / (1 + tf.reduce_sum(tf.square(projected)))
-            gain = shrink * tf.reduce_sum(root * projected[:, None], axis=0)
-            root -= projected[:, None] * gain / (1 + tf.sqrt(shrink))
+            root, gain, _ = potter(tf.gather(self._root, arm), x)
+            weights = tf.gather(self._weights, arm)
             weights += gain * (rewards[row] - tf.reduce_sum(weights * x))
             self._root.scatter_update(tf.IndexedSlices(root[None], arm[None]))
             self._weights.scatter_update(tf.IndexedSlices(weights[None], arm[None]))
@@ -128,13 +150,7 @@ class Ridge:
         tf.while_loop(lambda row: row < features.shape[0], add_row, [tf.constant(0)])
 
     def solve(self) -> None:
-        """Works the weights and the root out afresh from the sums."""
-        # The relative term is the sums' own rounding error. Without it, a prior that vanishes
-        # beside two huge, collinear features would leave the matrix singular.
-        diagonal = tf.linalg.diag_part(self._gram) * (1 + 1e-14) + self._prior_weight
-        factor = tf.linalg.cholesky(tf.linalg.set_diag(self._gram, diagonal))
-        identity = tf.eye(self._width, batch_shape=[self._num_arms], dtype=tf.float64)
-        root = tf.linalg.triangular_solve(factor, identity)
+        root = inverse(factor(self._gram, self._prior_weight))
         projected = tf.reduce_sum(root * self._moment[:, None, :], axis=2)
         self._root.assign(root)
         self._weights.assign(tf.reduce_sum(root * projected[:, :, None], axis=1))

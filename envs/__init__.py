@@ -3,6 +3,7 @@
 from rl_train.envs.acrobot import Acrobot
 from rl_train.envs.atari import Atari
 from rl_train.envs.cartpole import CartPole
+from rl_train.envs.catalogue_bandit import CatalogueBandit
 from rl_train.envs.dataset_bandit import DatasetBandit
 from rl_train.envs.drifting_linear_bandit import DriftingLinearBandit
 from rl_train.envs.gym_env import GymEnv
@@ -17,6 +18,7 @@ __all__ = [
     "Acrobot",
     "Atari",
     "CartPole",
+    "CatalogueBandit",
     "DatasetBandit",
     "DriftingLinearBandit",
     "GymEnv",

@@ -114,8 +114,8 @@ def compare(
 
 def _write_numpy(policy: Policy, path: Path) -> formats.Served:
     from rl_train.agents.linear import LinearAgent
-    from rl_train.linear_model.model import Model, save_model
-    from rl_train.linear_model.ridge import LinearPolicy
+    from rl_train.linear_model.model import Model, kept, save_model
+    from rl_train.linear_model.ridge import LinearPolicy, Settings
     from rl_train.tables.encoder import Encoder, NumberColumn
 
     agent, signature = policy._agent, policy._signature
@@ -124,7 +124,8 @@ def _write_numpy(policy: Policy, path: Path) -> formats.Served:
         raise UserError("The numpy format is for LinUCB and LinTS. Use saved_model or tflite.")
     if isinstance(spec, dict | tuple) or spec.shape.rank != 1:
         raise UserError(
-            "The numpy format needs observations that are a table's rows or plain vectors."
+            "The numpy format needs observations that are a table's rows or plain vectors. "
+            "Use saved_model or tflite."
         )
     unchanged = Encoder(
         [NumberColumn(f"x{index}", 0.0, 1.0, False) for index in range(spec.shape[0])]
@@ -133,9 +134,7 @@ def _write_numpy(policy: Policy, path: Path) -> formats.Served:
     settings = {
         name: getattr(agent, name) for name in ("alpha", "prior_weight", "intercept", "half_life")
     }
-    sums = [
-        agent.policy_variables()[f"ridge/{name}"].numpy() for name in ("gram", "moment", "counts")
-    ]
+    sums = [agent.policy_variables()[f"ridge/{n}"].numpy() for n in kept(Settings(**settings))]
     save_model(
         path,
         type(agent).__name__,

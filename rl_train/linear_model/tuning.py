@@ -48,13 +48,18 @@ def prior_weights(setting: float | Auto) -> np.ndarray:
     return PRIOR_WEIGHTS if setting == "auto" else np.array([setting])
 
 
+def have_varied(totals: Array, xp: Any = np) -> Array:
+    mean = totals[0, 1] / xp.maximum(totals[1, 1], 1e-300)
+    return totals[0, 0] - mean * totals[0, 1] > _EQUAL * totals[0, 0] + 1e-280
+
+
 def tune(
     priors: np.ndarray, totals: Array, residuals: Array, volumes: Array, xp: Any = np
 ) -> Tuning:
     """`residuals` are [priors, 2, 2] and `volumes` [priors], summed over all regressions."""
     squares, rows = totals[0, 0], totals[1, 1]
     mean = totals[0, 1] / xp.maximum(rows, 1e-300)
-    varied = squares - mean * totals[0, 1] > _EQUAL * squares + 1e-280
+    varied = have_varied(totals, xp)
     # The floors are the sums' own rounding errors.
     precisions = xp.maximum(residuals[:, 1, 1], 1e-15 * rows + 1e-300)
     levels = residuals[:, 0, 1] / precisions

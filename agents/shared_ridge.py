@@ -1,0 +1,194 @@
+"""One ridge regression for all arms, with an effect of each arm's own, updated online.
+
+It is the model of `linear_model/shared_fit.py`. A row's inputs φ are all products of (context, 1)
+and (arm's features, 1). With n, c and s an arm's sums of 1, φ and r, and k = 1 / (n + λ), the arm's
+own effect is k (s − cᵀθ). Eliminating those leaves a plain ridge regression on the rows
+(φ − k c, r − k s) / √(1 + k), so Potter's update serves here too.
+
+With 'auto', the sums hold each reward less the first, so that an offset does not drown them.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from rl_train import specs
+from rl_train.agents.regression import Regression
+from rl_train.agents.ridge import finite_rows, potter, with_intercept
+from rl_train.agents.shared_fit import NUM_PRIORS, SharedSums, shrinks
+from rl_train.components.arm_features import ArmFeatures
+from rl_train.linear_model import shared_priors, tuning
+from rl_train.linear_model.tuning import Auto
+from rl_train.runtime import memory
+from rl_train.specs import Nest, Variables
+
+REMEMBERED_ARMS = 1_024
+"""Or twice the arms on offer. Past that, the arm that was played longest ago makes room."""
+
+_GROWTH = 8  # 'auto' chooses anew when the rows have grown by one part in this many.
+
+
+class Offer(NamedTuple):
+    inputs: tf.Tensor
+    """φ [B, arms, width]"""
+    ids: tf.Tensor
+    """[B, arms]"""
+
+
+class SharedRidge(Regression):
+    """Remembered arms have a place in a table. The last stays empty, and stands for any new arm."""
+
+    def __init__(
+        self, arms: ArmFeatures, prior_weight: float | Auto, half_life: float | None, centred: bool
+    ) -> None:
+        self._arms, self._prior_weight = arms, prior_weight
+        self._half_life, self._centred = half_life, centred
+        self._shape = tuple(specs.flat_size(s) + 1 for s in (arms.context_spec, arms.arm_spec))
+        self._width = width = self._shape[0] * self._shape[1]
+        places = 1 + max(REMEMBERED_ARMS, 2 * arms.num_arms)
+        what = "A linear model of {:,} × {:,} products of features".format(*self._shape)
+        memory.require(8 * width * (12 * width + 6 * places), what)
+
+        def zeros(*shape: int, dtype: tf.DType = tf.float64) -> tf.Variable:
+            return specs.zero_variable(shape, dtype)
+
+        self._gram, self._origin = zeros(width + 1, width + 1), zeros()
+        self._root, self._weights, self._priors = (
+            zeros(width, width),
+            zeros(width),
+            zeros(NUM_PRIORS),
+        )
+        self._ids, self._arm_sums = zeros(places, dtype=tf.int64), zeros(places, width + 1)
+        self._noise = zeros()
+        self.variables = specs.named(
+            "shared",
+            {
+                "origin": self._origin,
+                "root": self._root,
+                "weights": self._weights,
+                "prior_weights": self._priors,
+                "noise": self._noise,
+                "arm_ids": self._ids,
+                "arm_sums": self._arm_sums,
+            },
+        )
+        self._forgotten = zeros(width + 1, width + 1)
+        self._last_played = zeros(places - 1, dtype=tf.int64)
+        self._rows, self._next_choice = zeros(dtype=tf.int64), zeros(dtype=tf.int64)
+
+    def learner_variables(self) -> Variables:
+        sums = {"gram": self._gram, "forgotten": self._forgotten, "rows": self._rows}
+        times = {"last_played": self._last_played, "next_choice": self._next_choice}
+        return specs.named("shared", sums | times)
+
+    def initialize(self) -> None:
+        specs.clear([self.variables, self.learner_variables()])
+        self.solve()
+
+    def features(self, observation: Nest, dtype: tf.DType) -> Offer:
+        inputs = self._arms.rows(observation, dtype)
+        inputs = tf.concat([inputs, tf.ones_like(inputs[:, :, :1])], axis=2)
+        if self._shape[0] > 1:
+            context = specs.flatten(self._arms.context_spec, self._arms.context(observation), dtype)
+            products = with_intercept(context)[:, None, :, None] * inputs[:, :, None]
+            inputs = tf.reshape(products, [-1, self._arms.num_arms, self._width])
+        return Offer(inputs, self._arms.ids(observation))
+
+    def means(self, features: Offer) -> tf.Tensor:
+        dtype, sums = features.inputs.dtype, self._arm_sums.value()
+        own = sums[:, -1] - tf.reduce_sum(sums[:, :-1] * self._weights, axis=1)
+        own *= shrinks(sums, self._priors)
+        own = tf.gather(tf.cast(own + self._origin, dtype), self._places(features.ids))
+        return tf.reduce_sum(features.inputs * tf.cast(self._weights, dtype), axis=2) + own
+
+    def widths(self, features: Offer) -> tf.Tensor:
+        sums = tf.gather(self._arm_sums, self._places(features.ids))
+        shrink = shrinks(sums, self._priors)
+        rows = specs.merge_axes(features.inputs - shrink[..., None] * sums[..., :-1])
+        squares = tf.reduce_sum(tf.square(tf.matmul(rows, self._root, transpose_b=True)), axis=1)
+        return tf.sqrt(self._arms.by_arm(squares) + shrink)
+
+    def noise(self) -> tf.Tensor:
+        return self._noise.value()
+
+    def ranks(self, bounds: tf.Tensor) -> tf.Tensor:
+        if not self._centred:
+            return bounds
+        return tuning.ranks(bounds, self._origin, self._noise, tf.experimental.numpy)
+
+    def add(self, features: Offer, arms: tf.Tensor, rewards: tf.Tensor) -> None:
+        inputs, ids = (tf.gather(part, arms, batch_dims=1) for part in features)
+        inputs, rewards, usable = finite_rows(inputs, rewards)
+        was_flat, size = self._gram[-1, -1] == 0, inputs.shape[0]
+        if self._centred:
+            self._origin.assign(tf.where(self._rows == 0, rewards[0], self._origin))
+        rewards = tf.where(usable, rewards - self._origin, tf.zeros_like(rewards))
+        rows = tf.concat([inputs, rewards[:, None]], axis=1)
+        decay = 0.5 ** (1 / self._half_life) if self._half_life else 1.0
+        weighted = rows * decay ** np.arange(size)[::-1, None]
+        self._gram.assign(decay**size * self._gram + tf.matmul(weighted, rows, transpose_a=True))
+        if self._half_life:
+            for sums in (self._arm_sums, self._forgotten):
+                sums.assign(decay**size * sums)
+
+        def add_row(row: tf.Tensor) -> list[tf.Tensor]:
+            self._add_row(weighted[row], ids[row])
+            return [row + 1]
+
+        tf.while_loop(lambda row: row < size, add_row, [tf.constant(0)])
+        # The first reward that differs from the others sets the scale, so it cannot wait.
+        is_due = (self._rows >= self._next_choice) | (was_flat & (self._gram[-1, -1] != 0))
+
+        def keep_priors() -> None:
+            if self._half_life:  # Fading the data under a fixed prior is no low-rank change.
+                self._refit()
+
+        if self._centred:
+            tf.cond(is_due, self.solve, keep_priors)
+        else:
+            keep_priors()
+
+    def solve(self) -> None:
+        if self._prior_weight == "auto":
+            self._priors.assign(self._sums().likeliest_priors())
+        else:
+            self._priors.assign(np.full(NUM_PRIORS, self._prior_weight, float))
+        self._refit()
+        self._next_choice.assign(self._rows + tf.cast(self._gram[-2, -2], tf.int64) // _GROWTH)
+
+    def _refit(self) -> None:
+        fit = self._sums().fit(self._priors.value(), self._centred)
+        intercept = np.arange(self._width) == self._width - 1
+        weights = fit.weights + fit.centre * intercept.astype(float)
+        specs.assign((self._root, self._weights, self._noise), (fit.root, weights, fit.noise))
+
+    def _sums(self) -> SharedSums:
+        sums = (each.value() for each in (self._gram, self._arm_sums, self._forgotten))
+        return SharedSums(*sums, groups=shared_priors.groups(*self._shape))
+
+    def _add_row(self, row: tf.Tensor, arm: tf.Tensor) -> None:
+        place = self._places(arm)
+        is_new = place == self._last_played.shape[0]
+        place = tf.where(is_new, tf.argmin(self._last_played, output_type=tf.int32), place)
+        sums = tf.gather(self._arm_sums, place)
+        leaving = tf.cast(is_new, tf.float64) * sums
+        self._forgotten.assign_add(shrinks(sums, self._priors) * leaving[:, None] * leaving)
+        sums -= leaving
+        if not self._half_life:
+            shrink = shrinks(sums, self._priors)
+            plain = (row - row[-2] * shrink * sums) / tf.sqrt(1 + shrink)
+            root, gain, _ = potter(self._root.value(), plain[:-1])
+            self._root.assign(root)
+            self._weights.assign_add(gain * (plain[-1] - tf.reduce_sum(self._weights * plain[:-1])))
+        self._rows.assign_add(1)
+        specs.scatter(
+            (self._ids, self._arm_sums, self._last_played),
+            place[None],
+            (arm[None], (sums + row)[None], self._rows[None]),
+        )
+
+    def _places(self, ids: tf.Tensor) -> tf.Tensor:
+        """Places are filled from the first on, so one in use comes before any whose id is unset."""
+        last = self._ids.shape[0] - 1
+        return tf.reduce_min(tf.where(ids[..., None] == self._ids, tf.range(last + 1), last), -1)
