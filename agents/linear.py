@@ -1,4 +1,4 @@
-"""What LinUCB and LinTS share: a ridge regression of the reward. They differ in how they explore."""
+"""What LinUCB and LinTS share: a ridge regression of the reward. Only their exploring differs."""
 
 from abc import abstractmethod
 from dataclasses import KW_ONLY, dataclass

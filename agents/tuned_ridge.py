@@ -41,8 +41,8 @@ class TunedRidge(Ridge):
             return specs.zero_variable(shape, tf.float64)
 
         self._input_sums, self._totals = zeros(num_arms, width), zeros(num_arms, 2, 2)
-        self._chosen = {"prior_weight": zeros(), "level": zeros(), "noise": zeros()}
-        self.variables |= {"input_sums": self._input_sums, "totals": self._totals, **self._chosen}
+        self._tuned = {"prior_weight": zeros(), "level": zeros(), "noise": zeros()}
+        self.variables |= {"input_sums": self._input_sums, "totals": self._totals, **self._tuned}
         # With forgetting, each update starts from the sums again.
         kept = 0 if half_life else num_arms
         self._roots = zeros(kept, count, width, width)
@@ -58,17 +58,17 @@ class TunedRidge(Ridge):
         specs.clear([self.variables, self._all_weights, self._residuals, self._volumes])
         roots = np.eye(self._width) / np.sqrt(self._priors)[:, None, None]
         self._roots.assign(np.broadcast_to(roots, self._roots.shape))
-        root = tf.constant(roots)[self._tune().choice]
+        root = tf.gather(roots, self._tune().choice)
         self._root.assign(tf.broadcast_to(root, self._root.shape))
 
     def means(self, features: tf.Tensor) -> tf.Tensor:
-        return super().means(features) + tf.cast(self._chosen["level"], features.dtype)
+        return super().means(features) + tf.cast(self._tuned["level"], features.dtype)
 
     def noise(self) -> tf.Tensor:
-        return self._chosen["noise"] * tuning.neglect(self._totals[:, 1, 1], tnp)
+        return self._tuned["noise"] * tuning.neglect(self._totals[:, 1, 1], tnp)
 
     def ranks(self, bounds: tf.Tensor) -> tf.Tensor:
-        return tuning.ranks(bounds, self._chosen["level"], self._chosen["noise"], tnp)
+        return tuning.ranks(bounds, self._tuned["level"], self._tuned["noise"], tnp)
 
     def after_warm_start(self) -> None:
         if self._counts.numpy().any() and not self._totals.numpy().any():
@@ -86,8 +86,8 @@ class TunedRidge(Ridge):
         self._volumes.assign(tf.reduce_sum(tf.math.log(stretches), axis=[0, 2]))
         tuned = self._tune()
         if self._half_life:
-            root = inverse(lower[:, tuned.choice])
-            self._adopt(tuned, root, tf.matmul(projected[:, tuned.choice], root, transpose_a=True))
+            root = inverse(_chosen(lower, tuned))
+            self._adopt(tuned, root, tf.matmul(_chosen(projected, tuned), root, transpose_a=True))
         else:
             self._roots.assign(inverse(lower))
             self._all_weights.assign(tf.matmul(projected, self._roots, transpose_a=True))
@@ -131,12 +131,12 @@ class TunedRidge(Ridge):
         )
         prior = tf.gather(self._priors, tuned.choice)
         specs.assign(
-            self._chosen, {"prior_weight": prior, "level": tuned.level, "noise": tuned.noise}
+            self._tuned, {"prior_weight": prior, "level": tuned.level, "noise": tuned.noise}
         )
         return tuned
 
     def _adopt_kept(self, tuned: tuning.Tuning) -> None:
-        self._adopt(tuned, self._roots[:, tuned.choice], self._all_weights[:, tuned.choice])
+        self._adopt(tuned, _chosen(self._roots, tuned), _chosen(self._all_weights, tuned))
 
     def _adopt(self, tuned: tuning.Tuning, root: tf.Tensor, weights: tf.Tensor) -> None:
         self._root.assign(root)
@@ -161,3 +161,8 @@ class TunedRidge(Ridge):
             "The source had fixed settings, and kept no measure of its noise. For its "
             f"{counts.sum():,} rows, 'auto' takes the noise to vary as much as the predictions do."
         )
+
+
+def _chosen(each_prior: tf.Tensor, tuned: tuning.Tuning) -> tf.Tensor:
+    """XLA takes a slice's index for a constant, and would compile anew at every call."""
+    return tf.gather(tf.convert_to_tensor(each_prior), tuned.choice, axis=1)
