@@ -4,12 +4,22 @@ Both libraries keep one generator for the whole process. Each copy of an environ
 state for them, which is put in place before the copy runs.
 """
 
+import _random
 import contextlib
+import ctypes
 import random
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
+
+# `random.getstate` and `setstate` convert 625 integers, which takes longer than a step of CartPole.
+# So the generator's own bytes, which hold no pointer, are copied. `gauss` keeps a spare draw apart.
+_GENERATOR: Any = random._inst  # type: ignore[attr-defined]
+_BYTES = (ctypes.c_char * (_random.Random.__basicsize__ - object.__basicsize__)).from_address(
+    id(_GENERATOR) + object.__basicsize__
+)
 
 
 class Streams:
@@ -20,7 +30,7 @@ class Streams:
     def __init__(self) -> None:
         # The kind that `np.random.seed` expects, for an environment that seeds itself.
         self._bits = np.random.MT19937(0)
-        self._state = random.Random(0).getstate()
+        self._state: tuple[bytes, float | None] | None = None
 
     def seed(self, seed: int) -> None:
         self.put_in_place()
@@ -32,13 +42,16 @@ class Streams:
         set_bit_generator(self._bits)
         if Streams.in_place is not self:
             _put_away()
-            random.setstate(self._state)
+            if self._state is None:
+                random.seed(0)
+            else:
+                _BYTES.raw, _GENERATOR.gauss_next = self._state
             Streams.in_place = self
 
 
 def _put_away() -> None:
     if Streams.in_place:
-        Streams.in_place._state = random.getstate()
+        Streams.in_place._state = _BYTES.raw, _GENERATOR.gauss_next
     Streams.in_place = None
 
 

@@ -83,3 +83,14 @@ def test_the_callers_own_draws_are_not_disturbed(library):
     library.seed(1)
     play(started(), 2)
     assert library.random() == expected
+
+
+def test_streams_that_take_turns_draw_what_pythons_own_generators_do():
+    streams, twins = [global_random.Streams() for _ in range(2)], [*map(random.Random, (5, 6))]
+    with global_random.borrowed():
+        for seed, each in enumerate(streams, 5):
+            each.seed(seed)
+        for _ in range(700):
+            for each, twin in zip(streams, twins, strict=True):
+                each.put_in_place()
+                assert (random.random(), random.gauss()) == (twin.random(), twin.gauss())
