@@ -66,7 +66,7 @@ class Source:
         return self.shipped[name]
 
 
-def warn_if_retuned(shipped: Mapping[str, str], what: str) -> None:
+def warn_if_retuned(shipped: Mapping[str, str], what: str, has_source: bool = False) -> None:
     """`shipped` is a `Source.shipped`, and `what` is 'run' or 'study'."""
     retuned = [
         name
@@ -74,7 +74,12 @@ def warn_if_retuned(shipped: Mapping[str, str], what: str) -> None:
         if not (path := shipped_folder() / name).is_file()
         or _without_comments(text) != _without_comments(text_of(path))
     ]
-    if retuned:
+    if retuned and has_source:
+        warn(
+            f"This {what} or its --source_dir began with an earlier version of the shipped "
+            f"{retuned[0]}. It keeps those settings, which the stored weights fit."
+        )
+    elif retuned:
         warn(
             f"This {what} began with an earlier version of the shipped {retuned[0]}, and keeps "
             "the settings that it stored. For today's, choose another --root_dir."

@@ -100,6 +100,9 @@ def run_experiment(
             seed = gin_plan.plan.seed
     folder = folder_for(seed or 0)
     beginning = beginning_of(folder) if mode == "continuous_finetune" else Beginning.of(folder)
+    if source_dir is not None and beginning == Beginning():
+        # The source's weights fit the networks that the shipped files made in its day.
+        beginning = Beginning(Beginning.of(RunFolder(source_dir)).shipped)
     with GinPlan.open(paths, bindings, (), beginning) as gin_plan:
         plan = gin_plan.plan
         if checkpoint is not None and plan.warm_start.source_dir is None:
@@ -109,7 +112,7 @@ def run_experiment(
         seed = plan.seed if seed is None else seed
         experiment = gin_plan.build(threads_for(folder, threads), evaluates=mode != "train")
         with contextlib.closing(experiment):
-            warn_if_retuned(experiment.beginning.shipped, "run")
+            warn_if_retuned(experiment.beginning.shipped, "run", source_dir is not None)
             if mode != "continuous_finetune":
                 return experiment.run(folder, seed, display, on_evaluation)
             assert source_dir is not None

@@ -96,3 +96,11 @@ def test_a_run_from_python_keeps_its_templates_defaults(retune, monkeypatch):
     retune()
     with pytest.warns(RunWarning, match=SAYS_SO):
         assert train() == first
+
+
+def test_a_warm_start_takes_the_shipped_files_that_its_source_was_trained_with(retune):
+    run("tuned", "train_eval.agent = @LinUCB", root_dir="source")
+    retune()
+    with pytest.warns(RunWarning, match=f"--source_dir {SAYS_SO}"):
+        run("tuned", "train_eval.agent = @LinUCB", source_dir="source")
+    assert num_envs("run") == 2
