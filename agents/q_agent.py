@@ -13,7 +13,7 @@ from rl_train.components.exploration import Ladder
 from rl_train.components.networks import MLP, Architecture, Network
 from rl_train.components.networks.recurrent import History, RecurrentNetwork
 from rl_train.components.optimizers import Adam, Gradients, Optimizer, UpdateRule
-from rl_train.components.schedules import Linear
+from rl_train.components.schedules import Linear, Share
 from rl_train.configuration.checks import BatchSize, Count, CountOrZero, Fraction, Rate
 from rl_train.interfaces import Batch, Decision, NeuralAgent, Update
 from rl_train.keys import Keys
@@ -44,7 +44,7 @@ class QAgent(NeuralAgent):
     discount: Fraction = 0.99
     double: bool = False
     dueling: bool = False
-    target_every: Count = 500
+    target_every: Count | Share = 500
     target_rate: Rate = 1.0
     sequence_length: BatchSize = 16
     burn_in: CountOrZero = 4

@@ -6,7 +6,7 @@ import tensorflow as tf
 from rl_train import specs
 from rl_train.actions import Actions
 from rl_train.components.masks import masked
-from rl_train.components.schedules import Linear, value_at
+from rl_train.components.schedules import Linear, Share, steps_of, value_at
 from rl_train.configuration.checks import Rate
 from rl_train.configuration.registry import configurable
 from rl_train.errors import UserError
@@ -72,12 +72,20 @@ def epsilon_greedy(
     return Decision(action, probability)
 
 
-def held_for(holds: int | tuple[int, ...], step: tf.Tensor, num_envs: int) -> tf.Tensor:
-    """How many steps of the run ago each environment drew the random numbers that it uses now."""
-    if isinstance(holds, int):
-        return step % (holds * num_envs)
-    turns = tf.range(num_envs, dtype=tf.int64) + step // (_TURN * num_envs)
-    return step % (tf.gather(tf.constant(holds, tf.int64), turns % len(holds)) * num_envs)
+class Holds:
+    """For how many steps running each environment explores with the same random numbers."""
+
+    def __init__(self, lengths: int | tuple[int, ...], until: int | Share | None = None) -> None:
+        self._lengths, self._until = lengths, until and steps_of(until)
+
+    def held_for(self, step: tf.Tensor, num_envs: int) -> tf.Tensor:
+        """How many steps of the run ago each environment drew the numbers that it uses now."""
+        length = self._lengths
+        if isinstance(length, tuple):
+            turns = tf.range(num_envs, dtype=tf.int64) + step // (_TURN * num_envs)
+            length = tf.gather(tf.constant(length, tf.int64), turns % len(length))
+        held = step % (length * num_envs)
+        return held if self._until is None else held * tf.cast(step < self._until, tf.int64)
 
 
 def check_epsilon(agent: str, epsilon: float | Linear | Ladder) -> None:

@@ -4,6 +4,7 @@ import tensorflow as tf
 
 from rl_train import specs
 from rl_train.components.networks import Network
+from rl_train.components.schedules import Share, steps_of
 from rl_train.specs import Nest
 
 
@@ -15,7 +16,7 @@ class Target:
     """
 
     def __init__(
-        self, online: Network, copy: Network, rate: float = 1.0, every: int | None = None
+        self, online: Network, copy: Network, rate: float = 1.0, every: int | Share | None = None
     ) -> None:
         self.network = copy
         self._online, self._rate, self._every = online, rate, every
@@ -35,7 +36,7 @@ class Target:
         if self._every is None:
             self._move()
             return
-        period = step // self._every
+        period = step // steps_of(self._every)
         tf.cond(period > self._clock["period"], self._move, lambda: None)
         self._clock["period"].assign(period)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from rl_train.components import wrappers
-from rl_train.components.schedules import Linear
+from rl_train.components.schedules import Linear, Share
 from rl_train.configuration.registry import is_own
 from rl_train.interfaces import Agent
 from rl_train.training.settings import Plan
@@ -29,7 +29,7 @@ def advice(finding: str, plan: Plan, agent: Agent, updates: int) -> str:
         "no_reward": ("", [*explore, longer], "A reward for progress helps most."),
         "no_better_than_idle": ("", [*explore, longer], "A reward for progress helps most."),
         "no_better_than_random": ("", [*scaled, longer, *slower], _CHECK),
-        "values_diverge": ("", [*_steadier_values(core), *slower, *scaled], ""),
+        "values_diverge": ("", [*_steadier_values(plan, core), *slower, *scaled], ""),
         "worse_than_best": (_USE_THE_BEST, slower, ""),
         "actions_at_bounds": ("", [*scaled, *slower], "The best action may lie past the bounds."),
         "entropy_collapsed": ("", [*_more_entropy(core), *slower], ""),
@@ -77,12 +77,13 @@ def _more_exploration(plan: Plan, core: Any) -> Iterator[str]:
     yield from _more_entropy(core)
 
 
-def _steadier_values(core: Any) -> Iterator[str]:
+def _steadier_values(plan: Plan, core: Any) -> Iterator[str]:
     if (_setting(core, "discount") or 0) > 0.99:
         yield f"{core.GIN_NAME}.discount = 0.99"
     if _setting(core, "double") is False:
         yield f"{core.GIN_NAME}.double = True"
     if every := _setting(core, "target_every"):
+        every = every.of(plan.budget_steps) if isinstance(every, Share) else every
         yield f"{core.GIN_NAME}.target_every = {max(500, 4 * every):_}"
     elif rate := _setting(core, "target_rate"):
         yield f"{core.GIN_NAME}.target_rate = {min(0.005, rate / 4):.1g}"

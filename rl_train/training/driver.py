@@ -14,6 +14,7 @@ from rl_train import specs
 from rl_train.actions import Actions, DiscreteActions
 from rl_train.components import exploration
 from rl_train.components.actor import Actor
+from rl_train.components.schedules import with_budget
 from rl_train.errors import UserError, warn
 from rl_train.interfaces import Agent, Bandit, Env, HostEnv, TensorEnv, Transition
 from rl_train.keys import Keys
@@ -34,7 +35,8 @@ class Driver(ABC):
         self._actor = Actor(agent, plan.budget_steps)
         self._actions = Actions.of(env.action_spec)
         self._num_envs = plan.num_envs
-        self._exploration_hold = plan.exploration_hold
+        with with_budget(plan.budget_steps):
+            self._holds = exploration.Holds(plan.exploration_hold, plan.hold_until)
         # A variable, so that another seed needs no new compilation.
         self._seed = specs.zero_variable(dtype=tf.int64)
         self._step = specs.zero_variable(dtype=tf.int64)
@@ -115,7 +117,7 @@ class Driver(ABC):
         return self._step + tf.range(self._num_envs, dtype=tf.int64)
 
     def _act(self, observation: Nest) -> tf.Tensor:
-        held_for = exploration.held_for(self._exploration_hold, self._step.value(), self._num_envs)
+        held_for = self._holds.held_for(self._step.value(), self._num_envs)
         keys = self._keys("act").fold(self._next_steps() - held_for)
         decision = self._actor.act(
             observation, self._memory, keys, self._step.value(), explore=True

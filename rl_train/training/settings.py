@@ -28,16 +28,19 @@ _ROWS_PER_CHECKPOINT = 10
 
 @configurable
 class Rounds:
-    """The ratio of steps to updates: `updates` after every `steps`, once warm-up is over."""
+    """The ratio of steps to updates: `updates` after every `steps`, once warm-up is over.
 
-    steps: Count = 1
+    With a `Share` for `steps`, a shorter run makes more updates for each step.
+    """
+
+    steps: Count | Share = 1
     updates: Count = 1
     warmup_steps: CountOrZero | Share = 0
 
     def updates_due(self, step: tf.Tensor) -> tf.Tensor:
         """How many updates a run has made when it has taken `step` steps."""
-        warmup = steps_of(self.warmup_steps)
-        return tf.maximum(step // self.steps - warmup // self.steps, 0) * self.updates
+        steps, warmup = steps_of(self.steps), steps_of(self.warmup_steps)
+        return tf.maximum(step // steps - warmup // steps, 0) * self.updates
 
 
 @configurable
@@ -94,6 +97,8 @@ class Plan:
     """An environment's exploration draws the same random numbers for this many steps running.
     Several counts are dealt out among the environments, which pass them on from time to time.
     """
+    hold_until: Count | Share | None = None
+    """The step from which exploration is no longer held."""
     rounds: Rounds = field(default_factory=Rounds)
     replay: Replay = field(default_factory=Replay)
     devices: Devices = field(default_factory=Devices)
@@ -123,6 +128,8 @@ class Plan:
     @property
     def round_steps(self) -> int:
         """The fewest steps that end on a whole round and a whole step of every environment."""
+        if isinstance(self.rounds.steps, Share):
+            return self.num_envs  # It may come to any number, which must not stretch the run.
         return math.lcm(self.rounds.steps, self.num_envs)
 
     @property

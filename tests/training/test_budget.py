@@ -93,6 +93,14 @@ def test_a_share_is_a_whole_number_of_steps_within_its_bound():
         steps_of(Share(0.5))
 
 
+def test_a_shorter_run_makes_more_updates_for_each_step_and_is_not_stretched():
+    rounds = Rounds(steps=Share(0.007, at_most=8))
+    for budget, updates in [(100, 56), (1_000, 8), (10_000, 7)]:
+        with with_budget(budget):
+            assert rounds.updates_due(tf.constant(56)) == updates
+    assert Plan(LinearBandit, Clock, num_envs=4, rounds=rounds).rounded(1_000) == 1_000
+
+
 def test_a_lengthened_run_goes_on_from_where_its_schedule_stands():
     run("clock.gin", "train_eval.num_steps = 2")
     run("clock.gin", "train_eval.num_steps = 5")
