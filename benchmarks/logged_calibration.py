@@ -20,9 +20,9 @@ from sklearn.datasets import load_digits
 from threadpoolctl import threadpool_limits
 
 from rl_train.linear_model.probabilities import DEFAULT_FLOOR
-from rl_train.logged import crossfit, estimators, evaluation, verdicts
+from rl_train.logged import crossfit, estimators, evaluation, nuisances, verdicts
 from rl_train.logged.candidates import candidates
-from rl_train.logged.log import Rows
+from rl_train.logged.rows import Rows
 from rl_train.tables.encoder import Encoder
 
 DIGITS = load_digits()
@@ -77,7 +77,7 @@ def coverage(rows, random):
 
 def any_fixed_policy_better(images, rows, random):
     """20 policies that are right on other images than the logger, and on as many."""
-    predicted = crossfit.predict_rewards(rows, crossfit.split(len(rows), random))
+    predicted = nuisances.predict_rewards(rows, crossfit.split(len(rows), random))
     residuals = rows.rewards - predicted[np.arange(len(rows)), rows.arms]
     events, outcomes = verdicts.event_rate(rows.rewards), set()
     for _ in range(20):

@@ -11,10 +11,11 @@ from rl_train.configuration import catalog, sweeps
 from rl_train.configuration.bindings import Unresolved, value_of
 from rl_train.errors import UserError, did_you_mean
 from rl_train.linear_model.ridge import AGENTS, Settings
+from rl_train.linear_model.tuning import Auto
 from rl_train.logged.linear import Linear
 from rl_train.logged.policies import BestArm, Candidate, Uniform
 
-AUTO = "auto"
+AUTO: Auto = "auto"
 MAX_CANDIDATES = 200
 
 _SIMULATED = (Uniform.name, *AGENTS)
@@ -24,29 +25,38 @@ _KNOWN = (Uniform.name, BestArm.name, *AGENTS, *_AUTOMATIC)
 _BARE_AUTO = re.compile(rf"(?<![\w'\"%@]){AUTO}(?![\w'\"])")
 
 
-def default_candidates(bindings: Sequence[str] = (), swept: Sequence[str] = ()) -> list[Candidate]:
+def default_candidates(
+    bindings: Sequence[str] = (), swept: Sequence[str] = (), shared: bool = False
+) -> list[Candidate]:
     """The baselines and the agents. One whose settings are left alone is also tried on 'auto'."""
-    uniform, *agents = candidates(_SIMULATED, bindings, swept)
+    uniform, *agents = candidates(_SIMULATED, bindings, swept, shared)
     tuned = {each.strip().partition(".")[0] for each in (*bindings, *swept)}
     automatic = [_base(name) for name, agent in _AUTOMATIC.items() if agent not in tuned]
-    return [uniform, BestArm(), *agents, *automatic]
+    return [uniform, BestArm(), *agents, *automatic * (not shared)]
 
 
-def to_fit(source: str | None, bindings: Sequence[str] = ()) -> Linear:
+def to_fit(source: str | None, bindings: Sequence[str] = (), shared: bool = False) -> Linear:
     """Told nothing at all, LinUCB with its settings on 'auto'."""
     if source is None:
         source = "LinUCB" if bindings else f"LinUCB {AUTO}"
-    (candidate,) = candidates([source], bindings)
+    (candidate,) = candidates([source], bindings, shared=shared)
     if not isinstance(candidate, Linear):
         raise UserError(f"{candidate.name} is only a baseline. Fit LinUCB or LinTS.")
     return candidate
 
 
 def candidates(
-    sources: Sequence[str], bindings: Sequence[str] = (), swept: Sequence[str] = ()
+    sources: Sequence[str],
+    bindings: Sequence[str] = (),
+    swept: Sequence[str] = (),
+    shared: bool = False,
 ) -> list[Candidate]:
-    """A binding or sweep applies to the candidates whose agent it names."""
-    bases = [_base(source) for source in dict.fromkeys(filter(None, map(str.strip, sources)))]
+    """A binding or sweep applies to the candidates whose agent it names.
+
+    With `shared`, the arms have features, and an agent's settings start from 'auto'.
+    """
+    names = dict.fromkeys(filter(None, map(str.strip, sources)))
+    bases = [_base(name, shared) for name in names]
     if not bases:
         raise UserError(f"Name an agent: {', '.join(_KNOWN)}, or a gin file.")
     fixed = {}
@@ -63,6 +73,8 @@ def candidates(
     for base in bases:
         for combination in grid:
             each = _bound(base, fixed, combination) if isinstance(base, Linear) else base
+            if shared and isinstance(each, Linear) and not each.settings.intercept:
+                raise UserError(f"With --arms, {each.agent} needs its intercept.")
             found[each.name] = each
     if len(found) > MAX_CANDIDATES:
         raise UserError(f"That makes {len(found):,} candidates; the limit is {MAX_CANDIDATES}.")
@@ -97,13 +109,15 @@ def _literal(name: str, text: str) -> Any:
     raise UserError(f"{name} must be a number, True, False or None, or {AUTO}, not {text!r}.")
 
 
-def _base(source: str) -> Candidate:
+def _base(source: str, shared: bool = False) -> Candidate:
     if source in (Uniform.name, BestArm.name):
         return Uniform() if source == Uniform.name else BestArm()
     if source in AGENTS:
-        return Linear(source, source, source=source)
+        return Linear(source, source, Settings(AUTO, AUTO) if shared else Settings(), source)
     if agent := _AUTOMATIC.get(source):
-        automatic = {f"{agent}.{setting}": AUTO for setting in ("alpha", "prior_weight")}
+        automatic: dict[str, str] = {
+            f"{agent}.{setting}": AUTO for setting in ("alpha", "prior_weight")
+        }
         return _bound(Linear(source, agent, source=agent), automatic, {})
     try:
         path = catalog.find_experiment(source)

@@ -1,6 +1,7 @@
 """Reads the column that says which rows are not independent."""
 
 import re
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -22,11 +23,20 @@ def read(log: Log, name: str | None) -> np.ndarray | None:
     for role in ("action", "reward"):
         if column == log.roles[role]:
             raise UserError(f"{log.path}, column {column!r} cannot be both {role} and cluster.")
-    numbers: dict[str, int] = {}
-    clusters = np.empty(table.num_rows, np.intp)
-    for rows in table.batches():
-        clusters[rows] = [numbers.setdefault(id_, len(numbers)) for id_ in table.ids(column, rows)]
-    return clusters
+    return _numbered(id_ for rows in table.batches() for id_ in table.ids(column, rows))
+
+
+def of_served_rankings(log: Log) -> np.ndarray | None:
+    """Each row's ranking, if a server logged them. A single decision is a ranking of its own."""
+    if not (column := log.roles.get("ranking")):
+        return None
+    texts = (text for rows in log.table.batches() for text in log.table.texts(column, rows))
+    return _numbered(text or row for row, text in enumerate(texts))
+
+
+def _numbered(ids: Iterable[object]) -> np.ndarray:
+    numbers: dict[object, int] = {}
+    return np.fromiter((numbers.setdefault(id_, len(numbers)) for id_ in ids), np.intp)
 
 
 def _suggest(log: Log, column: str) -> None:

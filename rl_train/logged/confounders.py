@@ -63,7 +63,8 @@ class _Term:
 
 
 def find(rows: Rows, random: np.random.Generator) -> Confounders:
-    varying = rows.allowed[:, rows.allowed.any(axis=0) & ~rows.allowed.all(axis=0)]
+    allowed = rows.allowed
+    varying = allowed[:, allowed.any(axis=0) & ~allowed.all(axis=0)]
     columns = [rows.features, _REGION_SCALE * varying]
     if order_is_time(rows):
         columns.append(np.linspace(-(3**0.5), 3**0.5, len(rows))[:, None])
@@ -88,7 +89,7 @@ def find(rows: Rows, random: np.random.Generator) -> Confounders:
 def order_is_time(rows: Rows) -> bool:
     """False for a log that was sorted by reward or by arm, where a row's place gives those away."""
     steps = np.diff(rows.rewards)
-    if min((steps > 0).sum(), (steps < 0).sum()) <= rows.allowed.shape[1]:
+    if min((steps > 0).sum(), (steps < 0).sum()) <= rows.num_arms:
         return False
     if not grouped_by_arm(rows):
         return True

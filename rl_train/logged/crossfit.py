@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from rl_train.logged.estimators import Terms
-from rl_train.logged.nuisances import Predictions, predict_rewards
+from rl_train.logged.nuisances import Predictions, reward_model
 from rl_train.logged.policies import Candidate, Folds, Policy
 from rl_train.logged.rows import Rows
 
@@ -36,9 +36,9 @@ class CrossFit:
         floor: float,
         predicted: Predictions | None = None,
     ) -> None:
-        """`predicted` is the reward model's, if not that of `predict_rewards`."""
+        """`predicted` is the reward model's, if not that of `reward_model`."""
         self._rows, self._folds, self._floor = rows, Folds(rows, folds), floor
-        self._predicted = predict_rewards(rows, folds) if predicted is None else predicted
+        self._predicted = reward_model(rows, folds) if predicted is None else predicted
         self._expected = np.empty(len(rows))
         for chunk in self._chunks(np.arange(len(rows))):
             self._expected[chunk] = self._predicted[chunk][np.arange(len(chunk)), rows.arms[chunk]]

@@ -8,7 +8,15 @@ import numpy as np
 
 from rl_train.errors import UserError
 from rl_train.linear_model.probabilities import DEFAULT_FLOOR
-from rl_train.logged import confounders, crossfit, estimators, leaks, nuisances, verdicts
+from rl_train.logged import (
+    confounders,
+    crossfit,
+    estimators,
+    leaks,
+    nuisances,
+    shared_model,
+    verdicts,
+)
 from rl_train.logged.changes import ArmFigures
 from rl_train.logged.estimators import Estimate, Mean, Overlap
 from rl_train.logged.leaks import Leak
@@ -50,6 +58,7 @@ class Evaluation:
     leaks: Sequence[Leak] = ()
     grouped_by_arm: bool = False
     """Whether propensities were estimated for rows that come one arm after another."""
+    ranked: bool = False
 
     @property
     def better(self) -> list[Result]:
@@ -70,23 +79,25 @@ def evaluate(
     seed: int = 0,
     encoder: Encoder | None = None,
     features_named: bool = False,
-    reward_model: nuisances.RewardModel = nuisances.predict_rewards,
 ) -> Evaluation:
     """`encoder` names the columns. `features_named` says that the user vouches for them."""
     if len(rows) < MIN_ROWS:
         raise UserError(f"The log has {len(rows)} decision(s), and at least {MIN_ROWS} are needed.")
     if rows.clusters is not None and (count := len(np.unique(rows.clusters))) < crossfit.NUM_FOLDS:
         raise UserError(
-            f"--cluster makes {count} cluster(s), too few to split into {crossfit.NUM_FOLDS} "
-            f"folds. Name a column with many values, such as a user's id."
+            f"The log makes {count} cluster(s) or ranking(s), too few to split into "
+            f"{crossfit.NUM_FOLDS} folds. Give --cluster a column of many ids."
         )
     size = max(candidate.bytes_to_fit(rows) for candidate in candidates)
+    if rows.arm_features is not None:  # The reward model is a shared regression too.
+        size = 8 * shared_model.num_inputs(rows) ** 2
     what = f"Cross-fitting {rows.features.shape[1]:,} features for {rows.num_arms:,} arms"
     memory.require((2 * crossfit.NUM_FOLDS + 4) * size, what)
 
     leaks.warn(suspects := leaks.find(rows, encoder))
-    judge = functools.partial(_results, candidates, floor, seed, reward_model)
-    results = judge(rows, replay_steps)
+    judge = functools.partial(_results, candidates, floor, seed)
+    # A replay has no way to keep a whole ranking.
+    results = judge(rows, replay_steps if rows.positions is None else 0)
     doubted = [leak for leak in suspects if leak.contradicts_propensities or not features_named]
     if doubted and any(result.verdict.outcome in _DECISIVE for result in results):
         places = [place for leak in doubted for place in leak.features]
@@ -98,25 +109,23 @@ def evaluate(
     estimated = bool(np.isnan(rows.propensities[0]))
     grouped = estimated and confounders.grouped_by_arm(rows)
     logger = Mean.of(rows.rewards, clusters=rows.clusters), ArmFigures.of_logger(rows)
-    return Evaluation(*logger, results, estimated, floor, suspects, grouped)
+    ranked = rows.positions is not None
+    return Evaluation(*logger, results, estimated, floor, suspects, grouped, ranked)
 
 
 def _results(
     candidates: Sequence[Candidate],
     floor: float,
     seed: int,
-    reward_model: nuisances.RewardModel,
     rows: Rows,
     replay_steps: int,
 ) -> list[Result]:
     folds = crossfit.split(len(rows), np.random.default_rng([seed, 1]), rows.clusters)
-    predicted: nuisances.Predictions
+    predicted = None
     if estimated := bool(np.isnan(rows.propensities[0])):
         random = np.random.default_rng([seed, 3])
         propensities, predicted = nuisances.estimate_nuisances(rows, folds, random)
         rows = replace(rows, propensities=propensities)
-    else:
-        predicted = reward_model(rows, folds)
     fitted = crossfit.CrossFit(rows, folds, floor, predicted)
     events = verdicts.event_rate(rows.rewards)
     results = []
@@ -134,6 +143,8 @@ def _results(
         )
         if rows.num_arms == 1:
             verdict = verdicts.hopeless("The log has only one arm.")
+        elif estimated and rows.positions is not None and rows.positions.any():
+            verdict = verdicts.hopeless("A log of rankings needs logged propensities.")
         random = np.random.default_rng([seed, 2])  # All candidates are offered the same rows.
         run = replay(rows, candidate, floor, replay_steps, random) if replay_steps else None
         shares = terms.shares if candidate.knows_all_chances else None

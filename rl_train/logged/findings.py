@@ -24,6 +24,10 @@ GROUPED = (
     "The rows come one arm after another. If the arms were also played in turn, whatever else "
     "changed with time counts as a difference between them."
 )
+RANKED = (
+    "Values are for one position of a ranking. They assume that an arm's reward depends on the "
+    "features and its own position, and not on the arms shown with it. Learners are not replayed."
+)
 OWN = "A policy of your own is judged fairly only if it was not fitted on these rows' rewards."
 
 _MAX_ARMS_SHOWN = 12
@@ -51,7 +55,8 @@ class Findings:
 
     def assumptions(self) -> list[str]:
         evaluation = self.evaluation
-        return [ESTIMATED] * evaluation.estimated + [GROUPED] * evaluation.grouped_by_arm
+        found = [ESTIMATED] * evaluation.estimated + [GROUPED] * evaluation.grouped_by_arm
+        return found + [RANKED] * evaluation.ranked
 
     def remarks(self) -> list[str]:
         """What a reader must know of particular candidates."""
@@ -63,7 +68,8 @@ class Findings:
                 shown = [f"{self._arm(arm)} ({shares[arm]:.0%} of rows)" for arm in picks[:3]]
                 shown += [f"{len(picks) - 3:,} more"] * (len(picks) > 3)
                 arms = wording.listed(shown) if len(picks) > 1 else self._arm(picks[0])
-                found.append(f"BestArm plays the single arm that did best on other rows: {arms}.")
+                what = "ranks the arms" if self.evaluation.ranked else "plays the single arm"
+                found.append(f"BestArm {what} that did best on other rows: {arms}.")
             if not result.candidate.knows_all_chances:
                 found.append(f"{name_of(result)} is judged by self-normalised IPS.")
         return found + [OWN] * any(isinstance(each.candidate, OwnPolicy) for each in results)

@@ -154,7 +154,7 @@ class _ArmCheck:
     """Whether a feature tells more about the arm than the logger can have known."""
 
     def __init__(self, rows: Rows) -> None:
-        self._arms, self._num_arms = rows.arms, rows.allowed.shape[1]
+        self._arms, self._num_arms = rows.arms, rows.num_arms
         self.logged = not np.isnan(rows.propensities[0])
         if self.logged:
             weights = 1 / rows.propensities
@@ -175,7 +175,7 @@ class _ArmCheck:
             return "predicts the arm better than the propensities allow, unless they are wrong"
         return ""
 
-    def _table(self, bins: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    def _table(self, bins: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Sums by [bin, arm]."""
         size = (bins.max() + 1) * self._num_arms
         cells = np.bincount(bins * self._num_arms + self._arms, weights, size)
@@ -183,10 +183,12 @@ class _ArmCheck:
 
     def _fixes_arm(self, bins: np.ndarray) -> bool:
         """Whether the rows of some arm, and no others, have certain values."""
-        counts = self._table(bins)
-        totals = counts.sum(axis=0)
-        own = counts >= np.maximum(0.999 * counts.sum(axis=1, keepdims=True), 5)
-        covered = (counts * own).sum(axis=0) >= 0.999 * totals
+        # There are as many bins as arms, so a table of both could be too large.
+        pairs, counts = np.unique(bins * self._num_arms + self._arms, return_counts=True)
+        places, arms = np.divmod(pairs, self._num_arms)
+        totals = np.bincount(arms, counts)
+        own = counts >= np.maximum(0.999 * np.bincount(bins)[places], 5)
+        covered = np.bincount(arms, counts * own) >= 0.999 * totals
         return bool((covered & (totals >= 20) & (totals <= len(bins) - 20)).any())
 
     def _beats_propensities(self, bins: np.ndarray) -> bool:

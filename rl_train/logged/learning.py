@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,7 +12,9 @@ from rl_train.errors import UserError
 from rl_train.linear_model import model as models
 from rl_train.linear_model.model import Model
 from rl_train.linear_model.ridge import LARGEST_INPUT, Sums
-from rl_train.logged import deduplication, leaks
+from rl_train.linear_model.shared_sums import SharedSums
+from rl_train.logged import arm_table, deduplication, leaks
+from rl_train.logged.arm_table import ArmTable
 from rl_train.logged.linear import Linear
 from rl_train.logged.log import Log
 from rl_train.logged.options import Columns
@@ -20,6 +22,9 @@ from rl_train.runtime import memory
 from rl_train.storage.locks import locked
 from rl_train.tables.reader import Paths
 from rl_train.tables.source import NoRecords
+
+_NOT_IN_MODEL = "is not one of the model's arms.{hint} If it is new, give it "
+_SHARED_COPIES = 6  # of the Gram matrix, while it is solved
 
 
 @dataclass
@@ -29,22 +34,47 @@ class Learnt:
     skipped: int = 0
     """Rows that had been counted before."""
     unseen: Counter[str] = field(default_factory=Counter)
+    listed: Sequence[str] = ()
+    """The arms of the table that came with an update."""
+    new_arms: int = 0
 
 
 def fit(path: Paths, columns: Columns, candidate: Linear, folder: Path) -> Learnt:
     models.refuse_existing(folder)
-    log = Log(path, columns)
-    arms, encoder = log.find_arms(), log.fit_encoder()
-    if len(arms) > models.MAX_ARMS:
-        raise UserError(f"{log.path} has {len(arms):,} arms, and the limit is {models.MAX_ARMS:,}.")
-    width = candidate.width(encoder.width)
-    _require_memory(len(arms), width, copies=4)
-    leaks.warn(leaks.find(log.read(log.batches(encoder, arms)[0], encoder, arms), encoder))
+    given = arm_table.opened(columns)
+    log = Log(path, columns, arm_table=given)
+    if table := given and ArmTable.for_log(given, log):
+        model, if_unknown = _shared_model(log, columns, table, candidate), table.lacks_it
+    else:
+        model, if_unknown = _separate_model(log, candidate), ""
+    sample = log.read(log.batches(model.encoder)[0], model.encoder, model.indexes, if_unknown)
+    leaks.warn(leaks.find(sample, model.encoder))
     log.unseen.clear()
-    model = Model(candidate.agent, candidate.settings, arms, encoder, Sums.zeros(len(arms), width))
     with locked(folder):
         models.refuse_existing(folder)
-        return _learn(model, folder, log)
+        return _learn(model, folder, log, if_unknown)
+
+
+def _separate_model(log: Log, candidate: Linear) -> Model:
+    arms, encoder = log.find_arms(), log.fit_encoder()
+    if len(arms) > models.MAX_ARMS:
+        raise UserError(
+            f"{log.path} has {len(arms):,} arms, and the limit is {models.MAX_ARMS:,} "
+            f"without --arms."
+        )
+    width = candidate.width(encoder.width)
+    _require_memory(len(arms), width, copies=4)
+    return Model(candidate.agent, candidate.settings, arms, encoder, Sums.zeros(len(arms), width))
+
+
+def _shared_model(log: Log, columns: Columns, table: ArmTable, candidate: Linear) -> Model:
+    encoder, catalogue = table.encoders(log, columns)
+    context, arm, count = encoder.width + 1, catalogue.encoder.width + 1, len(table.names)
+    size = _SHARED_COPIES * (context * arm) ** 2 + 3 * count * (context + arm)
+    memory.require(8 * size, f"A shared model of {context * arm:,} inputs for {count:,} arms")
+    sums = SharedSums.zeros(table.table.encode(catalogue.encoder), context)
+    agent, settings = candidate.agent, candidate.settings
+    return Model(agent, settings, table.names, encoder, sums, catalogue=catalogue)
 
 
 def update(
@@ -54,25 +84,43 @@ def update(
     add_arms: Sequence[str] = (),
     retire_arms: Sequence[str] = (),
 ) -> Learnt:
+    """The log's rows were played before the table came, so they keep their arms' old features."""
     models.existing_file(folder)
+    given = arm_table.opened(columns)
     with locked(folder):
         model = Model.read(folder)
-        if add_arms:
+        table, before = given and ArmTable.for_model(given, model, columns.action), len(model.arms)
+        if add_arms and not model.catalogue:
             _require_memory(len({*model.arms, *add_arms}), model.width, copies=1)
-        model.change_arms(add_arms, retire_arms)
+        listed = table.names if table else []
+        old = [name for name in listed if name in model.indexes]
+        new = [name for name in listed if name not in model.indexes]
+
+        def describe(names: list[str], add: Sequence[str] = (), retire: Sequence[str] = ()) -> None:
+            values = table.values(model.require_catalogue().encoder, names) if table else None
+            model.change_arms(add, retire, names, values if names else None)
+
+        describe(new, add_arms, retire_arms)
         learnt = Learnt(model)
         # A DecisionLog exports an empty file in a quiet period.
         with contextlib.suppress(NoRecords):
             if path is not None:
-                log = Log(path, columns)
+                known = [column.name for column in model.encoder.columns]
+                log = Log(path, columns, arm_table=given, known_features=known)
                 log.check_features(model.encoder)
-                learnt = _learn(model, folder, log)
-        if (add_arms or retire_arms) and not learnt.added:
+                how = "a row in the table of --arms." if model.catalogue else "to --add_arm."
+                learnt = _learn(model, folder, log, _NOT_IN_MODEL + how, lambda: describe(old))
+        if (add_arms or retire_arms or table) and not learnt.added:
+            describe(old)
             model.write(folder)
+        learnt.listed, learnt.new_arms = listed, len(model.arms) - before
         return learnt
 
 
-def _learn(model: Model, folder: Path, log: Log) -> Learnt:
+def _learn(
+    model: Model, folder: Path, log: Log, if_unknown: str, then: Callable[[], None] = lambda: None
+) -> Learnt:
+    """If any row is new, calls `then` and writes the model."""
     if model.settings.half_life:
         log.warn_of_order()
     before = int(model.sums.counts.sum())
@@ -80,11 +128,11 @@ def _learn(model: Model, folder: Path, log: Log) -> Learnt:
         for name in seen.id_columns():
             log.assume("decision_id", name)
         first = _put_seen_rows_first(log, seen)
-        for batch in log.batches(model.encoder, model.arms):
+        for batch in log.batches(model.encoder):
             if batch.stop <= first:
                 continue
             batch = slice(max(batch.start, first), batch.stop)
-            rows = log.read(batch, model.encoder, model.arms)
+            rows = log.read(batch, model.encoder, model.indexes, if_unknown)
             if (too_large := np.argwhere(np.abs(rows.features) > LARGEST_INPUT)).size:
                 row, name = (
                     batch.start + too_large[0, 0],
@@ -93,9 +141,10 @@ def _learn(model: Model, folder: Path, log: Log) -> Learnt:
                 raise UserError(f"{log.table.place(row, name)}: too large for this model.")
             if ids := log.ids(batch):
                 rows = rows[seen.claim(ids)]
-            inputs = model.settings.inputs(rows.features)
-            model.sums.append(inputs, rows.arms, rows.rewards, model.settings.decay)
+            inputs, decay = model.settings.inputs(rows.features), model.settings.decay
+            model.sums.append(inputs, rows.arms, rows.rewards, decay, rows.positions)
         if added := int(model.sums.counts.sum()) - before:
+            then()
             model.check()
             seen.commit(model)
             model.write(folder)

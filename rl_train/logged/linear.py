@@ -7,9 +7,17 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from rl_train.errors import UserError
+from rl_train.linear_model import policy as linear_policy
+from rl_train.linear_model import solving
 from rl_train.linear_model.ridge import LinearPolicy, Settings, Sums
-from rl_train.logged.policies import Candidate, Folds, Learner, Policy
+from rl_train.linear_model.shared import SharedPolicy
+from rl_train.linear_model.shared_sums import SharedSums
+from rl_train.logged import shared_model
+from rl_train.logged.policies import Candidate, Folds, Learner, Policy, at_positions
 from rl_train.logged.rows import Rows
+
+_GROWTH = 1.25  # A shared regression is solved again when its rows have grown by this factor.
+_MAX_CELLS = 2**23
 
 
 @dataclass(frozen=True)
@@ -31,43 +39,76 @@ class Linear(Candidate):
         return width
 
     def bytes_to_fit(self, rows: Rows) -> int:
+        if rows.arm_features is not None:
+            return 8 * shared_model.num_inputs(rows) ** 2
         return 8 * rows.num_arms * self.width(rows.features.shape[1]) ** 2
 
     def fit(self, folds: Folds, numbers: Sequence[int], floor: float) -> Policy:
-        key = (Sums, self.settings.intercept, self.settings.half_life)
-        sums = folds.shared(key, lambda: [self._sum(folds.rows, each) for each in folds.indexes])
-        return _Served(self, functools.reduce(Sums.__add__, (sums[n] for n in numbers)), floor)
+        def sum_folds() -> list:
+            return [self._sum(folds.rows, each) for each in folds.indexes]
+
+        key = (self.settings.intercept, self.settings.half_life)
+        if folds.rows.arm_features is None:
+            sums = folds.shared(key, sum_folds)
+            total = functools.reduce(Sums.__add__, (sums[number] for number in numbers))
+            return _Served(self, solving.policy(self.agent, self.settings, total), floor)
+        sums = folds.shared(key, lambda: shared_model.FoldSums(sum_folds()))
+        fit = sums.solved(self.settings, numbers)
+        return _Served(self, SharedPolicy(self.agent, self.settings, fit), floor)
 
     def learner(self, rows: Rows, floor: float) -> Learner:
-        return _Served(self, self._no_sums(rows), floor)
+        return _Learning(self, self._no_sums(rows), floor)
 
-    def _no_sums(self, rows: Rows) -> Sums:
+    def _no_sums(self, rows: Rows) -> Sums | SharedSums:
+        if rows.arm_features is not None:
+            return shared_model.no_sums(rows)
         return Sums.zeros(rows.num_arms, self.width(rows.features.shape[1]))
 
-    def _sum(self, rows: Rows, fold: np.ndarray) -> Sums:
-        sums, ages = self._no_sums(rows), len(rows) - 1 - fold
-        inputs = self.settings.inputs(rows.features[fold])
-        sums.add(inputs, rows.arms[fold], rows.rewards[fold], self.settings.decay**ages)
+    def _sum(self, rows: Rows, fold: np.ndarray) -> Sums | SharedSums:
+        sums, own, ages = self._no_sums(rows), rows[fold], len(rows) - 1 - fold
+        inputs = self.settings.inputs(own.features)
+        sums.add(inputs, own.arms, own.rewards, self.settings.decay**ages, own.positions)
         return sums
 
 
 class _Served:
-    """The agent as a server plays it, which in a replay is updated after each reward."""
+    """The agent as a server plays it."""
 
-    def __init__(self, candidate: Linear, sums: Sums, floor: float) -> None:
+    def __init__(self, candidate: Linear, policy: linear_policy.Policy, floor: float) -> None:
         self._agent, self._settings = candidate.agent, candidate.settings
-        self._sums, self._floor = sums, floor
-        self._policy = LinearPolicy(self._agent, self._settings, sums)
+        self._policy, self._floor = policy, floor
 
     def chances(self, rows: Rows) -> np.ndarray:
-        inputs = self._settings.inputs(rows.features)
-        return self._policy.probabilities(inputs, rows.allowed, self._floor)
+        # A shared regression scores a row by way of all the arms' features.
+        cells = 1 if rows.arm_features is None else max(rows.arm_features.size, 1)
+        if len(rows) > (size := max(_MAX_CELLS // cells, 1)):
+            return np.vstack([self.chances(rows[n : n + size]) for n in range(0, len(rows), size)])
+        given = self._settings.inputs(rows.features), rows.allowed, self._floor
+        if rows.positions is None:
+            return self._policy.probabilities(*given)
+        return at_positions(rows, functools.partial(self._policy.ranking, *given))
+
+
+class _Learning(_Served):
+    """In a replay it is updated after each reward, if each arm has its own regression."""
+
+    def __init__(self, candidate: Linear, sums: Sums | SharedSums, floor: float) -> None:
+        policy = solving.policy(candidate.agent, candidate.settings, sums)
+        super().__init__(candidate, policy, floor)
+        self._sums, self._waiting, self._learnt = sums, list[Rows](), 0
 
     def learn(self, row: Rows) -> None:
-        inputs = self._settings.inputs(row.features)
-        if self._settings.half_life:
-            # Fading the data under a fixed prior is no low-rank change.
-            self._sums.append(inputs, row.arms, row.rewards, self._settings.decay)
-            self._policy = LinearPolicy(self._agent, self._settings, self._sums)
-        else:
-            self._policy.learn(inputs[0], row.arms[0], row.rewards[0])
+        if isinstance(self._policy, LinearPolicy) and not self._settings.half_life:
+            self._policy.learn(self._settings.inputs(row.features)[0], row.arms[0], row.rewards[0])
+            return
+        # Fading the data under a fixed prior is no low-rank change, and nor is choosing priors.
+        self._waiting.append(row)
+        total = self._learnt + len(self._waiting)
+        if isinstance(self._sums, Sums) or total >= _GROWTH * self._learnt:
+            features, arms, rewards = (
+                np.concatenate([getattr(each, name) for each in self._waiting])
+                for name in ("features", "arms", "rewards")
+            )
+            self._sums.append(self._settings.inputs(features), arms, rewards, self._settings.decay)
+            self._policy = solving.policy(self._agent, self._settings, self._sums)
+            self._waiting, self._learnt = [], total

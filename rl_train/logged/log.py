@@ -2,43 +2,57 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from rl_train.errors import UserError, did_you_mean, warn
 from rl_train.linear_model.model import MAX_ARMS
-from rl_train.logged import log_order
+from rl_train.logged import features, log_order
+from rl_train.logged.offer_column import OfferColumn
 from rl_train.logged.options import Columns
+from rl_train.logged.rankings import PositionColumn
 from rl_train.logged.rows import Rows
 from rl_train.runtime import memory
 from rl_train.serving import decision_log
 from rl_train.tables import cells
-from rl_train.tables.encoder import CategoryColumn, Column, Encoder
-from rl_train.tables.reader import MAX_CATEGORIES, Paths, Table
+from rl_train.tables.encoder import Encoder
+from rl_train.tables.reader import Paths, Table
 
 MIN_PROPENSITY = 1e-30  # Squared weights then cannot overflow.
+NO_TREATMENT = ("none", "None")  # an arm, as beside the discounts 5 and 10
+
 _BATCH_ROWS, _BATCH_CELLS = 32_768, 2**21
-_FEW_CATEGORIES = 100
 _MAX_SERVED_ARMS = 10 * MAX_ARMS
-_NO_TREATMENT = ("none", "None")  # an arm, as beside the discounts 5 and 10
+_MORE_ARMS = "A model serves more if a table describes them, with --arms."
 # The names that `DecisionLog.export` writes need no flag.
 _USUAL_NAMES = {
     "propensity": "propensity",
     "decision_id": decision_log.ID_COLUMN,
     "allowed": decision_log.ALLOWED_COLUMN,
+    "position": decision_log.POSITION_COLUMN,
 }
 
 
 class Log:
     """Its rows are oldest first, as far as a column tells."""
 
-    def __init__(self, path: Paths, columns: Columns, others: Sequence[str] = ()) -> None:
-        """`others` are columns that the caller reads itself, and so no features by default."""
+    def __init__(
+        self,
+        path: Paths,
+        columns: Columns,
+        others: Sequence[str] = (),
+        arm_table: Table | None = None,
+        known_features: Sequence[str] = (),
+    ) -> None:
+        """`others` are columns that the caller reads itself, and so no features by default.
+
+        `columns` may also name those of `arm_table`. `known_features` are a model's.
+        """
         self.table = Table(path, frugal=True)
         self.path = self.table.path
         self.unseen: Counter[str] = Counter()
-        self._columns = columns
+        self.columns = columns = columns.within(self.table, arm_table) if arm_table else columns
         self._ignored = {self.table.find(name) for name in columns.ignore}
         self._others = set(map(self.table.find, others))
         self.roles: dict[str, str] = {}
@@ -46,17 +60,21 @@ class Log:
             if (name := getattr(columns, role)) is not None:
                 self._refuse_second_role(column := self.table.find(name), role)
                 self.roles[role] = column
-        for role, name in _USUAL_NAMES.items():
-            self.assume(role, name)
+        for role, name in (_USUAL_NAMES | {"ranking": decision_log.RANKING_COLUMN}).items():
+            if _letters(name) not in map(_letters, known_features):
+                self.assume(role, name)
         names = set(map(cells.name_key, self.table.columns))
-        self._is_served = names.issuperset(decision_log.COLUMNS)
+        self.is_served = names.issuperset(decision_log.COLUMNS)
         self._order_warning = self._sort()
+        allowed, position = map(self.roles.get, ("allowed", "position"))
+        self.offers = OfferColumn(self.table, allowed) if allowed else None
+        self._positions = PositionColumn(self.table, position) if position else None
 
     @property
     def spells_arms_exactly(self) -> bool:
         """Whether names that look alike are different arms."""
-        declared = map(self.table.find, self._columns.categorical)
-        return self._is_served or self.roles["action"] in declared
+        declared = map(self.table.find, self.columns.categorical)
+        return self.is_served or self.roles["action"] in declared
 
     def warn_of_order(self) -> None:
         """For a half-life or a replay, which take the last row to be the newest."""
@@ -65,7 +83,7 @@ class Log:
 
     def assume(self, role: str, name: str) -> None:
         """Gives the column `name` the role, if there is one and no flag says otherwise."""
-        taken = {*self.roles.values(), *self._ignored, *map(self.table.find, self._columns.feature)}
+        taken = {*self.roles.values(), *self._ignored, *map(self.table.find, self.columns.feature)}
         for column in self.table.columns:
             if _letters(column) == _letters(name) and column not in taken:
                 self.roles.setdefault(role, column)
@@ -73,73 +91,87 @@ class Log:
     def find_arms(self) -> list[str]:
         """Every arm that was played or allowed, in sorted order."""
         # Over time a server retires arms and adds others, and any name may be one of them.
-        limit = _MAX_SERVED_ARMS if self._is_served else MAX_ARMS
+        limit = _MAX_SERVED_ARMS if self.is_served else MAX_ARMS
         column = self.roles["action"]
         if (count := self.table.count_distinct(column)) > limit:
             raise UserError(
-                f"{self.path}, column {column!r}: {count:,} arms, and the limit is {limit:,}."
+                f"{self.path}, column {column!r}: {count:,} arms, and the limit is {limit:,}. "
+                f"{_MORE_ARMS}"
             )
         arms: set[str] = set()
+        for offered in self.offers.spelt_out() if self.offers else ():
+            arms.update(offered)
+            if len(arms) > limit:
+                raise UserError(
+                    f"{self.path}, column {self.roles['allowed']!r}: more than {limit:,} arms, "
+                    f"the limit. {_MORE_ARMS}"
+                )
         for rows in self.table.batches(_BATCH_ROWS):
-            if allowed := self.roles.get("allowed"):
-                arms.update(*map(decision_log.split_arms, set(self.table.texts(allowed, rows))))
-                if len(arms) > limit:
-                    raise UserError(
-                        f"{self.path}, column {allowed!r}: more than {limit:,} arms, the limit."
-                    )
-            known = {*_NO_TREATMENT, *(arms if self._is_served else ())}
+            known = {*NO_TREATMENT, *(arms if self.is_served else ())}
             arms.update(self.table.labels(column, rows, known).tolist())
         if not self.spells_arms_exactly:
             self.table.check_spellings(column, f" If they do differ, add --categorical={column}.")
         return sorted(arms)
 
-    def fit_encoder(self) -> Encoder:
+    def count_plays(self, indexes: Mapping[str, int], if_unknown: str) -> np.ndarray:
+        played = (self._played(rows, indexes, if_unknown)[1] for rows in self.table.batches())
+        return np.sum([np.bincount(each, minlength=len(indexes)) for each in played], axis=0)
+
+    def default_features(self) -> list[str]:
+        """The columns that have no other role; none if --feature names the features."""
+        others = {*self.roles.values(), *self._times(), *self._others, *self._ignored}
+        return [n for n in self.table.columns if n not in others and not self.columns.feature]
+
+    def fit_encoder(self, left_out: Sequence[str] = ()) -> Encoder:
         """On the columns that --feature names, or else on all that have no other role."""
-        names = [self.table.find(name) for name in self._columns.feature]
-        for name in names:
+        named = [self.table.find(name) for name in self.columns.feature]
+        for name in named:
             self._refuse_second_role(name, "feature")
-        if not names:
-            others = {*self.roles.values(), *self._times(), *self._others}
-            names = [name for name in self.table.columns if name not in others]
-        names = [name for name in names if name not in self._ignored]
-        for name in map(self.table.find, self._columns.categorical):
+        names = [n for n in named or self.default_features() if n not in self._ignored]
+        for name in map(self.table.find, self.columns.categorical):
             if name not in (*names, self.roles["action"]):
                 raise UserError(f"--categorical names {name!r}, which is not a feature.")
-        for name in () if self._columns.feature else names:
+        for name in () if named else names:
             if re.search(r"propensit|^p_?score$|(^|[\W_])prob(ability)?$", name, re.IGNORECASE):
                 advice = f"If it holds propensities, add --propensity={name}."
                 warn(f"{name!r} is used as a feature. {advice}")
-        try:
-            return Encoder([self._fit_column(name) for name in dict.fromkeys(names)])
-        except UserError as error:
-            if re.search("(?i)leave it out|categorical", str(error)):
-                flags = "--ignore=COL leaves a column out, and --categorical=COL lists it."
-                raise UserError(f"{error} ({flags})") from None
-            raise
+        names = [n for n in dict.fromkeys(names) if n not in map(self.table.find, left_out)]
+        return features.fit_encoder(self.table, names, self.columns.categorical, self.is_served)
 
     def check_features(self, encoder: Encoder) -> None:
         """For an encoder that was fitted elsewhere."""
         known = [self.table.find(column.name) for column in encoder.columns]
         for name in known:
             self._refuse_second_role(name, "feature")
-        given = set(map(self.table.find, self._columns.feature)) - self._ignored
-        if self._columns.feature and given != set(known):
+        given = set(map(self.table.find, self.columns.feature)) - self._ignored
+        if self.columns.feature and given != set(known):
             raise UserError(
                 f"The model's features are fixed: {', '.join(map(repr, known))}. Leave out "
                 f"--feature, or fit a new model."
             )
 
-    def batches(self, encoder: Encoder, arms: Sequence[str]) -> list[slice]:
-        size = _BATCH_CELLS // max(encoder.width, len(arms))
+    def batches(self, encoder: Encoder) -> list[slice]:
+        size = _BATCH_CELLS // max(encoder.width, 1)
         return list(self.table.batches(min(max(size, 1), _BATCH_ROWS)))
 
     def ids(self, rows: slice) -> list[str] | None:
-        column = self.roles.get("decision_id")
-        return self.table.ids(column, rows) if column else None
+        """The rows of a user's ranking may share an id, so their positions tell them apart."""
+        if not (column := self.roles.get("decision_id")):
+            return None
+        ids = self.table.ids(column, rows)
+        if not self._positions or self._positions.is_served:
+            return ids
+        pairs = zip(ids, self._positions.read(rows).tolist(), strict=True)
+        return [f"{id_}\x1f{position}" if position else id_ for id_, position in pairs]
 
-    def read(self, rows: slice, encoder: Encoder, arms: Sequence[str]) -> Rows:
-        indexes = {arm: index for index, arm in enumerate(arms)}
-        played = self._played(rows, indexes)
+    def read(
+        self, rows: slice, encoder: Encoder, indexes: Mapping[str, int], if_unknown: str = ""
+    ) -> Rows:
+        """With every arm on offer, since learning does not depend on that.
+
+        `if_unknown` says what is wrong with an arm that `indexes` lacks, with room for a {hint}.
+        """
+        names, played = self._played(rows, indexes, if_unknown)
         rewards = self.table.numbers(self.roles["reward"], rows)
         too_large = np.abs(rewards) > decision_log.MAX_REWARD
         self._refuse(too_large, rows, "reward", "is too large for a reward.")
@@ -150,41 +182,39 @@ class Log:
             cause = "is outside (0, 1]. A propensity is the chance that the logged arm had."
             self._refuse(outside, rows, "propensity", cause)
             self._refuse(propensities < MIN_PROPENSITY, rows, "propensity", "is too close to 0.")
-        allowed = self._allowed(rows, indexes)
-        excluded = ~allowed[np.arange(len(played)), played]
-        self._refuse(excluded, rows, "allowed", "lacks the row's own arm. Write arms like a|b|c.")
-        features = self.table.encode(encoder, rows, self.unseen)
-        return Rows(features, played, rewards, propensities, allowed)
+        if self.offers:
+            self.offers.check(rows, names)
+        return Rows(
+            self.table.encode(encoder, rows, self.unseen),
+            played,
+            rewards,
+            propensities,
+            np.ones((1, len(indexes)), bool),
+            offer_places=np.zeros(len(played), np.intp),
+            positions=self._positions.read(rows) if self._positions else None,
+        )
 
-    def read_all(self, encoder: Encoder, arms: Sequence[str], **more: np.ndarray | None) -> Rows:
-        """Of rows with one decision id, only the first. `more` are other fields of `Rows`."""
+    def read_all(self, encoder: Encoder, arms: Sequence[str]) -> tuple[Rows, np.ndarray]:
+        """All rows, and the numbers of those that count: of rows with one id, only the first."""
         count, width = self.table.num_rows, encoder.width
-        memory.require(
-            count * (16 * width + 17 * len(arms) + 200),
-            f"Evaluating {count:,} rows of {width:,} features and {len(arms):,} arms",
-            "Use fewer rows or features.",
-        )
-        whole = Rows(
-            np.empty((count, width)),
-            np.empty(count, np.intp),
-            np.empty(count),
-            np.empty(count),
-            np.empty((count, len(arms)), bool),
-            **more,
-        )
+        what = f"Evaluating {count:,} rows of {width:,} features"
+        memory.require(count * (16 * width + 200), what, "Use fewer rows or features.")
+        indexes = {arm: index for index, arm in enumerate(arms)}
+        whole = self.read(slice(0, 1), encoder, indexes)[np.zeros(count, np.intp)]
         digests = np.arange(count)
-        for rows in self.batches(encoder, arms):
-            for name, values in vars(self.read(rows, encoder, arms)).items():
-                if values is not None:
+        for rows in self.batches(encoder):
+            for name, values in vars(self.read(rows, encoder, indexes)).items():
+                if values is not None and name != "offers":
                     getattr(whole, name)[rows] = values
             if ids := self.ids(rows):
                 digests[rows] = list(map(hash, ids))
-        firsts = np.unique(digests, return_index=True)[1]
-        return whole if len(firsts) == count else whole[np.sort(firsts)]
+        if self.offers:
+            whole.offers, whole.offer_places = self.offers.masks(indexes)
+        return whole, np.sort(np.unique(digests, return_index=True)[1])
 
     def _sort(self) -> str | None:
         """Returns what to tell a user to whom the order matters."""
-        if name := self._columns.time:
+        if name := self.columns.time:
             self._refuse_second_role(self.table.find(name), "time")
             self.table.sort_by_time(name)
         if name is not None:
@@ -194,51 +224,18 @@ class Log:
     def _times(self) -> set[str]:
         """The column of --time, and folders named for their day. No later request has that day."""
         names = log_order.dated_folders(self.table)
-        times = set(map(self.table.find, filter(None, [*names, self._columns.time])))
-        return times - set(map(self.table.find, self._columns.categorical))
+        times = set(map(self.table.find, filter(None, [*names, self.columns.time])))
+        return times - set(map(self.table.find, self.columns.categorical))
 
-    def _fit_column(self, name: str) -> Column:
-        try:
-            (column,) = self.table.fit_encoder([name], self._columns.categorical).columns
-        except UserError as error:
-            if not self._is_served:
-                raise
-            # A server logs any text as a category, and its log is not for editing.
-            column = self._commonest_categories(name)
-            cause = re.split(r"(?<=\.) (?:Spell|Correct|Write|Group|Leave) ", str(error))[0]
-            message = f"{cause} Each value is a category of its own, as it was to the server."
-            limit = f" Of over {MAX_CATEGORIES:,}, only the {_FEW_CATEGORIES} commonest are kept."
-            warn(message + limit)
-        if isinstance(column, CategoryColumn):
-            values = {cells.MISSING if c in cells.PANDAS_GAPS else c for c in column.categories}
-            return CategoryColumn(column.name, tuple(sorted(values)))
-        return column
-
-    def _commonest_categories(self, name: str) -> CategoryColumn:
-        counts: Counter[str] = Counter()
-        for rows in self.table.batches(_BATCH_ROWS):
-            counts.update(map(cells.category, self.table.texts(name, rows)))
-        commonest = counts.most_common(_FEW_CATEGORIES if len(counts) > MAX_CATEGORIES else None)
-        return CategoryColumn(name, tuple(category for category, _ in commonest))
-
-    def _played(self, rows: slice, indexes: dict[str, int]) -> np.ndarray:
+    def _played(
+        self, rows: slice, indexes: Mapping[str, int], if_unknown: str
+    ) -> tuple[list[str], np.ndarray]:
         names = self.table.labels(self.roles["action"], rows, indexes).tolist()
         played = np.array([indexes.get(name, -1) for name in names], np.intp)
         if (played < 0).any():
             hint = did_you_mean(names[played.argmin()], indexes)
-            cause = f"is not one of the model's arms.{hint} If it is new, give it to --add_arm."
-            self._refuse(played < 0, rows, "action", cause)
-        return played
-
-    def _allowed(self, rows: slice, indexes: dict[str, int]) -> np.ndarray:
-        if "allowed" not in self.roles:
-            return np.ones((rows.stop - rows.start, len(indexes)), bool)
-        texts = self.table.texts(self.roles["allowed"], rows)
-        masks = {}
-        for text in set(texts):
-            names = set(decision_log.split_arms(text))
-            masks[text] = np.array([not names or arm in names for arm in indexes])
-        return np.array([masks[text] for text in texts])
+            self._refuse(played < 0, rows, "action", if_unknown.replace("{hint}", hint))
+        return names, played
 
     def _refuse(self, wrong: np.ndarray, rows: slice, role: str, cause: str) -> None:
         if wrong.any():

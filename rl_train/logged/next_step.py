@@ -10,6 +10,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from rl_train.configuration.checks import local_path
 from rl_train.logged.evaluation import Evaluation
 from rl_train.logged.findings import name_of
 from rl_train.logged.linear import Linear
@@ -20,7 +21,8 @@ from rl_train.logged.options import Columns
 def columns_for_fit(log: Log, columns: Columns, others: Sequence[str]) -> dict[str, Any]:
     """What gives `fit` the same features. It is to ignore `others`, which it has no flags for."""
     values = {field.name: getattr(columns, field.name) for field in fields(Columns)}
-    used = {*log.roles.values(), *map(log.table.find, (*columns.feature, *columns.ignore))}
+    own = log.columns
+    used = {*log.roles.values(), *map(log.table.find, (*own.feature, *own.ignore))}
     unused = [name for name in dict.fromkeys(map(log.table.find, others)) if name not in used]
     return values | {"ignore": (*columns.ignore, *unused)}
 
@@ -38,11 +40,16 @@ def advice(
     names = itertools.chain(["model"], map("model-{}".format, itertools.count(2)))
     model = next(path for name in names if not (path := (folder or Path.cwd()) / name).exists())
     values = columns | {"agent": agent.source, "gin_bindings": agent.bindings, "model": str(model)}
+    table: Any = values.pop("arms")
     values = {name: value for name, value in values.items() if value not in (None, ())}
-    if all(isinstance(each, Path) for each in sources):
+    is_file = isinstance(table, str | os.PathLike)
+    if is_file:
+        values = {"arms": str(local_path(table))} | values
+    if all(isinstance(each, Path) for each in sources) and (is_file or table is None):
         command = _shell_command({"log": tuple(sources)} | values)
     else:
         keywords = ", ".join(f"{name}={value!r}" for name, value in values.items())
+        keywords = "arms=arms, " * (table is not None and not is_file) + keywords
         command = f"rl_train.logged.fit(log, {keywords})"
     who = "the winner" if best is evaluation.winner else f"{name_of(best)}, the best of the agents"
     return [f"To serve {who}, fit it with:", f"  {command}"]

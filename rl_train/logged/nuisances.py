@@ -1,14 +1,14 @@
 """The reward model and estimated propensities of each row, fitted on the other folds' rows."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
 from sklearn.linear_model import RidgeCV
 
-from rl_train.logged import confounders
+from rl_train.logged import confounders, rankings, shared_model
 from rl_train.logged.rows import Rows
+from rl_train.runtime import memory
 
 MIN_ESTIMATED_PROPENSITY = 1e-4
 
@@ -23,13 +23,17 @@ class Predictions(Protocol):
     def __getitem__(self, indexes: np.ndarray, /) -> np.ndarray: ...
 
 
-RewardModel = Callable[[Rows, list[np.ndarray]], Predictions]
-"""From the rows and each fold's indexes. No row's prediction may use its own fold's rewards."""
+def reward_model(rows: Rows, folds: list[np.ndarray]) -> Predictions:
+    """From the rows and each fold's indexes. No row's prediction uses its own fold's rewards."""
+    if rows.arm_features is not None:
+        return shared_model.PredictedRewards(rows, folds)
+    return predict_rewards(replace(rows, features=rankings.as_features(rows)), folds)
 
 
 def predict_rewards(rows: Rows, folds: list[np.ndarray]) -> np.ndarray:
     """[rows, arms], by a ridge regression for each arm that picks its own penalty."""
-    num_arms = rows.allowed.shape[1]
+    _require_memory(rows)
+    num_arms = rows.num_arms
     predicted = np.empty((len(rows), num_arms))
     for fold, training in zip(folds, _complements(folds), strict=True):
         arms, rewards = rows.arms[training], rows.rewards[training]
@@ -51,7 +55,8 @@ def estimate_nuisances(
     rows: Rows, folds: list[np.ndarray], random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """For a log without propensities: those [rows], and the reward model's [rows, arms]."""
-    found = confounders.find(rows, random)
+    _require_memory(rows)
+    found = confounders.find(replace(rows, features=rankings.as_features(rows)), random)
     rows = replace(rows, features=found.features)
     predicted = _predict_confounded_rewards(rows, folds)
     residuals = rows.rewards - predicted[np.arange(len(rows)), rows.arms]
@@ -97,13 +102,18 @@ def estimate_propensities(rows: Rows, folds: list[np.ndarray]) -> np.ndarray:
 
 def _logistic(training: Rows, rows: Rows, strength: float) -> np.ndarray:
     """The chance of each row's own arm."""
-    counts = np.bincount(training.arms, minlength=rows.allowed.shape[1])
+    counts = np.bincount(training.arms, minlength=rows.num_arms)
     chances = np.tile(counts / counts.sum(), (len(rows), 1))
     if rows.features.shape[1] and np.count_nonzero(counts) > 1:
         model = confounders.logistic(training.features, training.arms, strength)
         chances[:, model.classes_] = model.predict_proba(rows.features)
     chances = np.maximum(chances, MIN_ESTIMATED_PROPENSITY) * rows.allowed
     return chances[np.arange(len(rows)), rows.arms] / chances.sum(axis=1)
+
+
+def _require_memory(rows: Rows) -> None:
+    what = f"Evaluating {len(rows):,} rows of {rows.num_arms:,} arms"
+    memory.require(17 * len(rows) * rows.num_arms, what, "Use fewer rows.")
 
 
 def _complements(folds: list[np.ndarray]) -> list[np.ndarray]:

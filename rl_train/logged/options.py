@@ -5,13 +5,16 @@ import numbers
 import os
 import typing
 from collections.abc import Mapping
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import MISSING, dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from rl_train.configuration.checks import CountOrZero, Fraction, checked
 from rl_train.errors import UserError, did_you_mean
 from rl_train.linear_model.probabilities import DEFAULT_FLOOR
+
+if TYPE_CHECKING:
+    from rl_train.tables.reader import Table
 
 Repeated = tuple[str, ...]
 
@@ -44,11 +47,26 @@ class Columns:
     allowed: str | None = flag(
         "the arms on offer, like a|b|c (default: `allowed_arms`, if there is one)"
     )
+    position: str | None = flag(
+        "the arm's place in a ranking, from 1 (default: `rl_train_position`, if there is one)"
+    )
     time: str | None = flag("when the decision was made (default: a column that is plainly that)")
     """Empty to take the rows as they come."""
     feature: Repeated = repeated("a feature (default: all other columns)")
     ignore: Repeated = repeated("a column that is no feature")
     categorical: Repeated = repeated("a column of codes, to take as they are spelt")
+    arms: Any = flag(
+        "a row for each arm: its name, in a column named as --action is, and its features", "TABLE"
+    )
+
+    def within(self, table: "Table", other: "Table | None" = None) -> Self:
+        """Less the features that `table` lacks. Given `other`, less only those that it has."""
+
+        def own(names: Repeated) -> Repeated:
+            return tuple(n for n in names if table.has(n) or (other and not other.has(n)))
+
+        feature, ignore, categorical = map(own, (self.feature, self.ignore, self.categorical))
+        return replace(self, feature=feature, ignore=ignore, categorical=categorical)
 
     @classmethod
     def of(cls, values: Mapping[str, Any], prefix: str = "") -> Self:
@@ -74,7 +92,7 @@ class Evaluate(Columns):
     cluster: str | None = flag("what joins rows that are not independent, such as a user's id")
     agents: str | Repeated | None = flag(
         "agents' names or gin files (default: Uniform, BestArm, and LinUCB and LinTS both as they "
-        "are and with their settings on 'auto')",
+        "are and with their settings on 'auto'; with --arms, on 'auto' alone)",
         "A,B",
     )
     gin_bindings: Repeated = _bindings()
@@ -102,7 +120,7 @@ class Fit(Columns):
 
     agent: str | None = flag(
         "LinUCB, LinTS or a gin file (default: LinUCB, with its settings on 'auto' unless one is "
-        "bound)",
+        "bound; with --arms, every setting that is not bound)",
         "A",
     )
     gin_bindings: Repeated = _bindings()

@@ -12,7 +12,7 @@ from rl_train.errors import UserError, did_you_mean, warn
 from rl_train.logged.log import Log
 from rl_train.logged.options import Evaluate
 from rl_train.logged.policies import Candidate, Folds, Policy
-from rl_train.logged.rows import Rows
+from rl_train.logged.rows import Rows, may_lack_arms
 from rl_train.logged.verdicts import BlindSpot
 from rl_train.tables import cells
 from rl_train.tables.reader import Table
@@ -38,8 +38,8 @@ class OwnPolicy(Candidate):
     @abc.abstractmethod
     def chances(self, rows: Rows) -> np.ndarray: ...
 
-    def find_blind_spot(self, rows: Rows) -> None:
-        """Notes, and warns of, the rows in which it plays an arm that the log says nothing of."""
+    def find_blind_spot(self, rows: Rows, rankings: np.ndarray | None = None) -> None:
+        """Notes, and warns of, the rows in which the log says nothing of what it plays."""
 
     def _values(self, rows: Rows) -> np.ndarray:
         assert rows.policies is not None
@@ -59,30 +59,39 @@ class OwnArms(OwnPolicy):
         picked = self._values(rows)[:, None] == np.arange(rows.num_arms)
         return (picked & rows.allowed & self._is_played).astype(float)
 
-    def find_blind_spot(self, rows: Rows) -> None:
+    def find_blind_spot(self, rows: Rows, rankings: np.ndarray | None = None) -> None:
         picks = self._values(rows).astype(np.intp)
         plays = np.bincount(rows.arms, minlength=len(self._names))
         self._is_played = plays[: rows.num_arms] > 0
         is_new = plays[picks] == 0
-        is_barred = ~is_new & ~rows.allowed[np.arange(len(rows)), np.where(is_new, 0, picks)]
+        is_barred = ~is_new & ~rows.is_offered(np.where(is_new, 0, picks))
+        is_repeat = np.zeros(len(rows), bool)
+        if rankings is not None:  # No ranking can show an arm twice, so such a row judges nothing.
+            is_repeat = ~(is_new | is_barred)
+            is_repeat[np.unique(rankings * len(plays) + picks, return_index=True)[1]] = False
+            self._values(rows)[is_repeat] = -1
+        kinds = {
+            "which the log never plays": is_new,
+            "not on offer": is_barred,
+            "for a second time in one ranking": is_repeat,
+        }
         causes = [
             f"{self._listed(picks[where])}, {what}, in {wording.counted(int(where.sum()), 'row')}"
-            for where, what in ((is_new, "which the log never plays"), (is_barred, "not on offer"))
+            for what, where in kinds.items()
             if where.any()
         ]
         if not causes:
             return
         hint = ""
         if is_new.any() and (commonest := np.bincount(picks[is_new]).argmax()) >= rows.num_arms:
-            hint = did_you_mean(self._names[commonest], self._names[: rows.num_arms])
+            hint = did_you_mean(self._names[int(commonest)], self._names[: rows.num_arms])
         warn(wording.printable(f"Column {self.name!r} names {'; and '.join(causes)}.{hint}"))
-        # Where many arms were played just once, the logger has others that have yet to come up.
-        is_by_chance = not is_barred.any() and np.count_nonzero(plays == 1) >= 5
+        is_by_chance = not (is_barred | is_repeat).any() and may_lack_arms(plays)
         spread = (
             rows.rewards.min() - rows.rewards.mean(),
             rows.rewards.max() - rows.rewards.mean(),
         )
-        share = float(np.mean(is_new | is_barred))
+        share = float(np.mean(is_new | is_barred | is_repeat))
         self.blind_spot = BlindSpot(
             share, f"It plays {'; and '.join(causes)}.", spread, is_by_chance
         )

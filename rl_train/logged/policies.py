@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from rl_train.linear_model import probabilities
+from rl_train.linear_model.ranking import Ranking
 from rl_train.logged.rows import Rows, is_event
 from rl_train.logged.verdicts import BlindSpot
 
@@ -15,7 +16,7 @@ _PRIOR_EVENTS = 5
 
 class Policy(Protocol):
     def chances(self, rows: Rows) -> np.ndarray:
-        """[rows, arms]"""
+        """[rows, arms]. In a ranking, the chances at the row's position."""
 
 
 class Learner(Policy, Protocol):
@@ -88,9 +89,11 @@ class BestArm(Candidate):
     def fit(self, folds: Folds, numbers: Sequence[int], floor: float) -> Policy:
         whole, own = folds.rows, np.concatenate([folds.indexes[number] for number in numbers])
         rewards, weights = whole.rewards[own], 1 / whole.propensities[own]
+        places = np.zeros(len(own), int) if whole.positions is None else whole.positions[own]
+        usual = (np.bincount(places, rewards) / np.bincount(places).clip(1))[places]
         totals, squares, earned = (
             np.bincount(whole.arms[own], values, whole.num_arms)
-            for values in (weights, weights**2, weights * (rewards - rewards.mean()))
+            for values in (weights, weights**2, weights * (rewards - usual))
         )
         # Each weighted mean is drawn towards that of all rows, by as many rows as hold a few
         # clicks, and loses a standard error. An arm that was lucky in a few rows then does not win.
@@ -99,12 +102,22 @@ class BestArm(Candidate):
             sizes = totals**2 / squares
             scores = earned / totals * sizes / (sizes + prior)
             scores -= rewards.std() / np.sqrt(sizes + prior)
-        return _Ranking(np.where(totals > 0, scores, np.finfo(float).min))
+        return _BestFirst(np.where(totals > 0, scores, np.finfo(float).min))
 
 
-class _Ranking:
+class _BestFirst:
     def __init__(self, scores: np.ndarray) -> None:
         self._scores = scores[None]
 
     def chances(self, rows: Rows) -> np.ndarray:
-        return probabilities.greedy(self._scores, rows.allowed)
+        first = probabilities.greedy(self._scores, allowed := rows.allowed)
+        if rows.positions is None:
+            return first
+        return at_positions(rows, lambda length: Ranking(first, self._scores, allowed, 0, length))
+
+
+def at_positions(rows: Rows, rank: Callable[[int], Ranking]) -> np.ndarray:
+    """Each arm's chance at each row's position, in the rankings that `rank` makes of a length."""
+    assert rows.positions is not None
+    rankings = rank(int(rows.positions.max()) + 1)
+    return rankings.chances(np.arange(rows.num_arms)[None], rows.positions[:, None])

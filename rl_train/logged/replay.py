@@ -47,7 +47,7 @@ def replay(
     smallest = float(rows.propensities.min())
     offered = np.flatnonzero(random.random(len(rows)) * rows.propensities < smallest)
     kept: list[int] = []
-    position, block = 0, min(2 * rows.allowed.shape[1], 64)
+    position, block = 0, min(2 * rows.num_arms, 64)
     while position < len(offered) and len(kept) < max_steps:
         # The agent changes only at a kept row, so the rows up to that one are scored together.
         indexes = offered[position : position + block]

@@ -1,8 +1,10 @@
 """A log's decisions as arrays."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+
+_FOR_ALL_ROWS = ("offers", "arm_features")
 
 
 @dataclass
@@ -13,22 +15,40 @@ class Rows:
     rewards: np.ndarray
     propensities: np.ndarray
     """NaN where the log has none."""
-    allowed: np.ndarray
-    """[rows, arms]"""
+    offers: np.ndarray
+    """[any, arms]: the sets of arms that were on offer. A mask for each row might not fit."""
     clusters: np.ndarray | None = None
     """Numbers from 0, if rows that share one are not independent."""
     policies: np.ndarray | None = None
     """[rows, any]: the columns that hold the user's own policies."""
+    offer_places: np.ndarray | None = None
+    """Each row's place in `offers`, if that is not its own number."""
+    positions: np.ndarray | None = None
+    """From 0, if the rows are parts of rankings."""
+    arm_features: np.ndarray | None = None
+    """[arms, any], if a table describes the arms."""
 
     def __len__(self) -> int:
         return len(self.arms)
 
     def __getitem__(self, index: np.ndarray | slice) -> "Rows":
-        return Rows(**{n: each[index] for n, each in vars(self).items() if each is not None})
+        whole = _FOR_ALL_ROWS if self.offer_places is not None else _FOR_ALL_ROWS[1:]
+        own = {n: each for n, each in vars(self).items() if each is not None and n not in whole}
+        return replace(self, **{name: each[index] for name, each in own.items()})
 
     @property
     def num_arms(self) -> int:
-        return self.allowed.shape[1]
+        return self.offers.shape[1]
+
+    @property
+    def allowed(self) -> np.ndarray:
+        """[rows, arms]"""
+        return self.offers if self.offer_places is None else self.offers[self.offer_places]
+
+    def is_offered(self, arms: np.ndarray) -> np.ndarray:
+        """Whether each row had its entry of `arms` on offer."""
+        places = np.arange(len(self)) if self.offer_places is None else self.offer_places
+        return self.offers[places, arms]
 
     def clusters_of(self, index: np.ndarray | slice) -> np.ndarray | None:
         return None if self.clusters is None else self.clusters[index]
@@ -38,3 +58,8 @@ def is_event(rewards: np.ndarray) -> np.ndarray:
     """Whether each reward is other than the commonest one, as a click is."""
     distinct, counts = np.unique(rewards, return_counts=True)
     return rewards != distinct[counts.argmax()]
+
+
+def may_lack_arms(plays: np.ndarray) -> bool:
+    """Where many arms were played just once, the logger has others that have yet to come up."""
+    return bool(np.count_nonzero(plays == 1) >= 5)

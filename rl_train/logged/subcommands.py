@@ -1,72 +1,52 @@
 """What `rl_train.logged` does with a log and its options, for the command and for Python alike."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from threadpoolctl import threadpool_limits
 
 from rl_train.configuration.checks import local_path
-from rl_train.documents.wording import printable
+from rl_train.documents.wording import counted, printable
 from rl_train.errors import UserError, warn
-from rl_train.linear_model.ridge import LinearPolicy
+from rl_train.linear_model.ridge import LinearPolicy, Sums
 from rl_train.logged import candidates, learning
+from rl_train.logged.features import describe_features, roll_call
 from rl_train.logged.linear import Linear
-from rl_train.logged.log import Log
 from rl_train.logged.options import Evaluate, Fit, Update
 from rl_train.logged.policies import Candidate
 from rl_train.storage.locks import locked
 from rl_train.tables import frames
-from rl_train.tables.encoder import Encoder
 from rl_train.tables.reader import Paths
 from rl_train.tables.source import listed
 
-_MAX_LISTED = 12
 _RESULTS = ("evaluation.csv", "replay.csv", "changes.csv")
 
 
 def evaluate(given: Paths, options: Evaluate) -> list[dict[str, Any]]:
     # `fit` and `update` need not wait for scikit-learn and Matplotlib.
-    from rl_train.logged import clusters, evaluation, findings, next_step, outputs, own_policies
+    from rl_train.logged import evaluation, findings, next_step, outputs, reading
 
     sources, folder = _sources(given), options.root_dir
     if folder:
-        _check_folder(folder, [each for each in sources if isinstance(each, Path)])
+        inputs = [*sources, *(() if options.arms is None else _sources(options.arms))]
+        _check_folder(folder, [each for each in inputs if isinstance(each, Path)])
     agents = _agents(options)
-    others = [*options.policy, *options.policy_probability, *filter(None, [options.cluster])]
-    log = Log(sources, options, others)
     linear = [each for each in agents if isinstance(each, Linear)]
-    if (agents and options.replay_steps) or any(each.settings.half_life for each in linear):
-        log.warn_of_order()
-    arms = log.find_arms()
-    own, policies = own_policies.read(log, options, arms)
-    for name in {each.name for each in own} & {each.name for each in agents}:
+    has_half_life = any(each.settings.half_life for each in linear)
+    read = reading.read(sources, options, has_half_life, bool(agents and options.replay_steps))
+    for name in {each.name for each in read.own_policies} & {each.name for each in agents}:
         raise UserError(f"{name!r} names both a column and an agent. Leave it out of --agents.")
-    groups, encoder = clusters.read(log, options.cluster), log.fit_encoder()
-    rows = log.read_all(encoder, arms, policies=policies, clusters=groups)
-    for policy in own:
-        policy.find_blind_spot(rows)
-    about = [f"{len(rows):,} decisions among {_listed('arm', arms)}."]
-    if repeats := log.table.num_rows - len(rows):
-        about.append(f"{repeats:,} more row(s) repeat a decision id, and are left out.")
-    about.append(f"{_features(encoder)}.")
-    if rows.clusters is not None:
-        count = len(set(rows.clusters.tolist()))
-        about.append(
-            f"The intervals and folds allow for {count:,} clusters of {options.cluster!r}."
-        )
-    if linear:
-        floor = f"an exploration floor of {options.floor:g}"
-        about.append(f"LinUCB and LinTS are evaluated as served, with {floor}.")
-    columns = next_step.columns_for_fit(log, options, others)
-    del log  # It holds the file's text.
+    floor = f"an exploration floor of {options.floor:g}"
+    about = read.about + [f"LinUCB and LinTS are evaluated as served, with {floor}."] * bool(linear)
 
     # The products are small, so more threads gain nothing, and on a busy machine they lose much.
     with threadpool_limits(1):
-        how = (options.floor, options.replay_steps, options.seed, encoder, bool(options.feature))
-        results = evaluation.evaluate(rows, [*agents, *own], *how)
-        found = findings.Findings(results, arms)
+        how = options.floor, options.replay_steps, options.seed, read.encoder, read.features_named
+        results = evaluation.evaluate(read.rows, [*agents, *read.own_policies], *how)
+        found = findings.Findings(results, read.arms)
     print(outputs.as_text(found, about), end="\n\n")
-    serving = next_step.advice(results, sources, columns, folder)
+    serving = next_step.advice(results, sources, read.columns_for_fit, folder)
     if folder:
         names = (each.name if isinstance(each, Path) else str(frames.NAME) for each in sources)
         title = f"Policies evaluated on {printable(', '.join(names)[:200])}"
@@ -77,23 +57,28 @@ def evaluate(given: Paths, options: Evaluate) -> list[dict[str, Any]]:
 
 
 def fit(given: Paths, options: Fit) -> dict[str, int]:
-    candidate = candidates.to_fit(options.agent, options.gin_bindings)
+    candidate = candidates.to_fit(options.agent, options.gin_bindings, options.arms is not None)
     with threadpool_limits(1):
         learnt = learning.fit(_sources(given), options, candidate, options.model)
     print(f"Fitted {candidate.agent} on {_counted(learnt)}.")
     if options.agent is None and not options.gin_bindings:
         print("No agent or setting was given, so alpha and prior_weight are 'auto'.")
-    if (model := learnt.model).settings.is_auto:
+    elif options.arms is not None:
+        settings = candidate.settings
+        print(f"Its alpha is {settings.alpha!r}, and its prior_weight {settings.prior_weight!r}.")
+    if (model := learnt.model).settings.is_auto and isinstance(model.sums, Sums):
         policy = LinearPolicy(model.agent, model.settings, model.sums)
         print(f"For now alpha is {policy.alpha:.3g} and prior_weight is {policy.prior_weight:g}.")
-    print(f"{_features(learnt.model.encoder)}.")
-    print(f"{_listed('arm', learnt.model.arms)}.\nModel: {options.model}")
+    print(f"{describe_features(model.encoder)}.")
+    if model.catalogue:
+        print(f"The arms have {describe_features(model.catalogue.encoder)}.")
+    print(f"{roll_call('arm', model.arms)}.\nModel: {options.model}")
     return {"added": learnt.added, "skipped": learnt.skipped}
 
 
 def update(given: Paths | None, options: Update) -> dict[str, int]:
-    if given is None and not (options.add_arm or options.retire_arm):
-        raise UserError("Give --log, --add_arm or --retire_arm.")
+    if given is None and options.arms is None and not (options.add_arm or options.retire_arm):
+        raise UserError("Give --log, --add_arm or --retire_arm, or a table with --arms.")
     if given is not None and not (options.action and options.reward):
         raise UserError("--log needs --action and --reward, the names of those columns.")
     sources = None if given is None else _sources(given)
@@ -106,9 +91,21 @@ def update(given: Paths | None, options: Update) -> dict[str, int]:
     model = learnt.model
     if sources:
         print(f"Added {_counted(learnt)}.")
-    in_use = _listed("arm", model.arms_in_use)
+    if learnt.listed:
+        print(*_table_notes(learnt), sep="\n")
+    in_use = roll_call("arm", model.arms_in_use)
     print(f"The model has learnt from {model.sums.counts.sum():,} rows, and serves {in_use}.")
     return {"added": learnt.added, "skipped": learnt.skipped}
+
+
+def _table_notes(learnt: learning.Learnt) -> Iterator[str]:
+    """A table neither retires arms nor brings them back, which its user might expect."""
+    model, names = learnt.model, set(learnt.listed)
+    yield f"The table describes {counted(len(names), 'arm')}, {learnt.new_arms:,} of them new."
+    if absent := [arm for arm in model.arms_in_use if arm not in names]:
+        yield f"It lacks {roll_call('arm', absent)}. An arm is served until --retire_arm names it."
+    if retired := [arm for arm in model.retired if arm in names]:
+        yield f"It has {roll_call('retired arm', retired)}. Only --add_arm brings an arm back."
 
 
 def _sources(given: Paths) -> list[Any]:
@@ -130,23 +127,15 @@ def _check_folder(folder: Path, logs: list[Path]) -> None:
 
 def _agents(options: Evaluate) -> list[Candidate]:
     names, settings = options.agents, (options.gin_bindings, options.sweep)
+    shared = options.arms is not None
     if names is None:
-        return candidates.default_candidates(*settings)
+        return candidates.default_candidates(*settings, shared)
     if (options.policy or options.policy_probability) and not (names or any(settings)):
         return []
-    return candidates.candidates(names.split(",") if isinstance(names, str) else names, *settings)
+    sources = names.split(",") if isinstance(names, str) else names
+    return candidates.candidates(sources, *settings, shared)
 
 
 def _counted(learnt: learning.Learnt) -> str:
     skipped = f", and skipped {learnt.skipped:,} already counted" if learnt.skipped else ""
-    return f"{learnt.added:,} row{'s' * (learnt.added != 1)}{skipped}"
-
-
-def _features(encoder: Encoder) -> str:
-    return _listed("feature column", [column.name for column in encoder.columns])
-
-
-def _listed(noun: str, names: list[str]) -> str:
-    shown = [printable(name[:40]) for name in names[:_MAX_LISTED]]
-    shown += [f"and {len(names) - _MAX_LISTED:,} more"] * (len(names) > _MAX_LISTED)
-    return f"{len(names):,} {noun}{'s' * (len(names) != 1)}: {', '.join(shown) or 'none'}"
+    return f"{counted(learnt.added, 'row')}{skipped}"

@@ -85,7 +85,7 @@ def decide(
         advice = f"About {_more(more, overlap)} would be enough to judge it."
         return Verdict(CANNOT_TELL, reason, None, more, advice)
     lows, highs = zip(*(each.interval(num_candidates) for each in differences), strict=True)
-    unknown = [blind_spot.share * gain for gain in blind_spot.gains] if blind_spot else [0, 0]
+    unknown = [blind_spot.share * gain for gain in blind_spot.gains] if blind_spot else [0.0, 0.0]
     low, high = min(lows) + unknown[0], max(highs) + unknown[1]
     if low > 0 or high < 0:
         return Verdict(BETTER if low > 0 else WORSE, span=(low, high))

@@ -24,7 +24,7 @@ def is_frame(value: object) -> bool:
     )
 
 
-def as_part(frame: Any, scratch: Scratch) -> Part:
+def as_part(frame: Any, scratch: Scratch, name: Path) -> Part:
     file, text, database = scratch.new_path(), scratch.new_path(), Database(frugal=False)
     try:
         if hasattr(type(frame), "lazy"):  # Polars, whose columns of nulls DuckDB cannot scan
@@ -39,12 +39,12 @@ def as_part(frame: Any, scratch: Scratch) -> Part:
             relation.write_parquet(str(file))
         # Parquet's bytes depend on its writer. This text does not, and it grows only at its end.
         database.connection.read_parquet(glob.escape(str(file))).write_csv(str(text), header=True)
-    except UserError:
-        raise
+    except UserError as error:
+        raise UserError(f"{name} {error}") from None
     except Exception as error:  # Each library has its own classes.
         cause = str(error).partition("\n")[0]
-        raise UserError(f"{NAME} cannot be read: {cause}") from error
-    return Part(NAME, file, "parquet", {}, stamp_of(file), text)
+        raise UserError(f"{name} cannot be read: {cause}") from error
+    return Part(name, file, "parquet", {}, stamp_of(file), text)
 
 
 def _plain(frame: Any) -> Any:
@@ -69,12 +69,12 @@ def _plain(frame: Any) -> Any:
 def _check_names(names: list[str]) -> None:
     """DuckDB would rename the second of two."""
     if not names:
-        raise UserError(f"{NAME} is empty.")
+        raise UserError("is empty.")
     seen: set[str] = set()
     for name in names:
         if name_key(name) in seen:
             raise UserError(
-                f"{NAME} has two columns named {name!r} (case and spaces are ignored). Each needs "
+                f"has two columns named {name!r} (case and spaces are ignored). Each needs "
                 f"a name of its own."
             )
         seen.add(name_key(name))

@@ -3,6 +3,7 @@
 import functools
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import duckdb
@@ -10,7 +11,7 @@ import numpy as np
 
 from rl_train.errors import UserError, did_you_mean
 from rl_train.runtime import memory
-from rl_train.tables import cells, time_order
+from rl_train.tables import cells, frames, time_order
 from rl_train.tables.encoder import CategoryColumn, Column, Encoder, NumberColumn
 from rl_train.tables.numeric import (
     holds_numbers,
@@ -42,8 +43,9 @@ class Table:
     not among the `columns`, but can be asked for by name.
     """
 
-    def __init__(self, path: Paths, frugal: bool = False) -> None:
-        self._source = source = Source(listed(path), frugal)
+    def __init__(self, path: Paths, frugal: bool = False, frame_name: Path = frames.NAME) -> None:
+        """`frame_name` is what messages call a data frame."""
+        self._source = source = Source(listed(path), frugal, frame_name)
         self.path, self.num_rows = source.path, source.num_rows
         self.parts: list[tuple[Part, int]] = [(file.part, file.num_rows) for file in source.files]
         """Each file, with its number of rows."""
@@ -53,6 +55,17 @@ class Table:
         self._number_expressions: dict[int, str] = {}
         self._special_readings: dict[int, str | None] = {}
         self._holds_numbers = functools.cache(functools.partial(holds_numbers, self._source))
+
+    @property
+    def plain_columns(self) -> list[str]:
+        """Those that hold no lists or objects, with any index that has a name."""
+        return [n for i, n in enumerate(self._source.names) if n and i not in self._source.nested]
+
+    def has(self, name: str) -> bool:
+        return cells.name_key(name) in self._by_key
+
+    def holds_numbers(self, column: str) -> bool:
+        return self._holds_numbers(self._index(column))
 
     def find(self, name: str) -> str:
         """The column that `name` means, ignoring case and surrounding spaces."""
@@ -167,15 +180,17 @@ class Table:
         if not encoder.width:
             return np.empty((count, 0))
         self._check_memory(count, encoder)
-        names = [column.name for column in encoder.columns]
-        expressions = [self._expression(column) for column in encoder.columns]
         features = np.empty((count, encoder.width))
         size = max(1, _BATCH_CELLS // encoder.width)
         for first in range(0, count, size):
-            values = self._fetch(expressions, slice(start + first, min(start + first + size, stop)))
-            batch = dict(zip(names, values, strict=True))
+            batch = self.values(encoder, slice(start + first, min(start + first + size, stop)))
             features[first : first + size] = encoder.encode(batch, unseen)
         return features
+
+    def values(self, encoder: Encoder, rows: slice = _ALL_ROWS) -> dict[str, np.ndarray]:
+        """The raw values of each of the encoder's columns."""
+        values = self._fetch([self._expression(column) for column in encoder.columns], rows)
+        return dict(zip((column.name for column in encoder.columns), values, strict=True))
 
     def batches(self, size: int = 65_536) -> Iterator[slice]:
         """Consecutive values for `rows` that cover the table, to read it in bounded memory."""

@@ -45,10 +45,12 @@ def listed(given: Any) -> list[Any]:
 class Source:
     """Columns are matched across files by name. `path` is what messages call the whole."""
 
-    def __init__(self, paths: Sequence[Any], frugal: bool = False) -> None:
-        """Each of `paths` is a `Path` or a data frame."""
+    def __init__(
+        self, paths: Sequence[Any], frugal: bool = False, name: Path = frames.NAME
+    ) -> None:
+        """Each of `paths` is a `Path` or a data frame, which messages call `name`."""
         more = f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
-        self.path = Path(f"{frames.NAME if frames.is_frame(paths[0]) else paths[0]}{more}")
+        self.path = Path(f"{name if frames.is_frame(paths[0]) else paths[0]}{more}")
         self.names: list[str] = []  # '' where the header has no name
         self.nested: set[int] = set()  # columns that hold lists or objects
         self.row_indexes: set[int] = set()  # columns that hold a data frame's index
@@ -58,7 +60,7 @@ class Source:
         self._columns: dict[str, int] = {}
         self._origin = "rowid"  # SQL for a row's position before any sorting
 
-        saved = [frames.as_part(p, self._scratch) if frames.is_frame(p) else p for p in paths]
+        saved = [frames.as_part(p, self._scratch, name) if frames.is_frame(p) else p for p in paths]
         parts = find_parts(saved, self._scratch)
         is_whole = len(parts) == 1 and not parts[0].keys
         has_header = False

@@ -1,0 +1,148 @@
+"""The table that --arms names: a row for each arm, with its name and its features."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rl_train.errors import UserError, warn
+from rl_train.linear_model import arm_names, catalogue
+from rl_train.linear_model.catalogue import Catalogue
+from rl_train.linear_model.model import Model
+from rl_train.logged import features
+from rl_train.logged.log import NO_TREATMENT, Log
+from rl_train.logged.options import Columns
+from rl_train.logged.rows import may_lack_arms
+from rl_train.tables import cells
+from rl_train.tables.encoder import Encoder
+from rl_train.tables.reader import Table
+
+_FRAME_NAME = Path("the data frame of arms")
+_MIN_TITLES = 10
+_SAMPLE = slice(0, 2_000)
+
+
+def opened(columns: Columns) -> Table | None:
+    return None if columns.arms is None else Table(columns.arms, frame_name=_FRAME_NAME)
+
+
+class ArmTable:
+    def __init__(self, table: Table, key: str, is_exact: bool) -> None:
+        """`is_exact` says that names which look alike are different arms."""
+        self.table, self.key = table, key
+        if table.num_rows > catalogue.MAX_ARMS:
+            raise UserError(
+                f"{table.path} has {table.num_rows:,} arms, and a model serves up to "
+                f"{catalogue.MAX_ARMS:,} at a time."
+            )
+        self.names: list[str] = table.labels(key, known=NO_TREATMENT).tolist()
+        self._rows: dict[str, int] = {}
+        for row, name in enumerate(self.names):
+            if (first := self._rows.setdefault(name, row)) != row:
+                earlier = table.place(first, key).rpartition(", column")[0]
+                cause = f"is repeated, after {earlier}. Give each arm one row."
+                raise table.refusal(row, key, cause)
+        if not is_exact:
+            table.check_spellings(key, f" If they do differ, add --categorical={key}.")
+
+    @classmethod
+    def for_log(cls, table: Table, log: Log) -> "ArmTable":
+        """Its key is named as the log's arms are. A server's log names them `arm`, whatever."""
+        name = log.roles["action"]
+        if log.is_served and not table.has(name):
+            played = set(log.table.labels(name, _SAMPLE, known=cells.GAP_WORDS).tolist())
+            counts = {
+                column: len(played & set(map(cells.category, table.texts(column))))
+                for column in table.plain_columns
+            }
+            likely = [column for column, count in counts.items() if 2 * count > len(played)]
+            name = likely[0] if len(likely) == 1 else name
+        return cls(table, _key(table, [name]), log.spells_arms_exactly)
+
+    @classmethod
+    def for_model(cls, table: Table, model: Model, action: str) -> "ArmTable":
+        """The model warns of a new name that looks like an old one."""
+        return cls(table, _key(table, [model.require_catalogue().key, action]), is_exact=True)
+
+    @property
+    def lacks_it(self) -> str:
+        """The rest of a sentence that starts with a logged arm."""
+        return f"has no row in {self.table.path}.{{hint}} Every arm of the log needs one."
+
+    def encoders(self, log: Log, columns: Columns) -> tuple[Encoder, Catalogue]:
+        """For the log's features and for the arms', if they are within the limit together."""
+        own = columns.within(self.table)
+        names = [self.table.find(name) for name in own.feature] or self.table.columns
+        left_out = {self.key, *map(self.table.find, own.ignore)}
+        names = [name for name in dict.fromkeys(names) if name not in left_out]
+        chosen = set(map(self.table.find, (*own.feature, *own.categorical)))
+        context = log.fit_encoder([name for name in names if self._is_copied(name, log)])
+        names = [name for name in names if name in chosen or not self._is_title(name)]
+        if not names:
+            raise UserError(
+                f"{self.table.path} has no feature beside {self.key!r}. Add columns that describe "
+                f"the arms, or leave out --arms."
+            )
+        encoder = features.fit_encoder(self.table, names, own.categorical)
+        catalogue.check_size(context, encoder)
+        arm_names.check_new(self.names, ())
+        return context, Catalogue(self.key, encoder)
+
+    def values(self, encoder: Encoder, names: Sequence[str]) -> dict[str, Any]:
+        """Each column's raw values for these arms."""
+        rows = [self._rows[name] for name in names]
+        return {name: values[rows] for name, values in self.table.values(encoder).items()}
+
+    def on_offer(self, log: Log) -> list[str]:
+        """The arms that a candidate may choose among, in the table's order."""
+        plays = log.count_plays(self._rows, self.lacks_it)
+        is_offered = plays > 0
+        for row, arms in log.offers.arms() if log.offers else [(0, frozenset[str]())]:
+            if lacking := sorted(arms - self._rows.keys()):
+                raise UserError(
+                    f"{log.table.place(row, log.roles['allowed'])}: {lacking[0][:60]!r} "
+                    f"{self.lacks_it.replace('{hint}', '')}"
+                )
+            is_offered[[self._rows[arm] for arm in arms]] = True
+            if not arms and may_lack_arms(plays):
+                is_offered[:] = True
+        return [name for name, offered in zip(self.names, is_offered, strict=True) if offered]
+
+    def _is_title(self, name: str) -> bool:
+        """Such a column says no more than the key, and would add a feature with each new arm."""
+        count = self.table.num_rows
+        if count < _MIN_TITLES or self.table.count_distinct(name) < count:
+            return False
+        if is_text := not self.table.holds_numbers(name):
+            warn(
+                f"{self.table.path}, column {name!r}: each arm has a value of its own, like a "
+                f"title, so it is left out. --ignore={name} does so without this warning."
+            )
+        return is_text
+
+    def _is_copied(self, name: str, log: Log) -> bool:
+        """Whether the log's column of this name holds the played arm's value, as after a join."""
+        if not log.table.has(name) or log.table.find(name) not in log.default_features():
+            return False
+        played = log.table.texts(log.roles["action"], _SAMPLE)
+        rows = [self._rows.get(cells.category(arm), 0) for arm in played]
+        own = np.array(list(map(cells.category, self.table.texts(name))))[rows]
+        logged = np.array(list(map(cells.category, log.table.texts(name, _SAMPLE))))
+        by_chance = np.count_nonzero(np.random.default_rng(0).permutation(own) != logged)
+        if is_copied := by_chance > 50 * np.count_nonzero(own != logged) + 5:
+            warn(
+                f"The log's column {name!r} repeats the played arm's own, so only the table of "
+                f"arms gives that feature. If it was known before the decision, rename it."
+            )
+        return bool(is_copied)
+
+
+def _key(table: Table, names: Sequence[str]) -> str:
+    for name in filter(None, names):
+        if table.has(name):
+            return table.find(name)
+    try:
+        return table.find(names[0])
+    except UserError as error:
+        raise UserError(f"{error} A table of arms needs that column, to name each arm.") from None

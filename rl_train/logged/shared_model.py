@@ -1,0 +1,70 @@
+"""The regression that all arms share, fitted on folds: as a policy, and as the reward model."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from rl_train.linear_model import positions, shared
+from rl_train.linear_model.ridge import Settings
+from rl_train.linear_model.shared_fit import SharedFit
+from rl_train.linear_model.shared_sums import SharedSums
+from rl_train.logged.rows import Rows
+
+_AUTO = Settings("auto", "auto")
+
+
+def no_sums(rows: Rows) -> SharedSums:
+    assert rows.arm_features is not None
+    origin = float(np.median(rows.rewards))
+    return SharedSums.zeros(rows.arm_features, rows.features.shape[1] + 1, origin)
+
+
+def num_inputs(rows: Rows) -> int:
+    assert rows.arm_features is not None
+    return (rows.features.shape[1] + 1) * (rows.arm_features.shape[1] + 1)
+
+
+class FoldSums:
+    """Remembers the prior weights of each set of folds, since finding them takes many solutions."""
+
+    def __init__(self, sums: list[SharedSums]) -> None:
+        self._sums = sums
+        self._priors: dict[tuple[int, ...], np.ndarray] = {}
+
+    def solved(self, settings: Settings, numbers: Sequence[int]) -> SharedFit:
+        sums = functools.reduce(SharedSums.__add__, (self._sums[n] for n in numbers))
+        sums.priors = self._priors.get(key := tuple(numbers), sums.priors)
+        fit = shared.solved(settings, sums)
+        self._priors[key] = sums.priors
+        return fit
+
+
+class PredictedRewards:
+    """Makes rows of [rows, arms] on demand, each from the other folds. The whole might not fit."""
+
+    def __init__(self, rows: Rows, folds: list[np.ndarray]) -> None:
+        self._rows, self._fold_of = rows, np.empty(len(rows), np.intp)
+        self._bounds = rows.rewards.min(), rows.rewards.max()
+        sums = [no_sums(rows) for _ in folds]
+        for number, fold in enumerate(folds):
+            self._fold_of[fold], own = number, rows[fold]
+            inputs = _AUTO.inputs(own.features)
+            sums[number].add(inputs, own.arms, own.rewards, np.ones(len(own)), own.positions)
+        self._models = []
+        for number in range(len(folds)):
+            fit = FoldSums(sums).solved(_AUTO, [n for n in range(len(folds)) if n != number])
+            slopes = fit.weights.reshape(rows.features.shape[1] + 1, -1) @ fit.sums.arm_inputs.T
+            slopes[-1] += fit.own + fit.level
+            effects = positions.padded(fit.position_effects, positions.MAX_EFFECTS)
+            self._models.append((slopes, effects))
+
+    def __getitem__(self, indexes: np.ndarray, /) -> np.ndarray:
+        predicted = np.empty((len(indexes), self._rows.num_arms))
+        for number in np.unique(folds := self._fold_of[indexes]):
+            (slopes, effects), own = self._models[number], self._rows[indexes[folds == number]]
+            expected = _AUTO.inputs(own.features) @ slopes
+            if own.positions is not None:
+                expected += effects.take(own.positions, mode="clip")[:, None]
+            predicted[folds == number] = expected
+        return predicted.clip(*self._bounds, out=predicted)
