@@ -1,5 +1,6 @@
 """With normalised values and observations, a task's units change nothing."""
 
+import itertools
 from functools import partial
 
 import numpy as np
@@ -45,7 +46,7 @@ def test_the_rewards_units_change_no_weight(name):
 
     def weights(unit):
         agent = built(make, SPEC, action_spec, normalize_values=True)
-        for seen, later in zip(ROWS[:3], ROWS[1:], strict=True):
+        for seen, later in itertools.pairwise(ROWS):
             batch = batch_of(seen, actions, unit * np.float64(later[:, 0]), later, 0.9)
             agent.update(batch, row_keys(8) if name == "SAC" else Keys(0), STEP)
         return {k: v.numpy() for k, v in agent.policy_variables().items() if "values" not in k}
