@@ -4,8 +4,6 @@ import os
 import re
 from pathlib import Path
 
-MARKED = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end of results -->)", re.DOTALL)
-
 
 def hardware():
     """Linux only."""
@@ -13,9 +11,11 @@ def hardware():
     return f"{os.cpu_count()} cores of {name[1] if name else os.uname().machine}"
 
 
-def write_results(page, results):
+def write_results(page, results, part="results"):
+    start, end = f"<!-- {part} -->", f"<!-- end of {part} -->"
+    marked = re.compile(rf"(?<={start}\n).*(?={end})", re.DOTALL)
     text = page.read_text(encoding="utf-8")
-    if not MARKED.search(text):
-        raise SystemExit(f"{page} needs the lines <!-- results --> and <!-- end of results -->.")
+    if not marked.search(text):
+        raise SystemExit(f"{page} needs the lines {start} and {end}.")
     filled = f"\nMeasured on {hardware()}.\n\n{results.strip()}\n\n"
-    page.write_text(MARKED.sub(lambda _: filled, text), encoding="utf-8")
+    page.write_text(marked.sub(lambda _: filled, text), encoding="utf-8")
