@@ -4,6 +4,8 @@ It is then read by the very code that reads its file. None of those libraries is
 """
 
 import glob
+from collections.abc import Collection
+from enum import Enum
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +65,16 @@ def _plain(frame: Any) -> Any:
         for name, kind in plain.dtypes.items()
         if kind.kind not in "biufMm" or hasattr(kind, "fill_value")  # the mark of a sparse column
     ]
-    return plain.astype(dict.fromkeys(odd, object)).astype(dict.fromkeys(odd, "string"))
+    plain = plain.astype(dict.fromkeys(odd, object))
+    nested = [name for name in odd if any(map(_is_nested, set(map(type, plain[name]))))]
+    plain = plain.astype(dict.fromkeys(odd, "string"))
+    for name in nested:  # As text it would pass for a category. As a list it is refused if used.
+        plain[name] = [[str(value)] for value in plain[name]]
+    return plain
+
+
+def _is_nested(kind: type) -> bool:
+    return issubclass(kind, Collection) and not issubclass(kind, str | bytes | bytearray | Enum)
 
 
 def _check_names(names: list[str]) -> None:
