@@ -138,6 +138,8 @@ def _results(
         if candidate.learns:
             forward = estimators.estimate(fitted.forward_terms(candidate))
             differences.append(forward["dr"].difference)
+        if not ((same := estimates["snips"].difference).value or same.error):
+            differences = [same]  # It is the logger. The others are a reward model's noise.
         verdict = verdicts.decide(
             differences, overlap, events, len(candidates), estimated, candidate.blind_spot
         )

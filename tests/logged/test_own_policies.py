@@ -143,6 +143,12 @@ def test_the_loggers_own_chances_show_no_difference_with_any_number_of_rows():
     assert row["propensities"] == "logged"
 
 
+def test_uniform_is_known_to_be_a_uniform_logger_even_from_rounded_propensities():
+    log = made_up().assign(propensity=0.333)
+    row = judged(log, agents="Uniform", feature="x")["Uniform", "dr"]
+    assert (row["verdict"], row["more_rows"]) == ("no detectable difference", math.inf)
+
+
 def rows_of(arms, rewards, propensities, num_arms):
     allowed = np.ones((len(arms), num_arms), bool)
     return Rows(np.empty((len(arms), 0)), arms, rewards * 1.0, propensities, allowed)
