@@ -71,6 +71,10 @@ class Context(BaseModel, extra="forbid"):
     allowed: list[str] | None = None
 
 
+class Page(Context):
+    k: int
+
+
 class Reward(BaseModel, extra="forbid"):
     decision_id: str
     reward: float
@@ -81,6 +85,12 @@ class Reward(BaseModel, extra="forbid"):
 def decide(context: Context) -> dict[str, Any]:
     choice = shared.current().decide(context.features, context.allowed)
     return asdict(choice) | {"worker": os.getpid()}
+
+
+@app.post("/rank")
+def rank(page: Page) -> list[dict[str, Any]]:
+    """Each of the k choices has its own id, for its own reward."""
+    return list(map(asdict, shared.current().rank(page.features, page.k, page.allowed)))
 
 
 @app.post("/reward")

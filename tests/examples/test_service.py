@@ -31,6 +31,8 @@ BAD_REQUESTS = [
     ("/decide", VISITOR | {"alowed": ["call"]}, "alowed"),
     ("/decide", {"age": math.nan}, "features"),
     ("/decide", VISITOR | {"\ud83d": 1}, "body"),
+    ("/rank", VISITOR, "k"),
+    ("/rank", VISITOR | {"k": 3}, "only 2 arm(s)"),
     ("/reward", {"decision_id": "x", "reward": math.nan}, "reward"),
     ("/reward", {"decision_id": "x", "reward": "much"}, "reward"),
 ]
@@ -132,6 +134,10 @@ def test_two_workers_log_everything_refuse_bad_requests_and_both_take_up_an_upda
         status, answer = post(workers[1], "/reload")
         assert status == 409 and "damaged" in answer["detail"]
         assert list(map(favourite, workers)) == ["call", "call"]
+
+        _, ranking = post(workers[0], "/rank", VISITOR | {"k": 2})
+        assert sorted(choice["arm"] for choice in ranking) == ["call", "email"]
+        decisions += ranking
 
     rewards = dict.fromkeys(first + second, 10)
     assert sorted(
