@@ -1,0 +1,84 @@
+"""Release 1's model does what it did, and what that release could not read says so by a version."""
+
+import contextlib
+import json
+import shutil
+import sqlite3
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from rl_train import UserError, logged
+from rl_train.serving import DecisionLog, Server
+
+STORED = Path(__file__).parents[1] / "stored/1"
+FLAGS = {"action": "arm", "reward": "reward", "model": "model"}
+LOG = pd.DataFrame({"arm": list("abab"), "reward": [1, 0, 0, 1], "x": [1, 2, 3, 4]})
+
+
+def stored_model():
+    with np.load("model/model.npz") as stored:
+        return json.loads(stored["json"].tobytes()), list(stored)
+
+
+def test_release_1s_model_serves_and_updates_with_the_figures_that_release_1_gave():
+    shutil.copytree(STORED / "model", "model")
+    shutil.copy(STORED / "decisions.sqlite", "decisions.sqlite")
+    request, (before, arrays) = {"x": 1, "plan": "pro"}, stored_model()
+    server = Server("model", seed=0, floor=0.5)
+    assert "".join(server.decide(request).arm for _ in range(20)) == "bbaabbbbbbbabababbbb"
+    with contextlib.closing(DecisionLog("decisions.sqlite", window=5)) as log:
+        log.export("served.jsonl")
+    assert Path("served.jsonl").read_text() == (
+        '{"decision_id": "b155dc5857a091ebde8d3376263a6824", "arm": "b", "propensity": 0.975, '
+        '"reward": 1.0, "allowed_arms": "a|b", "x": 1.0, "plan": "pro"}\n'
+    )
+    logged.update("served.jsonl", add_arm="c", **FLAGS)
+    assert Server("model").scores(request) == {
+        "a": pytest.approx((0.877347231063013, 0.8275713165012453), rel=1e-12),
+        "b": pytest.approx((0.7674087705485575, 0.8120484564777156), rel=1e-12),
+        "c": pytest.approx((0.0, 1.7084472325210178), rel=1e-12),
+    }
+    assert stored_model() == (before | {"arms": list("abc"), "generation": 2}, arrays)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "version"),
+    [
+        ({"agent": "LinUCB"}, 1),
+        ({}, 2),
+        ({"gin_bindings": "LinUCB.alpha=auto"}, 2),
+        ({"agent": "LinUCB", "position": "x"}, 2),
+        (
+            {
+                "gin_bindings": ["LinUCB.alpha=1", "LinUCB.prior_weight=1"],
+                "arms": pd.DataFrame({"arm": ["a", "b"], "price": [3, 5]}),
+            },
+            2,
+        ),
+    ],
+    ids=["as in release 1", "auto", "one auto", "positions", "catalogue"],
+)
+def test_a_model_has_format_2_only_if_format_1_cannot_hold_it(keywords, version):
+    logged.fit(LOG, **FLAGS, **keywords)
+    assert stored_model()[0]["format_version"] == version
+
+
+@pytest.mark.parametrize(
+    ("path", "version", "use"),
+    [
+        ("model/seen.sqlite", 2, lambda: logged.update(LOG, **FLAGS)),
+        ("decisions.sqlite", 1, lambda: DecisionLog("decisions.sqlite", window=1)),
+    ],
+    ids=["seen ids", "decision log"],
+)
+def test_a_database_has_a_version_and_a_later_one_is_refused(path, version, use):
+    logged.fit(LOG, **FLAGS)
+    DecisionLog("decisions.sqlite", window=1).close()
+    with contextlib.closing(sqlite3.connect(path)) as database:
+        assert database.execute("PRAGMA user_version").fetchone() == (version,)
+        database.execute("PRAGMA user_version = 3")
+    with pytest.raises(UserError, match="format version 3, and this release reads up to 2"):
+        use()
