@@ -12,9 +12,9 @@ from rl_train.agents.ridge import Ridge, with_intercept
 from rl_train.agents.shared_ridge import SharedRidge
 from rl_train.agents.tuned_ridge import TunedRidge
 from rl_train.components import exploration
-from rl_train.components.arm_features import ARM_FEATURES, ArmFeatures, has_arm_features
+from rl_train.components.arm_features import ARM_FEATURES, ArmFeatures, arms_of
 from rl_train.configuration.checks import NonNegative, Positive
-from rl_train.errors import UserError
+from rl_train.errors import warn
 from rl_train.interfaces import Agent, Batch, Decision, Update
 from rl_train.keys import Keys
 from rl_train.linear_model.tuning import Auto
@@ -45,13 +45,12 @@ class LinearAgent(Agent):
 
     def _regression(self, num_arms: int) -> Regression:
         is_auto = "auto" in (self.alpha, self.prior_weight)
-        if has_arm_features(self.observation_spec):
+        if isinstance(arms := arms_of(self.observation_spec, num_arms), ArmFeatures):
             if not self.intercept:
-                raise UserError(
-                    f"{type(self).__name__}.intercept cannot be False with {ARM_FEATURES!r}: "
+                warn(
+                    f"{type(self).__name__}.intercept = False has no effect with {ARM_FEATURES!r}: "
                     "each arm's own effect is one."
                 )
-            arms = ArmFeatures(self.observation_spec, num_arms)
             return SharedRidge(arms, self.prior_weight, self.half_life, centred=is_auto)
         width = specs.flat_size(self.observation_spec) + self.intercept
         if is_auto:

@@ -17,11 +17,15 @@ from rl_train import specs
 from rl_train.agents.regression import Regression
 from rl_train.agents.ridge import finite_rows, potter, with_intercept
 from rl_train.agents.shared_fit import NUM_PRIORS, SharedSums, shrinks
-from rl_train.components.arm_features import ArmFeatures
+from rl_train.components.arm_features import ArmFeatures, search_sorted
+from rl_train.errors import UserError
 from rl_train.linear_model import shared_priors, tuning
+from rl_train.linear_model.catalogue import MAX_INPUTS
 from rl_train.linear_model.tuning import Auto
 from rl_train.runtime import memory
 from rl_train.specs import Nest, Variables
+
+MAX_ON_OFFER = 10_000
 
 REMEMBERED_ARMS = 1_024
 """Or twice the arms on offer. Past that, the arm that was played longest ago makes room."""
@@ -30,10 +34,17 @@ _GROWTH = 8  # 'auto' chooses anew when the rows have grown by one part in this 
 
 
 class Offer(NamedTuple):
-    inputs: tf.Tensor
-    """φ [B, arms, width]"""
+    context: tf.Tensor
+    """(context, 1) [B, c]"""
+    arms: tf.Tensor
+    """(arm's features, 1) [B, arms, a]"""
     ids: tf.Tensor
     """[B, arms]"""
+
+    def inputs(self) -> tf.Tensor:
+        """φ [B, arms, c × a]"""
+        products = self.context[:, None, :, None] * self.arms[:, :, None]
+        return tf.reshape(products, [*products.shape[:2], -1])
 
 
 class SharedRidge(Regression):
@@ -47,8 +58,8 @@ class SharedRidge(Regression):
         self._shape = tuple(specs.flat_size(s) + 1 for s in (arms.context_spec, arms.arm_spec))
         self._width = width = self._shape[0] * self._shape[1]
         places = 1 + max(REMEMBERED_ARMS, 2 * arms.num_arms)
-        what = "A linear model of {:,} × {:,} products of features".format(*self._shape)
-        memory.require(8 * width * (12 * width + 6 * places), what)
+        _check_limits(arms.num_arms, *self._shape)
+        memory.require(8 * width * (12 * width + 6 * places), f"A model of {width:,} products")
 
         def zeros(*shape: int, dtype: tf.DType = tf.float64) -> tf.Variable:
             return specs.zero_variable(shape, dtype)
@@ -60,7 +71,7 @@ class SharedRidge(Regression):
             zeros(NUM_PRIORS),
         )
         self._ids, self._arm_sums = zeros(places, dtype=tf.int64), zeros(places, width + 1)
-        self._noise = zeros()
+        self._by_id, self._noise = zeros(places, dtype=tf.int64), zeros()
         self.variables = specs.named(
             "shared",
             {
@@ -70,11 +81,12 @@ class SharedRidge(Regression):
                 "prior_weights": self._priors,
                 "noise": self._noise,
                 "arm_ids": self._ids,
+                "places_by_id": self._by_id,
                 "arm_sums": self._arm_sums,
             },
         )
         self._forgotten = zeros(width + 1, width + 1)
-        self._last_played = zeros(places - 1, dtype=tf.int64)
+        self._last_played = zeros(places, dtype=tf.int64)
         self._rows, self._next_choice = zeros(dtype=tf.int64), zeros(dtype=tf.int64)
 
     def learner_variables(self) -> Variables:
@@ -84,28 +96,33 @@ class SharedRidge(Regression):
 
     def initialize(self) -> None:
         specs.clear([self.variables, self.learner_variables()])
+        self._sort_ids()
         self.solve()
 
     def features(self, observation: Nest, dtype: tf.DType) -> Offer:
-        inputs = self._arms.rows(observation, dtype)
-        inputs = tf.concat([inputs, tf.ones_like(inputs[:, :, :1])], axis=2)
+        arms = self._arms.rows(observation, dtype)
+        context = tf.ones_like(arms[:, 0, :1])
+        arms = tf.concat([arms, tf.ones_like(arms[:, :, :1])], axis=2)
         if self._shape[0] > 1:
-            context = specs.flatten(self._arms.context_spec, self._arms.context(observation), dtype)
-            products = with_intercept(context)[:, None, :, None] * inputs[:, :, None]
-            inputs = tf.reshape(products, [-1, self._arms.num_arms, self._width])
-        return Offer(inputs, self._arms.ids(observation))
+            parts = self._arms.context(observation)
+            context = with_intercept(specs.flatten(self._arms.context_spec, parts, dtype))
+        return Offer(context, arms, self._arms.ids(observation))
 
     def means(self, features: Offer) -> tf.Tensor:
-        dtype, sums = features.inputs.dtype, self._arm_sums.value()
+        dtype, sums = features.arms.dtype, self._arm_sums.value()
         own = sums[:, -1] - tf.reduce_sum(sums[:, :-1] * self._weights, axis=1)
         own *= shrinks(sums, self._priors)
         own = tf.gather(tf.cast(own + self._origin, dtype), self._places(features.ids))
-        return tf.reduce_sum(features.inputs * tf.cast(self._weights, dtype), axis=2) + own
+        tastes = features.context @ tf.cast(tf.reshape(self._weights, self._shape), dtype)
+        return tf.reduce_sum(features.arms * tastes[:, None], axis=2) + own
 
     def widths(self, features: Offer) -> tf.Tensor:
+        size, count = features.ids.shape
+        what = f"Scoring {count:,} arms for {size:,} decisions at once"
+        memory.require(32 * size * count * self._width, what, "Lower train_eval.num_envs.")
         sums = tf.gather(self._arm_sums, self._places(features.ids))
         shrink = shrinks(sums, self._priors)
-        rows = specs.merge_axes(features.inputs - shrink[..., None] * sums[..., :-1])
+        rows = specs.merge_axes(features.inputs() - shrink[..., None] * sums[..., :-1])
         squares = tf.reduce_sum(tf.square(tf.matmul(rows, self._root, transpose_b=True)), axis=1)
         return tf.sqrt(self._arms.by_arm(squares) + shrink)
 
@@ -118,8 +135,10 @@ class SharedRidge(Regression):
         return tuning.ranks(bounds, self._origin, self._noise, tf.experimental.numpy)
 
     def add(self, features: Offer, arms: tf.Tensor, rewards: tf.Tensor) -> None:
-        inputs, ids = (tf.gather(part, arms, batch_dims=1) for part in features)
+        played, ids = (tf.gather(part, arms[:, None], batch_dims=1) for part in features[1:])
+        inputs = Offer(features.context, played, ids).inputs()[:, 0]
         inputs, rewards, usable = finite_rows(inputs, rewards)
+        has_new = tf.reduce_any(tf.gather(self._last_played, self._places(ids)) == 0)
         was_flat, size = self._gram[-1, -1] == 0, inputs.shape[0]
         if self._centred:
             self._origin.assign(tf.where(self._rows == 0, rewards[0], self._origin))
@@ -133,10 +152,11 @@ class SharedRidge(Regression):
                 sums.assign(decay**size * sums)
 
         def add_row(row: tf.Tensor) -> list[tf.Tensor]:
-            self._add_row(weighted[row], ids[row])
+            self._add_row(weighted[row], ids[row, 0])
             return [row + 1]
 
         tf.while_loop(lambda row: row < size, add_row, [tf.constant(0)])
+        tf.cond(has_new, self._sort_ids, lambda: None)
         # The first reward that differs from the others sets the scale, so it cannot wait.
         is_due = (self._rows >= self._next_choice) | (was_flat & (self._gram[-1, -1] != 0))
 
@@ -168,9 +188,9 @@ class SharedRidge(Regression):
         return SharedSums(*sums, groups=shared_priors.groups(*self._shape))
 
     def _add_row(self, row: tf.Tensor, arm: tf.Tensor) -> None:
-        place = self._places(arm)
-        is_new = place == self._last_played.shape[0]
-        place = tf.where(is_new, tf.argmin(self._last_played, output_type=tf.int32), place)
+        is_its = (self._ids == arm) & (self._last_played > 0)
+        is_new = ~tf.reduce_any(is_its)
+        place = tf.argmin(tf.where(is_its, tf.constant(-1, tf.int64), self._last_played)[:-1])
         sums = tf.gather(self._arm_sums, place)
         leaving = tf.cast(is_new, tf.float64) * sums
         self._forgotten.assign_add(shrinks(sums, self._priors) * leaving[:, None] * leaving)
@@ -188,7 +208,25 @@ class SharedRidge(Regression):
             (arm[None], (sums + row)[None], self._rows[None]),
         )
 
-    def _places(self, ids: tf.Tensor) -> tf.Tensor:
+    def _sort_ids(self) -> None:
         """Places are filled from the first on, so one in use comes before any whose id is unset."""
-        last = self._ids.shape[0] - 1
-        return tf.reduce_min(tf.where(ids[..., None] == self._ids, tf.range(last + 1), last), -1)
+        specs.assign(self._by_id, tf.argsort(self._ids.value(), stable=True))
+
+    def _places(self, ids: tf.Tensor) -> tf.Tensor:
+        by_id = tf.cast(self._by_id, tf.int32)
+        places = tf.gather(by_id, search_sorted(tf.gather(self._ids, by_id), ids))
+        return tf.where(tf.gather(self._ids, places) == ids, places, by_id.shape[0] - 1)
+
+
+def _check_limits(num_arms: int, context: int, arm: int) -> None:
+    if context * arm > MAX_INPUTS:
+        raise UserError(
+            f"The context's {context - 1:,} features and each arm's {arm - 1:,}, with a constant "
+            f"for both, make {context * arm:,} products, and a linear model takes at most "
+            f"{MAX_INPUTS:,}. Use fewer features, or NeuralLinear."
+        )
+    if num_arms > MAX_ON_OFFER:
+        raise UserError(
+            f"A linear model takes at most {MAX_ON_OFFER:,} arms on offer at once, not "
+            f"{num_arms:,}. Offer a shortlist."
+        )

@@ -1,12 +1,15 @@
 """Observations that describe each arm on offer, as in TF-Agents' per-arm bandits."""
 
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from rl_train import specs
-from rl_train.errors import UserError
+from rl_train.errors import warn
 from rl_train.specs import Nest
 
 ARM_FEATURES = "arm_features"
@@ -16,26 +19,27 @@ ARM_IDS = "arm_ids"
 """Beside it, a whole number for each action that says which arm that is. It is optional."""
 
 
-def has_arm_features(observation: Nest) -> bool:
-    return isinstance(observation, dict) and ARM_FEATURES in observation
+_is_reserved = ContextVar("is_reserved", default=True)
+
+
+@contextlib.contextmanager
+def reserved(is_reserved: bool) -> Iterator[None]:
+    """For making an agent. To that of a run which release 1 began, the keys are like any other."""
+    token = _is_reserved.set(is_reserved)
+    try:
+        yield
+    finally:
+        _is_reserved.reset(token)
+
+
+def has_arm_features(spec: Nest) -> bool:
+    return _is_reserved.get() and isinstance(spec, dict) and ARM_FEATURES in spec
 
 
 class ArmFeatures:
     """Takes such observations apart. All that is under neither key is the context."""
 
     def __init__(self, spec: Nest, num_arms: int) -> None:
-        shapes = [tuple(leaf.shape) for leaf in tf.nest.flatten(spec[ARM_FEATURES])]
-        if not shapes or any(shape[:1] != (num_arms,) for shape in shapes):
-            raise UserError(
-                f"An observation's {ARM_FEATURES!r} needs a row for each of the {num_arms} "
-                f"actions, as in the shape ({num_arms}, features). It has "
-                f"{' and '.join(map(str, shapes)) or 'none'}."
-            )
-        ids = spec.get(ARM_IDS, tf.TensorSpec([num_arms], tf.int64))
-        if getattr(ids, "shape", None) != (num_arms,) or not ids.dtype.is_integer:
-            raise UserError(
-                f"An observation's {ARM_IDS!r} must be {num_arms} integers, one for each action."
-            )
         self.num_arms, self.context_spec = num_arms, self.context(spec)
         self.arm_spec = tf.nest.map_structure(_one_row, spec[ARM_FEATURES])
         self.input_spec = {"context": self.context_spec, "arm": self.arm_spec}
@@ -59,11 +63,9 @@ class ArmFeatures:
         rows = tf.clip_by_value(self.rows(observation, tf.float32), -(2.0**40), 2.0**40)
         factors = _odd_numbers(rows.shape[2] + 1)
         hashes = tf.reduce_sum(tf.cast(rows * 2.0**20, tf.int64) * factors[1:], axis=2)
-        slots = tf.range(self.num_arms)
-        twins = (hashes[:, :, None] == hashes[:, None]) & (slots < slots[:, None])
-        return hashes + factors[0] * tf.cast(
-            tf.reduce_sum(tf.cast(twins, tf.int32), axis=2), tf.int64
-        )
+        order = tf.argsort(hashes, stable=True)
+        first = search_sorted(tf.gather(hashes, order, batch_dims=1), hashes)
+        return hashes + factors[0] * tf.cast(tf.argsort(order) - first, tf.int64)
 
     def each(self, observation: Nest) -> Nest:
         """A network's inputs for every arm of every row, [B × arms, ...]."""
@@ -104,7 +106,38 @@ class FixedArms:
 
 
 def arms_of(spec: Nest, num_arms: int) -> ArmFeatures | FixedArms:
-    return (ArmFeatures if has_arm_features(spec) else FixedArms)(spec, num_arms)
+    if not has_arm_features(spec):
+        return FixedArms(spec, num_arms)
+    if misfit := _misfit(spec, num_arms):
+        warn(f"An observation's {misfit} So all of it is context, and each arm learns alone.")
+        return FixedArms(spec, num_arms)
+    return ArmFeatures(spec, num_arms)
+
+
+def _misfit(spec: Nest, num_arms: int) -> str | None:
+    shapes = [tuple(leaf.shape) for leaf in tf.nest.flatten(spec[ARM_FEATURES])]
+    if not shapes or any(shape[:1] != (num_arms,) for shape in shapes):
+        return (
+            f"{ARM_FEATURES!r} needs a row for each of the {num_arms} actions, as in the shape "
+            f"({num_arms}, features). It has {' and '.join(map(str, shapes)) or 'none'}."
+        )
+    ids = spec.get(ARM_IDS, tf.TensorSpec([num_arms], tf.int64))
+    if getattr(ids, "shape", None) != (num_arms,) or not ids.dtype.is_integer:
+        return f"{ARM_IDS!r} must be {num_arms} integers, one for each action, and is not."
+    return None
+
+
+def search_sorted(ascending: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    """The first place on the last axis that holds no less than each value, or else the last.
+
+    TFLite lacks `tf.searchsorted`, and XLA's compares every pair.
+    """
+    last, found = ascending.shape[-1] - 1, tf.zeros_like(values, tf.int32)
+    for bit in reversed(range(last.bit_length())):
+        further = tf.minimum(found + 2**bit, last)
+        before = tf.gather(ascending, further - 1, batch_dims=len(ascending.shape) - 1)
+        found = tf.where(before < values, further, found)
+    return found
 
 
 def _one_row(leaf: Any) -> tf.TensorSpec:

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from rl_train import specs
-from rl_train.components.arm_features import ARM_FEATURES, ARM_IDS
+from rl_train.components.arm_features import ARM_FEATURES, ARM_IDS, has_arm_features
 from rl_train.specs import Nest
 
 NORMALIZER = "normalizer"
@@ -26,20 +26,20 @@ def is_picture(leaf: tf.TensorSpec) -> bool:
     return leaf.dtype == tf.uint8 and leaf.shape.rank > 1 and not specs.is_small_image(leaf)
 
 
-def _is_under(key: str, path: str) -> bool:
-    return path.split("/")[1:2] == [key]
-
-
 class Normalizer:
     """For the parts of an observation that `applies` to. It stands still until `renew`."""
 
     def __init__(self, spec: Nest, applies: Callable[[tf.TensorSpec], bool]) -> None:
         leaves = specs.named("observation", spec).items()
+
+        def is_under(key: str, path: str) -> bool:
+            return has_arm_features(spec) and path.split("/")[1] == key
+
         # All arms share their statistics, or an arm that stays in its slot would become zeros.
         self._moments = {
-            path: Moments(leaf.shape[1:] if _is_under(ARM_FEATURES, path) else leaf.shape)
+            path: Moments(leaf.shape[1:] if is_under(ARM_FEATURES, path) else leaf.shape)
             for path, leaf in leaves
-            if applies(leaf) and not _is_under(ARM_IDS, path)
+            if applies(leaf) and not is_under(ARM_IDS, path)
         }
         self.spec = self._map(spec, lambda _, leaf: tf.TensorSpec(leaf.shape))
         self.transforms = {path: each.transform for path, each in self._moments.items()}

@@ -46,7 +46,7 @@ def load(
 
     def build(signature: Signature) -> Policy:
         with GinPlan.of_run(folder, needs_env=False, agent=given) as gin_plan:
-            agent = make_agent(gin_plan.plan, signature.observation_spec, signature.action_spec)
+            agent = make_agent(gin_plan.plan, signature)
         if not agent.learns:
             name = wrappers.name_of(agent)
             raise UserError(f"{name} learns nothing, so it has no policy to load.")

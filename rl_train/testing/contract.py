@@ -119,7 +119,7 @@ def _play_masked(trainer: Trainer) -> None:
 def _export(trainer: Trainer, parts: Parts) -> None:
     """As `load_policy` does, a new agent is given the policy's variables and no others."""
     signature, step = Signature.of(trainer.env), trainer.driver.step
-    agent = make_agent(trainer.plan, signature.observation_spec, signature.action_spec)
+    agent = make_agent(trainer.plan, signature)
     assign_all(agent.policy_variables(), parts["policy"])
     loaded = Policy(agent, signature, step)
     cues = np.eye(3, 5, dtype=np.float32)

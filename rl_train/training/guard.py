@@ -28,17 +28,21 @@ def stored_header(
     differences = config.differences(header["settings"])
     differences += Beginning.of(folder).differences(beginning)
     if not differences:
-        _keep_stored_columns(trainer, Signature.stored_in(folder))
+        _keep_stored_inputs(trainer, Signature.stored_in(folder))
     if header["problem"]["data"] != trainer.env.fingerprint:
         differences.append("the environment's data")
     folder.refuse_if_any(differences)
     return header
 
 
-def _keep_stored_columns(trainer: Trainer, stored: Signature) -> None:
-    """Release 1 took a data frame's index for a feature, and a run that began so goes on so."""
-    was, now = stored.encoder, Signature.of(trainer.env).encoder
-    if was and now and {c.name for c in was.columns} > {c.name for c in now.columns}:
+def _keep_stored_inputs(trainer: Trainer, stored: Signature) -> None:
+    """Release 1 took a data frame's index for a feature, and `arm_features` for context. A run
+    that began so goes on so.
+    """
+    today = Signature.of(trainer.env)
+    was, now = stored.encoder, today.encoder
+    had_more = was and now and {c.name for c in was.columns} > {c.name for c in now.columns}
+    if had_more or stored.describes_arms != today.describes_arms:
         trainer.build_again(trained_on=stored)
 
 

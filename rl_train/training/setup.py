@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from rl_train.actions import Actions
-from rl_train.components import flat_choice, masks, wrappers
+from rl_train.components import arm_features, flat_choice, masks, wrappers
 from rl_train.components.actor import Actor
 from rl_train.components.devices import Devices
 from rl_train.components.schedules import with_budget
@@ -48,7 +47,7 @@ class Setup:
             self.env = self._make_env(plan.env)
             if trained_on:
                 trained_on.impose_on(self.env)
-            self.agent = make_agent(plan, self.env.observation_spec, self.env.action_spec, devices)
+            self.agent = make_agent(plan, Signature.of(self.env), devices)
             self.actor = Actor(self.agent, plan.budget_steps)
             self.evaluator = self._make_evaluator(eval_episodes) if eval_episodes else None
             if plan.eval_env and not eval_episodes:
@@ -116,12 +115,11 @@ class Setup:
         return HostEvaluator([env, *others], self.actor, episodes, plan.evaluation)
 
 
-def make_agent(
-    plan: Plan, observation_spec: Nest, action_spec: Nest, devices: Devices | None = None
-) -> Agent:
+def make_agent(plan: Plan, signature: Signature, devices: Devices | None = None) -> Agent:
     """The plan's agent inside the wrappers that it needs. Only training needs `devices`."""
     if _is_class_of(plan.agent, Env):
         raise UserError("train_eval.agent must make an Agent, not an environment.")
+    observation_spec, action_spec = signature.observation_spec, signature.action_spec
 
     def plain(spec: Nest, actions: Nest) -> Agent:
         with with_budget(plan.budget_steps):
@@ -134,14 +132,15 @@ def make_agent(
         def make(actions: Nest) -> Agent:
             return devices.place(lambda: plain(spec, actions)) if devices else plain(spec, actions)
 
-        return flat_choice.fitted(make, Actions.of(action_spec).spec)
+        return flat_choice.fitted(make, action_spec)
 
     def normalized(spec: Nest) -> Agent:
         return wrappers.normalized(placed, spec, plan.normalize_observations)
 
-    if masks.has_mask(observation_spec):
-        return wrappers.Masked(normalized, observation_spec, action_spec)
-    return normalized(observation_spec)
+    with arm_features.reserved(signature.describes_arms):
+        if masks.has_mask(observation_spec):
+            return wrappers.Masked(normalized, observation_spec, action_spec)
+        return normalized(observation_spec)
 
 
 def assign_all(variables: Variables, arrays: dict[str, np.ndarray]) -> None:

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from rl_train import specs
 from rl_train.actions import Actions
+from rl_train.components.arm_features import has_arm_features
 from rl_train.interfaces import Env
 from rl_train.specs import Nest
 from rl_train.storage.run_folder import RunFolder
@@ -26,11 +27,14 @@ class Signature:
     takes_matrix: bool = False
     """Whether those columns come as one array of numbers, as an image's pixels do."""
     arms: list[str] | None = None
+    describes_arms: bool = False
+    """Whether the agent takes `arm_features` for what it is. Release 1's took it for context."""
 
     @classmethod
     def of(cls, env: Env) -> "Signature":
-        optional = ("first_action", "encoder", "takes_matrix", "arms")
+        optional = ("first_action", "encoder", "takes_matrix", "arms", "describes_arms")
         given = {name: getattr(env, name) for name in optional if hasattr(env, name)}
+        given.setdefault("describes_arms", has_arm_features(env.observation_spec))
         actions = Actions.of(env.action_spec)
         if actions.spec is not actions.env_spec:
             given["first_action"] = actions.env_spec.minimum.tolist()
@@ -48,6 +52,8 @@ class Signature:
 
     def impose_on(self, env: Any) -> None:
         """Makes another table's rows mean to the agent what those of its own table do."""
+        if has_arm_features(self.observation_spec) and not self.describes_arms:
+            env.describes_arms = False
         if not self.encodes_like(Signature.of(env)):
             env.encode_with(self.encoder, self.arms)
 

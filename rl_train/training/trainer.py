@@ -58,8 +58,8 @@ class Trainer(Setup):
         envs = [self.env, self.eval_env] if self.evaluator else [self.env]
         if self._built.last_seed is not None and any(map(reuse.may_remember, envs)):
             self.build_again()
-        both = self.env.observation_spec, self.env.action_spec
-        self._built.initialize(self.agent, seed, lambda: make_agent(self.plan, *both))
+        signature = Signature.of(self.env)
+        self._built.initialize(self.agent, seed, lambda: make_agent(self.plan, signature))
         self.driver.initialize(seed)
 
     def warm_start(self, source: Parts, seed: int, first_step: int) -> warm_start.Transfer:

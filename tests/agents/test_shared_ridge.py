@@ -7,6 +7,7 @@ from harness import STEP, batch_of, built
 
 from rl_train import Keys, UserError, specs
 from rl_train.agents import LinTS, LinUCB, shared_ridge
+from rl_train.errors import RunWarning
 from rl_train.linear_model import shared, tuning
 from rl_train.linear_model.ridge import Settings
 from rl_train.linear_model.shared_sums import SharedSums
@@ -82,7 +83,7 @@ def test_an_arm_that_loses_its_place_still_counts_for_the_shared_weights(monkeyp
     shop.rows["arm_ids"] = np.arange(40 * SLOTS).reshape(40, SLOTS)  # No item comes back.
     agent = built(LinUCB, shop.spec, ACTIONS, prior_weight=2)
     list(shop.feed(agent))
-    inputs = agent._features(shop.rows).inputs.numpy()[np.arange(40), shop.slots]
+    inputs = agent._features(shop.rows).inputs().numpy()[np.arange(40), shop.slots]
     rows = np.hstack([inputs, np.eye(40)])
     solution = np.linalg.solve(rows.T @ rows + 2 * np.eye(52), rows.T @ shop.rewards)
     # The table has twice as many places as there are slots.
@@ -97,14 +98,23 @@ def test_an_arm_that_loses_its_place_still_counts_for_the_shared_weights(monkeyp
     [
         ({"arm_features": tf.TensorSpec([3, SLOTS])}, {}, r"each of the 4 actions.*has \(3, 4\)"),
         (SPEC | {"arm_ids": tf.TensorSpec([SLOTS])}, {}, "'arm_ids' must be 4 integers"),
-        (SPEC, {"intercept": False}, "LinUCB.intercept cannot be False"),
-        (
-            {"x": tf.TensorSpec([999]), "arm_features": tf.TensorSpec([SLOTS, 999])},
-            {},
-            "1,000 × 1,000 products of features",
-        ),
+        (SPEC, {"intercept": False}, "LinUCB.intercept = False has no effect"),
     ],
 )
-def test_what_the_shared_model_cannot_take_is_named(spec, settings, message):
+def test_what_release_1_took_and_the_shared_model_cannot_is_warned_of(spec, settings, message):
+    with pytest.warns(RunWarning, match=message):
+        agent = LinUCB(spec, ACTIONS, **settings)
+    assert isinstance(agent._ridge, shared_ridge.SharedRidge) == bool(settings)
+
+
+@pytest.mark.parametrize(
+    ("shapes", "message"),
+    [
+        (([999], [SLOTS, 999]), "make 1,000,000 products.*at most 4,096"),
+        (([1], [10_001, 2]), "at most 10,000 arms on offer"),
+    ],
+)
+def test_what_is_past_the_shared_models_limits_is_refused(shapes, message):
+    spec = dict(zip(("x", "arm_features"), map(tf.TensorSpec, shapes), strict=True))
     with pytest.raises(UserError, match=message):
-        LinUCB(spec, ACTIONS, **settings)
+        LinUCB(spec, specs.discrete_spec(shapes[1][0]))
