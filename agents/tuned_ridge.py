@@ -65,7 +65,8 @@ class TunedRidge(Ridge):
         return super().means(features) + tf.cast(self._tuned["level"], features.dtype)
 
     def noise(self) -> tf.Tensor:
-        return self._tuned["noise"] * tuning.neglect(self._totals[:, 1, 1], tnp)
+        noise = self._tuned["noise"].value()
+        return noise * tuning.widening(self._totals.value(), noise, tnp)
 
     def ranks(self, bounds: tf.Tensor) -> tf.Tensor:
         return tuning.ranks(bounds, self._tuned["level"], self._tuned["noise"], tnp)

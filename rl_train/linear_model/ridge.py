@@ -169,7 +169,7 @@ class LinearPolicy(Policy):
     """An agent with a regression for each arm.
 
     `prior_weight` and `alpha` are the numbers in force. With 'auto', `alpha` is that of an arm
-    with its even share of the rows.
+    that has been tried enough.
     """
 
     def __init__(self, agent: str, settings: Settings, sums: Sums) -> None:
@@ -226,7 +226,7 @@ class LinearPolicy(Policy):
         self.prior_weight = float(self._priors[choice])
         if self.settings.alpha == "auto":
             self.alpha = float(tuning.ALPHAS[self._agent] * self._noise)
-            self._alphas = self.alpha * tuning.neglect(self._totals[:, 1, 1])
+            self._alphas = self.alpha * tuning.widening(self._totals, self._noise)
         else:
             self.alpha = self._alphas = self.settings.alpha
 

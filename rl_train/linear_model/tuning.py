@@ -28,6 +28,7 @@ ALPHAS = {"LinUCB": 0.8, "LinTS": 0.4}
 _PRIOR_SPREAD = 2.0  # Of log(prior_weight) round 0. It settles the choice while rows are few.
 _EQUAL = 1e-10  # Rewards that vary by less, as a share of their squares, differ by rounding.
 _ENOUGH_ROWS = 50.0
+_MOST_TRIES = 100.0
 
 
 class Tuning(NamedTuple):
@@ -98,17 +99,36 @@ def factor(gram: np.ndarray, prior_weight: float) -> np.ndarray:
     return np.linalg.cholesky(matrix)
 
 
-def neglect(rows: Array, xp: Any = np) -> Array:
-    """How much wider than its regression says each arm is explored, from its rows [arms].
+def widening(totals: Array, noise: Array, xp: Any = np) -> Array:
+    """How much wider than its regression says each arm is explored, from `totals` [arms, 2, 2].
 
-    The noise is measured mostly on the arms in favour. An arm that was dropped after a few rows
-    may hide a rare, large reward, or have been unlucky. So one with less than an even share of the
-    rows gets a little more, and one with next to none gets a great deal more until it has some.
+    The noise is measured mostly on the arms in favour, and is taken to be Gaussian. An arm that
+    was dropped after a few rows may hide a rare, large reward, or have been unlucky.
     """
+    return _neglect(totals[:, 1, 1], xp) * _patience(totals, noise, xp)
+
+
+def _neglect(rows: Array, xp: Any) -> Array:
+    """A little for less than an even share of the rows, and a great deal for next to none."""
     total, arms = xp.sum(rows), rows.shape[0]
     even_share = total / arms / (rows + 1)
     least = xp.minimum(1.5 * xp.sqrt(total) / arms, _ENOUGH_ROWS) / (rows + 1)
     return xp.maximum(even_share, 1.0) ** 0.2 * xp.maximum(least, 1.0) ** 4
+
+
+def _patience(totals: Array, noise: Array, xp: Any) -> Array:
+    """For an arm whose rewards have hardly varied, until it has had enough tries.
+
+    If one arm in K is right, an arm pays nothing in K tries with a chance of 37%, and in 3K with
+    5%. A Gaussian model takes such a run for proof that the arm is bad everywhere. The tries due
+    fall as the arm's rewards scatter, so one success or a few noisy rows end the wait.
+    """
+    squares, sums, rows = totals[:, 0, 0], totals[:, 0, 1], totals[:, 1, 1]
+    scatter = xp.maximum(squares - sums * (sums / xp.maximum(rows, 1e-300)), 0.0) / noise**2
+    scatter = xp.where(have_varied(xp.sum(totals, axis=0), xp), scatter, 0.0)
+    arms = rows.shape[0]
+    tries = xp.minimum(2 * xp.sum(rows) / arms, min(3.0 * arms, _MOST_TRIES))
+    return xp.maximum(tries / (1 + 0.3 * scatter) / (rows + 1), 1.0)
 
 
 def ranks(bounds: Array, level: Array, noise: Array, xp: Any = np) -> Array:

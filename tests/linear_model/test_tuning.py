@@ -106,6 +106,16 @@ def test_an_arm_that_starts_with_a_heavy_loss_is_tried_again():
     assert play(np.ones((200, 1)), pay)[-50:].count(1) > 45
 
 
+@pytest.mark.parametrize("noise", [0, 0.05])
+def test_no_arm_of_many_is_given_up_before_it_has_had_a_fair_chance_to_pay(noise):
+    random = np.random.default_rng(0)
+    classes = random.integers(20, size=1_500)
+    contexts = (random.normal(size=(20, 10))[classes] + 0.7 * random.normal(size=(1_500, 10))) / 1.2
+    pay = np.eye(20)[classes] + noise * random.normal(size=(1_500, 20))
+    played = play(AUTO.inputs(contexts), pay)
+    assert len(set(classes[played == classes])) >= 19
+
+
 def test_an_arm_that_a_large_log_shows_to_be_bad_is_left_alone():
     arms = (np.arange(100_000) < 60).astype(int)
     rewards = np.random.default_rng(0).normal(size=len(arms)) - arms
