@@ -9,19 +9,35 @@ import pytest
 from rl_train import logged
 from rl_train.linear_model.model import Model
 
-MANUAL = Path(__file__).parents[2] / "docs" / "logged.md"
+DOCS = Path(__file__).parents[2] / "docs"
 
 
 def results(name="out/evaluation.csv"):
     return list(csv.DictReader(Path(name).read_text().splitlines()))
 
 
-def test_the_walk_in_the_manual(capsys):
-    for kind, code in re.findall(r"```(\w+)\n(.*?)```", MANUAL.read_text(), re.DOTALL):
+def follow(page):
+    """Runs a page's blocks in order, and returns the lines that it gives as their output."""
+    text, names, shown = (DOCS / page).read_text("utf-8"), {}, []
+    for kind, code in re.findall(r"```(\w*)\n(.*?)```", text, re.DOTALL):
         if kind == "python":
-            exec(code, {})
-        else:
+            exec(code, names)
+        elif kind == "sh":
             assert logged.main(shlex.split(code.replace("\\\n", ""))[3:]) == 0
+        else:
+            shown += [line for line in code.splitlines() if line != "..." and "/me/" not in line]
+    return shown
+
+
+def test_the_shop_in_the_manual_prints_what_it_shows(capsys, monkeypatch):
+    monkeypatch.setattr("rl_train.logged.outputs.write", lambda *_: "")  # The plots are slow.
+    shown = follow("shop.md")
+    printed = {line.rstrip() for line in capsys.readouterr().out.splitlines()}
+    assert len(shown) > 30 and [line for line in shown if line not in printed] == []
+
+
+def test_the_walk_in_the_manual(capsys):
+    follow("logged.md")
     assert "Verdict: LinUCB alpha=0.1 is better" in capsys.readouterr().out
     lines = Path("verdict/evaluation.csv").read_text().splitlines()
     assert lines[0].startswith("policy,estimator,value,low,high,effective_sample_size,")
