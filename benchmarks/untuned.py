@@ -63,7 +63,8 @@ class FixedAlpha(LinUCB):
 class Table:
     def __init__(self, name):
         data = Path(os.environ.get("RL_TRAIN_DATA", "data"))
-        source = {"path": data / f"{name}.csv", "label": "label"}
+        # Vowel has the classes hid and hId, which would otherwise pass for one misspelt.
+        source = {"path": data / f"{name}.csv", "label": "label", "categorical": ("label",)}
         self.env = Dealt(**({"builtin": name} if name == "digits" else source))
         self.classes = self.env._class_of_row.numpy()
         rows = len(self.classes)
@@ -136,8 +137,8 @@ def measure(table):
 
 def main():
     columns = []
-    for name in TABLES:
-        columns.append(measure(Table(name)))
+    for name, table in {name: Table(name) for name in TABLES}.items():
+        columns.append(measure(table))
         print(name, {key: cell(found) + note for key, (found, note) in columns[-1].items()})
     titles = " | ".join("DNA" if name == "dna" else name.title() for name in TABLES)
     rule = "|---" + "|---:" * (len(TABLES) + 1) + "|"
