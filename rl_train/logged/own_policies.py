@@ -11,9 +11,8 @@ from rl_train.documents import wording
 from rl_train.errors import UserError, did_you_mean, warn
 from rl_train.logged.log import Log
 from rl_train.logged.options import Evaluate
-from rl_train.logged.policies import Candidate, Folds, Policy
+from rl_train.logged.policies import BlindSpot, Candidate, Folds, Policy
 from rl_train.logged.rows import Rows, may_lack_arms
-from rl_train.logged.verdicts import BlindSpot
 from rl_train.tables import cells
 from rl_train.tables.reader import Table
 

@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -9,7 +10,6 @@ import numpy as np
 from rl_train.linear_model import probabilities
 from rl_train.linear_model.ranking import Ranking
 from rl_train.logged.rows import Rows, is_event
-from rl_train.logged.verdicts import BlindSpot
 
 _PRIOR_EVENTS = 5
 
@@ -36,6 +36,18 @@ class Folds:
             self._latest.clear()
             self._latest[key] = compute()
         return self._latest[key]
+
+
+@dataclass(frozen=True)
+class BlindSpot:
+    """The rows in which a candidate is known to play an arm that the log says nothing about."""
+
+    share: float
+    sentence: str
+    gains: tuple[float, float]
+    """The least and the most that it could gain on the logger in such a row."""
+    is_by_chance: bool
+    """Whether a longer log would have those arms."""
 
 
 class Candidate(abc.ABC):

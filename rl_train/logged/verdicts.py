@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rl_train.logged.estimators import Mean, Overlap
+from rl_train.logged.policies import BlindSpot
 from rl_train.logged.rows import is_event
 
 BETTER, WORSE = "better", "worse"
@@ -38,18 +39,6 @@ class Verdict:
     """About how many more would tell: `NEVER` if no number would, None if that is not known."""
     advice: str = ""
     """That, as a sentence."""
-
-
-@dataclass(frozen=True)
-class BlindSpot:
-    """The rows in which a candidate is known to play an arm that the log says nothing about."""
-
-    share: float
-    sentence: str
-    gains: tuple[float, float]
-    """The least and the most that it could gain on the logger in such a row."""
-    is_by_chance: bool
-    """Whether a longer log would have those arms."""
 
 
 def event_rate(rewards: np.ndarray) -> float:

@@ -164,3 +164,15 @@ def test_for_a_frame_the_winner_comes_with_a_call_of_fit(decisions, capsys):
         {"rl_train": sys.modules["rl_train"], "log": log},
     )
     assert (model().agent, model().settings) == ("LinTS", Settings(0.1))
+
+
+def test_fit_and_update_do_not_wait_for_the_libraries_of_evaluate():
+    Path("log.csv").write_text("arm,reward,x\na,1,2\nb,0,3\n")
+    code = f"""
+import sys, rl_train.logged as logged
+for function in (logged.fit, logged.update):
+    function("log.csv", model="model", **{COLUMNS})
+print(*sys.modules)
+"""
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert "duckdb" in loaded and not loaded & {"scipy.stats", "sklearn", "matplotlib"}
