@@ -17,9 +17,10 @@ def run_study(*flags):
         sys.exit(status)
 
 
-def publish(root_dir, name, more=""):
-    """Replaces the marked part of docs/<name>.md, and docs/figures/<name>.png."""
+def publish(root_dir, name, more="", part="results"):
+    """Replaces a marked part of docs/<name>.md, and its figure in docs/figures/."""
+    figure = name if part == "results" else f"{name}_{part}"
     tables = write_report([root_dir]).markdown()
     (DOCS / "figures").mkdir(exist_ok=True)
-    shutil.copyfile(root_dir / "figures/overview.png", DOCS / f"figures/{name}.png")
-    write_results(DOCS / f"{name}.md", f"{tables.strip()}\n{more}")
+    shutil.copyfile(root_dir / "figures/overview.png", DOCS / f"figures/{figure}.png")
+    write_results(DOCS / f"{name}.md", f"{tables.strip()}\n{more}", part)

@@ -1,10 +1,14 @@
 """The regret benchmark: five agents on every problem, 20 seeds each.
 
 Every agent that learns gets the same tuning budget on each problem: three values of its one
-exploration setting, on seeds that the benchmark itself does not use.
+exploration setting, on seeds that the benchmark itself does not use. On the catalogues, LinUCB
+and LinTS get none, and run on 'auto'.
+
+    python benchmarks/regret.py [fixed_arms] [catalogue]
 """
 
 import os
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,6 +39,24 @@ class Problem:
     tuning_seeds: int = 2
     for_linear: str = ""
     for_neural: str = ""
+    is_auto: bool = False
+
+    def setting_to_tune(self, agent):
+        return None if self.is_auto and agent.startswith("Lin") else AGENTS[agent]
+
+
+def catalogues():
+    return {
+        name: Problem(
+            f"include 'base/catalogue.gin'\nCatalogueBandit.bilinear = {bilinear}",
+            18_000,
+            reward_scale=0.3,
+            for_linear="{agent}.alpha = 'auto'\n{agent}.prior_weight = 'auto'",
+            for_neural="Rounds.steps = 8",
+            is_auto=True,
+        )
+        for name, bilinear in (("bilinear", True), ("not_bilinear", False))
+    }
 
 
 def problems():
@@ -94,28 +116,29 @@ def tune(all_problems):
     for scale, seeds in sorted(
         {(each.reward_scale, each.tuning_seeds) for each in all_problems.values()}
     ):
-        files = [
-            write_gin("untuned", name, problem, agent)
+        settings = {
+            write_gin("untuned", name, problem, agent): setting
             for name, problem in all_problems.items()
-            for agent, setting in AGENTS.items()
-            if setting and (problem.reward_scale, problem.tuning_seeds) == (scale, seeds)
-        ]
+            for agent in AGENTS
+            if (setting := problem.setting_to_tune(agent))
+            and (problem.reward_scale, problem.tuning_seeds) == (scale, seeds)
+        }
         alphas = [round(alpha * scale, 3) for alpha in ALPHAS]
         sweeps = [
             f"--sweep={setting}={alphas if setting.endswith('alpha') else list(EPSILONS)}"
-            for setting in filter(None, AGENTS.values())
+            for setting in dict.fromkeys(settings.values())
         ]
         study = StudyFolder(ROOT / f"tuning_{scale}_{seeds}")
         flags = [f"--seeds={seeds}", f"--first_seed={FIRST_TUNING_SEED}", "--fresh_seeds=0"]
-        run_study(*files, *sweeps, *flags, f"--root_dir={study.path}")
+        run_study(*settings, *sweeps, *flags, f"--root_dir={study.path}")
         for rivals in ranking.sweeps(study.variants()):
             winner = ranking.ranked(study, rivals)[0]
             (best[winner.experiment],) = winner.values.values()
     return best
 
 
-def main():
-    all_problems = problems()
+def compare(all_problems, folder):
+    """Runs the tuning and the study. Returns a table of the tuned values."""
     best = tune(all_problems)
     files = []
     table = ["| Problem | " + " | ".join(filter(None, AGENTS.values())) + " |", "|---" * 5 + "|"]
@@ -124,10 +147,21 @@ def main():
         for agent, value in values.items():
             setting = f"{AGENTS[agent]} = {value}" if value else ""
             files.append(write_gin("tuned", name, problem, agent, setting))
-        table.append(f"| {name} | " + " | ".join(filter(None, values.values())) + " |")
-    run_study(*files, f"--seeds={SEEDS}", f"--root_dir={ROOT / 'study'}")
-    publish(ROOT / "study", "regret", "\n### Tuned values\n\n" + "\n".join(table) + "\n")
+        cells = [values[agent] or "'auto'" for agent, setting in AGENTS.items() if setting]
+        table.append(f"| {name} | " + " | ".join(cells) + " |")
+    run_study(*files, f"--seeds={SEEDS}", f"--root_dir={folder}")
+    return "\n### Tuned values\n\n" + "\n".join(table) + "\n"
+
+
+def main(parts):
+    if unknown := set(parts) - {"fixed_arms", "catalogue"}:
+        sys.exit(f"The parts are fixed_arms and catalogue, not {', '.join(unknown)}.")
+    if "fixed_arms" in parts:
+        publish(ROOT / "study", "regret", compare(problems(), ROOT / "study"))
+    if "catalogue" in parts:
+        tuned = compare(catalogues(), ROOT / "catalogue")
+        publish(ROOT / "catalogue", "regret", tuned, part="catalogue")
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:] or ["fixed_arms", "catalogue"])
