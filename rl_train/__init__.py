@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from rl_train.errors import TrainingError, UserError
 from rl_train.runtime import notebook as _notebook
+from rl_train.runtime import startup as _startup
 
 __version__ = "0.2.0"
 
@@ -19,9 +20,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # XLA does not use these ops, and on some processors they announce themselves at any log level.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-if _cache := os.environ.get("RL_TRAIN_CACHE"):
-    _flag = f'--tf_xla_persistent_cache_directory="{os.path.abspath(_cache)}"'  # noqa: PTH100
-    os.environ["TF_XLA_FLAGS"] = f"{_flag} {os.environ.get('TF_XLA_FLAGS', '')}"
+_startup.request_cache()
 # gym prints its deprecation notice whenever anything imports it, as TF-Agents does.
 with contextlib.suppress(ModuleNotFoundError):  # A service has NumPy and filelock alone.
     importlib.import_module("gym_notices.notices").notices.clear()

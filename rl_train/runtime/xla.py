@@ -7,6 +7,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from rl_train.runtime import compilation_cache
+
 # TensorFlow counts traces by source line, so it takes one trace each for several runs in a process
 # for a fault, and says so at length.
 tf.get_logger().addFilter(
@@ -23,7 +25,8 @@ def compiled(function: Callable[..., Any]) -> Any:
     def traced(*arguments: Any) -> Any:
         token = _tracing.set(True)
         try:
-            return function(*arguments)
+            with compilation_cache.tracing():
+                return function(*arguments)
         finally:
             _tracing.reset(token)
 

@@ -12,7 +12,7 @@ from rl_train.components import wrappers
 from rl_train.configuration import user_code
 from rl_train.configuration.operative_config import OperativeConfig
 from rl_train.errors import Interrupted, TrainingError, message_of
-from rl_train.runtime import machine, signals
+from rl_train.runtime import compilation_cache, machine, signals
 from rl_train.storage import files
 from rl_train.storage.beginning import Beginning
 from rl_train.storage.run_folder import RunFolder, locked
@@ -146,6 +146,7 @@ class Experiment(Runnable):
             if draws_curves:
                 self._draw_curves(folder, seed)
             summary = self._conclude(folder, seed, last_row)
+            compilation_cache.save()
             display.finish(folder, summary, trained=True)
             if stop.is_set():  # Too late to save any work here, but the caller may have more to do.
                 raise Interrupted(f"Stopped once {folder.path} had finished.")
