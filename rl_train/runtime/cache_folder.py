@@ -33,7 +33,7 @@ class CacheFolder:
         try:
             if not self._is_trusted():
                 return None
-            with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+            with os.fdopen(os.open(path, os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
                 status = os.fstat(file.fileno())
                 if not (stat.S_ISREG(status.st_mode) and _is_private(status)):
                     return None
@@ -55,7 +55,7 @@ class CacheFolder:
                 return
             descriptor, partial = tempfile.mkstemp(".partial", f"{key}.xla.", self.path)
             try:
-                with open(descriptor, "wb") as file:
+                with os.fdopen(descriptor, "wb") as file:
                     file.writelines([_header(key, content), content])
                 Path(partial).replace(self.path / f"{key}.xla")
             finally:

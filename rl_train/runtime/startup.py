@@ -4,12 +4,13 @@ import gc
 import importlib
 import os
 import sys
+from typing import Any
 
 STAGING = "ram://rl_train"
 """Where XLA looks for compiled programs and leaves new ones: a folder in this process's memory."""
 cache_root: str | None = None
 """The folder that RL_TRAIN_CACHE names, '' for the usual one, or None if there is no cache."""
-_KERAS = "tf_keras.src.optimizers"
+_LEFT_OUT = ("tf_keras.src.optimizers", "scipy.sparse")
 
 
 def request_cache() -> None:
@@ -28,20 +29,22 @@ def request_cache() -> None:
         cache_root = None
         return
     os.environ["TF_XLA_FLAGS"] = ours + ("" if setting else only_cpu) + flags
-    cache_root = os.path.abspath(os.path.expanduser(setting)) if setting else ""  # noqa: PTH1
+    cache_root = os.path.realpath(os.path.expanduser(setting)) if setting else ""  # noqa: PTH111
 
 
 def import_tensorflow() -> None:
-    """Leaves out Keras, which TensorFlow tries to load early and does without if it cannot.
-    Whatever needs Keras imports it later as usual.
+    """Leaves out what TensorFlow tries to load early and does without if it cannot.
+    Whatever needs one of those modules imports it later as usual.
     """
     if "tensorflow" in sys.modules:
         return
-    sys.modules[_KERAS] = None  # type: ignore[assignment]
+    left_out: dict[str, Any] = {name: None for name in _LEFT_OUT if name not in sys.modules}
+    sys.modules.update(left_out)
     gc.disable()  # The import makes a great many objects, and no garbage.
     try:
         importlib.import_module("tensorflow")
     finally:
-        del sys.modules[_KERAS]
+        for name in left_out:
+            del sys.modules[name]
         gc.freeze()
         gc.enable()
