@@ -44,7 +44,7 @@ class C51(QAgent):
         if self.min_return >= self.max_return:
             raise UserError("C51.min_return must be below C51.max_return.")
         self._support = np.linspace(self.min_return, self.max_return, self.num_atoms, dtype="f")
-        self._build(outputs_each=self.num_atoms)
+        self._build(self.network, outputs_each=self.num_atoms)
         self._learnt_range = specs.zero_variable([2])
 
     def initialize(self, keys: Keys) -> None:

@@ -9,7 +9,7 @@ from rl_train import specs
 from rl_train.agents.q_agent import QAgent
 from rl_train.components import chosen
 from rl_train.components.optimizers import Gradients
-from rl_train.components.value_scale import PopArt, ValueScale
+from rl_train.components.value_scale import PopArt, ValueScale, WithOutputLayer
 from rl_train.configuration.registry import configurable
 from rl_train.interfaces import Batch, Update
 from rl_train.keys import Keys
@@ -35,7 +35,8 @@ class DQN(QAgent):
     normalize_values: bool = False
 
     def __post_init__(self) -> None:
-        self._build(outputs_each=1)
+        network = WithOutputLayer(self.network) if self.normalize_values else self.network
+        self._build(network, outputs_each=1)
         networks = [self._online, self._target.network]
         self._scale = PopArt(networks) if self.normalize_values else ValueScale()
 

@@ -1,6 +1,7 @@
 """What DQN and C51 share: ε-greedy play on a network's action values, and a target network."""
 
 import dataclasses
+import math
 from abc import abstractmethod
 from dataclasses import KW_ONLY, dataclass, field
 
@@ -51,7 +52,7 @@ class QAgent(NeuralAgent):
 
     statistic_names = ("loss", "q_value")
 
-    def _build(self, outputs_each: int) -> None:
+    def _build(self, network: Architecture, outputs_each: int) -> None:
         name = type(self).__name__
         self._num_actions = DiscreteActions.of(self.action_spec, name).count
         exploration.check_epsilon(name, self.epsilon)
@@ -59,9 +60,7 @@ class QAgent(NeuralAgent):
         inputs = self.observation_spec
         if self.network.is_recurrent:
             inputs = (inputs, tf.TensorSpec([self._num_actions]))
-        self._online, copy = (
-            self.network.build(inputs, self._shape[0] * outputs_each) for _ in range(2)
-        )
+        self._online, copy = (network.build(inputs, math.prod(self._shape)) for _ in range(2))
         self._target = Target(self._online, copy, self.target_rate, self.target_every)
         self._optimizer = Optimizer(self.optimizer, self._online.variables)
         if isinstance(self._online, RecurrentNetwork):

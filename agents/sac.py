@@ -19,7 +19,7 @@ from rl_train.components import (
 from rl_train.components.networks import MLP, Architecture
 from rl_train.components.optimizers import Adam, Gradients, Optimizer, UpdateRule
 from rl_train.components.schedules import Share, steps_of
-from rl_train.components.value_scale import PopArt, ValueScale
+from rl_train.components.value_scale import PopArt, ValueScale, WithOutputLayer
 from rl_train.configuration.checks import BatchSize, CountOrZero, Fraction, Positive, Rate
 from rl_train.configuration.registry import configurable
 from rl_train.errors import UserError
@@ -71,8 +71,9 @@ class SAC(NeuralAgent):
             raise UserError("SAC needs every action's lower bound to be below its upper bound.")
         self._size = self._actions.size
         self._actor = self.actor.build(self.observation_spec, 2 * self._size)
+        critic = WithOutputLayer(self.critic) if self.normalize_values else self.critic
         self._critics, copy = (
-            TwinCritics(self.critic, self.observation_spec, self._size) for _ in range(2)
+            TwinCritics(critic, self.observation_spec, self._size) for _ in range(2)
         )
         self._target = Target(self._critics, copy, self.target_rate)
         networks = [*self._critics.critics, *copy.critics]

@@ -184,8 +184,10 @@ class SharedRidge(Regression):
         specs.assign((self._root, self._weights, self._noise), (fit.root, weights, fit.noise))
 
     def _sums(self) -> SharedSums:
-        sums = (each.value() for each in (self._gram, self._arm_sums, self._forgotten))
-        return SharedSums(*sums, groups=shared_priors.groups(*self._shape))
+        groups = shared_priors.groups(*self._shape)
+        return SharedSums(
+            self._gram.value(), self._arm_sums.value(), self._forgotten.value(), groups
+        )
 
     def _add_row(self, row: tf.Tensor, arm: tf.Tensor) -> None:
         is_its = (self._ids == arm) & (self._last_played > 0)

@@ -156,7 +156,7 @@ class TunedRidge(Ridge):
         explained = np.square(projected).sum(axis=(1, 2))
         variance = max(explained.sum() / rows.sum() - (rewards.sum() / rows.sum()) ** 2, 0)
         self._input_sums.assign(gram[:, -1])
-        totals = [[explained + rows * variance, rewards], [rewards, rows]]
+        totals = np.array([[explained + rows * variance, rewards], [rewards, rows]])
         self._totals.assign(np.moveaxis(totals, 2, 0))
         warn(
             "The source had fixed settings, and kept no measure of its noise. For its "

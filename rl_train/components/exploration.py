@@ -63,7 +63,7 @@ def epsilon_greedy(
     mask: tf.Tensor | None = None,
 ) -> Decision:
     """A random allowed action with chance `rate`, and otherwise the greedy one."""
-    epsilon = rate if tf.is_tensor(rate) else epsilon_at(rate, step, scores.shape[0])
+    epsilon: tf.Tensor = rate if tf.is_tensor(rate) else epsilon_at(rate, step, scores.shape[0])
     best = best_action(scores, mask)
     random = uniform(specs.discrete_spec(scores.shape[1]), keys.fold("action"), mask)
     action = tf.where(keys.fold("explore").uniform() < epsilon, random.action, best)

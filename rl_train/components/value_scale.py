@@ -5,13 +5,15 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from rl_train import specs
-from rl_train.components.networks import Network
+from rl_train.components.networks import Architecture, Network
 from rl_train.components.optimizers import Gradients
-from rl_train.specs import Variables
+from rl_train.keys import Keys
+from rl_train.specs import Nest, Variables
 
 _MEMORY = 1_000
 """About how many updates' targets the statistics cover."""
 _MOMENTS = "target moments"
+_OUTPUT_LAYER = ("output/kernel", "output/bias")
 
 
 class ValueScale:
@@ -53,7 +55,8 @@ class ValueScale:
 
 class PopArt(ValueScale):
     """Outputs are standard deviations from the mean of the recent targets. As those move, the
-    output layers of `networks` move the other way, so values stay (van Hasselt et al., 2016).
+    output layers of `networks` move the other way, so values stay (van Hasselt et al., 2016). The
+    networks come from a `WithOutputLayer`.
 
     The scale starts at 0, and is no less than the rewards' size. So every value is exactly 0 until
     a reward has been seen, and nothing depends on the rewards' units.
@@ -99,11 +102,46 @@ class PopArt(ValueScale):
         factor = tf.math.divide_no_nan(old_scale, scale)
         offset = tf.math.divide_no_nan(old_shift - shift, scale)
         for network in self._networks:
-            # A network that names its weights otherwise has to learn the change.
-            if {"output/kernel", "output/bias"} <= network.variables.keys():
-                kernel, bias = network.variables["output/kernel"], network.variables["output/bias"]
-                specs.assign([kernel, bias], [kernel * factor, bias * factor + offset])
+            kernel, bias = (network.variables[name] for name in _OUTPUT_LAYER)
+            specs.assign([kernel, bias], [kernel * factor, bias * factor + offset])
         self.transform["shift_and_scale"].assign([shift, scale])
 
     def _shift_and_scale(self) -> list[tf.Tensor]:
         return tf.unstack(tf.stop_gradient(self.transform["shift_and_scale"]))
+
+
+class WithOutputLayer(Architecture):
+    """Gives a gain and a bias for each output to a network whose own last layer cannot be found.
+
+    With no layer to undo it, each change of PopArt's scale would feed the next, and diverge.
+    """
+
+    def __init__(self, inner: Architecture) -> None:
+        self._inner = inner
+
+    def build(self, input_spec: Nest, num_outputs: int) -> Network:
+        network = self._inner.build(input_spec, num_outputs)
+        is_found = network.variables.keys() >= set(_OUTPUT_LAYER)
+        return network if is_found else _Gained(network, num_outputs)
+
+
+class _Gained(Network):
+    def __init__(self, inner: Network, num_outputs: int) -> None:
+        self._inner = inner
+        self._layer = [tf.Variable(tf.zeros([num_outputs])) for _ in _OUTPUT_LAYER]
+        self.variables = inner.variables | dict(zip(_OUTPUT_LAYER, self._layer, strict=True))
+
+    def initialize(self, keys: Keys) -> None:
+        self._inner.initialize(keys)
+        gain, bias = self._layer
+        specs.assign(self._layer, [tf.ones_like(gain), tf.zeros_like(bias)])
+
+    def __call__(self, inputs: Nest) -> tf.Tensor:
+        gain, bias = self._layer
+        return gain * self._inner(inputs) + bias
+
+    def move_towards(self, other: Network, rate: float) -> None:
+        assert isinstance(other, _Gained)
+        self._inner.move_towards(other._inner, rate)
+        for own, goal in zip(self._layer, other._layer, strict=True):
+            own.assign((1 - rate) * own + rate * goal)

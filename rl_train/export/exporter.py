@@ -115,7 +115,7 @@ def compare(
 def _write_numpy(policy: Policy, path: Path) -> formats.Served:
     from rl_train.agents.linear import LinearAgent
     from rl_train.linear_model.model import Model, kept, save_model
-    from rl_train.linear_model.ridge import LinearPolicy, Settings
+    from rl_train.linear_model.ridge import LinearPolicy, Settings, Sums
     from rl_train.tables.encoder import Encoder, NumberColumn
 
     agent, signature = policy._agent, policy._signature
@@ -144,6 +144,7 @@ def _write_numpy(policy: Policy, path: Path) -> formats.Served:
         *sums,
     )
     model = Model.read(path)
+    assert isinstance(model.sums, Sums)
     served = LinearPolicy(model.agent, model.settings, model.sums)
 
     def act(named: Named) -> Named:

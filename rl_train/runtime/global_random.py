@@ -16,7 +16,7 @@ from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 # `random.getstate` and `setstate` convert 625 integers, which takes longer than a step of CartPole.
 # So the generator's own bytes, which hold no pointer, are copied. `gauss` keeps a spare draw apart.
-_GENERATOR: Any = random._inst  # type: ignore[attr-defined]
+_GENERATOR: Any = vars(random)["_inst"]
 _BYTES = (ctypes.c_char * (_random.Random.__basicsize__ - object.__basicsize__)).from_address(
     id(_GENERATOR) + object.__basicsize__
 )

@@ -59,6 +59,7 @@ def test_hand_computed_losses():
         "temperature_loss": -math.log(0.5) * (log_density - 1),
         "temperature": 0.5,
         "entropy": -log_density,
+        "q_value": 1.5,
     }
     assert {name: float(value) for name, value in statistics.items()} == pytest.approx(
         expected, rel=1e-5

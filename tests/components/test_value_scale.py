@@ -8,16 +8,28 @@ import pytest
 import tensorflow as tf
 from harness import STEP, batch_of, built, row_keys
 
-from rl_train import MLP, Keys, specs
+from rl_train import MLP, Architecture, Keys, specs
 from rl_train.agents import DQN, SAC
 from rl_train.components import wrappers
-from rl_train.components.value_scale import PopArt
+from rl_train.components.value_scale import PopArt, WithOutputLayer
 
 SPEC = tf.TensorSpec([3])
 ROWS = np.random.default_rng(0).normal(size=(4, 8, 3)).astype(np.float32)
 NETWORK = MLP((5,), layer_norm=True)
+
+
+class Unnamed(Architecture):
+    """A user's network, whose weights do not say which are the last layer's."""
+
+    def build(self, input_spec, num_outputs):
+        network = NETWORK.build(input_spec, num_outputs)
+        network.variables = specs.named("mine", network.variables)
+        return network
+
+
 AGENTS = {
     "DQN": (partial(DQN, network=NETWORK, dueling=True), specs.discrete_spec(2), [0, 1] * 4),
+    "own network": (partial(DQN, network=Unnamed()), specs.discrete_spec(2), [0, 1] * 4),
     "SAC": (
         partial(SAC, actor=NETWORK, critic=NETWORK),
         specs.BoundedTensorSpec([1], tf.float32, -1, 1),
@@ -26,8 +38,9 @@ AGENTS = {
 }
 
 
-def test_values_stay_as_they_are_while_the_statistics_move():
-    network = NETWORK.build(SPEC, 1)
+@pytest.mark.parametrize("architecture", [NETWORK, Unnamed()])
+def test_values_stay_as_they_are_while_the_statistics_move(architecture):
+    network = WithOutputLayer(architecture).build(SPEC, 1)
     network.initialize(Keys(0))
     scale = PopArt([network])
     scale.initialize()

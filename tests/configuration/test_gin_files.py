@@ -47,7 +47,7 @@ def test_every_shipped_experiment_builds_and_learns(name, without_compiling):
     if name == "ppo_minigrid":
         pytest.importorskip("minigrid")
     bindings = ["Rounds.warmup_steps = 0", "Replay.capacity = 400"]
-    if name.startswith("ppo"):
+    if "ppo" in name:
         bindings = ["PPO.rollout_length = 2", "PPO.epochs = 1", "PPO.minibatches = 1"]
         bindings += ["PPO.sequence_length = 2"] * ("gru" in name)
     bindings += ["train_eval.eval_episodes = 1", *TEMPLATES.get(name, [])]

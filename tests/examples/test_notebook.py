@@ -71,5 +71,5 @@ def test_a_cell_that_is_run_again_says_what_it_did(outputs):
     assert "Choose another root_dir=.\n  train_eval.seed: 0 there, 1" in text(outputs["other seed"])
     assert "The same call goes on." in text(outputs["interrupt"])
     assert " left" not in text(outputs["interrupt"])
-    assert "Going on from step 2." in text(outputs["redefined"])
+    assert "Going on from step 1." in text(outputs["redefined"])
     assert "Warning: The code of the environment has changed" in text(outputs["redefined"])

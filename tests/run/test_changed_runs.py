@@ -31,6 +31,7 @@ include 'linucb_dataset.gin'
 DatasetBandit.path = 'plants.csv'
 DatasetBandit.label = 'kind'
 LinUCB.alpha = 3
+LinUCB.prior_weight = 1
 train_eval.num_steps = 8
 train_eval.log_every = 4
 train_eval.checkpoint_every = 4

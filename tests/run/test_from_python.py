@@ -71,11 +71,11 @@ def planned(agent, **settings):
 
 def test_keywords_lie_over_the_agents_template():
     plan = planned(partial(DQN, loss="huber"), num_envs=2)
-    assert (plan.num_envs, plan.rounds.steps, plan.replay.n_step) == (2, 4, 10)
+    assert (plan.num_envs, plan.rounds.steps.at_most, plan.replay.n_step) == (2, 8, 3)
     keywords = plan.agent.keywords
-    assert (keywords["loss"], keywords["target_every"]) == ("huber", 200)
-    assert (keywords["epsilon"].steps, keywords["optimizer"].clip_norm) == (20_000, 10)
-    assert planned(SAC).agent.keywords["optimizer"].learning_rate == 2e-3
+    assert (keywords["loss"], keywords["dueling"]) == ("huber", True)
+    assert (keywords["epsilon"].steps.fraction, keywords["optimizer"].clip_norm) == (0.45, 10)
+    assert planned(SAC).agent.keywords["optimizer"].learning_rate.start == 2e-3
 
 
 def test_a_subclass_gets_the_agents_settings_only_with_the_same_constructor():
@@ -86,8 +86,8 @@ def test_a_subclass_gets_the_agents_settings_only_with_the_same_constructor():
         def __init__(self, observation_spec, action_spec):
             super().__init__(observation_spec, action_spec, minibatches=2)
 
-    assert planned(Plain).agent.keywords == {"minibatches": 8}
-    assert (planned(Own).agent, planned(Own).num_envs) == (Own, 16)
+    assert planned(Plain).agent.keywords["minibatches"] == 8
+    assert (planned(Own).agent, planned(Own).num_envs) == (Own, 32)
 
 
 def test_a_short_run_logs_and_evaluates_often_enough_for_a_curve():

@@ -12,6 +12,7 @@ APEX = [
     "train_eval.num_envs = 5",
     "train_eval.eval_episodes = 0",
     "train_eval.log_every = 100",
+    "train_eval.budget = 400",
     "Rounds.warmup_steps = 20",
     "Replay.priorities = @Priorities()",
     "DQN.epsilon = @Ladder()",

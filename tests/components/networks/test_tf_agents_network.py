@@ -22,6 +22,7 @@ DQN.network = @TFAgentsNetwork()
 TFAgentsNetwork.make = @QNetwork
 QNetwork.fc_layer_params = (8,)
 Rounds.warmup_steps = 20
+train_eval.budget = 200
 train_eval.eval_episodes = 0
 """
 
