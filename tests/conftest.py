@@ -12,7 +12,8 @@ hypothesis.settings.load_profile("seeded")
 
 
 def pytest_configure(config):
-    # Many tests, and the processes that they start, compile the same programs.
+    # Many tests, and the processes that they start, compile the same programs. This also keeps them
+    # out of the user's own cache folder.
     if "RL_TRAIN_CACHE" not in os.environ:
         os.environ["RL_TRAIN_CACHE"] = cache = tempfile.mkdtemp()
         config.add_cleanup(lambda: shutil.rmtree(cache))

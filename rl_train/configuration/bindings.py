@@ -13,7 +13,7 @@ class Unresolved(str):
         return str(self)
 
 
-class _Delegate(config_parser.ParserDelegate):
+class Unresolving(config_parser.ParserDelegate):
     def configurable_reference(self, name: str, evaluate: bool) -> Unresolved:
         return Unresolved(f"@{name}{'()' * evaluate}")
 
@@ -24,7 +24,7 @@ class _Delegate(config_parser.ParserDelegate):
 def value_of(binding: str) -> Any:
     """Raises ValueError unless this is one binding."""
     try:
-        (statement,) = config_parser.ConfigParser(binding.strip(), _Delegate())
+        (statement,) = config_parser.ConfigParser(binding.strip(), Unresolving())
     except (SyntaxError, tokenize.TokenError, TypeError, RecursionError) as error:
         raise ValueError(binding) from error
     if not isinstance(statement, config_parser.BindingStatement):

@@ -1,9 +1,11 @@
-"""The experiments that ship with the package, and finding a gin file by path or by name."""
+"""The experiments that ship with the package, and finding and reading a gin file."""
 
 from pathlib import Path
 
 from rl_train.configuration.checks import local_path
 from rl_train.errors import UserError, did_you_mean
+
+MAX_FILE_BYTES = 1_000_000
 
 
 def shipped_folder() -> Path:
@@ -31,6 +33,22 @@ def find_experiment(name: str | Path) -> Path:
         f"{name} is neither a file nor a shipped experiment."
         + (did_you_mean(bare, shipped_experiments()) or " `--list` shows those.")
     )
+
+
+def shipped_name(path: Path) -> str | None:
+    path, folder = path.resolve(), shipped_folder()
+    return path.relative_to(folder).as_posix() if path.is_relative_to(folder) else None
+
+
+def text_of(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise UserError(f"{path} is over {MAX_FILE_BYTES:,} bytes, too large for a gin file.")
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except OSError as error:
+        raise UserError(f"{path} cannot be read: {error.strerror}.") from None
 
 
 def _first_line(path: Path) -> str:

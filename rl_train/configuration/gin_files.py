@@ -20,12 +20,12 @@ from gin import config as gin_config
 from gin import config_parser
 
 from rl_train.configuration import registry
-from rl_train.configuration.catalog import shipped_folder
+from rl_train.configuration.bindings import Unresolving
+from rl_train.configuration.catalog import shipped_folder, shipped_name, text_of
 from rl_train.configuration.cycles import refusing_cycles
 from rl_train.errors import ADD_TF_AGENTS, UserError, did_you_mean, warn
 from rl_train.runtime import global_random
 
-MAX_FILE_BYTES = 1_000_000
 MACRO = "gin.macro"
 PYTHON_OBJECT = "# a Python object that gin cannot name"
 
@@ -55,12 +55,14 @@ class Source:
     """Texts that are read in place of today's shipped files, by their path among them."""
     shipped: dict[str, str] = field(default_factory=dict)
     """The text of each shipped file that was read."""
+    is_proofread: bool = False
+    """Whether it is only parsed, and nothing is looked up, imported or bound."""
 
     def has_file(self, path: Path) -> bool:
-        return path.is_file() or _shipped_name(path) in self.earlier
+        return path.is_file() or shipped_name(path) in self.earlier
 
     def read(self, path: Path) -> str:
-        if (name := _shipped_name(path)) is None:
+        if (name := shipped_name(path)) is None:
             return text_of(path)
         self.shipped[name] = self.earlier[name] if name in self.earlier else text_of(path)
         return self.shipped[name]
@@ -84,11 +86,6 @@ def warn_if_retuned(shipped: Mapping[str, str], what: str, has_source: bool = Fa
             f"This {what} began with an earlier version of the shipped {retuned[0]}, and keeps "
             "the settings that it stored. For today's, choose another --root_dir."
         )
-
-
-def _shipped_name(path: Path) -> str | None:
-    path, folder = path.resolve(), shipped_folder()
-    return path.relative_to(folder).as_posix() if path.is_relative_to(folder) else None
 
 
 def _without_comments(text: str) -> list[str]:
@@ -130,11 +127,13 @@ def configured(
     folders = list(dict.fromkeys(map(str, [Path.cwd(), *beside, *import_folders])))
     with on_path(folders), _empty_gin(), refusing_cycles():
         source = Source(import_folders=folders, earlier=earlier or {})
-        for path in gin_files:
-            _read_file(path, source, including=())
-        for binding in bindings:
-            _read_text(binding.strip(), source, including=())
+        _read_all(gin_files, bindings, source)
         yield source
+
+
+def proofread(gin_files: Sequence[Path], bindings: Sequence[str]) -> None:
+    """Finds the mistakes that need no TensorFlow: those of syntax, and in included files' names."""
+    _read_all(gin_files, bindings, Source(is_proofread=True))
 
 
 @contextlib.contextmanager
@@ -147,17 +146,6 @@ def on_path(folders: Sequence[str]) -> Iterator[None]:
     finally:
         for folder in added:
             sys.path.remove(folder)
-
-
-def text_of(path: Path) -> str:
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise UserError(f"{path} is over {MAX_FILE_BYTES:,} bytes, too large for a gin file.")
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except OSError as error:
-        raise UserError(f"{path} cannot be read: {error.strerror}.") from None
 
 
 @contextlib.contextmanager
@@ -185,6 +173,13 @@ def _empty_gin() -> Iterator[None]:
         gin_config._set_config_is_locked(was_locked)
 
 
+def _read_all(gin_files: Sequence[Path], bindings: Sequence[str], source: Source) -> None:
+    for path in gin_files:
+        _read_file(path, source, including=())
+    for binding in bindings:
+        _read_text(binding.strip(), source, including=())
+
+
 def _read_file(path: Path, source: Source, including: tuple[Path, ...]) -> None:
     path = path.resolve()
     if path in including:
@@ -200,14 +195,16 @@ def _read_text(text: str, source: Source, including: tuple[Path, ...]) -> None:
         lines = text.split("\n")
         return f"The binding {lines[line - 1] if line and line <= len(lines) else text[:80]!r}"
 
-    parser = None
+    parser, delegate = None, Unresolving() if source.is_proofread else _Delegate()
     try:
-        parser = config_parser.ConfigParser(text, _Delegate())
+        parser = config_parser.ConfigParser(text, delegate)
         for statement in parser:
             where = place(statement.location.line_num)
             if isinstance(statement, config_parser.IncludeStatement):
                 found = _find_include(statement.filename, source, including, where)
                 _read_file(found, source, including)
+            elif source.is_proofread:
+                continue
             elif isinstance(statement, config_parser.ImportStatement):
                 _import(statement, source, where)
             elif isinstance(statement, config_parser.BindingStatement):

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from rl_train.configuration.checks import local_path
-from rl_train.errors import UserError, import_extra
+from rl_train.errors import UserError
 from rl_train.interfaces import Bandit, HostEnv, TensorEnv
 from rl_train.keys import Keys
 from rl_train.runtime import global_random
@@ -22,15 +21,6 @@ from rl_train.vector.host_checks import CheckedEnv
 
 FRAMES_PER_SECOND = 25
 MAX_FRAMES = 1_000
-
-
-def check_video_path(video: str | Path) -> Path:
-    path = local_path(video)
-    if path.suffix.lower() not in (".gif", ".mp4"):
-        raise UserError(f"{path.name} must end in .gif or .mp4.")
-    import_extra("imageio", "video", "--video")
-    import_extra("imageio_ffmpeg", "video", "--video")
-    return path
 
 
 @global_random.borrowed()

@@ -13,7 +13,7 @@ from rl_train.configuration.checks import Count, CountOrZero, NonNegative, check
 from rl_train.configuration.gin_files import is_configured, warn_if_retuned
 from rl_train.errors import UserError
 from rl_train.run import evaluating
-from rl_train.run.arguments import TRAINING_MODES, check_arguments
+from rl_train.run.arguments import TRAINING_MODES, check_arguments, default_parent
 from rl_train.run.fine_tuning import FineTuner, beginning_of
 from rl_train.runtime import machine
 from rl_train.storage.beginning import Beginning
@@ -65,8 +65,7 @@ def run_experiment(
         gin.clear_config()
 
     def folder_for(seed: int) -> RunFolder:
-        name = "+".join(path.stem for path in paths)
-        return RunFolder(Path("runs", name, f"seed_{seed}") if root_dir is None else root_dir)
+        return RunFolder(default_parent(paths) / f"seed_{seed}" if root_dir is None else root_dir)
 
     if mode == "check_env":
         from rl_train.run.check_env import check_env

@@ -1,9 +1,11 @@
-"""Which of `run`'s arguments go with which mode."""
+"""The checks of `run`'s arguments that need no TensorFlow."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-from rl_train.errors import UserError, did_you_mean
+from rl_train.configuration.checks import Count, CountOrZero, NonNegative, checked, local_path
+from rl_train.errors import UserError, did_you_mean, import_extra
 
 TRAINING_MODES = ("train_eval", "train", "continuous_finetune")
 MODES = (
@@ -39,3 +41,22 @@ def check_arguments(mode: str, gin_files: Sequence[Any], given: Mapping[str, Any
         raise UserError(f"Mode {mode} needs --root_dir, the run's folder.")
     if mode == "continuous_finetune" and None in (given["source_dir"], given["root_dir"]):
         raise UserError("Mode continuous_finetune needs --source_dir, and a --root_dir of its own.")
+    checked("The seed", given["seed"], CountOrZero | None)
+    checked("The thread count", given["threads"], Count | None)
+    checked("The timeout", given["timeout"], NonNegative | None)
+    if given["video"] is not None:
+        check_video_path(given["video"])
+
+
+def default_parent(paths: Sequence[Path]) -> Path:
+    """Where the runs of these gin files go, one folder for each seed."""
+    return Path("runs", "+".join(path.stem for path in paths))
+
+
+def check_video_path(video: str | Path) -> Path:
+    path = local_path(video)
+    if path.suffix.lower() not in (".gif", ".mp4"):
+        raise UserError(f"{path.name} must end in .gif or .mp4.")
+    import_extra("imageio", "video", "--video")
+    import_extra("imageio_ffmpeg", "video", "--video")
+    return path

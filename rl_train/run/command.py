@@ -6,12 +6,18 @@ examples:
 """
 
 import argparse
+import warnings
 from collections.abc import Sequence
+from pathlib import Path
 
 from rl_train import cli
-from rl_train.configuration import catalog
-from rl_train.run.arguments import MODES, check_arguments
+from rl_train.configuration import catalog, gin_files
+from rl_train.configuration.checks import local_path
+from rl_train.errors import UserError
+from rl_train.run.arguments import GIN_MODES, MODES, TRAINING_MODES, check_arguments, default_parent
 from rl_train.runtime import signals, startup
+from rl_train.storage.run_folder import RunFolder
+from rl_train.storage.stored_run import StoredRun
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -59,6 +65,7 @@ def _run(flags: argparse.Namespace) -> None:
         return
     check_arguments(flags.mode, flags.gin_file, vars(flags))
     paths = [catalog.find_experiment(name) for name in flags.gin_file]
+    _check_files(flags, paths)
 
     startup.import_tensorflow()  # It takes seconds, so only now.
     from rl_train.run.api import run_experiment
@@ -70,3 +77,23 @@ def _run(flags: argparse.Namespace) -> None:
     }
     with signals.stop_deadline():
         run_experiment(paths, flags.gin_bindings, **options)
+
+
+def _check_files(flags: argparse.Namespace, paths: list[Path]) -> None:
+    """Refuses now what the run would refuse later."""
+    if flags.root_dir is None:  # Which seed's folder it will be may be written in the gin files.
+        root = local_path(default_parent(paths) / f"seed_{flags.seed or 0}")
+        is_new = not root.parent.exists()
+    else:
+        root = local_path(flags.root_dir)
+        is_new = not RunFolder(root).header_path.exists()
+    # A run that goes on needs neither its source nor today's shipped files.
+    gin_files.proofread(paths if is_new and flags.mode in GIN_MODES else [], flags.gin_bindings)
+    source = None if flags.source_dir is None else StoredRun(flags.source_dir)
+    with warnings.catch_warnings(action="ignore"):  # The run will give them.
+        if flags.mode in ("eval", "eval_all"):
+            StoredRun(root).find("latest" if flags.checkpoint is None else flags.checkpoint)
+        elif source and is_new and flags.mode != "continuous_finetune":
+            source.find("latest" if flags.checkpoint is None else flags.checkpoint)
+    if flags.mode in TRAINING_MODES and any(path.is_file() for path in (root, *root.parents)):
+        raise UserError(f"{root} cannot be a run's folder: a file is in the way.")

@@ -8,6 +8,7 @@ from pathlib import Path
 from rl_train.configuration import audit
 from rl_train.configuration.cycles import refusing_cycles
 from rl_train.errors import RunWarning, UserError
+from rl_train.run.arguments import check_video_path
 from rl_train.run.following import new_checkpoints, result_line, skipping, write_results
 from rl_train.storage import selection
 from rl_train.storage.checkpoints import Unreadable
@@ -107,7 +108,7 @@ class CheckpointEvaluator:
 
 
 def evaluate_one(evaluator: CheckpointEvaluator, which: str | int, video: str | Path | None) -> Row:
-    from rl_train.export.video import check_video_path, write_video
+    from rl_train.export.video import write_video
 
     path = None if video is None else check_video_path(video)
     folder, step = evaluator.run.find(which)

@@ -9,7 +9,7 @@ import argparse
 from collections.abc import Sequence
 
 from rl_train import cli
-from rl_train.configuration import catalog, sweeps
+from rl_train.configuration import catalog, gin_files, sweeps
 from rl_train.configuration.checks import Count, CountOrZero, checked
 from rl_train.errors import Interrupted, TrainingError, UserError
 from rl_train.storage.run_folder import locked
@@ -74,6 +74,9 @@ def _study(flags: argparse.Namespace) -> None:
         )
     if any("train_eval.seed" in text for text in (*flags.sweep, *flags.gin_bindings)):
         raise UserError("A study sets train_eval.seed itself. Use --seeds and --first_seed.")
+    # A study that goes on may have stored shipped files that today's package lacks.
+    paths = [] if study.threads() else list(map(catalog.find_experiment, flags.experiments))
+    gin_files.proofread(paths, flags.gin_bindings)
 
     if flags.ray_address:
         from rl_train.study.ray_workers import ray_pool
@@ -103,9 +106,9 @@ def _study(flags: argparse.Namespace) -> None:
         )
 
 
-def _by_name(gin_files: Sequence[str]) -> dict[str, str]:
+def _by_name(names: Sequence[str]) -> dict[str, str]:
     found: dict[str, str] = {}
-    for gin_file in gin_files:
+    for gin_file in names:
         path = catalog.find_experiment(gin_file)
         if path.stem in found:
             raise UserError(
