@@ -120,7 +120,8 @@ class Rollout(Sampler):
     def run_updates(self, learner: "Learner", step: tf.Tensor) -> None:
         played = (step - learner.first_step) // learner.replay.capacity
         learned = learner.updates // (self.epochs * self.minibatches)
-        repeat(played - learned, lambda: self._learn(learner, step))
+        # XLA would hoist the gathering of the rollout out of a loop, and do it at every step.
+        tf.cond(played > learned, lambda: self._learn(learner, step), lambda: None)
 
     def _pieces(self, plan: "Plan") -> int:
         return plan.num_envs * (self.length // (self.sequence_length or 1))

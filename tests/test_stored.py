@@ -115,6 +115,7 @@ def test_a_template_takes_every_binding_that_it_took(template):
     def in_effect(bindings):
         with (
             mock.patch("rl_train.training.driver.HostCall"),  # Nothing need be traced.
+            mock.patch("rl_train.training.driver.HostPrograms"),
             GinPlan.open([catalog.find_experiment(template)], bindings) as gin_plan,
             contextlib.closing(gin_plan.build(1, evaluates=False)) as experiment,
         ):

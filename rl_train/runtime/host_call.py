@@ -5,7 +5,7 @@ long as a small network's update. This traces once, and hands the runtime its in
 """
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,8 @@ from rl_train.runtime.xla import compiled
 _HOST = "/job:localhost/replica:0/task:0/device:CPU:0"  # With no name, a tensor is copied there.
 _MOST_PACKED = 1_024
 _EXACT_IN_FLOAT64 = (tf.bool, tf.int32, tf.float32, tf.float64)
+
+Respond = Callable[[np.ndarray], Sequence[Any] | None]
 
 
 class HostCall:
@@ -75,3 +77,11 @@ class HostCall:
         arrays = [self._row, *(leaves[place] for place in self._apart)]
         inputs = [EagerTensor(array, _HOST) for array in arrays] + self._captured
         return execute.execute(self._name, 1, inputs, self._options, self._context)[0].numpy()
+
+    def repeat(self, arguments: Sequence[Any], respond: Respond) -> np.ndarray:
+        """Calls, and calls again with what `respond` makes of the result, until that is None.
+        Returns the last result.
+        """
+        while (following := respond(result := self(*arguments))) is not None:
+            arguments = following
+        return result

@@ -46,3 +46,15 @@ def repeat(count: tf.Tensor, body: Callable[[], None]) -> None:
         return [done + 1]
 
     tf.while_loop(lambda done: done < count, iteration, [tf.zeros_like(count)])
+
+
+def as_one_task(step: tf.Tensor, body: Callable[[], None]) -> None:
+    """Runs `body`, which works on variables, once. `step` is any number that is not negative.
+
+    Whenever more than eight ops are ready, XLA wakes a second thread for half of them, which takes
+    far longer than small ops do. A branch counts as one op, if XLA cannot tell that it is taken.
+    """
+    if is_compiling_for_cpu():
+        tf.cond(step >= 0, body, lambda: None)
+    else:
+        body()

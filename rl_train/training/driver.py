@@ -2,7 +2,7 @@
 
 Both kinds of environment share one step body. A tensor environment runs it inside a compiled
 `tf.while_loop` whose length is a tensor, so there is one program however the run is cut into
-chunks. For a host environment Python calls the compiled body once a step.
+chunks. For a host environment the compiled body and Python take turns, once a step.
 """
 
 from abc import ABC, abstractmethod
@@ -20,8 +20,9 @@ from rl_train.interfaces import Agent, Bandit, Env, HostEnv, TensorEnv, Transiti
 from rl_train.keys import Keys
 from rl_train.runtime import global_random
 from rl_train.runtime.host_call import HostCall
-from rl_train.runtime.xla import compiled, repeat
+from rl_train.runtime.xla import as_one_task, compiled, repeat
 from rl_train.specs import Nest
+from rl_train.training.host_programs import HostPrograms
 from rl_train.training.learner import Learner
 from rl_train.training.metrics import Metrics, Totals
 from rl_train.training.settings import Plan
@@ -128,7 +129,7 @@ class Driver(ABC):
     def _learn(self, transition: Transition, expected_rewards: tf.Tensor | None = None) -> None:
         """Takes in one step of each environment, and makes the updates that are then due."""
         step = self._step.value()
-        self.metrics.record_step(transition, expected_rewards, step)
+        as_one_task(step, lambda: self.metrics.record_step(transition, expected_rewards, step))
         self._step.assign_add(self._num_envs)
         ended = transition.terminated | transition.truncated
         specs.assign(self._memory, self._actor.carried(self._next_memory, ended))
@@ -201,22 +202,24 @@ class HostDriver(Driver):
         arms = DiscreteActions.of(env.action_spec, "Regret").count if env.has_regret else 0
         means = [tf.TensorSpec([plan.num_envs, arms], tf.float64)] * env.has_regret
         self._may_be_nan = not self._actions.is_exact
-        whole = not plan.devices.spans_devices
         self._act_alone = HostCall(self._act, [observation], compile_it=False)
-        self._learn_and_act = HostCall(self._step_body, [observation, step, *means], whole)
+        self._learn_and_act = HostPrograms(plan, agent).make(
+            self._step_body,
+            [observation, step, *means],
+            specs.batched(self._actions.spec, plan.num_envs),
+        )
+        self._steps_left = 0
 
     @global_random.borrowed()
     def run(self, num_steps: int) -> None:
         action = self._action
         if action is None:
             action = self._act_alone(self._batch.observation)
-        for _ in range(num_steps // self._num_envs):
-            if self._may_be_nan and not np.isfinite(action).all():
+        self._steps_left = num_steps // self._num_envs
+        while self._steps_left:
+            if not self._is_sound(action):
                 self.metrics.faults.check()  # Names the cause, before a simulator chokes on it.
-            outcome = self._batch.step(action)
-            for figures in self._batch.ended:
-                self.info.add(figures)
-            action = self._learn_and_act(self._batch.observation, *outcome)
+            action = self._learn_and_act.repeat(self._play(action), self._play_on)
         self._action = action
 
     def initialize(self, seed: int, first_step: int = 0) -> None:
@@ -243,6 +246,20 @@ class HostDriver(Driver):
             specs.assign(self._memory, self._actor.carried(self._memory, tf.constant(abandoned)))
             self.replay.end_episodes(abandoned, self.own_steps)
             self._action = None
+
+    def _is_sound(self, action: np.ndarray) -> bool:
+        return not self._may_be_nan or bool(np.isfinite(action).all())
+
+    def _play(self, action: np.ndarray) -> list[Nest]:
+        """Steps the environments, and gives the arguments of `_step_body`."""
+        outcome = self._batch.step(action)
+        for figures in self._batch.ended:
+            self.info.add(figures)
+        self._steps_left -= 1
+        return [self._batch.observation, *outcome]
+
+    def _play_on(self, action: np.ndarray) -> list[Nest] | None:
+        return self._play(action) if self._steps_left and self._is_sound(action) else None
 
     def _act(self, observation: Nest) -> tf.Tensor:
         return tf.cast(super()._act(observation), self._actions.spec.dtype)

@@ -20,11 +20,11 @@ from rl_train.errors import TrainingError, warn
 from rl_train.interfaces import Bandit, Env, HostEnv, TensorEnv
 from rl_train.keys import Keys
 from rl_train.runtime import global_random
-from rl_train.runtime.host_call import HostCall
 from rl_train.runtime.xla import compiled
 from rl_train.specs import Nest
 from rl_train.storage.figure_names import EVALUATION
 from rl_train.storage.run_folder import Row
+from rl_train.training.host_programs import HostPrograms
 from rl_train.training.settings import Evaluation
 from rl_train.vector import host_envs, info_metrics, tensor_envs
 from rl_train.vector.host_checks import CheckedEnv
@@ -196,15 +196,24 @@ class HostEvaluator(Evaluator):
     """Plays the episodes in groups, one on each environment."""
 
     def __init__(
-        self, envs: Sequence[HostEnv], actor: Actor, episodes: int, settings: Evaluation
+        self,
+        envs: Sequence[HostEnv],
+        actor: Actor,
+        episodes: int,
+        settings: Evaluation,
+        programs: HostPrograms,
     ) -> None:
         super().__init__(envs[0], actor, episodes, settings, len(envs))
         for env in envs:
             getattr(env, "start_evaluating", lambda: None)()
         self._envs = [CheckedEnv(env) for env in envs]
         self._starts: dict[int, list[np.ndarray]] | None = {}
-        observation = specs.batched(envs[0].observation_spec, len(envs))
-        self._choose = HostCall(self._act_in_group, [observation, tf.TensorSpec([5], tf.int64)])
+        observation, action = specs.batched(
+            [envs[0].observation_spec, self._actions.spec], len(envs)
+        )
+        self._choose = programs.make(
+            self._act_in_group, [observation, tf.TensorSpec([5], tf.int64)], action
+        )
 
     def _play(self, run_seed: int, seed: int, step: int) -> Episodes:
         groups = []
@@ -230,11 +239,14 @@ class HostEvaluator(Evaluator):
         if first == 0 and player == Player.AGENT:
             self._compare_start(seed, tf.nest.flatten(observations[0]))
         size = min(len(self._envs), self._episodes - first)
-        returns, lengths, open_, played = np.zeros(size), np.zeros(size, int), [*range(size)], []
-        for time in range(max_steps):
-            batch = host_envs.stack(observations)
-            _require_finite(batch, step)
-            actions = self._choose(batch, np.array([seed, step, first, time, player]))
+        returns, lengths, open_ = np.zeros(size), np.zeros(size, int), [*range(size)]
+        played: list[np.ndarray] = []
+
+        def arguments() -> list[Nest]:
+            _require_finite(batch := host_envs.stack(observations), step)
+            return [batch, np.array([seed, step, first, len(played), player])]
+
+        def play(actions: np.ndarray) -> list[Nest] | None:
             played.append(actions[open_])
             for index in open_.copy():
                 observation, reward, *endings = self._envs[index].step(actions[index])
@@ -244,8 +256,9 @@ class HostEvaluator(Evaluator):
                     open_.remove(index)
                 else:
                     observations[index] = observation
-            if not open_:
-                break
+            return arguments() if open_ and len(played) < max_steps else None
+
+        self._choose.repeat(arguments(), play)
         at_bounds = self._at_bounds(np.concatenate(played), np.ones(lengths.sum()))
         return Episodes(returns, lengths, np.isin(range(size), open_), at_bounds.numpy())
 
@@ -264,7 +277,8 @@ class HostEvaluator(Evaluator):
     def _act_in_group(self, observation: Nest, counters: tf.Tensor) -> tf.Tensor:
         seed, step, first, time, player = tf.unstack(counters)
         episodes = first + tf.range(len(self._envs), dtype=tf.int64)
-        return self._act(observation, _episode_keys(seed, episodes, time), step, time, player)
+        action = self._act(observation, _episode_keys(seed, episodes, time), step, time, player)
+        return tf.cast(action, self._actions.spec.dtype)
 
 
 def _require_finite(batch: Nest, step: int) -> None:

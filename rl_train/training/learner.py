@@ -8,6 +8,7 @@ from rl_train.components.schedules import with_budget
 from rl_train.interfaces import Agent, Batch, Env, Transition
 from rl_train.keys import Keys
 from rl_train.replay import ReplayBuffer
+from rl_train.runtime.xla import as_one_task
 from rl_train.specs import Nest
 from rl_train.training.averaging import WeightAverage
 from rl_train.training.metrics import Metrics
@@ -57,7 +58,7 @@ class Learner:
             return
         if self.plan.replay.clip_rewards:
             transition = transition._replace(reward=tf.clip_by_value(transition.reward, -1, 1))
-        self.replay.add(transition, step - self.first_step, extras)
+        as_one_task(step, lambda: self.replay.add(transition, step - self.first_step, extras))
         with with_budget(self.plan.budget_steps):
             self.agent.observe(transition, step)
             self._sampler.run_updates(self, step + self.plan.num_envs)

@@ -16,6 +16,7 @@ from rl_train.interfaces import Agent, Bandit, Env, HostEnv, TensorEnv
 from rl_train.runtime import global_random
 from rl_train.specs import Nest, Variables
 from rl_train.training.evaluation import MAX_HOST_ENVS, Evaluator, HostEvaluator, TensorEvaluator
+from rl_train.training.host_programs import HostPrograms
 from rl_train.training.settings import Plan
 from rl_train.training.signature import Signature
 from rl_train.vector.gym_kinds import is_gym_env
@@ -112,7 +113,8 @@ class Setup:
         if not isinstance(env, HostEnv):
             return TensorEvaluator(env, self.actor, episodes, plan.evaluation)
         others = [self._make_env(factory) for _ in range(min(episodes, MAX_HOST_ENVS) - 1)]
-        return HostEvaluator([env, *others], self.actor, episodes, plan.evaluation)
+        programs = HostPrograms(plan, self.agent)
+        return HostEvaluator([env, *others], self.actor, episodes, plan.evaluation, programs)
 
 
 def make_agent(plan: Plan, signature: Signature, devices: Devices | None = None) -> Agent:
