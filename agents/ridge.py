@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from rl_train import specs
 from rl_train.agents.regression import Regression
+from rl_train.components.networks.affine import product
 from rl_train.runtime import memory
 
 
@@ -82,7 +83,7 @@ class Ridge(Regression):
 
     def means(self, features: tf.Tensor) -> tf.Tensor:
         """[B, arms], from [B, width]."""
-        return tf.matmul(features, tf.cast(self._weights, features.dtype), transpose_b=True)
+        return product(features, tf.transpose(tf.cast(self._weights, features.dtype)))
 
     def widths(self, features: tf.Tensor) -> tf.Tensor:
         """[B, arms], from [B, width]."""
@@ -131,8 +132,8 @@ class Ridge(Regression):
         """Σ w x xᵀ and Σ w r x for each arm, from weights [B, arms]."""
         weighted = row_weights[:, :, None] * features[:, None, :]
         weighted = tf.reshape(weighted, [features.shape[0], -1])
-        gram = tf.matmul(weighted, features, transpose_a=True)
-        moment = tf.matmul(row_weights * rewards[:, None], features, transpose_a=True)
+        gram = product(tf.transpose(weighted), features)
+        moment = product(tf.transpose(row_weights * rewards[:, None]), features)
         return tf.reshape(gram, self._gram.shape), moment
 
     def _update_root(

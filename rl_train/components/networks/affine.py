@@ -12,6 +12,10 @@ from rl_train.runtime import xla
 
 THIN = 8
 """A product over at most this many terms is written out, so that it fuses with its neighbours."""
+NARROW = 4
+"""The gradient of at most this many outputs is a matrix-vector product for each."""
+TINY = 1_024
+"""A product with at most this many multiplications is done before a library could start."""
 
 
 def affine(inputs: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
@@ -20,14 +24,27 @@ def affine(inputs: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
     return inputs @ kernel + bias
 
 
+def product(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
+    """`left @ right`, for matrices that need no gradient."""
+    if not xla.is_compiling_for_cpu():
+        return left @ right
+    if left.shape[1] > THIN and (left.shape[0] or TINY) * right.shape.num_elements() <= TINY:
+        return tf.reduce_sum(left[:, None] * tf.transpose(right), axis=2)
+    return _product(left, right)
+
+
 @tf.custom_gradient
 def _fast_affine(
     inputs: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor
 ) -> tuple[tf.Tensor, Callable[[tf.Tensor], tuple[tf.Tensor, ...]]]:
     def backward(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        downstream = _product(upstream, tf.transpose(kernel))
+        if kernel.shape[1] <= NARROW:
+            rows = [column[None] @ inputs for column in tf.unstack(upstream, axis=1)]
+            return downstream, tf.transpose(tf.concat(rows, 0)), tf.reduce_sum(upstream, axis=0)
         # With a row of ones, one product gives the bias's gradient too.
         both = tf.pad(tf.transpose(inputs), [[0, 1], [0, 0]], constant_values=1) @ upstream
-        return _product(upstream, tf.transpose(kernel)), both[:-1], both[-1]
+        return downstream, both[:-1], both[-1]
 
     return _product(inputs, kernel) + bias, backward
 

@@ -1,24 +1,30 @@
+"""Each quick form of a product gives what the plain one does."""
+
 import numpy as np
-import pytest
 import tensorflow as tf
 
-from rl_train import CNN, MLP, Keys
+from rl_train.components.networks.affine import affine, product
 from rl_train.runtime.xla import compiled
 
+# (rows, terms, outputs): thin, narrow, tiny, and none of those.
+SHAPES = [(5, 3, 6), (50, 12, 2), (4, 12, 5), (40, 12, 9)]
 
-@pytest.mark.parametrize("architecture", [MLP((20, 3)), CNN([(3, 2, 1), (12, 2, 1)], (5,))])
-def test_the_compiled_forms_give_the_plain_ones_outputs_and_gradients(architecture):
-    network = architecture.build(tf.TensorSpec([4, 5, 2]), 2)
-    network.initialize(Keys(0))
 
-    def outputs_and_gradients(inputs):
+def test_values_and_gradients_are_those_of_a_plain_product():
+    random = np.random.default_rng(0)
+    cases = [
+        [tf.constant(random.normal(size=shape)) for shape in ((rows, terms), (terms, out), (out,))]
+        for rows, terms, out in SHAPES
+    ]
+
+    def results(case):
         with tf.GradientTape() as tape:
-            tape.watch(inputs)
-            outputs = tf.sin(network(inputs))
-        return tf.nest.flatten([outputs, tape.gradient(outputs, [inputs, network.variables])])
+            tape.watch(case)
+            outputs = tf.sin(affine(*case))
+        return [outputs, *tape.gradient(outputs, case), product(*case[:2])]
 
-    inputs = Keys(1).normal([7, 4, 5, 2])
-    fast, plain = compiled(outputs_and_gradients)(inputs), outputs_and_gradients(inputs)
-    for got, expected in zip(fast, plain, strict=True):
-        assert np.any(expected)
-        np.testing.assert_allclose(got, expected, atol=1e-5)
+    def of_all(cases):
+        return tf.nest.flatten(list(map(results, cases)))
+
+    for quick, plain in zip(compiled(of_all)(cases), of_all(cases), strict=True):
+        np.testing.assert_allclose(quick, plain, atol=1e-12)
