@@ -133,8 +133,8 @@ class Sums:
         later = by_position.targets(rewards, positions, self.by_position.shape[2] + 1)[:, 1:]
         self._make_room(later.shape[1])
         targets = np.stack([rewards, np.ones(len(rewards))], axis=1)
-        for arm in np.unique(arms):
-            rows = arms == arm
+        for arm in np.flatnonzero(np.bincount(arms)):
+            rows = np.flatnonzero(arms == arm)
             own = inputs[rows]
             weighted = own.T * weights[rows]
             self.gram[arm] += weighted @ own

@@ -50,10 +50,9 @@ _EARLIER_FILES = """
     SELECT bytes, sha256, rows, folder_keys FROM logs WHERE bytes <= ? AND generation IN lineage
 """
 # The + keeps SQLite from searching once for each generation of the lineage.
-_CLAIM = """
-    INSERT INTO ids SELECT :id, :generation
-    WHERE NOT EXISTS (SELECT 1 FROM ids WHERE id = :id AND +generation IN lineage)
-"""
+_SEEN = "SELECT id FROM (VALUES {}) CROSS JOIN ids ON id = column1 WHERE +generation IN lineage"
+_ANY_BETWEEN = "SELECT 1 FROM ids WHERE id BETWEEN ? AND ? LIMIT 1"
+_IDS_PER_STATEMENT = 900  # Older builds of SQLite take up to 999 parameters.
 _ADVICE = "so rows could be counted twice. Copy a model's whole folder, or fit a new model."
 
 
@@ -103,12 +102,19 @@ class SeenRows:
 
     def claim(self, ids: Sequence[str]) -> np.ndarray:
         """Enters the ids, and says which of them are new."""
-        new, cursor = np.zeros(len(ids), bool), self._database.cursor()
-        # In sorted order each page of the index is visited once. The sort is stable.
-        for row in sorted(range(len(ids)), key=ids.__getitem__):
-            cursor.execute(_CLAIM, {"id": ids[row], "generation": self._generation})
-            new[row] = cursor.rowcount
-        return new
+        is_new, execute = np.ones(len(ids), bool), self._database.execute
+        for start in range(0, len(ids), _IDS_PER_STATEMENT):
+            some = ids[start : start + _IDS_PER_STATEMENT]
+            new = dict.fromkeys(some, True)
+            if execute(_ANY_BETWEEN, (min(some), max(some))).fetchone():
+                for (seen,) in execute(_SEEN.format(",".join(["(?)"] * len(new))), list(new)):
+                    new.pop(seen, None)
+            if new:
+                entries = ",".join([f"(?, {self._generation})"] * len(new))
+                execute(f"INSERT INTO ids VALUES {entries}", list(new))
+            if len(new) < len(some):
+                is_new[start : start + len(some)] = [new.pop(each, False) for each in some]
+        return is_new
 
     def commit(self, model: Model) -> None:
         """Ties the entries to the model that has learnt them, which is then to be written."""

@@ -105,8 +105,7 @@ def update(
         # A DecisionLog exports an empty file in a quiet period.
         with contextlib.suppress(NoRecords):
             if path is not None:
-                known = [column.name for column in model.encoder.columns]
-                log = Log(path, columns, arm_table=given, known_features=known)
+                log = Log(path, columns, arm_table=given, encoder=model.encoder)
                 log.check_features(model.encoder)
                 how = "a row in the table of --arms." if model.catalogue else "to --add_arm."
                 learnt = _learn(model, folder, log, _NOT_IN_MODEL + how, lambda: describe(old))
@@ -128,6 +127,9 @@ def _learn(
         for name in seen.id_columns():
             log.assume("decision_id", name)
         first = _put_seen_rows_first(log, seen)
+        is_new = np.ones(log.table.num_rows, bool)
+        for places, ids in log.id_batches(first):
+            is_new[places] = seen.claim(ids)
         for batch in log.batches(model.encoder):
             if batch.stop <= first:
                 continue
@@ -139,8 +141,8 @@ def _learn(
                     model.encoder.feature_names[too_large[0, 1]],
                 )
                 raise UserError(f"{log.table.place(row, name)}: too large for this model.")
-            if ids := log.ids(batch):
-                rows = rows[seen.claim(ids)]
+            if not is_new[batch].all():
+                rows = rows[is_new[batch]]
             inputs, decay = model.settings.inputs(rows.features), model.settings.decay
             model.sums.append(inputs, rows.arms, rows.rewards, decay, rows.positions)
         if added := int(model.sums.counts.sum()) - before:
@@ -156,8 +158,7 @@ def _put_seen_rows_first(log: Log, seen: deduplication.SeenRows) -> int:
     counts = []
     for part, num_rows in log.table.parts:
         counts.append(seen.claim_file(part, num_rows, log.roles.get("decision_id")))
-        if part.has_changed():
-            raise UserError(f"{part.path} changed while it was being read. Give a copy of it.")
+        part.check_unchanged()
     log.table.put_first(counts)
     return sum(counts)
 

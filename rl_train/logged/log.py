@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from rl_train.logged.rows import Rows
 from rl_train.runtime import memory
 from rl_train.serving import decision_log
 from rl_train.tables import cells
-from rl_train.tables.encoder import Encoder
+from rl_train.tables.encoder import CategoryColumn, Encoder
 from rl_train.tables.reader import Paths, Table
 
 MIN_PROPENSITY = 1e-30  # Squared weights then cannot overflow.
@@ -32,6 +32,7 @@ _USUAL_NAMES = {
     "allowed": decision_log.ALLOWED_COLUMN,
     "position": decision_log.POSITION_COLUMN,
 }
+_USUAL_TEXTS = (decision_log.ID_COLUMN, decision_log.ALLOWED_COLUMN, *decision_log.RANKING_COLUMNS)
 
 
 class Log:
@@ -43,13 +44,19 @@ class Log:
         columns: Columns,
         others: Sequence[str] = (),
         arm_table: Table | None = None,
-        known_features: Sequence[str] = (),
+        encoder: Encoder | None = None,
     ) -> None:
         """`others` are columns that the caller reads itself, and so no features by default.
 
-        `columns` may also name those of `arm_table`. `known_features` are a model's.
+        `columns` may also name those of `arm_table`. `encoder` is that of a model to update.
         """
-        self.table = Table(path, frugal=True)
+        known = encoder.columns if encoder else ()
+        texts = [columns.action, columns.decision_id, columns.allowed, columns.position]
+        texts += [columns.time, *columns.categorical, *others, *_USUAL_TEXTS]
+        texts += [column.name for column in known if isinstance(column, CategoryColumn)]
+        texts += arm_table.columns if arm_table else ()
+        wanted = set(map(_letters, filter(None, texts)))
+        self.table = Table(path, frugal=True, wants_text=lambda name: _letters(name) in wanted)
         self.path = self.table.path
         self.unseen: Counter[str] = Counter()
         self.columns = columns = columns.within(self.table, arm_table) if arm_table else columns
@@ -61,7 +68,7 @@ class Log:
                 self._refuse_second_role(column := self.table.find(name), role)
                 self.roles[role] = column
         for role, name in (_USUAL_NAMES | {"ranking": decision_log.RANKING_COLUMN}).items():
-            if _letters(name) not in map(_letters, known_features):
+            if _letters(name) not in (_letters(column.name) for column in known):
                 self.assume(role, name)
         names = set(map(cells.name_key, self.table.columns))
         self.is_served = names.issuperset(decision_log.COLUMNS)
@@ -108,13 +115,13 @@ class Log:
                 )
         for rows in self.table.batches(_BATCH_ROWS):
             known = {*NO_TREATMENT, *(arms if self.is_served else ())}
-            arms.update(self.table.labels(column, rows, known).tolist())
+            arms.update(self.table.coded_labels(column, rows, known)[0])
         if not self.spells_arms_exactly:
             self.table.check_spellings(column, f" If they do differ, add --categorical={column}.")
         return sorted(arms)
 
     def count_plays(self, indexes: Mapping[str, int], if_unknown: str) -> np.ndarray:
-        played = (self._played(rows, indexes, if_unknown)[1] for rows in self.table.batches())
+        played = (self._played(rows, indexes, if_unknown) for rows in self.table.batches())
         return np.sum([np.bincount(each, minlength=len(indexes)) for each in played], axis=0)
 
     def default_features(self) -> list[str]:
@@ -164,6 +171,22 @@ class Log:
         pairs = zip(ids, self._positions.read(rows).tolist(), strict=True)
         return [f"{id_}\x1f{position}" if position else id_ for id_, position in pairs]
 
+    def id_batches(self, start: int) -> Iterator[tuple[np.ndarray, list[str]]]:
+        """The rows from `start` on, with their ids. Of those with one id, the first comes first.
+
+        They are sorted as far as is cheap, since an index then takes them in a page at a time.
+        """
+        if not (column := self.roles.get("decision_id")):
+            return
+        is_whole_id = not self._positions or self._positions.is_served
+        if is_whole_id and (batches := self.table.sorted_ids(column, start)):
+            yield from batches
+            return
+        for first in range(start, self.table.num_rows, _BATCH_ROWS):
+            ids = self.ids(slice(first, min(first + _BATCH_ROWS, self.table.num_rows))) or []
+            order = sorted(range(len(ids)), key=ids.__getitem__)
+            yield first + np.array(order), [ids[row] for row in order]
+
     def read(
         self, rows: slice, encoder: Encoder, indexes: Mapping[str, int], if_unknown: str = ""
     ) -> Rows:
@@ -171,7 +194,7 @@ class Log:
 
         `if_unknown` says what is wrong with an arm that `indexes` lacks, with room for a {hint}.
         """
-        names, played = self._played(rows, indexes, if_unknown)
+        played = self._played(rows, indexes, if_unknown)
         rewards = self.table.numbers(self.roles["reward"], rows)
         too_large = np.abs(rewards) > decision_log.MAX_REWARD
         self._refuse(too_large, rows, "reward", "is too large for a reward.")
@@ -183,7 +206,7 @@ class Log:
             self._refuse(outside, rows, "propensity", cause)
             self._refuse(propensities < MIN_PROPENSITY, rows, "propensity", "is too close to 0.")
         if self.offers:
-            self.offers.check(rows, names)
+            self.offers.check(rows, self.table.labels(self.roles["action"], rows, indexes).tolist())
         return Rows(
             self.table.encode(encoder, rows, self.unseen),
             played,
@@ -227,15 +250,13 @@ class Log:
         times = set(map(self.table.find, filter(None, [*names, self.columns.time])))
         return times - set(map(self.table.find, self.columns.categorical))
 
-    def _played(
-        self, rows: slice, indexes: Mapping[str, int], if_unknown: str
-    ) -> tuple[list[str], np.ndarray]:
-        names = self.table.labels(self.roles["action"], rows, indexes).tolist()
-        played = np.array([indexes.get(name, -1) for name in names], np.intp)
+    def _played(self, rows: slice, indexes: Mapping[str, int], if_unknown: str) -> np.ndarray:
+        names, places = self.table.coded_labels(self.roles["action"], rows, indexes)
+        played = np.array([indexes.get(name, -1) for name in names], np.intp)[places]
         if (played < 0).any():
-            hint = did_you_mean(names[played.argmin()], indexes)
+            hint = did_you_mean(names[places[played.argmin()]], indexes)
             self._refuse(played < 0, rows, "action", if_unknown.replace("{hint}", hint))
-        return names, played
+        return played
 
     def _refuse(self, wrong: np.ndarray, rows: slice, role: str, cause: str) -> None:
         if wrong.any():

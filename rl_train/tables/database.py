@@ -49,6 +49,19 @@ class Database:
             self._widest = num_columns
             self._limit_memory(_FRUGAL_MB + num_columns)
 
+    def keep_in(self, file: Path) -> None:
+        """Puts the tables to come in a new file, which no crash need leave whole.
+
+        What spills from memory is compressed and written again each time that it is read. A file
+        is written once.
+        """
+        name = str(file).replace("'", "''")
+        self.connection.execute(
+            f"SET fsync_mode = 'none'; ATTACH '{name}' AS file (RECOVERY_MODE no_wal_writes); "
+            "USE file; SET force_compression = 'uncompressed'; "
+            "PRAGMA disable_checkpoint_on_shutdown"
+        )
+
     def _limit_memory(self, megabytes: int) -> None:
         self._megabytes = min(megabytes, _MEMORY_MB)
         self.connection.execute(f"SET memory_limit = '{self._megabytes}MB'")

@@ -43,7 +43,7 @@ class NumberColumn:
     def write(self, values: Any, out: np.ndarray) -> None:
         """Fills `out`, zeros of shape [rows, features of this column]."""
         if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
-            numbers = values.astype(np.float64)
+            numbers = values.astype(np.float64, copy=False)
             for row in np.flatnonzero(np.isinf(numbers)):
                 self.parse(numbers[row], int(row))
         else:
@@ -85,7 +85,10 @@ class CategoryColumn:
 
     def write(self, values: Any, out: np.ndarray) -> int:
         """Fills `out`, zeros of shape [rows, categories], and counts the unseen values."""
-        positions = np.fromiter(map(self.position, values), np.intp, len(values))
+        places: Any = slice(None)
+        if isinstance(values, np.ndarray) and set(map(type, texts := values.tolist())) == {str}:
+            values, places = cells.distinct(texts)
+        positions = np.fromiter(map(self.position, values), np.intp, len(values))[places]
         rows = np.flatnonzero(positions >= 0)
         out[rows, positions[rows]] = 1.0
         return len(positions) - len(rows)
@@ -129,13 +132,13 @@ class Encoder:
         lengths = {len(each) for each in given}
         if len(lengths) > 1:
             raise UserError(f"The columns differ in length: {sorted(lengths)}.")
-        out = np.zeros((max(lengths, default=0), self.width))
+        out = np.zeros((max(lengths, default=0), self.width), order="F")  # It is filled by columns.
         for (column, start, stop), each in zip(self._spans, given, strict=True):
             if isinstance(column, NumberColumn):
                 column.write(each, out[:, start:stop])
             elif (count := column.write(each, out[:, start:stop])) and unseen is not None:
                 unseen[column.name] += count
-        return out
+        return np.ascontiguousarray(out)
 
     def encode_matrix(self, matrix: np.ndarray) -> np.ndarray:
         """Encodes a numeric matrix whose columns are in this encoder's order."""

@@ -1,7 +1,7 @@
 """Loads one file into a DuckDB table of text, so that every format is then treated alike.
 
 The table is `cells`. Its columns are c0, c1 and so on, stripped, with '' for an empty cell, and its
-`rowid` counts rows from 0 in the file's order.
+`rowid` counts rows from 0 in the file's order. `number_columns` describes the one exception.
 """
 
 import glob
@@ -14,13 +14,15 @@ from pathlib import Path
 import duckdb
 
 from rl_train.errors import UserError
+from rl_train.tables.cell_sql import SPACES
 from rl_train.tables.database import Database
 from rl_train.tables.delimited import Layout, find_layout
+from rl_train.tables.number_columns import WRONG_GUESS, Cell, NumberColumns, WrongGuess
 from rl_train.tables.parts import Part
 from rl_train.tables.unpacking import Scratch
 
-# What `str.strip` removes, less the exotic: the encoder strips the same values in Python.
-_SPACES = " \t\r\n\u00a0\u2009\u202f\u3000"
+# A FLOAT is read by its text, so that 0.1 stays 0.1.
+_EXACT_TYPES = re.compile(r"DOUBLE|U?(TINYINT|SMALLINT|INTEGER|BIGINT)")
 # Every escape is matched, so that an escaped backslash starts no other. Group 1 is half a pair.
 _JSON_ESCAPE = re.compile(rb"(?i)\\(?:ud[89ab]\w\w\\ud[c-f]\w\w|(ud[89a-f]\w\w)|.)")
 
@@ -31,12 +33,15 @@ class LoadedFile:
     A file with nothing in it has no names, and makes no table.
     """
 
-    def __init__(self, part: Part, database: Database, scratch: Scratch) -> None:
+    def __init__(
+        self, part: Part, database: Database, scratch: Scratch, number_columns: NumberColumns
+    ) -> None:
         self.part, self.path = part, part.path
         self.one = database.one
-        self._database, self._scratch = database, scratch
+        self._database, self._scratch, self._number_columns = database, scratch, number_columns
         self.names: list[str] = []  # '' where the header has no name
         self.nested: set[int] = set()  # columns that hold lists or objects
+        self.numbers: set[int] = set()  # columns that were loaded as numbers
         self.layout: Layout | None = None
         self.num_rows = 0
         with self._explaining_errors():
@@ -51,6 +56,12 @@ class LoadedFile:
                 self._load_delimited()
         if self.names:
             (self.num_rows,) = self.one("SELECT count(*) FROM cells")
+
+    @property
+    def texts(self) -> list[int]:
+        """The columns that were loaded as text."""
+        keeps_text = self._number_columns.keeps_text
+        return [i for i in range(len(self.names)) if keeps_text or i not in self.numbers]
 
     def place(self, row: int, column: int | None = None) -> str:
         """The start of a message about a row or cell. Reads the file again to count its lines."""
@@ -76,8 +87,12 @@ class LoadedFile:
         schema = self._database.execute(f"DESCRIBE FROM {scan}", self._literal_path).fetchall()
         self.names = [name.strip() for name, *_ in schema]
         self.nested = {i for i, row in enumerate(schema) if re.search(r"\]$|^STRUCT|^MAP", row[1])}
-        texts = [f"#{i + 1}::VARCHAR" for i in range(len(schema))]
-        self._create(f"SELECT {_stripped(texts)} FROM {scan}", self._literal_path)
+        raw = [f"raw{i}" for i in range(len(schema))]
+        cells = [
+            Cell(f"{name}::VARCHAR", f"{name}::DOUBLE" if _EXACT_TYPES.fullmatch(row[1]) else None)
+            for name, row in zip(raw, schema, strict=True)
+        ]
+        self._create(cells, f"{scan} AS file({', '.join(raw)})", self._literal_path)
 
     def _load_json_lines(self) -> None:
         scan = "read_ndjson_objects(?, hive_partitioning = false, compression = 'uncompressed')"
@@ -100,22 +115,18 @@ class LoadedFile:
             return
         self.names = [key.strip() for key in keys]
         pointers = ["/" + key.replace("~", "~0").replace("/", "~1") for key in keys]
-        texts = [f"texts[{i + 1}]" for i in range(len(keys))]
-        self._create(
-            f"SELECT {_stripped(texts)} FROM (SELECT json_extract_string(json, ?) AS texts "
-            f"FROM {scan})",
-            pointers,
-            self._literal_path,
-        )
-        nested = self.one(
-            r"SELECT bool_or(regexp_matches(COLUMNS(*), '^[\[{]') AND json_valid(COLUMNS(*))) "
-            "FROM cells"
-        )
+        cells = [Cell(f"texts[{i + 1}]") for i in range(len(keys))]
+        texts = f"(SELECT json_extract_string(json, ?) AS texts FROM {scan})"
+        self._create(cells, texts, pointers, self._literal_path)
+        tests = [
+            rf"bool_or(regexp_matches(c{i}, '^[\[{{]') AND json_valid(c{i}))" for i in self.texts
+        ]
+        nested = self.one(f"SELECT {', '.join(tests)} FROM cells") if tests else ()
         # As text, the string "[]" cannot be told from a list.
         query = f"SELECT 1 FROM {scan} WHERE json_type(json, ?) IN ('ARRAY', 'OBJECT') LIMIT 1"
         self.nested = {
             i
-            for i, seems_nested in enumerate(nested)
+            for i, seems_nested in zip(self.texts, nested, strict=True)
             if seems_nested and self.one(query, self._literal_path, pointers[i])
         }
 
@@ -124,29 +135,32 @@ class LoadedFile:
         if layout is None:
             return
         self.names = list(layout.header.cells)
+        if layout.delimiter == ";":
+            self._number_columns.give_up()
         raw = [f"raw{i}" for i in range(len(self.names))]
         last_named = max(i for i, name in enumerate(self.names) if name)
         # Padding lets titles through. No cell equals `nullstr`, so NULL marks a short row.
         # OFFSET stands in for `skip`, which miscounts when line endings are mixed.
-        query = f"""
-            SELECT {_stripped(raw)},
-                CASE WHEN raw{last_named} IS NULL THEN error('short row') END AS complete
+        scan = f"""(
             FROM (
                 FROM read_csv(?, auto_detect = false, header = false, hive_partitioning = false,
                     delim = ?, columns = ?, quote = '"', escape = '"', null_padding = true,
                     compression = 'none', parallel = false,
                     nullstr = ?, allow_quoted_nulls = false, strict_mode = ?)
-                WHERE regexp_matches(concat({", ".join(raw)}), '[^{_SPACES}]')
+                WHERE CASE WHEN unicode(raw0) BETWEEN 33 AND 126 THEN true
+                    ELSE regexp_matches(concat({", ".join(raw)}), '[^{SPACES}]') END
                 OFFSET {layout.num_titles + 1})
-        """
+            WHERE CASE WHEN raw{last_named} IS NULL THEN error('short row') ELSE true END
+        )"""
+        cells = list(map(Cell, raw))
         options = (self._literal_path, layout.delimiter, dict.fromkeys(raw, "VARCHAR"), "\n")
         try:
-            self._create(query, *options, True)
+            self._create(cells, scan, *options, True)
         except duckdb.InvalidInputException:
             # Strict mode also refuses mixed line endings, as in a file that two programs wrote to.
             # Lenient mode drops surplus cells silently, so it is safe only once rows are checked.
             expected = layout.count_checked_rows()
-            self._create(query, *options, False)
+            self._create(cells, scan, *options, False)
             if self.one("SELECT count(*) FROM cells") != (expected,):
                 raise
 
@@ -161,9 +175,18 @@ class LoadedFile:
         self._literal_path = self._for_duckdb(mended)
         return changed
 
-    def _create(self, query: str, *parameters: object) -> None:
+    def _create(self, cells: Sequence[Cell], scan: str, *parameters: object) -> None:
         self._database.make_room(len(self.names))
-        self._database.execute(f"CREATE OR REPLACE TABLE cells AS {query}", *parameters)
+        self.numbers = self._number_columns.choose(
+            self.names, cells, scan, lambda query: self.one(query, *parameters)
+        )
+        query = self._number_columns.query(cells, self.numbers, scan)
+        try:
+            self._database.execute(f"CREATE OR REPLACE TABLE cells AS {query}", *parameters)
+        except duckdb.InvalidInputException as error:
+            if WRONG_GUESS in str(error):
+                raise WrongGuess from None
+            raise
 
     @contextmanager
     def _explaining_errors(self) -> Iterator[None]:
@@ -175,16 +198,6 @@ class LoadedFile:
             raise UserError(f"{self.path} cannot be read: {error.strerror}.") from None
         except duckdb.Error as error:
             raise UserError(f"{self.path} cannot be read: {_cause(str(error))}") from None
-
-
-def _stripped(texts: Sequence[str]) -> str:
-    # `trim` with a set of characters is slow, and few cells need it.
-    return ", ".join(
-        f"coalesce(CASE WHEN unicode({text}) BETWEEN 33 AND 126 "
-        f"AND unicode(right({text}, 1)) BETWEEN 33 AND 126 THEN {text} "
-        f"ELSE trim({text}, '{_SPACES}') END, '') AS c{i}"
-        for i, text in enumerate(texts)
-    )
 
 
 def _cause(message: str) -> str:

@@ -1,7 +1,7 @@
 """Decides whether a column holds numbers, and how they are written."""
 
 from rl_train.errors import UserError
-from rl_train.tables.cells import GAP_WORDS
+from rl_train.tables.cell_sql import is_gap, plain_number
 from rl_train.tables.source import Source
 
 _EXPONENT = r"([eE][+-]?\d+)?"
@@ -16,31 +16,24 @@ _NUMBER_LIKE = (
 _YES, _NO = ("true", "t", "yes", "y", "1", "1.0"), ("false", "f", "no", "n", "0", "0.0")
 
 
-def _is_gap(text: str) -> str:
-    return f"lower({text}) IN {GAP_WORDS!r}"
-
-
-def _plain(text: str) -> str:
-    # DuckDB, like Python, would read the code `1_2` as twelve.
-    return f"(CASE WHEN NOT contains({text}, '_') THEN try_cast({text} AS DOUBLE) END)"
-
-
 def holds_numbers(source: Source, column: int) -> bool:
     """Whether half or more of the values, by rows or by distinct values, look like numbers.
 
     Counting both ways catches a few words among many numbers, and one word that fills most rows.
     """
+    if column in source.numbers:
+        return True
     text = f"c{column}"
     known, plain = source.one(
-        f"SELECT count(*), count({_plain(text)}) FROM cells WHERE NOT {_is_gap(text)}"
+        f"SELECT count(*), count({plain_number(text)}) FROM cells WHERE NOT {is_gap(text)}"
     )
     if 2 * plain >= known:
         return known > 0
     by_rows, by_values = source.one(
         f"SELECT sum(rows * is_number) / sum(rows), avg(is_number) FROM ("
         f"SELECT count(*) AS rows, "
-        f"({_plain(text)} IS NOT NULL OR regexp_full_match({text}, ?))::INTEGER AS is_number "
-        f"FROM cells WHERE NOT {_is_gap(text)} GROUP BY {text})",
+        f"({plain_number(text)} IS NOT NULL OR regexp_full_match({text}, ?))::INTEGER AS is_number "
+        f"FROM cells WHERE NOT {is_gap(text)} GROUP BY {text})",
         _NUMBER_LIKE,
     )
     return max(by_rows, by_values) >= 0.5
@@ -51,8 +44,10 @@ def number_expression(source: Source, column: int, advice: str = "") -> str:
 
     `advice` ends the message about a cell that is not a number.
     """
+    if column in source.numbers:
+        return f"n{column}"
     text = f"c{column}"
-    value = _plain(text)
+    value = plain_number(text)
     bad = _first(source, column, f"NOT coalesce(isfinite({value}), false)")
     # Where semicolons separate the cells, a comma is the usual decimal mark: 1.200 may be 1200.
     if bad or source.has_semicolons:
@@ -66,7 +61,7 @@ def number_expression(source: Source, column: int, advice: str = "") -> str:
             f"{source.place(row, column)}: {cell[:40]!r} {cause} {hint}"
             + ("" if is_infinite else advice)
         )
-    return f"(CASE WHEN NOT {_is_gap(text)} THEN {value} END)"
+    return f"(CASE WHEN NOT {is_gap(text)} THEN {value} END)"
 
 
 def truth_expression(source: Source, column: int) -> str | None:
@@ -74,6 +69,8 @@ def truth_expression(source: Source, column: int) -> str | None:
 
     None for a column of other numbers, or of no such words.
     """
+    if column in source.numbers:
+        return None
     text = f"lower(c{column})"
     value = f"(CASE WHEN {text} IN {_YES} THEN 1 WHEN {text} IN {_NO} THEN 0 END)::DOUBLE"
     if not (other := _first(source, column, f"{value} IS NULL")):
@@ -89,7 +86,7 @@ def truth_expression(source: Source, column: int) -> str | None:
 def percent_expression(source: Source, column: int) -> str | None:
     """SQL for a column of percentages as fractions, NULL for a gap. None if it has no % sign."""
     text = f"c{column}"
-    if not _first(source, column, f"ends_with({text}, '%')"):
+    if column in source.numbers or not _first(source, column, f"ends_with({text}, '%')"):
         return None
     digits = rf"regexp_extract({text}, '^(-?\d*[.,]?\d+)\pZ?%$', 1)"
     # An exponent, unlike a division, gives the very number that 0.85 is read as.
@@ -137,6 +134,6 @@ def _first(source: Source, column: int, condition: str) -> tuple:
     """The row, text and infiniteness of the first cell, gaps aside, that meets the condition."""
     text = f"c{column}"
     return source.one(
-        f"SELECT rowid, {text}, isinf({_plain(text)}) FROM cells "
-        f"WHERE {condition} AND NOT {_is_gap(text)} LIMIT 1"
+        f"SELECT rowid, {text}, isinf({plain_number(text)}) FROM cells "
+        f"WHERE {condition} AND NOT {is_gap(text)} LIMIT 1"
     )

@@ -46,8 +46,9 @@ class Part:
     text: Path | None = None
     """A data frame's rows as text, by which they can be known again."""
 
-    def has_changed(self) -> bool:
-        return stamp_of(self.file) != self.stamp
+    def check_unchanged(self) -> None:
+        if not self.file.exists() or stamp_of(self.file) != self.stamp:
+            raise UserError(f"{self.path} changed while it was being read. Give a copy of it.")
 
 
 def find_parts(paths: Sequence[Path | Part], scratch: Scratch) -> list[Part]:

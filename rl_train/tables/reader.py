@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from rl_train.errors import UserError, did_you_mean
 from rl_train.runtime import memory
-from rl_train.tables import cells, frames, time_order
+from rl_train.tables import cells, frames, id_order, time_order
 from rl_train.tables.encoder import CategoryColumn, Column, Encoder, NumberColumn
 from rl_train.tables.numeric import (
     holds_numbers,
@@ -22,7 +22,7 @@ from rl_train.tables.numeric import (
 from rl_train.tables.parts import Part
 from rl_train.tables.source import Source, listed
 from rl_train.tables.spellings import check_spellings
-from rl_train.tables.structure import check_has_header
+from rl_train.tables.structure import check_has_header, may_be_index
 
 MAX_CATEGORIES = 1000
 # A column is an id if this share of its values are distinct. A few rows are no evidence of that.
@@ -43,9 +43,22 @@ class Table:
     not among the `columns`, but can be asked for by name.
     """
 
-    def __init__(self, path: Paths, frugal: bool = False, frame_name: Path = frames.NAME) -> None:
-        """`frame_name` is what messages call a data frame."""
-        self._source = source = Source(listed(path), frugal, frame_name)
+    def __init__(
+        self,
+        path: Paths,
+        frugal: bool = False,
+        frame_name: Path = frames.NAME,
+        wants_text: Callable[[str], bool] = lambda name: True,
+    ) -> None:
+        """`frame_name` is what messages call a data frame.
+
+        A column of numbers is read far sooner if `wants_text` is false for its name.
+        """
+
+        def may_drop_text(name: str) -> bool:
+            return not (wants_text(name) or may_be_index(name) or time_order.may_count_time(name))
+
+        self._source = source = Source(listed(path), frugal, frame_name, may_drop_text)
         self.path, self.num_rows = source.path, source.num_rows
         self.parts: list[tuple[Part, int]] = [(file.part, file.num_rows) for file in source.files]
         """Each file, with its number of rows."""
@@ -95,19 +108,23 @@ class Table:
 
         Among numbers, a word such as `n/a` is a missing label, unless it is in `known`.
         """
-        index = self._index(column)
-        (texts,) = self._fetch([f"c{index}"], rows)
-        spelling = {text: cells.category(text) for text in set(texts)}
-        gaps = {text for text in spelling if text.lower() in cells.GAP_WORDS and text not in known}
-        if gaps and not self._holds_numbers(index):
-            gaps = {text for text in gaps if spelling[text] in (cells.MISSING, "<NA>")}
-        if gaps:
-            row = next(row for row, text in enumerate(texts) if text in gaps)
-            error = self._missing(range(self.num_rows)[rows][row], column)
-            if spelling[texts[row]] not in (cells.MISSING, "<NA>"):
-                raise UserError(f"{error} Among numbers, {texts[row]!r} is read as a gap.")
-            raise error
-        return np.array([spelling[text] for text in texts], dtype=str)
+        names, places = self.coded_labels(column, rows, known)
+        return np.array(names, dtype=str)[places]
+
+    def coded_labels(
+        self, column: str, rows: slice = _ALL_ROWS, known: Container[str] = ()
+    ) -> tuple[list[str], np.ndarray]:
+        """As `labels`: one for each different text, and each row's place among those."""
+        texts, places = cells.distinct(self.texts(column, rows))
+        names = list(map(cells.category, texts))
+        for place, (text, name) in enumerate(zip(texts, names, strict=True)):
+            if text.lower() in cells.GAP_WORDS and text not in known:
+                is_empty = name in (cells.MISSING, "<NA>")
+                if is_empty or self.holds_numbers(column):
+                    row = range(self.num_rows)[rows][int((places == place).argmax())]
+                    why = f" Among numbers, {text!r} is read as a gap." * (not is_empty)
+                    raise UserError(f"{self._missing(row, column)}{why}")
+        return names, places
 
     def check_spellings(self, column: str, advice: str = "") -> None:
         """Refuses labels that differ only in case or a final full stop."""
@@ -133,6 +150,12 @@ class Table:
         if cells.MISSING in ids:
             raise self._missing(range(self.num_rows)[rows][ids.index(cells.MISSING)], column)
         return ids
+
+    def sorted_ids(self, column: str, start: int) -> Iterator[tuple[np.ndarray, list[str]]] | None:
+        """Batches of rows and their ids, by id and then by row. None if some id needs `ids`."""
+        index = self._index(column)
+        is_plain = id_order.are_plain(self._source, index)
+        return id_order.in_order(self._source, index, start) if is_plain else None
 
     def texts(self, column: str, rows: slice = _ALL_ROWS) -> list[str]:
         """A column's cells as they were written, less surrounding spaces."""
@@ -180,8 +203,9 @@ class Table:
         if not encoder.width:
             return np.empty((count, 0))
         self._check_memory(count, encoder)
+        if count <= (size := max(1, _BATCH_CELLS // encoder.width)):
+            return encoder.encode(self.values(encoder, rows), unseen)
         features = np.empty((count, encoder.width))
-        size = max(1, _BATCH_CELLS // encoder.width)
         for first in range(0, count, size):
             batch = self.values(encoder, slice(start + first, min(start + first + size, stop)))
             features[first : first + size] = encoder.encode(batch, unseen)

@@ -1,26 +1,31 @@
 """The cells of a table's files, joined in one DuckDB table of text.
 
 The table is `cells`, with the columns c0, c1 and so on. Its `rowid` counts rows from 0: one file
-after another, until they are sorted.
+after another, until they are sorted. `number_columns` describes the columns n0, n1 and so on.
 """
 
 import os
 import re
 import reprlib
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
+import duckdb
+
 from rl_train.errors import UserError
-from rl_train.tables import frames
+from rl_train.tables import frames, number_columns
 from rl_train.tables.cells import name_key
 from rl_train.tables.database import Database
 from rl_train.tables.loading import LoadedFile
+from rl_train.tables.number_columns import NumberColumns, WrongGuess
 from rl_train.tables.parts import find_parts
 from rl_train.tables.structure import check_structure, find_row_indexes
 from rl_train.tables.unpacking import Scratch
+
+_SPILLING_BYTES = 2**25
 
 
 class NoRecords(UserError):
@@ -46,34 +51,75 @@ class Source:
     """Columns are matched across files by name. `path` is what messages call the whole."""
 
     def __init__(
-        self, paths: Sequence[Any], frugal: bool = False, name: Path = frames.NAME
+        self,
+        paths: Sequence[Any],
+        frugal: bool = False,
+        name: Path = frames.NAME,
+        may_drop_text: Callable[[str], bool] | None = None,
     ) -> None:
-        """Each of `paths` is a `Path` or a data frame, which messages call `name`."""
+        """Each of `paths` is a `Path` or a data frame, which messages call `name`.
+
+        The columns whose names pass `may_drop_text` may be loaded as numbers. That is only a matter
+        of speed: a query that names the text of such a column has the files read again.
+        """
         more = f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
         self.path = Path(f"{name if frames.is_frame(paths[0]) else paths[0]}{more}")
+        self._scratch, self._database = Scratch(), Database(frugal)
+        saved = [frames.as_part(p, self._scratch, name) if frames.is_frame(p) else p for p in paths]
+        self._parts = find_parts(saved, self._scratch)
+        self._orders: list[str] = []
+        size = sum(part.stamp[0] for part in self._parts)
+        if frugal and size >= _SPILLING_BYTES:
+            self._database.keep_in(self._scratch.new_path())
+        try:
+            self._load(NumberColumns(may_drop_text if size >= number_columns.MIN_BYTES else None))
+        except WrongGuess:
+            self._load(NumberColumns())
+
+    def execute(self, query: str, *parameters: object) -> duckdb.DuckDBPyConnection:
+        if self.numbers and not self._number_columns.keeps_text:
+            named = map(int, re.findall(r"\bc(\d+)\b", query))
+            if not self.numbers.isdisjoint(named):
+                self._load_with_text()
+        return self._database.execute(query, *parameters)
+
+    def one(self, query: str, *parameters: object) -> tuple[Any, ...]:
+        """The first row of a query's result; empty if there is none."""
+        return self.execute(query, *parameters).fetchone() or ()
+
+    def _load_with_text(self) -> None:
+        for part in self._parts:
+            part.check_unchanged()
+        self._number_columns.keeps_text = True
+        self._load(self._number_columns)
+        orders, self._orders = self._orders, []
+        for order in orders:
+            self.sort(order)
+
+    def _load(self, numbers: NumberColumns) -> None:
         self.names: list[str] = []  # '' where the header has no name
+        self.numbers: set[int] = set()  # columns that were loaded as numbers
         self.nested: set[int] = set()  # columns that hold lists or objects
         self.row_indexes: set[int] = set()  # columns that hold a data frame's index
         self.files: list[LoadedFile] = []  # those with rows
-        self._scratch, self._database = Scratch(), Database(frugal)
-        self.execute, self.one = self._database.execute, self._database.one
+        self._number_columns, parts = numbers, self._parts
         self._columns: dict[str, int] = {}
         self._origin = "rowid"  # SQL for a row's position before any sorting
 
-        saved = [frames.as_part(p, self._scratch, name) if frames.is_frame(p) else p for p in paths]
-        parts = find_parts(saved, self._scratch)
         is_whole = len(parts) == 1 and not parts[0].keys
         has_header = False
         for part in parts:
-            file = LoadedFile(part, self._database, self._scratch)
+            file = LoadedFile(part, self._database, self._scratch, numbers)
             has_header |= bool(file.names)
             if not file.num_rows:
                 continue
+            numbers.settle()
             indexes = find_row_indexes(file)
             check_structure(file)
             self.files.append(file)
             if is_whole:
                 self.names, self.nested, self.row_indexes = file.names, file.nested, indexes
+                self.numbers = file.numbers
             else:
                 self._append(file, indexes)
         if not self.files:
@@ -111,6 +157,7 @@ class Source:
         self.execute(f"CREATE TABLE sorted AS SELECT *{origin} FROM cells ORDER BY {order}")
         self._replace_cells_with("sorted")
         self._origin = "origin"
+        self._orders.append(order)
 
     def put_first(self, counts: Sequence[int]) -> None:
         """Moves the first `counts[i]` rows of each file to the top. The rest keep their order."""
@@ -125,24 +172,33 @@ class Source:
             self.sort(f"cells.{self._origin} NOT IN (FROM leading_rows), cells.rowid")
 
     def _append(self, file: LoadedFile, indexes: set[int]) -> None:
-        values = {self._column(name): f"c{i}" for i, name in enumerate(file.names) if name}
+        columns = {i: self._column(name) for i, name in enumerate(file.names) if name}
+        values = {f"c{columns[i]}": f"c{i}" for i in file.texts if i in columns}
+        values |= {f"n{columns[i]}": f"n{i}" for i in file.numbers}
         self.nested |= {self._column(file.names[i]) for i in file.nested if file.names[i]}
         self.row_indexes |= {self._column(file.names[i]) for i in indexes}
         keys = {self._column(name): value for name, value in file.part.keys.items()}
-        keys = {column: value for column, value in keys.items() if column not in values}
-        targets = ", ".join(f"c{column}" for column in (*values, *keys))
+        keys = {column: value for column, value in keys.items() if column not in columns.values()}
+        if self.numbers & keys.keys():
+            raise WrongGuess
+        targets = ", ".join([*values, *(f"c{column}" for column in keys)])
         selected = ", ".join([*values.values(), *"?" * len(keys)])
         texts = (value.encode(errors="replace").decode() for value in keys.values())
-        self.execute(f"INSERT INTO joined ({targets}) SELECT {selected} FROM cells", *texts)
+        query = f"INSERT INTO joined ({targets}) SELECT {selected} FROM cells"
+        self._database.execute(query, *texts)
 
     def _column(self, name: str) -> int:
         """The joined table's column of this name, which is added if it is new."""
         if (key := name_key(name)) not in self._columns:
-            new = f"c{len(self.names)} VARCHAR DEFAULT ''"
-            self.execute(
-                f"ALTER TABLE joined ADD {new}" if self.names else f"CREATE TABLE joined ({new})"
-            )
-            self._columns[key] = len(self.names)
+            self._columns[key] = column = len(self.names)
+            new = [f"c{column} VARCHAR DEFAULT ''"]
+            if key in self._number_columns.keys:
+                self.numbers.add(column)
+                new = [f"n{column} DOUBLE", *new * self._number_columns.keeps_text]
+            if not column:
+                self._database.execute(f"CREATE OR REPLACE TABLE joined ({new.pop()})")
+            for each in new:
+                self._database.execute(f"ALTER TABLE joined ADD {each}")
             self.names.append(name)
         return self._columns[key]
 

@@ -8,6 +8,7 @@ from rl_train.tables.loading import LoadedFile
 
 _TOTAL = r"(?i)((grand |sub-?)?totals?|sum)( ?:| ?\(.*\))?"
 _FOOTER_ROWS = 3
+_INDEX, _UNNAMED, _RESET = r"__index_level_\d+__", r"|Unnamed: \d(\.\d+)*|\.\.\.\d", "index|level_0"
 
 
 def check_structure(file: LoadedFile) -> None:
@@ -19,7 +20,7 @@ def check_structure(file: LoadedFile) -> None:
     except UserError:
         check_has_header(file)
         raise
-    if file.layout:
+    if file.layout and file.texts:
         _check_total_row(file)
 
 
@@ -33,17 +34,21 @@ def check_has_header(file: LoadedFile) -> None:
         ) from None
 
 
+def may_be_index(name: str) -> bool:
+    return bool(re.fullmatch(f"{_INDEX}|{_UNNAMED}|{_RESET}", name))
+
+
 def find_row_indexes(file: LoadedFile) -> set[int]:
     """The columns that hold a data frame's index. Those without a name get pandas' name for it."""
     found: set[int] = set()
     for column, name in enumerate(file.names):
         is_leading = len(found) == column
-        if re.fullmatch(r"__index_level_\d+__", name):
+        if re.fullmatch(_INDEX, name):
             found.add(column)
-        elif is_leading and re.fullmatch(r"|Unnamed: \d(\.\d+)*|\.\.\.\d", name):
+        elif is_leading and re.fullmatch(_UNNAMED, name):
             if _labels_rows(file, column):
                 found.add(column)
-        elif is_leading and name in ("index", "level_0") and _numbers_rows(file, column):
+        elif is_leading and re.fullmatch(_RESET, name) and _numbers_rows(file, column):
             found.add(column)
     for column in found:
         file.names[column] = file.names[column] or f"__index_level_{column}__"
@@ -104,7 +109,12 @@ def _check_repeated_header(file: LoadedFile) -> None:
     assert file.layout
     names = file.layout.header.cells
     # Joining files leaves each one's byte-order mark in front of its header.
-    same = " AND ".join(f"replace(c{i}, chr(65279), '') = ?" for i in range(len(names)))
+    same = " AND ".join(
+        f"n{i} = try_cast(? AS DOUBLE)"
+        if i in file.numbers
+        else f"replace(c{i}, chr(65279), '') = ?"
+        for i in range(len(names))
+    )
     (row,) = file.one(f"SELECT min(rowid) FROM cells WHERE {same}", *names)
     if row is not None:
         raise UserError(f"{file.place(row)}: the header is repeated here. Remove the line.")
@@ -118,7 +128,7 @@ def _check_total_row(file: LoadedFile) -> None:
         f"FROM cells WHERE rowid >= {footer}",
         _TOTAL,
     )
-    for column, row in enumerate(rows):
+    for column, row in zip(file.texts, rows, strict=True):
         if row is None:
             continue
         (word,) = file.one(f"SELECT c{column} FROM cells WHERE rowid = {row}")

@@ -78,12 +78,14 @@ def sort_by_likely(source: Source, columns: Iterable[int]) -> tuple[str, bool] |
     """
     trusted: list[_Times] = []
     doubted: list[int] = []
-    sample = source.execute("FROM cells LIMIT 20").fetchall()
-    for column in columns:
-        name = re.sub(r"[\W_]+", "_", source.names[column].casefold()).strip("_")
+    columns = [column for column in columns if column not in source.numbers]
+    texts = ", ".join(f"c{column}" for column in columns)
+    sample = source.execute(f"SELECT {texts} FROM cells LIMIT 20").fetchall() if columns else []
+    for column, first in zip(columns, zip(*sample, strict=True), strict=True):
+        name = _words(source.names[column])
         is_own = bool(_OWN_TIME.fullmatch(name))
         numbers = bool(_TIME_WORD.search(name)) or name in _COUNTERS
-        is_dated = any(re.search(r"\w[-/. ]\w+[-/., ]+\d\d|^\d{10}", row[column]) for row in sample)
+        is_dated = any(re.search(r"\w[-/. ]\w+[-/., ]+\d\d|^\d{10}", text) for text in first)
         if not (numbers or is_dated):
             continue
         readings = _readings(source, column, numbers)
@@ -104,6 +106,16 @@ def sort_by_likely(source: Source, columns: Iterable[int]) -> tuple[str, bool] |
         if finest.rises:
             return None
     return (source.names[doubted[0]], False) if doubted else None
+
+
+def may_count_time(column: str) -> bool:
+    """Whether plain numbers under this name could be times."""
+    name = _words(column)
+    return bool(_OWN_TIME.fullmatch(name) or _TIME_WORD.search(name)) or name in _COUNTERS
+
+
+def _words(name: str) -> str:
+    return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
 
 
 def _is_moment(name: str, least: float) -> bool:
