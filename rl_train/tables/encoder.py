@@ -31,6 +31,8 @@ class NumberColumn:
         return [self.name, f"{self.name} is missing"] if self.has_gaps else [self.name]
 
     def parse(self, value: object, row: int | None = None) -> float:
+        if type(value) is float and math.isfinite(value):
+            return value
         try:
             number = cells.number(value)
         except (TypeError, ValueError, OverflowError):
