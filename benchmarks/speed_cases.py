@@ -13,10 +13,12 @@ LIBRARIES = {
     "rejax": "rejax",
     "mabwiser": "MABWiser",
     "vowpal_wabbit": "Vowpal Wabbit",
+    "gymnasium": "bare environments",
     "tensorflow": "import tensorflow",
     "sgemm": "sgemm",
 }
-TARGETS = {"cartpole": 475, "pendulum": -200}
+TASKS = {"cartpole": "CartPole to 475", "pendulum": "Pendulum to −200"}
+TARGETS = {"cartpole": 475, "cartpole_ppo": 475, "pendulum": -200, "pendulum_ppo": -200}
 REPLAY = 100_000
 
 
@@ -35,11 +37,15 @@ WORKLOADS = [
     Case("dqn_small", "rejax", replay=1_000),
     Case("dqn_small_gym", "rl_train"),
     *(Case("dqn_small_gym_8", library) for library in ("rl_train", "sb3")),
+    *(Case("ppo_small", library) for library in ("rl_train", "rejax")),
+    *(Case("ppo_gym", name) for name in ("rl_train", "tf_agents", "sb3", "sbx", "gymnasium")),
     *(Case("sac_large", library) for library in ("rl_train", "sb3", "sbx", "rejax")),
     *(Case("linucb", name) for name in ("rl_train", "tf_agents", "mabwiser", "vowpal_wabbit")),
 ]
 ON_GYM = [Case("dqn_small", library) for library in ("tf_agents", "sb3", "sbx")]
 """These play Gym's CartPole, so their figures stand for dqn_small_gym too."""
+AGAIN = Case("dqn_small_again", "rl_train")
+"""The same code twice shows how far a ratio can be trusted."""
 SGEMM = Case("baseline", "sgemm")
 IMPORT = Case("baseline", "tensorflow")
 FULL_REPLAYS = [Case("full_replay", "rl_train", replay=size) for size in (REPLAY, 10 * REPLAY)]
@@ -61,9 +67,20 @@ def _with_warm(cases, libraries):
             yield case._replace(warm=True)
 
 
+def _with_two_cores(cases):
+    """Ours, and those of the one workload that is wide enough to gain."""
+    for case in cases:
+        yield case
+        is_wanted = case.library in ("rl_train", "sgemm") or case.name == "sac_large"
+        if is_wanted and not case.warm:
+            yield case._replace(cores=2)
+
+
 SECTIONS = {
-    "rates1": [SGEMM, IMPORT, *_with_warm(WORKLOADS, ("rl_train", "sbx", "rejax"))],
-    "rates2": [case._replace(cores=2) for case in (SGEMM, *WORKLOADS)],
+    "rates": [
+        *_with_two_cores([SGEMM, IMPORT, *_with_warm(WORKLOADS, ("rl_train", "sbx", "rejax"))]),
+        AGAIN,
+    ],
     "target": list(
         _with_warm(
             [Case(task, name) for task in TARGETS for name in ("rl_train", "sb3", "sbx", "rejax")],
@@ -77,8 +94,9 @@ SECTIONS = {
 def workload_label(name):
     return {
         "dqn_small_gym_8": "dqn_small_gym, 8 environments",
-        "cartpole": "CartPole to 475",
-        "pendulum": "Pendulum to −200",
+        "cartpole": f"{TASKS['cartpole']}, DQN",
+        "pendulum": f"{TASKS['pendulum']}, SAC",
+        **{f"{task}_ppo": f"{title}, PPO" for task, title in TASKS.items()},
     }.get(name, name)
 
 
@@ -94,7 +112,7 @@ def _products(batch, *widths):
 
 
 def update_flops(workload):
-    """The matrix products that one update needs; None for a workload with no network."""
+    """The matrix products that one update needs; None where a step is not one update."""
     if workload.startswith("dqn_small"):
         forward, backward = _products(64, 4, 64, 64, 2)
         return 2 * forward + backward

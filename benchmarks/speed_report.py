@@ -6,12 +6,13 @@ from statistics import median
 import speed_plot
 from page import write_results
 from speed_cases import (
+    AGAIN,
     FULL_REPLAYS,
     IMPORT,
     RUN_LENGTHS,
     SECTIONS,
     SGEMM,
-    TARGETS,
+    TASKS,
     WORKLOADS,
     Case,
     library_label,
@@ -28,6 +29,9 @@ RATE_PEERS = [
     ("dqn_small", [Case("dqn_small", "rejax", replay=1_000)]),
     ("dqn_small_gym", [Case("dqn_small", "sb3")]),
     ("dqn_small_gym_8", [Case("dqn_small_gym_8", "sb3")]),
+    ("ppo_small", [Case("ppo_small", "rejax")]),
+    ("ppo_gym", [Case("ppo_gym", "sb3")]),
+    ("ppo_gym", [Case("ppo_gym", "gymnasium")]),
     ("sac_large", [Case("sac_large", "sbx")]),
     ("sac_large", [Case("sac_large", "sb3")]),
     ("linucb", [Case("linucb", "tf_agents")]),
@@ -89,8 +93,8 @@ def start_up(results):
             spread(results.values(case, "first_step"), "{:.1f}".format),
             MISSING if case.warm else f"{middle(results, case, 'peak_mb'):,.0f}",
         ]
-        for case in SECTIONS["rates1"]
-        if results.values(case, "first_step")
+        for case in SECTIONS["rates"]
+        if results.values(case, "first_step") and case.cores == 1 and case != AGAIN
     ]
     columns = ["Workload", "Library", "Seconds to the first step", "Peak memory, MB"]
     return table("Start-up and memory", columns, rows, "On one core.")
@@ -121,18 +125,28 @@ def rate_summary(results):
         yield "sac_large: share of sgemm", f"{share:.0%}"
     if rate := middle(results, Case("linucb", "rl_train")):
         yield "linucb: decisions a second", f"{rate:,.0f}"
+    small = [case for case in WORKLOADS if case.library == "rl_train" and case.name != "sac_large"]
+    pairs = [(middle(results, case._replace(cores=2)), middle(results, case)) for case in small]
+    if gains := [two / one for two, one in pairs if two and one]:
+        yield (
+            "The small workloads: rate with two cores free",
+            f"{min(gains):.2f}× to {max(gains):.2f}×",
+        )
+    if again := middle(results, AGAIN):
+        yield "dqn_small: rate against itself", f"{again / middle(results, WORKLOADS[0]):.2f}×"
 
 
 def target_summary(results):
-    """Cold against cold, and warm against whatever is fastest."""
-    for task in TARGETS:
+    """Each side with its quicker agent. Cold against cold, and warm against whatever is fastest."""
+    for task, title in TASKS.items():
         for warm in (False, True):
             times = {
                 case: median(results.times_to_target(case))
                 for case in SECTIONS["target"]
-                if case.name == task and results.of(case) and (warm or not case.warm)
+                if case.name.startswith(task) and results.of(case) and (warm or not case.warm)
             }
-            ours = times.get(Case(task, "rl_train", warm=warm))
+            own = [case for case in times if case.library == "rl_train" and case.warm == warm]
+            ours = min(map(times.get, own), default=None)
             peers = [case for case in times if case.library != "rl_train"]
             if ours is None or not peers:
                 continue
@@ -142,7 +156,7 @@ def target_summary(results):
             bounded = times[peer] == math.inf
             shown = "over the limit" if ours == math.inf else f"{'under ' * bounded}{ratio:.2f}×"
             name = "every peer" if bounded else library_label(peer)
-            what = f"{workload_label(task)}{', warm cache' * warm}: time against {name}"
+            what = f"{title}{', warm cache' * warm}: time against {name}"
             yield what, shown
 
 

@@ -33,6 +33,14 @@ SAC_LARGE = {
     "fill_buffer": 0,
     "polyak": 0.995,
 }
+PPO_SMALL = {
+    "env": "CartPole-v1",
+    "agent_kwargs": {"activation": "tanh"},
+    "num_envs": 8,
+    "num_steps": 128,
+    "num_epochs": 4,
+    "num_minibatches": 4,
+}
 # From configs/gymnax/cartpole.yaml and pendulum.yaml of keraJLi/rejax at 4954fbf. Training may go
 # on past `total_timesteps`.
 TUNED_CARTPOLE = {
@@ -68,7 +76,34 @@ TUNED_PENDULUM = {
     "polyak": 0.98,
     "normalize_observations": True,
 }
+TUNED_CARTPOLE_PPO = {
+    "env": "CartPole-v1",
+    "agent_kwargs": {"activation": "tanh"},
+    "num_envs": 5,
+    "num_steps": 100,
+    "num_epochs": 5,
+    "num_minibatches": 5,
+    "learning_rate": 0.00075,
+    "max_grad_norm": 0.5,
+    "eval_freq": 1_000,
+}
+TUNED_PENDULUM_PPO = {
+    "env": "Pendulum-v1",
+    "num_envs": 100,
+    "num_steps": 100,
+    "num_epochs": 10,
+    "num_minibatches": 10,
+    "learning_rate": 0.001,
+    "max_grad_norm": 10,
+    "eval_freq": 10_000,  # One rollout.
+    "gamma": 0.995,
+    "ent_coef": 0.0,
+    "normalize_observations": True,
+}
 CASES = {
+    "ppo_small": (rejax.PPO, PPO_SMALL),
+    "cartpole_ppo": (rejax.PPO, TUNED_CARTPOLE_PPO),
+    "pendulum_ppo": (rejax.PPO, TUNED_PENDULUM_PPO),
     "dqn_small": (rejax.DQN, DQN_SMALL),
     "sac_large": (rejax.SAC, SAC_LARGE),
     "cartpole": (rejax.DQN, TUNED_CARTPOLE),
@@ -102,6 +137,10 @@ def greedy_policy(algorithm, state):
     def act(observation, key):
         if algorithm.normalize_observations:
             observation = algorithm.normalize_obs(state.obs_rms_state, observation)
+        if isinstance(algorithm, rejax.PPO):
+            actor, weights = algorithm.actor, state.actor_ts.params
+            action = actor.apply(weights, observation[None], method="_action_dist").mode()[0]
+            return action if algorithm.discrete else jnp.clip(action, *actor.action_range)
         if algorithm.discrete:
             return algorithm.agent.apply(state.q_ts.params, observation[None])[0].argmax()
         actor = algorithm.actor
@@ -114,8 +153,10 @@ def greedy_policy(algorithm, state):
 def reach_target(algorithm, flags):
     env, params = algorithm.env, algorithm.env_params
 
+    steps_each = algorithm.num_envs * getattr(algorithm, "num_steps", 1)
+
     def train_and_score(carried):
-        state = iterate(algorithm, carried[0], algorithm.eval_freq // algorithm.num_envs)
+        state = iterate(algorithm, carried[0], algorithm.eval_freq // steps_each)
         act = greedy_policy(algorithm, state)
         _, returns = evaluate(act, state.rng, env, params, EVAL_EPISODES)
         return state, returns.mean()
@@ -134,7 +175,8 @@ def main():
     flags = parse_flags()
     kind, settings = CASES[flags.case]
     if flags.target is None:
-        time_steps(kind.create(buffer_size=flags.replay, **settings), flags)
+        replay = {} if kind is rejax.PPO else {"buffer_size": flags.replay}
+        time_steps(kind.create(**replay, **settings), flags)
     else:
         reach_target(kind.create(**settings), flags)
 

@@ -17,6 +17,9 @@ CASES = {
     ),
     "cartpole": ("cartpole_target", {}),
     "pendulum": ("pendulum_target", {}),
+    "cartpole_ppo": ("ppo_cartpole_target", {}),
+    "pendulum_ppo": ("ppo_pendulum_target", {}),
+    "dqn_small_again": ("dqn_small", {}),
     "full_replay": ("dqn_small", {}),
     "short_run": ("dqn_small", {"train_eval.num_steps": 30_000}),
     "long_run": ("dqn_small", {"train_eval.num_steps": 300_000}),
@@ -46,7 +49,9 @@ def main():
         bindings["train_eval.num_steps"] = 10**9
         time_steps(flags.seconds, after=bindings.get("Rounds.warmup_steps", 0))
     arguments = [f"--gin_file=speed/{name}", f"--root_dir={flags.root_dir}"]
-    arguments += [f"--seed={flags.seed}", f"--threads={flags.threads}"]
+    arguments.append(f"--seed={flags.seed}")
+    if name == "sac_large":  # The others run as a user's would, with the default.
+        arguments.append(f"--threads={flags.threads}")
     arguments += [f"--gin_bindings={key} = {value}" for key, value in bindings.items()]
     if status := run.main(arguments):
         sys.exit(status)

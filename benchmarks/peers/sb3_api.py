@@ -26,7 +26,15 @@ SAC_LARGE = {
     "buffer_size": 100_000,
     "learning_starts": 0,
 }
-# From hyperparams/dqn.yml and sac.yml of rl_zoo3 2.9.2. Training may go on past the Zoo's budget.
+PPO_SMALL = {"net_arch": [64, 64], "n_steps": 128, "n_epochs": 4, "batch_size": 256}
+
+
+def falling(start, steps=100_000):
+    """To a hundredth, and not to 0, so that training can go on."""
+    return lambda left: start * max(1 - (1 - left) * ENDLESS / steps, 0.01)
+
+
+# From hyperparams/ of rl_zoo3 2.9.2. Training may go on past the Zoo's budget.
 ZOO_CARTPOLE = {
     "net_arch": [256, 256],
     "learning_rate": 2.3e-3,
@@ -41,6 +49,24 @@ ZOO_CARTPOLE = {
     "exploration_final_eps": 0.04,
 }
 ZOO_PENDULUM = {"net_arch": [256, 256], "learning_rate": 1e-3}
+ZOO_CARTPOLE_PPO = {
+    "net_arch": [64, 64],
+    "n_steps": 32,
+    "batch_size": 256,
+    "gae_lambda": 0.8,
+    "gamma": 0.98,
+    "n_epochs": 20,
+    "learning_rate": falling(1e-3),
+    "clip_range": falling(0.2),
+}
+ZOO_PENDULUM_PPO = {
+    "net_arch": [64, 64],
+    "n_steps": 1_024,
+    "gamma": 0.9,
+    "learning_rate": 1e-3,
+    "use_sde": True,
+    "sde_sample_freq": 4,
+}
 
 CASES = {
     "dqn_small": ("DQN", "CartPole-v1", 1, DQN_SMALL),
@@ -48,8 +74,11 @@ CASES = {
     "sac_large": ("SAC", "Pendulum-v1", 1, SAC_LARGE),
     "cartpole": ("DQN", "CartPole-v1", 1, ZOO_CARTPOLE),
     "pendulum": ("SAC", "Pendulum-v1", 1, ZOO_PENDULUM),
+    "ppo_gym": ("PPO", "CartPole-v1", 8, PPO_SMALL),
+    "cartpole_ppo": ("PPO", "CartPole-v1", 8, ZOO_CARTPOLE_PPO),
+    "pendulum_ppo": ("PPO", "Pendulum-v1", 4, ZOO_PENDULUM_PPO),
 }
-EVAL_EVERY = {"cartpole": 1_024, "pendulum": 250}
+EVAL_EVERY = {"cartpole": 1_024, "pendulum": 250, "cartpole_ppo": 2_048, "pendulum_ppo": 4_096}
 
 
 class Timed(BaseCallback):
@@ -77,7 +106,8 @@ class UntilTarget(BaseCallback):
 
     def _on_step(self):
         # One step after a multiple, the updates that were due at it have been made.
-        if self.num_timesteps % self._every != 1 or self.num_timesteps < self._every:
+        multiples, rest = divmod(self.num_timesteps, self._every)
+        if rest != self.model.n_envs or not multiples:
             return True
         started = time.monotonic()
         score = self._score()
