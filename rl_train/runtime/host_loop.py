@@ -17,10 +17,10 @@ from rl_train.runtime import xla_callback
 from rl_train.runtime.host_call import Respond
 from rl_train.runtime.xla import compiled
 
-# An unanswered call leaves old bytes in its results. So an answer is marked by the next number of
-# a count, which has never been in memory before.
+# A call that a signal cuts short leaves old bytes in its results, some of them written over by
+# other ops. So an answer is marked (turn, -turn), where no turn has been in memory before.
 _TURNS = itertools.count(0x5EED_CA11_0000_0000, 2**32)
-_TURN = tf.TensorSpec((), tf.int64)
+_TURN, _MARK = tf.TensorSpec((), tf.int64), tf.TensorSpec([2], tf.int64)
 
 
 def is_possible() -> bool:
@@ -40,23 +40,24 @@ class HostLoop:
     def __init__(
         self, function: Callable[..., tf.Tensor], arguments: list[Any], result: tf.TensorSpec
     ) -> None:
-        self._specs = [_TURN, *tf.nest.flatten(arguments)]
+        self._specs = [_MARK, *tf.nest.flatten(arguments)]
         self._result = result
 
-        def loop(ticket: tf.Tensor, first_turn: tf.Tensor) -> tf.Tensor:
+        def loop(ticket: tf.Tensor, first_turn: tf.Tensor) -> list[tf.Tensor]:
             def take_turn(_: tf.Tensor, turn: tf.Tensor, value: tf.Tensor) -> list[tf.Tensor]:
                 mark, *leaves = xla_callback.call(ticket, value, self._specs)
                 inputs = tf.nest.pack_sequence_as(arguments, leaves)
+                is_answered = (mark[0] == turn) & (mark[1] == -turn)
                 # A loop of one pass or none: a branch could make XLA copy the replay.
                 _, value = tf.while_loop(
                     lambda is_due, _: is_due,
                     lambda *_: [False, tf.ensure_shape(function(*inputs), result.shape)],
-                    [mark == turn, value],
+                    [is_answered, value],
                 )
-                return [mark == turn, turn + 1, value]
+                return [is_answered, turn + 1, value]
 
             start = [True, first_turn, tf.zeros(result.shape, result.dtype)]
-            return tf.while_loop(lambda goes_on, *_: goes_on, take_turn, start)[-1]
+            return tf.while_loop(lambda goes_on, *_: goes_on, take_turn, start)[1:]
 
         self._enter = compiled(loop).get_concrete_function(_TURN, _TURN)
 
@@ -79,6 +80,7 @@ class HostLoop:
         def answer(results: Any, operand: int, is_callers_thread: bool) -> None:
             nonlocal turn, is_done
             value, mark, *buffers = arrays_at(operand, *results[: len(self._specs)])
+            mark.fill(0)
             arguments: Sequence[Any] | None = first
             if turn != first_turn:
                 if not is_callers_thread:
@@ -87,11 +89,13 @@ class HostLoop:
                     return
             for buffer, leaf in zip(buffers, tf.nest.flatten(arguments), strict=True):
                 buffer[...] = leaf
-            mark[...] = turn
+            mark[0], mark[1] = turn, -turn
             turn += 1
 
         with xla_callback.answered_by(answer) as ticket:
-            result = self._enter(*(tf.constant(each, tf.int64) for each in (ticket, first_turn)))
+            end, result = self._enter(*(tf.constant(n, tf.int64) for n in (ticket, first_turn)))
+        if end.numpy() != turn + 1:
+            raise RuntimeError("The compiled loop has taken a step that Python did not give it.")
         return result.numpy(), is_done
 
 

@@ -1,5 +1,6 @@
 """A compiled loop that calls back into Python must behave as Python calling TensorFlow does."""
 
+import ctypes
 import signal
 import threading
 from functools import partial
@@ -64,6 +65,26 @@ def test_a_call_from_another_thread_ends_the_loop_which_is_entered_again(add_up)
     with mock.patch.object(xla_callback, "answered_by", side_effect=elsewhere) as entered:
         assert add_up(lambda total: total if total < 8 else None) == 8
     assert entered.call_count == 4
+
+
+def test_an_old_mark_whose_first_bytes_were_written_over_is_no_answer(add_up):
+    answered_by = xla_callback.answered_by
+
+    def only_once(handler):
+        marks = []
+
+        def answer(results, operand, is_callers_thread):
+            mark = ctypes.c_int64.from_address(results[0])
+            if not marks:
+                handler(results, operand, is_callers_thread)
+                marks.append(mark.value)
+            else:
+                mark.value = marks[0] + 1
+
+        return answered_by(answer)
+
+    with mock.patch.object(xla_callback, "answered_by", only_once):
+        assert add_up(lambda total: total if total < 8 else None) == 8
 
 
 @pytest.mark.parametrize(
