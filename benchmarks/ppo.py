@@ -19,7 +19,7 @@ STUDIES = {
     "dqn_gru": ["dqn_gru_cartpole", "--seeds=10"],
     "hopper": ["ppo_hopper", "--seeds=3"],
     "minigrid": ["ppo_minigrid", "--seeds=3"],
-    "inventory": ["ppo_gym", "--seeds=10", "--gin_bindings=GymEnv.id='inventory:Inventory-v0'"],
+    "inventory": [str(Path(__file__).with_name("ppo_inventory.gin")), "--seeds=10"],
 }
 
 

@@ -66,6 +66,7 @@ GROUPS = {
         own("Boiler-v0", -21, CONTINUOUS),
         own("Tickets-v0", 108_100, DISCRETE),
         own("Rooms-v0", 0.9, DISCRETE),
+        Task("Inventory-v0", "inventory:Inventory-v0", 16_495, ("ppo_gym",)),
     ],
     "Observations × 100 + 50": [
         in_other_units(CARTPOLE, 1_000, DISCRETE),
