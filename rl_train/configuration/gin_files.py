@@ -23,7 +23,7 @@ from rl_train.configuration import registry
 from rl_train.configuration.bindings import Unresolving
 from rl_train.configuration.catalog import shipped_folder, shipped_name, text_of
 from rl_train.configuration.cycles import refusing_cycles
-from rl_train.errors import ADD_TF_AGENTS, UserError, did_you_mean, warn
+from rl_train.errors import ADD_TF_AGENTS, UserError, did_you_mean
 from rl_train.runtime import global_random
 
 MACRO = "gin.macro"
@@ -66,30 +66,6 @@ class Source:
             return text_of(path)
         self.shipped[name] = self.earlier[name] if name in self.earlier else text_of(path)
         return self.shipped[name]
-
-
-def warn_if_retuned(shipped: Mapping[str, str], what: str, has_source: bool = False) -> None:
-    """`shipped` is a `Source.shipped`, and `what` is 'run' or 'study'."""
-    retuned = [
-        name
-        for name, text in shipped.items()
-        if not (path := shipped_folder() / name).is_file()
-        or _without_comments(text) != _without_comments(text_of(path))
-    ]
-    if retuned and has_source:
-        warn(
-            f"This {what} or its --source_dir began with an earlier version of the shipped "
-            f"{retuned[0]}. It keeps those settings, which the stored weights fit."
-        )
-    elif retuned:
-        warn(
-            f"This {what} began with an earlier version of the shipped {retuned[0]}, and keeps "
-            "the settings that it stored. For today's, choose another --root_dir."
-        )
-
-
-def _without_comments(text: str) -> list[str]:
-    return [line for line in map(str.strip, text.split("\n")) if line and line[0] != "#"]
 
 
 def short_name(selector: str) -> str:

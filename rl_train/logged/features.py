@@ -8,7 +8,8 @@ from rl_train.documents.wording import counted, printable
 from rl_train.errors import UserError, warn
 from rl_train.tables import cells
 from rl_train.tables.encoder import CategoryColumn, Column, Encoder
-from rl_train.tables.reader import MAX_CATEGORIES, Table
+from rl_train.tables.fitting import MAX_CATEGORIES
+from rl_train.tables.reader import Table
 
 _FEW_CATEGORIES = 100
 _MAX_LISTED = 12

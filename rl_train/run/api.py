@@ -9,8 +9,9 @@ from typing import Any
 import gin
 
 from rl_train.configuration import catalog
+from rl_train.configuration.catalog import warn_if_retuned
 from rl_train.configuration.checks import Count, CountOrZero, NonNegative, checked, local_path
-from rl_train.configuration.gin_files import is_configured, warn_if_retuned
+from rl_train.configuration.gin_files import is_configured
 from rl_train.errors import UserError
 from rl_train.run import evaluating
 from rl_train.run.arguments import TRAINING_MODES, check_arguments, default_parent

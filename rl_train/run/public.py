@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rl_train.configuration.gin_files import warn_if_retuned
+from rl_train.configuration.catalog import warn_if_retuned
 from rl_train.configuration.python_terms import python_terms
 from rl_train.errors import warn
 from rl_train.interfaces import Agent

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rl_train.configuration import user_code
-from rl_train.configuration.gin_files import warn_if_retuned
+from rl_train.configuration.catalog import warn_if_retuned
 from rl_train.configuration.operative_config import differences
 from rl_train.errors import TrainingError, UserError, warn
 from rl_train.storage.beginning import Beginning

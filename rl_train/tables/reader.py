@@ -6,13 +6,12 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import duckdb
 import numpy as np
 
 from rl_train.errors import UserError, did_you_mean
 from rl_train.runtime import memory
-from rl_train.tables import cells, frames, id_order, time_order
-from rl_train.tables.encoder import CategoryColumn, Column, Encoder, NumberColumn
+from rl_train.tables import cells, fitting, frames, id_order, time_order
+from rl_train.tables.encoder import Column, Encoder, NumberColumn
 from rl_train.tables.numeric import (
     holds_numbers,
     number_expression,
@@ -24,9 +23,6 @@ from rl_train.tables.source import Source, listed
 from rl_train.tables.spellings import check_spellings
 from rl_train.tables.structure import check_has_header, may_be_index
 
-MAX_CATEGORIES = 1000
-# A column is an id if this share of its values are distinct. A few rows are no evidence of that.
-_ID_SHARE, _ID_MIN_ROWS = 0.9, 50
 _BATCH_CELLS = 2**21
 _COLUMNS_PER_QUERY = 16  # DuckDB holds over 1 MB for each column of a query, however short
 
@@ -270,42 +266,10 @@ class Table:
         return [np.ma.filled(array, np.nan) for array in arrays]
 
     def _fit(self, index: int, categorical: bool) -> Column:
-        name = self._source.names[index]
         if categorical or not holds_numbers(self._source, index):
-            categories = self._categories(index)
-            if not categorical:
-                advice = " If they do differ, list the column as categorical."
-                check_spellings(self._source, index, advice)
-            return CategoryColumn(name, categories)
+            return fitting.category_column(self._source, index, is_declared=categorical)
         value = self._numbers(index, " If the column holds categories, list it as categorical.")
-        try:
-            mean, deviation, known = self._source.one(
-                f"SELECT avg(x), stddev_pop(x), count(x) FROM (SELECT {value} AS x FROM cells)"
-            )
-        except duckdb.OutOfRangeException:
-            mean = deviation = np.inf
-        if not np.isfinite([mean, deviation]).all():
-            row, text = self._source.one(
-                f"SELECT rowid, c{index} FROM cells ORDER BY abs({value}) DESC, rowid LIMIT 1"
-            )
-            raise UserError(f"{self.place(row, name)}: {text!r} is too large to standardise.")
-        return NumberColumn(name, mean, deviation, known < self.num_rows)
-
-    def _categories(self, index: int) -> tuple[str, ...]:
-        where = f"{self.path}, column {self._source.names[index]!r}"
-        (count,) = self._source.one(f"SELECT count(DISTINCT c{index}) FROM cells")
-        if self.num_rows >= _ID_MIN_ROWS and count >= _ID_SHARE * self.num_rows:
-            raise UserError(
-                f"{where}: {count:,} different values in {self.num_rows:,} rows, like an id or a "
-                f"timestamp. Leave it out of the features."
-            )
-        if count > MAX_CATEGORIES:
-            raise UserError(
-                f"{where}: {count:,} categories, and the limit is {MAX_CATEGORIES:,}. Group the "
-                f"rare ones, or leave it out of the features."
-            )
-        (texts,) = self._source.one(f"SELECT list(DISTINCT c{index}) FROM cells")
-        return tuple(sorted({cells.category(text) for text in texts}))
+        return fitting.number_column(self._source, index, value)
 
     def _check_memory(self, count: int, encoder: Encoder) -> None:
         needed, available = 8 * count * encoder.width, memory.available()

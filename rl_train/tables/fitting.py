@@ -1,0 +1,50 @@
+"""Works out how one column is encoded: its categories, or its mean and deviation."""
+
+import duckdb
+import numpy as np
+
+from rl_train.errors import UserError
+from rl_train.tables import cells
+from rl_train.tables.encoder import CategoryColumn, NumberColumn
+from rl_train.tables.source import Source
+from rl_train.tables.spellings import check_spellings
+
+MAX_CATEGORIES = 1000
+# A column is an id if this share of its values are distinct. A few rows are no evidence of that.
+_ID_SHARE, _ID_MIN_ROWS = 0.9, 50
+
+
+def number_column(source: Source, index: int, value: str) -> NumberColumn:
+    """`value` is SQL for the column's numbers."""
+    try:
+        mean, deviation, known = source.one(
+            f"SELECT avg(x), stddev_pop(x), count(x) FROM (SELECT {value} AS x FROM cells)"
+        )
+    except duckdb.OutOfRangeException:
+        mean = deviation = np.inf
+    if not np.isfinite([mean, deviation]).all():
+        row, text = source.one(
+            f"SELECT rowid, c{index} FROM cells ORDER BY abs({value}) DESC, rowid LIMIT 1"
+        )
+        raise UserError(f"{source.place(row, index)}: {text!r} is too large to standardise.")
+    return NumberColumn(source.names[index], mean, deviation, known < source.num_rows)
+
+
+def category_column(source: Source, index: int, is_declared: bool) -> CategoryColumn:
+    name, num_rows = source.names[index], source.num_rows
+    where = f"{source.path}, column {name!r}"
+    (count,) = source.one(f"SELECT count(DISTINCT c{index}) FROM cells")
+    if num_rows >= _ID_MIN_ROWS and count >= _ID_SHARE * num_rows:
+        raise UserError(
+            f"{where}: {count:,} different values in {num_rows:,} rows, like an id or a "
+            f"timestamp. Leave it out of the features."
+        )
+    if count > MAX_CATEGORIES:
+        raise UserError(
+            f"{where}: {count:,} categories, and the limit is {MAX_CATEGORIES:,}. Group the "
+            f"rare ones, or leave it out of the features."
+        )
+    if not is_declared:
+        check_spellings(source, index, " If they do differ, list the column as categorical.")
+    (texts,) = source.one(f"SELECT list(DISTINCT c{index}) FROM cells")
+    return CategoryColumn(name, tuple(sorted({cells.category(text) for text in texts})))
