@@ -72,7 +72,7 @@ GROUPS = {
         in_other_units(CARTPOLE, 1_000, DISCRETE),
         in_other_units(ACROBOT, 0.001, ("dqn_gym",)),
         in_other_units(PENDULUM, 0.001, CONTINUOUS),
-        in_other_units(INVERTED, 1_000, ("sac_gym",)),
+        in_other_units(INVERTED, 1_000, CONTINUOUS),
     ],
 }
 

@@ -53,7 +53,7 @@ def text_of(path: Path) -> str:
 
 
 def warn_if_retuned(shipped: Mapping[str, str], what: str, has_source: bool = False) -> None:
-    """`shipped` is the text of each shipped file that it began with, and `what` is 'run' or 'study'."""
+    """`shipped` has the texts that it began with, and `what` is 'run' or 'study'."""
     retuned = [
         name
         for name, text in shipped.items()
