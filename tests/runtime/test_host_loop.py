@@ -140,7 +140,8 @@ def test_an_environment_may_read_the_weights_of_a_users_agent():
 
     class SelfPlay(GymEnv):
         def step(self, action):
-            read.extend([v.numpy() for v in one.policy_variables().values()] for each in agents[:1])
+            if agents:
+                read.append([weight.numpy() for weight in agents[0].policy_variables().values()])
             return super().step(action)
 
     trained(partial(SelfPlay, "CartPole-v1"), Mine, 3)
