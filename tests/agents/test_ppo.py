@@ -11,7 +11,7 @@ from tf_agents.agents.ppo.ppo_agent import PPOAgent
 from tf_agents.utils.value_ops import generalized_advantage_estimation
 from toy_envs import Forever, Recall
 
-from rl_train import GRU, MLP, Adam, Keys, Replay, Rounds, UserError, specs
+from rl_train import GRU, MLP, Adam, Keys, Linear, Replay, Rounds, UserError, specs
 from rl_train.agents import PPO
 from rl_train.agents.ppo import advantages, clipped_objective
 from rl_train.testing import check_agent
@@ -118,7 +118,8 @@ def test_a_time_limit_does_not_lower_the_learned_value(terminates, value):
 
 @pytest.mark.parametrize("actions", ["discrete", "continuous"])
 def test_it_keeps_the_contract_with_a_restart_in_the_middle_of_a_rollout(actions):
-    check_agent(partial(PPO, **QUICK), actions=actions, num_steps=3_000, num_envs=4)
+    settling = QUICK | {"optimizer": Adam(Linear(0.01, 1e-4, 3_000), 0.5)}
+    check_agent(partial(PPO, **settling), actions=actions, num_steps=3_000, num_envs=4)
 
 
 @pytest.mark.parametrize(("network", "best"), [(GRU(8, (), ()), 1), (MLP((8,)), 0.5)])
