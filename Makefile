@@ -14,7 +14,7 @@ run: .venv/ready
 
 test: .venv/extras
 	$(BIN)/python -m compileall -q rl_train agents envs  # Once, and not in each test's processes.
-	$(BIN)/python -m pytest --numprocesses=3 --dist=worksteal
+	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal
 
 regret control: .venv/ready
 	$(BIN)/python benchmarks/$@.py

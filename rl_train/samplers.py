@@ -69,7 +69,7 @@ class Sequences(Transitions):
         vars(self).update(length=length, burn_in=burn_in, batch_size=batch_size)
 
     def capacity(self, plan: "Plan", agent: str) -> int:
-        if plan.replay.capacity < (least := (self.burn_in + self.length) * plan.num_envs):
+        if plan.replay.capacity < (least := (self.burn_in + self.length) * plan.env_count):
             raise UserError(f"Replay.capacity must be at least {least:,} for {agent}'s sequences.")
         return plan.replay.capacity
 
@@ -115,7 +115,7 @@ class Rollout(Sampler):
                 f"{agent}'s rollout has {pieces} rows or sequences, too few for {self.minibatches} "
                 "minibatches. Raise train_eval.num_envs or the rollout's length."
             )
-        return self.length * plan.num_envs
+        return self.length * plan.env_count
 
     def run_updates(self, learner: "Learner", step: tf.Tensor) -> None:
         played = (step - learner.first_step) // learner.replay.capacity
@@ -124,7 +124,7 @@ class Rollout(Sampler):
         tf.cond(played > learned, lambda: self._learn(learner, step), lambda: None)
 
     def _pieces(self, plan: "Plan") -> int:
-        return plan.num_envs * (self.length // (self.sequence_length or 1))
+        return plan.env_count * (self.length // (self.sequence_length or 1))
 
     def _learn(self, learner: "Learner", step: tf.Tensor) -> None:
         rollout = learner.replay.by_environment()
@@ -161,7 +161,7 @@ class Once(Sampler):
             learner.update(learner.replay.in_order(), step)
 
         plan = learner.plan
-        if plan.round_steps == plan.num_envs:
+        if plan.round_steps == plan.env_count:
             update()
         else:
             repeat((step - learner.first_step) // plan.round_steps - learner.updates, update)

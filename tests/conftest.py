@@ -19,8 +19,11 @@ def pytest_configure(config):
         config.add_cleanup(lambda: shutil.rmtree(cache))
 
     # Compiling takes most of the tests' time, and XLA's older code generator halves that. It copies
-    # the replay at every step, so the product cannot use it. test_run.py runs without.
-    os.environ["XLA_FLAGS"] = "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true"
+    # the replay at every step, so the product cannot use it. test_command.py runs without.
+    os.environ["XLA_FLAGS"] = (
+        "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true "
+        "--xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1"
+    )
 
     # Child processes use the default too, and the tests compare bits with theirs.
     from rl_train.runtime import machine

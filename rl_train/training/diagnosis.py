@@ -13,7 +13,7 @@ _FEWEST_EPISODES = 5
 _FEWEST_DECISIONS = 200
 _RANDOM_REGRET = 0.9  # Of uniform's.
 _DIVERGED = 10  # Times the largest value that the returns bear out.
-_MUCH_WORSE = 0.25  # Of the best policy's gain over a random one.
+_MUCH_WORSE = 0.4  # Of the best policy's gain over a random one.
 _STILL_RISING = 0.12  # Of the whole gain, in the last fifth. A straight line has 0.2.
 
 

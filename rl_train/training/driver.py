@@ -35,23 +35,23 @@ class Driver(ABC):
     def __init__(self, env: Env, agent: Agent, plan: Plan) -> None:
         self._actor = Actor(agent, plan.budget_steps)
         self._actions = Actions.of(env.action_spec)
-        self._num_envs = plan.num_envs
+        self._num_envs = plan.env_count
         with with_budget(plan.budget_steps):
             self._holds = exploration.Holds(plan.exploration_hold, plan.hold_until)
         # A variable, so that another seed needs no new compilation.
         self._seed = specs.zero_variable(dtype=tf.int64)
         self._step = specs.zero_variable(dtype=tf.int64)
         statistic_names = agent.statistic_names if agent.learns else ()
-        self.metrics = Metrics(plan.num_envs, statistic_names)
+        self.metrics = Metrics(plan.env_count, statistic_names)
         self.info = info_metrics.InfoMeans(info_metrics.listed_keys(env) or ())
-        self._extras_spec = _extras_spec(self._actor, env, plan.num_envs)
+        self._extras_spec = _extras_spec(self._actor, env, plan.env_count)
         self._learner = Learner(env, agent, plan, self.metrics, self._seed, self._extras_spec)
         self.replay, self.average = self._learner.replay, self._learner.average
         # Those of the actions whose outcome is not yet known.
-        self._extras = specs.zero_variables(specs.batched(self._extras_spec, plan.num_envs))
+        self._extras = specs.zero_variables(specs.batched(self._extras_spec, plan.env_count))
         # The memory before those actions and after. Acting again therefore changes nothing.
         self._memory, self._next_memory = (
-            specs.zero_variables(specs.batched(self._actor.state_spec, plan.num_envs))
+            specs.zero_variables(specs.batched(self._actor.state_spec, plan.env_count))
             for _ in range(2)
         )
         self._variables = {
@@ -197,16 +197,16 @@ class HostDriver(Driver):
         # The next action is saved, not worked out again: a program that only acts could round
         # differently from the one that learns and then acts.
         self._action: np.ndarray | None = None
-        observation = specs.batched(env.observation_spec, plan.num_envs)
-        step = specs.batched(tensor_envs.transition_spec(env), plan.num_envs)
+        observation = specs.batched(env.observation_spec, plan.env_count)
+        step = specs.batched(tensor_envs.transition_spec(env), plan.env_count)
         arms = DiscreteActions.of(env.action_spec, "Regret").count if env.has_regret else 0
-        means = [tf.TensorSpec([plan.num_envs, arms], tf.float64)] * env.has_regret
+        means = [tf.TensorSpec([plan.env_count, arms], tf.float64)] * env.has_regret
         self._may_be_nan = not self._actions.is_exact
         self._act_alone = HostCall(self._act, [observation], compile_it=False)
         self._learn_and_act = HostPrograms(plan, agent).make(
             self._step_body,
             [observation, step, *means],
-            specs.batched(self._actions.spec, plan.num_envs),
+            specs.batched(self._actions.spec, plan.env_count),
         )
         self._steps_left = 0
 

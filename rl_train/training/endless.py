@@ -13,7 +13,7 @@ class EndlessEpisodes:
     def __init__(self, env: Env, plan: Plan) -> None:
         self._is_watching = time_limit(env) is None
         # While none has ended, a quarter of a short run is enough to tell.
-        self._patience = min(max(plan.num_steps // plan.num_envs // 4, _LONG), _VERY_LONG)
+        self._patience = min(max(plan.num_steps // plan.env_count // 4, _LONG), _VERY_LONG)
 
     def look(self, driver: Driver) -> None:
         if not self._is_watching:

@@ -41,7 +41,7 @@ def _candidates(setup: Setup) -> Iterator[_Idle]:
     if isinstance(sampler_of(agent), Once):
         reason = f"{name} learns from every step once, and keeps no replay"
         yield plan.replay, ("capacity",), reason
-        if plan.round_steps == plan.num_envs:
+        if plan.round_steps == plan.env_count:
             yield plan.replay, ("n_step",), reason
     if isinstance(sampler_of(agent), Rollout):
         reason = f"{name} learns from whole rollouts"

@@ -37,7 +37,7 @@ class Learner:
         self.replay = ReplayBuffer(
             tensor_envs.transition_spec(env),
             self._sampler.capacity(plan, wrappers.name_of(agent)) if agent.learns else 1,
-            plan.num_envs,
+            plan.env_count,
             agent.discount,
             plan.replay.n_step,
             plan.replay.priorities,
@@ -61,7 +61,7 @@ class Learner:
         as_one_task(step, lambda: self.replay.add(transition, step - self.first_step, extras))
         with with_budget(self.plan.budget_steps):
             self.agent.observe(transition, step)
-            self._sampler.run_updates(self, step + self.plan.num_envs)
+            self._sampler.run_updates(self, step + self.plan.env_count)
 
     def keys(self) -> Keys:
         """The key of the update that comes next."""

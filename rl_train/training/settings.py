@@ -90,7 +90,8 @@ class Plan:
     budget: Count | None = None
     """What a `Share` is a share of. By default, the `num_steps` that the run began with."""
     seed: CountOrZero = 0
-    num_envs: BatchSize = 1
+    num_envs: BatchSize | tuple[BatchSize, ...] = 1
+    """Of several, the first that divides the budget, so that the run ends on its very step."""
     workers: Workers = field(default_factory=Workers)
     normalize_observations: bool | Literal["auto"] = False
     exploration_hold: Count | tuple[Count, ...] = 1
@@ -118,19 +119,25 @@ class Plan:
     """(first, last): writes a TensorBoard profile of the steps between."""
 
     def __post_init__(self) -> None:
-        if self.exploration_hold == ():
-            raise UserError("train_eval.exploration_hold needs at least one count, such as 1.")
+        for name in ("num_envs", "exploration_hold"):
+            if getattr(self, name) == ():
+                raise UserError(f"train_eval.{name} needs at least one count, such as 1.")
         if self.profile_steps and (
             len(self.profile_steps) != 2 or self.profile_steps[0] >= self.profile_steps[1]
         ):
             raise UserError("train_eval.profile_steps must be (first, last), such as (1000, 2000).")
 
     @property
+    def env_count(self) -> int:
+        counts = self.num_envs if isinstance(self.num_envs, tuple) else (self.num_envs,)
+        return next((count for count in counts if not self.budget_steps % count), counts[0])
+
+    @property
     def round_steps(self) -> int:
         """The fewest steps that end on a whole round and a whole step of every environment."""
         if isinstance(self.rounds.steps, Share):
-            return self.num_envs  # It may come to any number, which must not stretch the run.
-        return math.lcm(self.rounds.steps, self.num_envs)
+            return self.env_count  # It may come to any number, which must not stretch the run.
+        return math.lcm(self.rounds.steps, self.env_count)
 
     @property
     def budget_steps(self) -> int:

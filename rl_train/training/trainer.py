@@ -152,10 +152,10 @@ class Trainer(Setup):
             return TensorDriver(self.env, self.agent, plan)
         make = functools.partial(self._make_env, plan.env)
         if not plan.workers.processes:
-            others = [make() for _ in range(plan.num_envs - 1)]
+            others = [make() for _ in range(plan.env_count - 1)]
             return HostDriver(self.env, HostVectorEnv([self.env, *others]), self.agent, plan)
         # Before the replay is made, or each forked worker would hold on to a copy of it.
-        workers = WorkerVectorEnv(make, plan.num_envs, plan.workers)
+        workers = WorkerVectorEnv(make, plan.env_count, plan.workers)
         self._open_envs.callback(workers.close)
         return HostDriver(self.env, workers, self.agent, plan)
 

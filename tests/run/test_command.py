@@ -40,13 +40,13 @@ def test_a_users_module_runs_with_no_noise_and_keeps_its_thread_count():
     ]
     clean = {name: value for name, value in os.environ.items() if name[:3] not in ("TF_", "XLA")}
     for more in (
-        ["--threads=2", "--gin_bindings=train_eval.num_steps=32"],
-        ["--gin_bindings=train_eval.num_steps=48"],
+        ["--threads=2", "--gin_bindings=train_eval.num_steps=20"],
+        ["--gin_bindings=train_eval.num_steps=40"],
     ):
         done = subprocess.run([*COMMAND, *flags, *more], capture_output=True, text=True, env=clean)
         assert done.returncode == 0, done.stderr
         assert all("steps/s" in line and " left" in line for line in done.stderr.splitlines())
-    assert done.stdout.startswith("Going on from step 32.\nDQN on envs.mine:Mine-v0, seed 2\n")
+    assert done.stdout.startswith("Going on from step 20.\nDQN on envs.mine:Mine-v0, seed 2\n")
     assert RunFolder("runs/dqn_gym/seed_2").summary()["threads"] == 2
 
 

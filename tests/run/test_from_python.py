@@ -71,7 +71,7 @@ def planned(agent, **settings):
 
 def test_keywords_lie_over_the_agents_template():
     plan = planned(partial(DQN, loss="huber"), num_envs=2)
-    assert (plan.num_envs, plan.rounds.steps.at_most, plan.replay.n_step) == (2, 8, 3)
+    assert (plan.env_count, plan.rounds.steps.at_most, plan.replay.n_step) == (2, 8, 3)
     keywords = plan.agent.keywords
     assert (keywords["loss"], keywords["dueling"]) == ("huber", True)
     assert (keywords["epsilon"].steps.fraction, keywords["optimizer"].clip_norm) == (0.45, 10)
@@ -87,7 +87,7 @@ def test_a_subclass_gets_the_agents_settings_only_with_the_same_constructor():
             super().__init__(observation_spec, action_spec, minibatches=2)
 
     assert planned(Plain).agent.keywords["minibatches"] == 8
-    assert (planned(Own).agent, planned(Own).num_envs) == (Own, 32)
+    assert (planned(Own).agent, planned(Own).env_count) == (Own, 32)
 
 
 def test_a_short_run_logs_and_evaluates_often_enough_for_a_curve():

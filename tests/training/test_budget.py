@@ -152,3 +152,12 @@ def test_automatic_intervals_suit_any_length(steps):
     assert 40 <= steps / every.log <= 250
     assert 8 <= steps / every.evaluation <= 50
     assert every.log % 4 == every.evaluation % every.log == every.checkpoint % every.log == 0
+
+
+@pytest.mark.parametrize(
+    ("steps", "budget", "count"), [(320, None, 16), (1_000, None, 8), (50, None, 16), (320, 20, 4)]
+)
+def test_of_several_counts_of_environments_the_first_that_divides_the_budget_is_taken(
+    steps, budget, count
+):
+    assert Plan(dict, dict, num_steps=steps, budget=budget, num_envs=(16, 8, 4)).env_count == count

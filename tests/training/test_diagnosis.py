@@ -39,6 +39,7 @@ def names(curve, *, noise=0.05, unit=1.0, shift=0.0, seed=0, figures=None, **mor
         ([0] * 8 + [1, 1], []),
         ([0.5, 1, 1, 1, 1, 1, 0.3, 0.5, 0.8, 1], []),
         ([0] * 10, ["no_better_than_random"]),
+        ([*SOLVED[:-1], 0.7], []),
         ([*SOLVED[:-1], 0.5], ["worse_than_best"]),
         (np.linspace(0.1, 1, 10), ["still_improving"]),
     ],

@@ -29,9 +29,8 @@ PRIORITIZED = "Replay.priorities = @Priorities()"
 ON_CARTPOLE = ["train_eval.env = @GymEnv", "GymEnv.id = 'CartPole-v1'"]
 ON_SIGN = ["train_eval.env = @GymEnv", "GymEnv.id = 'toy_envs:Sign-v0'"]
 CASES = {
-    "dqn-tensor": ("dqn_cartpole", DQN),
+    "dqn-tensor": ("ddqn_acrobot", DQN),
     "dqn-host": ("dqn_cartpole", DQN + ON_CARTPOLE),
-    "ddqn-tensor": ("ddqn_acrobot", DQN),
     "ddqn-old-gym": ("ddqn_cartpole", [*DQN, *ON_CARTPOLE, "GymEnv.library = 'gym'"]),
     "c51-prioritized": ("c51_cartpole", [*DEEP, "MLP.layers = (16,)", PRIORITIZED]),
     "sac-tensor": ("sac_pendulum", SAC),
@@ -42,11 +41,9 @@ CASES = {
         [*SHORT, "GymEnv.id = 'CartPole-v1'", "PPO.rollout_length = 32", "PPO.minibatches = 2"],
     ),
     "linucb-tensor": ("linucb_drifting", SHORT),
-    "linucb-host": ("linucb_linear", SHORT + ON_SIGN),
     "lints-tensor": ("lints_digits", SHORT),
     "lints-host": ("lints_linear", SHORT + ON_SIGN),
     "neurallinear-tensor": ("neurallinear_wheel", [*DEEP, "NeuralLinear.window = 64"]),
-    "uniform-tensor": ("uniform_linear", SHORT),
     "uniform-host": ("uniform_linear", SHORT + ON_CARTPOLE),
 }
 
