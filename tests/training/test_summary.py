@@ -123,7 +123,7 @@ def test_a_policy_that_has_fallen_is_offered_its_best_on_the_screen_and_in_the_r
     summary = train(
         steps=4 * STEPS, display=RunDisplay(), aim_with=1, at_the_end={"aim_against": 1}
     )
-    assert found(summary) == ["no_better_than_random", "worse_than_best", "entropy_collapsed"]
+    assert found(summary)[:2] == ["no_better_than_random", "worse_than_best"]
     assert summary["best_eval_return"] > -0.5 > summary["random_return"] > summary["eval_return"]
     screen = capsys.readouterr().out
     assert f"at step {summary['best_step']:,} (--checkpoint=best)" in screen
@@ -132,9 +132,16 @@ def test_a_policy_that_has_fallen_is_offered_its_best_on_the_screen_and_in_the_r
     assert report.main(["run"]) == 0
     page = RunFolder("run").path.joinpath("report.html").read_text("utf-8")
     for shown in (screen, capsys.readouterr().out, page):
-        assert "Entropy has collapsed" in shown
-        assert "PPO.entropy_weight = 0.02" in shown
+        assert "The last policy is much worse than the best" in shown
     assert "A random policy returns" in page
+
+
+def test_a_poor_policy_that_tries_nothing_else_has_lost_its_entropy():
+    agent = partial(PPO, network=MLP(()), initial_std=0.003, rollout_length=16, minibatches=1)
+    env = partial(Dial, [float(name == "constant") for name in TERMS])
+    summary = train_eval(env, agent, root_dir="run", num_steps=640, num_envs=4, log_every=64)
+    assert found(summary) == ["no_reward", "entropy_collapsed"]
+    assert "PPO.entropy_weight = 0.02" in summary["findings"][1]["advice"]
 
 
 def test_values_that_chase_themselves_diverge():
