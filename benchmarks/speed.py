@@ -86,7 +86,7 @@ def run_pinned(command, cores, env, limit):
     return figures
 
 
-def measure(case, seed, flags):
+def measure(case, seed, flags, patience=1):
     python = sys.executable if case.library in IN_OUR_ENVIRONMENT else PEERS_PYTHON
     target = TARGETS.get(case.name)
     with tempfile.TemporaryDirectory() as folder:
@@ -95,13 +95,19 @@ def measure(case, seed, flags):
         command += [f"--seconds={0 if case.warm else flags.seconds}", f"--root_dir={folder}"]
         command += [] if target is None else [f"--target={target}"]
         env = environment(case.cores, cache_for(case, flags.root_dir))
-        limit = HUNG_SECONDS + flags.seconds if target is None else flags.limit
+        limit = HUNG_SECONDS + flags.seconds if target is None else patience * flags.limit
         figures = run_pinned(command, case.cores, env, limit)
     if target is not None:
         return figures | {"reached": figures.get("score", -math.inf) >= target, "limit": limit}
     if "stopped_at" in figures:
         sys.exit(f"This did not end in {limit:g} s: {' '.join(command)}")
     return figures
+
+
+def fill_cache(case, seed, results, flags):
+    """A cold run that was stopped may not have compiled everything for the warm one."""
+    if case.warm and any("stopped_at" in run for run in results.of(case._replace(warm=False))[-1:]):
+        measure(case, seed, flags, patience=2)
 
 
 def is_due(case, repeat, results, flags):
@@ -166,6 +172,7 @@ def main():
         for repeat in range(max(flags.repeats, flags.seeds)):
             for case in cases:
                 if is_due(case, repeat, results, flags):
+                    fill_cache(case, repeat, results, flags)
                     figures = measure(case, repeat, flags)
                     results.add(case, {"seed": repeat, **figures})
                     show(case, figures)
