@@ -89,8 +89,8 @@ class OperativeConfig:
 
 
 def follows_budget(settings: dict[str, str]) -> bool:
-    """Whether any is a `Share`."""
-    return any(
+    """Whether any is a `Share`, or there are several counts of environments to choose from."""
+    return settings.get("train_eval.num_envs", "").startswith(("(", "[")) or any(
         re.search(r"\bShare(\.| with )", f"{name} {text}") for name, text in settings.items()
     )
 

@@ -114,6 +114,16 @@ def test_a_lengthened_run_goes_on_from_where_its_schedule_stands():
         run("clock.gin", "train_eval.num_steps = 6", "train_eval.budget = 6")
 
 
+def test_the_config_of_a_lengthened_run_keeps_its_count_of_environments(tmp_path):
+    unshared = EXPERIMENT.replace("@Share()\nShare.fraction = 4", "8")
+    (tmp_path / "clock.gin").write_text(unshared)
+    for steps in (2, 8):
+        run("clock.gin", "train_eval.num_envs = (4, 2)", f"train_eval.num_steps = {steps}")
+    run("run/config.gin", root_dir="again")
+    assert [row["step"] for row in rows("again")] == [2, 4, 6, 8]
+    assert rows("again") == rows("run")
+
+
 def test_one_schedule_from_python_serves_runs_of_different_budgets():
     agent = partial(Clock, schedule=Linear(0, 1, Share(4)))
     train = partial(train_eval, LinearBandit, agent, log_every=1, eval_episodes=0, quiet=True)
