@@ -42,7 +42,7 @@ lint: .venv/extras .venv-lint/ready
 
 .venv/extras: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(INSTALL) --editable='.[test,examples,atari,box2d,minatar,mujoco,ray,video]'
+	$(INSTALL) --editable='.[test,examples,atari,box2d,minatar,mujoco,ray,s3,video]'
 	$(INSTALL) --no-deps tf-agents==0.18.0
 	touch $@ .venv/ready
 

@@ -1,0 +1,1 @@
+"""A whole copy of a folder at an fsspec URL, which outlives the machine."""
