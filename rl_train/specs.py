@@ -152,7 +152,9 @@ def scatter(variables: Nest, rows: tf.Tensor, values: Nest) -> None:
     """Writes `values` over those rows of each variable, in place."""
     values = tf.nest.flatten(cast_like(variables, values))
     for variable, value in zip(tf.nest.flatten(variables), values, strict=True):
-        variable.scatter_update(tf.IndexedSlices(value, rows))
+        # A GPU scatters bools only at int32 indices. Others keep theirs, for the largest arrays.
+        indices = tf.cast(rows, tf.int32) if variable.dtype == tf.bool else rows
+        variable.scatter_update(tf.IndexedSlices(value, indices))
 
 
 def clear(variables: Nest) -> None:
