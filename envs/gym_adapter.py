@@ -95,8 +95,10 @@ class GymAdapter(HostEnv):
             self._blame_interface(error, _OLD_STEP if self._is_old_gym else _STEP)
             raise
         self.last_info = info
-        reward = self._tap.take() if self._tap else reward
-        return observation, *plain_outcome(reward, terminated, truncated)
+        if self._tap is not None:
+            reward = self._tap.take()
+        reward, terminated, truncated = plain_outcome(reward, terminated, truncated)
+        return observation, reward, terminated, truncated
 
     def start_evaluating(self) -> None:
         """From now on, rewards are the task's own, from below any wrapper that normalises them."""

@@ -20,12 +20,12 @@ _GENERATOR: Any = vars(random)["_inst"]
 _BYTES = (ctypes.c_char * (_random.Random.__basicsize__ - object.__basicsize__)).from_address(
     id(_GENERATOR) + object.__basicsize__
 )
+# Not on the class: each write there would undo Python's caches of its attributes.
+_in_place: "Streams | None" = None
 
 
 class Streams:
     """Use it inside `borrowed()`."""
-
-    in_place: "Streams | None" = None
 
     def __init__(self) -> None:
         # The kind that `np.random.seed` expects, for an environment that seeds itself.
@@ -38,27 +38,30 @@ class Streams:
         random.seed(seed)
 
     def put_in_place(self) -> None:
+        global _in_place
         # Every time: this also drops a spare normal draw, which must not depend on who ran last.
         set_bit_generator(self._bits)
-        if Streams.in_place is not self:
+        if _in_place is not self:
             _put_away()
             if self._state is None:
                 random.seed(0)
             else:
                 _BYTES.raw, _GENERATOR.gauss_next = self._state
-            Streams.in_place = self
+            _in_place = self
 
 
 def _put_away() -> None:
-    if Streams.in_place:
-        Streams.in_place._state = _BYTES.raw, _GENERATOR.gauss_next
-    Streams.in_place = None
+    global _in_place
+    if _in_place is not None:
+        _in_place._state = _BYTES.raw, _GENERATOR.gauss_next
+    _in_place = None
 
 
 @contextlib.contextmanager
 def borrowed() -> Iterator[None]:
     """After the block, the global generators are as they were before it."""
-    holder, state = Streams.in_place, random.getstate()
+    global _in_place
+    holder, state = _in_place, random.getstate()
     bits, numpy_state = get_bit_generator(), np.random.get_state(legacy=False)
     _put_away()
     try:
@@ -68,7 +71,7 @@ def borrowed() -> Iterator[None]:
         random.setstate(state)
         set_bit_generator(bits)
         np.random.set_state(numpy_state)
-        Streams.in_place = holder
+        _in_place = holder
 
 
 @contextlib.contextmanager

@@ -41,7 +41,7 @@ class HostLoop:
         self, function: Callable[..., tf.Tensor], arguments: list[Any], result: tf.TensorSpec
     ) -> None:
         self._specs = [_MARK, *tf.nest.flatten(arguments)]
-        self._result = result
+        self._arguments, self._result = arguments, result
 
         def loop(ticket: tf.Tensor, first_turn: tf.Tensor) -> list[tf.Tensor]:
             def take_turn(_: tf.Tensor, turn: tf.Tensor, value: tf.Tensor) -> list[tf.Tensor]:
@@ -71,24 +71,24 @@ class HostLoop:
     def _run(self, first: Sequence[Any], respond: Respond) -> tuple[np.ndarray, bool]:
         """The last result, and whether `respond` has had it."""
         turn = first_turn = next(_TURNS)
-        is_done = False
+        is_done, count = False, len(self._specs)
 
         @functools.cache
-        def arrays_at(*addresses: int) -> list[np.ndarray]:
-            return list(map(_array_at, addresses, [self._result, *self._specs]))
+        def arrays_at(*addresses: int) -> tuple[np.ndarray, np.ndarray, list[Any]]:
+            value, mark, *leaves = map(_array_at, addresses, [self._result, *self._specs])
+            return value, mark, tf.nest.pack_sequence_as(self._arguments, leaves)
 
         def answer(results: Any, operand: int, is_callers_thread: bool) -> None:
             nonlocal turn, is_done
-            value, mark, *buffers = arrays_at(operand, *results[: len(self._specs)])
-            mark.fill(0)
+            value, mark, buffers = arrays_at(operand, *results[:count])
+            mark[0] = mark[1] = 0
             arguments: Sequence[Any] | None = first
             if turn != first_turn:
                 if not is_callers_thread:
                     return
                 if is_done := (arguments := respond(value.copy())) is None:
                     return
-            for buffer, leaf in zip(buffers, tf.nest.flatten(arguments), strict=True):
-                buffer[...] = leaf
+            _fill(buffers, arguments)
             mark[0], mark[1] = turn, -turn
             turn += 1
 
@@ -97,6 +97,15 @@ class HostLoop:
         if end.numpy() != turn + 1:
             raise RuntimeError("The compiled loop has taken a step that Python did not give it.")
         return result.numpy(), is_done
+
+
+def _fill(buffers: Any, values: Any) -> None:
+    """Copies a nest into one of arrays. `tf.nest.flatten` would take longer than the copying."""
+    for key, buffer in buffers.items() if isinstance(buffers, dict) else enumerate(buffers):
+        if type(buffer) is np.ndarray:
+            buffer[...] = values[key]
+        else:
+            _fill(buffer, values[key])
 
 
 def _array_at(address: int | None, spec: tf.TensorSpec) -> np.ndarray:

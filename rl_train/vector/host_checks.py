@@ -19,6 +19,7 @@ from rl_train.vector import info_metrics
 # Bounds only earn a warning, so after the first steps they are looked at now and then.
 _FIRST_STEPS, _BOUNDS_EVERY = 256, 31
 _BOUNDS_SLACK = 0.01
+_SEQUENCES = (tuple, list)
 
 
 class CheckedEnv:
@@ -44,17 +45,20 @@ class CheckedEnv:
 
     def step(self, action: np.ndarray) -> tuple[Nest, float, bool, bool]:
         self._streams.put_in_place()
-        result = self.env.step(self._actions.for_env(action.copy()))
-        if not isinstance(result, tuple | list) or len(result) != 4:
+        if type(action) is np.ndarray:  # The environment may write to it, as it cannot to a scalar.
+            action = action.copy()
+        result = self.env.step(self._actions.for_env(action))
+        if not isinstance(result, _SEQUENCES) or len(result) != 4:
             raise UserError(
                 f"{type(self.env).__name__}.step must return (observation, reward, terminated, "
                 f"truncated), and returned {reprlib.repr(result)}."
             )
-        reward, terminated, truncated = plain_outcome(*result[1:])
+        raw, reward, terminated, truncated = result
+        reward, terminated, truncated = plain_outcome(reward, terminated, truncated)
         if terminated or truncated:
             # Nothing acts on it, and many a sound environment steps just past its last state.
-            return self._observation(result[0], is_last=True), reward, terminated, truncated
-        return self._to_act_on(result[0]), reward, False, False
+            return self._observation(raw, is_last=True), reward, terminated, truncated
+        return self._to_act_on(raw), reward, False, False
 
     def figures(self) -> info_metrics.Figures:
         """Those in the latest step's `info`."""
@@ -122,6 +126,7 @@ class _Array:
     def __init__(self, name: str, spec: tf.TensorSpec) -> None:
         self._name, self._shape = name, tuple(spec.shape)
         self._dtype = np.dtype(spec.dtype.as_numpy_dtype)
+        self._is_real = self._dtype.kind == "f"
         self._choices = None
         self._categories = None
         self._bounds = None
@@ -141,7 +146,7 @@ class _Array:
     def __call__(self, value: Any, is_last: bool = False) -> np.ndarray:
         """A copy: an environment may write its next observation over this one."""
         try:
-            if self._dtype.kind == "f":
+            if self._is_real:
                 given = array = np.array(value, self._dtype)
             else:
                 given = np.asarray(value)

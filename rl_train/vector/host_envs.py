@@ -45,10 +45,11 @@ class _Episode:
         self.observation = env.reset(seed)
 
     def step(self, action: np.ndarray) -> tuple[Nest, float, bool, bool]:
-        self.observation, reward, terminated, truncated = self._env.step(action)
+        result = self._env.step(action)
+        self.observation = result[0]
         self.actions.append(action)
-        self.total_reward += reward
-        return self.observation, reward, terminated, truncated
+        self.total_reward += result[1]
+        return result
 
     def replay(self, actions: np.ndarray) -> bool:
         """Whether the episode is still open after these actions."""
@@ -64,7 +65,8 @@ class _Episode:
 class HostVectorEnv:
     """`first` is the number of the first of these environments among all of the run's.
 
-    Call `step` inside `global_random.borrowed()`, which is too slow to enter at every step.
+    Call `step` inside `global_random.borrowed()`, which is too slow to enter at every step. The
+    arrays that it gives may be shared, so do not write to them.
     """
 
     def __init__(self, envs: Sequence[HostEnv], first: int = 0) -> None:
@@ -72,6 +74,7 @@ class HostVectorEnv:
             index: CheckedEnv(env, warns=index == 0) for index, env in enumerate(envs, first)
         }
         self._has_regret = envs[0].has_regret
+        self._no_endings = (np.zeros(len(envs), bool),) * 2
         self._seed = 0
         self._episodes: dict[int, _Episode] = {}
         self.ended: list[Figures] = []
@@ -89,22 +92,21 @@ class HostVectorEnv:
         if self._has_regret:
             means = [np.array([env.expected_rewards() for env in self._envs.values()])]
         results, self.ended = [], []
-        for (index, episode), action in zip(self._episodes.items(), actions, strict=True):
-            results.append(result := episode.step(action))
+        # By index: an array ends its iteration with an IndexError, whose message is slow to make.
+        for place, (index, episode) in enumerate(self._episodes.items()):
+            results.append(result := episode.step(actions[place]))
             if result[2] or result[3]:
                 self.ended.append(self._envs[index].figures())
                 self._episodes[index] = self._begin(index, episode.number + 1)
-        self._observe()
         next_observations, rewards, terminated, truncated = zip(*results, strict=True)
-        transition = Transition(
-            observation,
-            actions,
-            np.array(rewards, np.float64),
-            stack(next_observations),
-            np.array(terminated, bool),
-            np.array(truncated, bool),
-        )
-        return [transition, *means]
+        next_observation = stack(next_observations)
+        if self.ended:
+            self._observe()
+            endings = np.array(terminated, bool), np.array(truncated, bool)
+        else:
+            self.observation, endings = next_observation, self._no_endings
+        reward = np.array(rewards, np.float64)
+        return [Transition(observation, actions, reward, next_observation, *endings), *means]
 
     def snapshot(self) -> dict[str, np.ndarray]:
         episodes = {
