@@ -4,6 +4,7 @@ import collections.abc
 import math
 import numbers
 import os
+import re
 import types
 import typing
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+from rl_train.configuration import relocation
 from rl_train.errors import UserError
 
 
@@ -55,8 +57,9 @@ def checked(name: str, value: Any, annotation: Any) -> Any:
 
 def local_path(path: str | os.PathLike[str]) -> Path:
     if "://" in str(path):
-        raise UserError(f"{path} is a URL. Give a local path.")
-    return Path(path).expanduser().absolute()
+        shown = re.sub(r"(?<=://).*@|\?.*", "", str(path))  # Either part may be a credential.
+        raise UserError(f"{shown} is a URL. Give a local path.")
+    return relocation.to_copy(Path(path).expanduser().absolute())
 
 
 def _convert(value: Any, annotation: Any) -> Any:

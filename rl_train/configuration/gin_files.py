@@ -19,7 +19,7 @@ import gin
 from gin import config as gin_config
 from gin import config_parser
 
-from rl_train.configuration import registry
+from rl_train.configuration import registry, relocation
 from rl_train.configuration.bindings import Unresolving
 from rl_train.configuration.catalog import shipped_folder, shipped_name, text_of
 from rl_train.configuration.cycles import refusing_cycles
@@ -55,6 +55,7 @@ class Source:
     """Texts that are read in place of today's shipped files, by their path among them."""
     shipped: dict[str, str] = field(default_factory=dict)
     """The text of each shipped file that was read."""
+    paths: list[Path] = field(default_factory=list)
     is_proofread: bool = False
     """Whether it is only parsed, and nothing is looked up, imported or bound."""
 
@@ -62,6 +63,7 @@ class Source:
         return path.is_file() or shipped_name(path) in self.earlier
 
     def read(self, path: Path) -> str:
+        self.paths.append(path)
         if (name := shipped_name(path)) is None:
             return text_of(path)
         self.shipped[name] = self.earlier[name] if name in self.earlier else text_of(path)
@@ -102,14 +104,18 @@ def configured(
     beside = [path.parent for path in gin_files if not path.is_relative_to(shipped_folder())]
     folders = list(dict.fromkeys(map(str, [Path.cwd(), *beside, *import_folders])))
     with on_path(folders), _empty_gin(), refusing_cycles():
-        source = Source(import_folders=folders, earlier=earlier or {})
+        recorded = [str(relocation.to_original(Path(folder))) for folder in folders]
+        source = Source(import_folders=recorded, earlier=earlier or {})
         _read_all(gin_files, bindings, source)
         yield source
 
 
-def proofread(gin_files: Sequence[Path], bindings: Sequence[str]) -> None:
-    """Finds the mistakes that need no TensorFlow: those of syntax, and in included files' names."""
-    _read_all(gin_files, bindings, Source(is_proofread=True))
+def proofread(gin_files: Sequence[Path], bindings: Sequence[str]) -> list[Path]:
+    """Finds the mistakes that need no TensorFlow: those of syntax, and in included files' names.
+    Returns the files that it has read.
+    """
+    _read_all(gin_files, bindings, source := Source(is_proofread=True))
+    return source.paths
 
 
 @contextlib.contextmanager
@@ -262,7 +268,7 @@ def _import(statement: config_parser.ImportStatement, source: Source, where: str
 
 def _find_include(name: str, source: Source, including: tuple[Path, ...], where: str) -> Path:
     """Beside the including file, then among the shipped files."""
-    beside = including[-1].parent / name if including else Path(name)
+    beside = relocation.to_copy((including[-1].parent if including else Path.cwd()) / name)
     shipped = shipped_folder() / name
     # A file may build on the shipped one of its own name.
     is_itself = including[-1:] == (beside.resolve(),)

@@ -10,6 +10,7 @@ from typing import Any
 
 from gin import config as gin_config
 
+from rl_train.configuration import relocation
 from rl_train.configuration.gin_files import MACRO, PYTHON_OBJECT, Source, short_name
 from rl_train.configuration.registry import is_own, settings_of
 from rl_train.configuration.user_code import is_users
@@ -222,7 +223,7 @@ def _without_macros(value: Any) -> Any:
 
 def _gin_text(value: Any) -> str:
     if isinstance(value, Path):
-        return repr(str(value))
+        return repr(str(relocation.to_original(value)))
     if isinstance(value, dict):
         items = (f"{key!r}: {_gin_text(item)}" for key, item in value.items())
         return "{" + ", ".join(items) + "}"

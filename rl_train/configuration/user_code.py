@@ -45,16 +45,13 @@ def digests(modules: Iterable[str], definitions: Iterable[Any] = ()) -> Digests:
             # The rest of a script holds the settings, and is edited to make a run longer.
             found[f"{definition.__name__} in the main script"] = _digest(text)
             waiting += _imported_by(_source_of(sys.modules[module]), package="")
-    seen = {"", "__main__"}
-    while waiting:
-        if (name := waiting.pop()) in seen:
-            continue
-        seen.add(name)
-        waiting.append(name.rpartition(".")[0])
-        if (spec := _find(name)) and (own := _own_source(spec)) is not None:
-            found[name] = _digest(own)
-            waiting += _imported_by(own, spec.parent or "")
+    found |= {name: _digest(text) for name, _, text in _followed(waiting)}
     return dict(sorted(found.items()))
+
+
+def files(modules: Iterable[str]) -> dict[str, Path]:
+    """Of those of `modules` that are the user's own, and of all that they import in turn."""
+    return {name: Path(str(spec.origin)).absolute() for name, spec, _ in _followed(modules)}
 
 
 def modules_named_in(text: str) -> list[str]:
@@ -84,6 +81,18 @@ def warn_of_edits(stored: Digests, current: Digests, since: str, consequence: st
     if names := edited(stored, current):
         message = f"The code of {', '.join(names)} has changed since {since}. {consequence}"
         warn(worded(message))
+
+
+def _followed(modules: Iterable[str]) -> Iterator[tuple[str, ModuleSpec, str]]:
+    waiting, seen = list(modules), {"", "__main__"}
+    while waiting:
+        if (name := waiting.pop()) in seen:
+            continue
+        seen.add(name)
+        waiting.append(name.rpartition(".")[0])
+        if (spec := _find(name)) and (own := _own_source(spec)) is not None:
+            yield name, spec, own
+            waiting += _imported_by(own, spec.parent or "")
 
 
 def _digest(text: str) -> str:

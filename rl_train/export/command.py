@@ -11,6 +11,7 @@ from pathlib import Path
 from rl_train import cli
 from rl_train.configuration.checks import local_path
 from rl_train.errors import UserError
+from rl_train.mirror import copies
 from rl_train.runtime import startup
 from rl_train.storage.stored_run import StoredRun
 
@@ -20,7 +21,8 @@ FORMATS = ("saved_model", "tflite", "numpy")
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = cli.new_parser("export", __doc__)
     add = parser.add_argument
-    add("--root_dir", required=True, metavar="D", help="the run's folder")
+    add("--root_dir", metavar="D", help="the run's folder")
+    add("--mirror", metavar="URL", help="the run's mirror, which is fetched to --root_dir if given")
     add("--format", required=True, choices=FORMATS)
     add("--output", required=True, metavar="P", help="a new file for tflite, else a new folder")
     add("--checkpoint", default="latest", metavar="C", help="latest (default), best or a step")
@@ -42,12 +44,19 @@ def checked_output(path: str | Path, kind: str) -> Path:
 
 def _export(flags: argparse.Namespace) -> None:
     output = checked_output(flags.output, flags.format)
-    _, step = StoredRun(flags.root_dir).find(flags.checkpoint)
+    if flags.root_dir is None and flags.mirror is None:
+        raise UserError("Give --root_dir, the run's folder, or its --mirror.")
+    with copies.readable(flags.root_dir, flags.mirror) as folder:
+        _write(folder, flags, output)
+
+
+def _write(folder: Path, flags: argparse.Namespace, output: Path) -> None:
+    _, step = StoredRun(folder).find(flags.checkpoint)
 
     startup.import_tensorflow()  # It takes seconds, so only now.
     from rl_train.export import exporter, policy
 
-    facts = exporter.export(policy.load(flags.root_dir, step), flags.format, output)
+    facts = exporter.export(policy.load(folder, step), flags.format, output)
     print(f"Exported step {step:,} to {output}")
     for name, text in facts:
         print(f"  {name:<12}{text}")

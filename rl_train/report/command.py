@@ -6,25 +6,45 @@ examples:
 """
 
 import argparse
+import contextlib
 from collections.abc import Sequence
 
 from rl_train import cli
 from rl_train.configuration.checks import local_path
+from rl_train.errors import UserError
+from rl_train.mirror import copies
+from rl_train.mirror.urls import is_url
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = cli.new_parser("report", __doc__)
     add = parser.add_argument
-    add("folders", nargs="+", metavar="D", help="a study's folder, a run's, or a folder of runs")
-    add("--output", metavar="D", help="where the report goes (default: the first folder)")
+    add("folders", nargs="*", metavar="D", help="a study's folder, a run's, or a folder of runs")
+    add(
+        "--mirror",
+        action="append",
+        default=[],
+        metavar="URL",
+        help="a mirror of one of those, or a URL above several; may be repeated",
+    )
+    add(
+        "--output",
+        metavar="D",
+        help="where the report goes (default: the first folder, or ./report)",
+    )
     return cli.execute(parser, _report, arguments)
 
 
 def _report(flags: argparse.Namespace) -> None:
-    folders = [local_path(folder) for folder in flags.folders]
-    output = None if flags.output is None else local_path(flags.output)
+    folders = [local_path(folder) for folder in flags.folders if not is_url(folder)]
+    urls = [*filter(is_url, flags.folders), *flags.mirror]
+    if not folders and not urls:
+        raise UserError("Name a study's folder, a run's, or a folder of runs, or give --mirror.")
+    output = local_path(flags.output or next(iter(folders), "report"))
+    with contextlib.ExitStack() as stack:
+        folders += [stack.enter_context(copies.fetched(None, url, "report")) for url in urls]
 
-    from rl_train.report.build import write_report  # `--help` need not wait for SciPy.
+        from rl_train.report.build import write_report  # `--help` need not wait for SciPy.
 
-    report = write_report(folders, output)
-    print(f"{report.text()}\n\nReport: {report.html_path}")
+        report = write_report(folders, output)
+        print(f"{report.text()}\n\nReport: {report.html_path}")

@@ -22,6 +22,7 @@ CLOSING_SECONDS = 8.0
 """What is then left for cleaning up, before the process is killed."""
 
 _saves: list[object] = []
+_requests: dict[int, threading.Event] = {}
 _watch = contextlib.ExitStack()
 _is_watched = False
 
@@ -30,17 +31,26 @@ _is_watched = False
 def stop_requests() -> Iterator[threading.Event]:
     """The event is set by the first signal. A second Ctrl-C acts at once, as it usually does."""
     requested = threading.Event()
-    if threading.current_thread() is not threading.main_thread():
-        yield requested
-        return
 
     def request(number: int, frame: object) -> None:
         if requested.is_set() and number == signal.SIGINT:
             raise KeyboardInterrupt
         requested.set()
 
-    with stop_deadline(), _handling(signal.SIGINT, request), _handling(signal.SIGTERM, request):
+    with contextlib.ExitStack() as stack:
+        if _requests.setdefault(thread := threading.get_ident(), requested) is requested:
+            stack.callback(_requests.pop, thread)
+        if threading.current_thread() is threading.main_thread():
+            stack.enter_context(stop_deadline())
+            stack.enter_context(_handling(signal.SIGINT, request))
+            stack.enter_context(_handling(signal.SIGTERM, request))
         yield requested
+
+
+def request_stop(thread: int) -> None:
+    """As a first signal does, for the run that this thread is training, if there is one."""
+    if requested := _requests.get(thread):
+        requested.set()
 
 
 @contextlib.contextmanager

@@ -6,16 +6,23 @@ examples:
 """
 
 import argparse
+import contextlib
 from collections.abc import Sequence
+from pathlib import Path
 
 from rl_train import cli
 from rl_train.configuration import catalog, gin_files, sweeps
-from rl_train.configuration.checks import Count, CountOrZero, checked
+from rl_train.configuration.checks import Count, CountOrZero, NonNegative, checked
 from rl_train.errors import Interrupted, TrainingError, UserError
+from rl_train.mirror import copies
+from rl_train.mirror.client import Client
 from rl_train.storage.run_folder import locked
 from rl_train.storage.study_folder import StudyFolder
+from rl_train.study import ray_workers
+from rl_train.study.copies import RunCopies, SentByStudy, SentByWorkers
 from rl_train.study.local_workers import local_pool
 from rl_train.study.planning import plan_study
+from rl_train.study.pool import Pool
 from rl_train.study.runner import FIRST_FRESH_SEED, Runner
 
 MAX_RUNS = 100_000
@@ -55,45 +62,70 @@ def main(arguments: Sequence[str] | None = None) -> int:
         metavar="A",
         help="a Ray cluster's address, 'auto', or 'local' to start one",
     )
+    add("--gpus", type=float, metavar="N", help="for each worker (default: shared out among them)")
+    add("--mirror", metavar="URL", help="keep a copy of the study here, such as s3://bucket/name")
     return cli.execute(parser, _study, arguments)
 
 
 def _study(flags: argparse.Namespace) -> None:
-    first = checked("--first_seed", flags.first_seed, CountOrZero)
-    seeds = range(first, first + checked("--seeds", flags.seeds, Count))
-    fresh_seeds = checked("--fresh_seeds", flags.fresh_seeds, CountOrZero | None)
-    workers = checked("--workers", flags.workers, Count | None)
-    study = StudyFolder(flags.root_dir)
-    threads = checked("--threads", flags.threads, Count | None) or study.threads() or 1
-    experiments = _by_name(flags.experiments)
-    combinations = sweeps.combinations(flags.sweep)
-    most_runs = len(experiments) * len(combinations) * max(len(seeds), fresh_seeds or 0)
-    if most_runs > MAX_RUNS or seeds.stop > FIRST_FRESH_SEED:
-        raise UserError(
-            f"A study has at most {MAX_RUNS:,} runs, with seeds under {FIRST_FRESH_SEED:,}."
-        )
-    if any("train_eval.seed" in text for text in (*flags.sweep, *flags.gin_bindings)):
-        raise UserError("A study sets train_eval.seed itself. Use --seeds and --first_seed.")
-    # A study that goes on may have stored shipped files that today's package lacks.
-    paths = [] if study.threads() else list(map(catalog.find_experiment, flags.experiments))
-    gin_files.proofread(paths, flags.gin_bindings)
+    request, study = _Request(flags), StudyFolder(flags.root_dir)
+    if flags.mirror is None:
+        return _train_and_report(request, study, None)
+    has_others = bool(flags.ray_address)
+    with copies.kept(study.path, flags.mirror, is_study=True, has_others=has_others) as mirror:
+        return _train_and_report(request, study, mirror)
 
-    if flags.ray_address:
-        from rl_train.study.ray_workers import ray_pool
 
-        open_pool = ray_pool(flags.ray_address, workers, threads, most_runs, study.path)
-    else:
-        open_pool = local_pool(workers, threads, most_runs)
-    try:
-        with locked(study.path), open_pool as pool:
-            planned = plan_study(
-                study, pool, experiments, combinations, flags.gin_bindings, threads
+class _Request:
+    """The flags, checked as far as they can be without the study's folder."""
+
+    def __init__(self, flags: argparse.Namespace) -> None:
+        first = checked("--first_seed", flags.first_seed, CountOrZero)
+        self.seeds = seeds = range(first, first + checked("--seeds", flags.seeds, Count))
+        fresh = checked("--fresh_seeds", flags.fresh_seeds, CountOrZero | None)
+        self.fresh_seeds = len(seeds) if fresh is None else fresh
+        self.workers = checked("--workers", flags.workers, Count | None)
+        self.threads = checked("--threads", flags.threads, Count | None)
+        self.gpus = checked("--gpus", flags.gpus, NonNegative | None)
+        if self.gpus and (self.gpus < 0.001 or (self.gpus > 1 and self.gpus % 1)):
+            raise UserError("--gpus must be a whole number, or a fraction from 0.001 to 1.")
+        self.experiments = _by_name(flags.experiments)
+        self.bindings, self.ray_address = flags.gin_bindings, flags.ray_address
+        self.combinations = sweeps.combinations(flags.sweep)
+        variants = len(self.experiments) * len(self.combinations)
+        self.most_runs = variants * max(len(seeds), self.fresh_seeds)
+        if self.most_runs > MAX_RUNS or seeds.stop > FIRST_FRESH_SEED:
+            raise UserError(
+                f"A study has at most {MAX_RUNS:,} runs, with seeds under {FIRST_FRESH_SEED:,}."
             )
-            runner = Runner(study, pool, *planned)
-            runner.run_seeds(seeds)
-            runner.confirm_winners(len(seeds) if fresh_seeds is None else fresh_seeds)
+        if any("train_eval.seed" in text for text in (*flags.sweep, *self.bindings)):
+            raise UserError("A study sets train_eval.seed itself. Use --seeds and --first_seed.")
+        if self.ray_address:
+            ray_workers.require_ray()
+
+    def paths(self) -> list[Path]:
+        return [catalog.find_experiment(name) for name in self.experiments.values()]
+
+
+def _train_and_report(request: _Request, study: StudyFolder, mirror: Client | None) -> None:
+    threads = request.threads or study.threads() or 1
+    # A study that goes on may have stored shipped files that today's package lacks.
+    gin_files.proofread([] if study.threads() else request.paths(), request.bindings)
+    run_copies = RunCopies()
+    if mirror:
+        run_copies = (SentByWorkers if request.ray_address else SentByStudy)(mirror, study.path)
+    try:
+        with locked(study.path), _pool(request, study, threads, mirror) as pool:
+            planned = plan_study(
+                study, pool, request.experiments, request.combinations, request.bindings, threads
+            )
+            runner = Runner(study, pool, *planned, run_copies)
+            runner.run_seeds(request.seeds)
+            runner.confirm_winners(request.fresh_seeds)
     except KeyboardInterrupt:
         raise Interrupted("Stopped. The same command goes on.") from None
+    finally:
+        run_copies.close()
 
     from rl_train.report.build import write_report
 
@@ -104,6 +136,18 @@ def _study(flags: argparse.Namespace) -> None:
             f"{runner.failures:,} of the runs failed; each has a failure.txt. "
             "The same command tries them again."
         )
+
+
+def _pool(
+    request: _Request, study: StudyFolder, threads: int, mirror: Client | None
+) -> contextlib.AbstractContextManager[Pool]:
+    size = request.workers, threads, request.most_runs, request.gpus
+    if not request.ray_address:
+        return local_pool(*size)
+    swept = {" = ".join(item) for each in request.combinations for item in each.items()}
+    bindings = [*request.bindings, *sorted(swept)]
+    own_disks = ray_workers.OwnDisks(request.paths(), bindings, mirror) if mirror else None
+    return ray_workers.ray_pool(request.ray_address, *size, study.path, own_disks)
 
 
 def _by_name(names: Sequence[str]) -> dict[str, str]:

@@ -11,6 +11,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from rl_train.runtime import cores, memory, signals
+from rl_train.study.gpu_shares import LocalShare
 from rl_train.study.pool import Pool, Worker
 from rl_train.study.tasks import Outcome, Tasks
 
@@ -24,23 +25,25 @@ def default_workers(threads: int) -> int:
 
 
 @contextlib.contextmanager
-def local_pool(workers: int | None, threads: int, most: int) -> Iterator[Pool]:
+def local_pool(
+    workers: int | None, threads: int, most: int, gpus: float | None = None
+) -> Iterator[Pool]:
     available = cores.allowed()
     size = min(workers or default_workers(threads), most)
     budget = None if workers else memory.available_to_all()
 
     def start(index: int) -> Worker:
-        return LocalWorker(available[index % len(available) :: size])
+        return LocalWorker(available[index % len(available) :: size], LocalShare(index, size, gpus))
 
     with contextlib.closing(Pool(start, size, budget)) as pool:
         yield pool
 
 
 class LocalWorker(Worker):
-    def __init__(self, own_cores: list[int]) -> None:
+    def __init__(self, own_cores: list[int], gpus: LocalShare) -> None:
         context = multiprocessing.get_context("spawn")
         self._connection, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, own_cores))
+        self._process = context.Process(target=_serve, args=(theirs, own_cores, gpus))
         self._process.start()
         theirs.close()
         self._caller = ThreadPoolExecutor(1)
@@ -63,13 +66,13 @@ class LocalWorker(Worker):
         self._connection.close()
 
 
-def _serve(connection: Connection, own_cores: list[int]) -> None:
+def _serve(connection: Connection, own_cores: list[int], gpus: LocalShare) -> None:
     # Ctrl-C then reaches only the study, which stops its workers in order.
     os.setpgrp()
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, own_cores)
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    tasks = Tasks()
+    tasks = Tasks(gpus)
     with signals.stop_deadline():
         with contextlib.suppress(KeyboardInterrupt, EOFError, ConnectionError):
             signal.signal(signal.SIGTERM, signal.default_int_handler)

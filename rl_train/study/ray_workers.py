@@ -4,16 +4,22 @@ import contextlib
 import importlib.util
 import logging
 import os
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 from rl_train.errors import UserError
+from rl_train.mirror.client import Client
+from rl_train.study import gpu_shares, packing
+from rl_train.study.cluster_tasks import MirroredTasks, SharedDiskTasks
+from rl_train.study.gpu_shares import LocalShare
 from rl_train.study.local_workers import default_workers
 from rl_train.study.pool import Pool, Worker
-from rl_train.study.tasks import Outcome, Tasks
+from rl_train.study.tasks import Outcome
 
 
 @contextlib.contextmanager
@@ -31,42 +37,71 @@ def no_outside_contact() -> Iterator[None]:
         yield
 
 
-@contextlib.contextmanager
-def ray_pool(
-    address: str, workers: int | None, threads: int, most: int, folder: Path
-) -> Iterator[Pool]:
+@dataclass(frozen=True)
+class OwnDisks:
+    """For nodes that see none of the user's files."""
+
+    experiments: Sequence[Path]
+    bindings: Sequence[str]
+    """With every swept value."""
+    mirror: Client
+
+
+def require_ray() -> None:
     if importlib.util.find_spec("ray") is None:
         raise UserError("--ray_address needs Ray. Install this package with its extra, '.[ray]'.")
-    with no_outside_contact() if address == "local" else contextlib.nullcontext():
+
+
+@contextlib.contextmanager
+def ray_pool(
+    address: str,
+    workers: int | None,
+    threads: int,
+    most: int,
+    gpus: float | None,
+    folder: Path,
+    own_disks: OwnDisks | None,
+) -> Iterator[Pool]:
+    with _connected(address, own_disks) as ray:
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        wanted = workers or (default_workers(threads) if address == "local" else most)
+        room, share = gpu_shares.on_cluster(nodes, threads, gpus, min(wanted, most))
+        if not room and not workers:
+            needs = f"{threads} CPUs" + (f" and {share:g} GPUs" if share else "")
+            raise UserError(f"No node has {needs}. If the cluster grows on demand, give --workers.")
+        # Ray shows a worker the GPUs that it was given, but all of them if it asked for none.
+        arguments: list[Any] = [LocalShare(each=None if share else 0), folder]
+        if own_disks:
+            arguments += [own_disks.mirror.url, own_disks.mirror.epoch]
+        tasks = MirroredTasks if own_disks else SharedDiskTasks
+        actor_class = ray.remote(num_cpus=threads, num_gpus=share)(tasks)
+        size = min(workers or room, wanted, most)
+        with contextlib.closing(
+            Pool(lambda _: RayWorker(actor_class.remote(*arguments)), size)
+        ) as pool:
+            yield pool
+
+
+@contextlib.contextmanager
+def _connected(address: str, own_disks: OwnDisks | None) -> Iterator[Any]:
+    options: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+    with contextlib.ExitStack() as stack:
+        if own_disks:
+            archive = Path(stack.enter_context(tempfile.TemporaryDirectory()), "study.zip")
+            packing.pack(own_disks.experiments, own_disks.bindings, archive)
+            options["runtime_env"] = {"working_dir": str(archive)}
+        if address == "local":
+            stack.enter_context(no_outside_contact())
+            # Given a count of TPUs, Ray does not ask Google's metadata service about them.
+            options |= {"include_dashboard": False, "resources": {"TPU": 0}}
         import ray
 
-        # Given a count of TPUs, Ray does not ask Google's metadata service about them.
-        local: dict[str, Any] = {"include_dashboard": False, "resources": {"TPU": 0}}
         try:
-            ray.init(
-                address,
-                logging_level=logging.ERROR,
-                log_to_driver=False,
-                **(local if address == "local" else {}),
-            )
+            ray.init(address, **options)
         except (ConnectionError, ValueError) as error:
             raise UserError(f"No Ray cluster answers at {address!r}: {error}") from None
     try:
-        room = sum(
-            node["Resources"].get("CPU", 0) // threads for node in ray.nodes() if node["Alive"]
-        )
-        if not room and not workers:
-            raise UserError(
-                f"No node has {threads} CPUs. If the cluster grows on demand, give --workers."
-            )
-        actor_class = ray.remote(num_cpus=threads)(_ClusterTasks)
-        if address == "local":  # Ray counts cores that this process may not run on.
-            room = min(room, default_workers(threads))
-        size = min(workers or int(room), most)
-        with contextlib.closing(
-            Pool(lambda _: RayWorker(actor_class.remote(folder)), size)
-        ) as pool:
-            yield pool
+        yield ray
     finally:
         ray.shutdown()
 
@@ -82,14 +117,3 @@ class RayWorker(Worker):
         import ray
 
         ray.kill(self._actor)
-
-
-class _ClusterTasks(Tasks):
-    def __init__(self, folder: Path) -> None:
-        super().__init__()
-        self._folder = folder
-
-    def ready(self) -> Outcome:
-        if not self._folder.is_dir():
-            return Outcome(error=f"A node cannot see {self._folder}. Put it on shared storage.")
-        return super().ready()

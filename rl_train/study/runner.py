@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from rl_train.report import ranking
 from rl_train.storage.run_folder import RunFolder
 from rl_train.storage.study_folder import StudyFolder, Variant
+from rl_train.study.copies import RunCopies
 from rl_train.study.planning import Recipes
 from rl_train.study.pool import Job, Pool
 from rl_train.study.tasks import note_failure
@@ -22,8 +23,14 @@ class _Run:
 
 class Runner:
     def __init__(
-        self, study: StudyFolder, pool: Pool, variants: list[Variant], recipes: Recipes
+        self,
+        study: StudyFolder,
+        pool: Pool,
+        variants: list[Variant],
+        recipes: Recipes,
+        copies: RunCopies | None = None,
     ) -> None:
+        self._copies = copies or RunCopies()
         self._study = study
         self._pool = pool
         self._variants = variants
@@ -68,19 +75,25 @@ class Runner:
                 runs[Job("train", (recipe, folder.path, seed), recipe)] = _Run(
                     folder, variant.steps
                 )
+        self._copies.before(
+            self._study.run_folder(variant, seed)
+            for variant in self._variants
+            for seed in (*variant.seeds, *variant.fresh_seeds)
+        )
         if not runs:
             return
-        done = len(pairs) - len(runs)
+        done, failed = len(pairs) - len(runs), {}
         with contextlib.closing(ProgressLine(done, len(pairs))) as line:
             if done:
                 line.say(f"{done:,} of {len(pairs):,} {what} had already finished.")
 
             def show() -> None:
                 under_way = [runs[job] for job in self._pool.running()]
+                self._copies.during(run.folder for run in under_way)
                 share = sum(min(1, run.folder.last_step() / run.steps) for run in under_way)
-                failed = f"{self.failures:,} failed" if self.failures else ""
+                trouble = f"{self.failures:,} failed" if self.failures else ""
                 if done or share:
-                    line.show(done + share, f"{done:,}/{len(pairs):,} {what}", failed)
+                    line.show(done + share, f"{done:,}/{len(pairs):,} {what}", trouble)
 
             for job, outcome in self._pool.run(runs, show):
                 done += 1
@@ -91,5 +104,9 @@ class Runner:
                 if outcome.error:
                     self.failures += 1
                     line.say(f"Failed: {name}: {outcome.error}")
-                    if not folder.failure_path.exists():
-                        note_failure(folder, outcome.error)
+                    failed[job] = outcome.error
+                self._copies.after(folder)
+        self._copies.settle()
+        for job, error in failed.items():
+            if not runs[job].folder.failure_path.exists():
+                note_failure(runs[job].folder, error)

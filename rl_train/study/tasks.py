@@ -9,13 +9,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rl_train.configuration import catalog
+from rl_train.configuration import catalog, relocation
 from rl_train.configuration.audit import NoEffect
 from rl_train.errors import RunWarning, TrainingError, UserError, message_of
 from rl_train.runtime import startup
 from rl_train.storage import files
 from rl_train.storage.beginning import Beginning
 from rl_train.storage.run_folder import RunFolder
+from rl_train.study.gpu_shares import LocalShare
 from rl_train.training.display import Display
 
 if TYPE_CHECKING:
@@ -60,12 +61,14 @@ class Description:
 
 
 class Tasks:
-    def __init__(self) -> None:
+    def __init__(self, gpus: LocalShare | None = None) -> None:
+        self._gpus = gpus or LocalShare()
         self._open = contextlib.ExitStack()
         self._built: tuple[Recipe, Runnable] | None = None
 
     def ready(self) -> Outcome:
         startup.import_tensorflow()
+        self._gpus.take()
         import rl_train.training.gin_plan  # noqa: F401
 
         return Outcome()
@@ -73,7 +76,7 @@ class Tasks:
     def describe(self, recipe: Recipe) -> Outcome:
         """Builds the experiment without compiling it, to find mistakes before any training."""
         dropped: dict[str, str] = {}
-        with _reported() as outcome:
+        with reported() as outcome:
             while outcome.value is None:
                 try:
                     experiment = self._experiment(recipe)
@@ -101,7 +104,7 @@ class Tasks:
 
     def train(self, recipe: Recipe, path: Path, seed: int) -> Outcome:
         folder = RunFolder(path)
-        with _reported(folder) as outcome:
+        with reported(folder) as outcome:
             folder.failure_path.unlink(missing_ok=True)
             with warnings.catch_warnings(action="ignore"):  # `describe` has passed these on.
                 experiment = self._experiment(recipe)
@@ -121,7 +124,7 @@ class Tasks:
         if self._built is None or self._built[0] != recipe:
             self.close()
             with contextlib.suppress(FileNotFoundError):  # Another machine may not have it.
-                os.chdir(recipe.working_folder)
+                os.chdir(relocation.to_copy(recipe.working_folder))
             paths = [catalog.find_experiment(recipe.gin_file)]
             opened = GinPlan.open(paths, recipe.bindings, beginning=recipe.beginning)
             plan = self._open.enter_context(opened)
@@ -138,7 +141,7 @@ def note_failure(folder: RunFolder, text: str) -> None:
 
 
 @contextlib.contextmanager
-def _reported(folder: RunFolder | None = None) -> Iterator[Outcome]:
+def reported(folder: RunFolder | None = None) -> Iterator[Outcome]:
     """Errors and warnings go back as text: the study's own process cannot load their classes."""
     outcome = Outcome()
     with warnings.catch_warnings(record=True) as caught:

@@ -1,0 +1,161 @@
+"""The process that talks to the store. It reads requests and writes events, as lines of JSON.
+
+It is a process because the stores' libraries draw from Python's global random generator, which an
+environment may rely on, and would hold the interpreter's lock while training needs it. And a
+request that hangs ends with it.
+"""
+
+import contextlib
+import json
+import os
+import queue
+import signal
+import sys
+import threading
+import time
+import weakref
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, TextIO
+
+from rl_train.errors import UserError
+from rl_train.mirror import chores
+from rl_train.mirror.chores import Chore, Keep, Shared
+from rl_train.mirror.store import Store, cause_of, note_progress
+from rl_train.mirror.upload import Superseded
+
+THREADS = 8
+SILENT_SECONDS = 60.0
+"""A store that has not answered for this long counts as down."""
+LONGEST_PAUSE = 5.0
+_KINDS = {kind.__name__: kind for kind in (chores.Probe, chores.Fetch, chores.FetchBelow)}
+
+
+@dataclass
+class _State:
+    due: float = 0.0
+    step: Future[float | None] | None = None
+    failures: int = 0
+
+
+class Service:
+    def __init__(self, events: TextIO) -> None:
+        self._events, self._writing = events, threading.Lock()
+        self.inbox: queue.SimpleQueue[dict[str, Any] | Chore | None] = queue.SimpleQueue()
+        self._threads = ThreadPoolExecutor(THREADS)
+        self._shared = Shared(self.inbox.put, lambda text: self._tell(warning=text))
+        self._chores: dict[Chore, _State] = {}
+        self._keeps = weakref.WeakValueDictionary[str, Keep]()
+        self._patience: float | None = None
+        self._waiting_since = self._busy_since = 0.0
+        self._is_troubled = False
+
+    def serve(self, parent: int) -> None:
+        """An orphan must not write on: the command that replaces its parent may be fetching."""
+        while os.getppid() == parent:
+            idle = [state.due for state in self._chores.values() if state.step is None]
+            pause = min([0.5, *(due - time.monotonic() for due in idle)])
+            with contextlib.suppress(queue.Empty):
+                self._take(self.inbox.get(timeout=max(0, pause)))
+                while True:
+                    self._take(self.inbox.get_nowait())
+            self._advance()
+
+    def _take(self, request: dict[str, Any] | Chore | None) -> None:
+        if isinstance(request, Chore):
+            self._chores[request] = _State()
+        elif request is None:  # A step has ended.
+            return
+        elif "wait" in request:
+            self._patience, self._waiting_since = request["wait"], time.monotonic()
+        elif (kind := request.pop("chore")) != "Keep":
+            self._chores[_KINDS[kind](self._shared, **request)] = _State()
+        else:
+            # A folder has one writer, or the second would supersede the first.
+            keep = self._keeps.get(request["folder"])
+            if keep is None or keep not in self._chores:
+                keep = self._keeps[request["folder"]] = Keep(self._shared, **request)
+            keep.is_released, keep.is_flushing = request["is_released"], request["is_flushing"]
+            self._chores.setdefault(keep, _State()).due = 0.0
+
+    def _advance(self) -> None:
+        now = time.monotonic()
+        if not any(state.step for state in self._chores.values()):
+            self._busy_since = now
+        for chore, state in list(self._chores.items()):
+            if state.step and state.step.done():
+                self._conclude(chore, state, now)
+            elif state.step is None and state.due <= now:
+                state.step = self._threads.submit(chore.step)
+                state.step.add_done_callback(lambda _: self.inbox.put(None))
+        if self._chores and now > max(self._busy_since, Store.last_progress) + SILENT_SECONDS:
+            note_progress()
+            self._note_failure(next(iter(self._chores)), "it does not answer", now)
+        is_settled = not any(chore.is_awaited() for chore in self._chores) and self.inbox.empty()
+        if self._patience is not None and is_settled:
+            self._answer(**self._shared.results)
+
+    def _conclude(self, chore: Chore, state: _State, now: float) -> None:
+        assert state.step is not None
+        step, state.step = state.step, None
+        try:
+            pause = step.result()
+        except Superseded:
+            self._end(is_superseded=True)
+        except UserError as error:
+            self._end(refusal=str(error))
+        except Exception as error:
+            state.failures += 1
+            state.due = now + min(LONGEST_PAUSE, 0.25 * 2 ** min(state.failures, 10))
+            self._note_failure(chore, cause_of(error), now)
+        else:
+            had_failed, state.failures, state.due = state.failures, 0, now + (pause or 0)
+            if pause is None and chore.is_awaited():
+                del self._chores[chore]
+            if (
+                had_failed
+                and self._is_troubled
+                and not any(s.failures for s in self._chores.values())
+            ):
+                self._is_troubled = False
+                self._tell(is_back=True)
+
+    def _note_failure(self, chore: Chore, cause: str, now: float) -> None:
+        self._chores[chore].failures = max(1, self._chores[chore].failures)
+        if self._patience is not None and now >= self._waiting_since + self._patience:
+            self._answer(failure=cause)
+        elif not self._is_troubled:
+            self._is_troubled = True
+            self._tell(trouble=cause)
+
+    def _answer(self, **answer: Any) -> None:
+        self._patience = None
+        self._shared.results.clear()
+        self._tell(answer=answer)
+
+    def _end(self, **reason: Any) -> None:
+        self._tell(end=reason)
+        os._exit(0)
+
+    def _tell(self, **event: Any) -> None:
+        with self._writing:
+            print(json.dumps(event), file=self._events, flush=True)
+
+
+def _listen(service: Service) -> None:
+    for line in sys.stdin:
+        service.inbox.put(json.loads(line))
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    # A scheduler sends SIGTERM to every process of a job, and the last copy is still to be made.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    # s3fs tries each request five times, and botocore would try each of those five times more.
+    os.environ.setdefault("AWS_MAX_ATTEMPTS", "2")
+    own, sys.stdout = Service(sys.stdout), sys.stderr
+    threading.Thread(target=_listen, args=(own,), daemon=True).start()
+    try:
+        own.serve(int(sys.argv[1]))
+    finally:
+        os._exit(0)  # A thread may be waiting for a store that never answers.
