@@ -69,6 +69,8 @@ class HostVectorEnv:
     arrays that it gives may be shared, so do not write to them.
     """
 
+    observation: Nest
+
     def __init__(self, envs: Sequence[HostEnv], first: int = 0) -> None:
         self._envs = {
             index: CheckedEnv(env, warns=index == 0) for index, env in enumerate(envs, first)
