@@ -3,8 +3,9 @@
 import contextlib
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, TypeVar
 
 from rl_train.errors import UserError
 from rl_train.serving import forks
@@ -12,6 +13,8 @@ from rl_train.storage import files
 
 FORMAT_VERSION = 2
 """A log stays in format 1, which every release reads, until a decision needs more."""
+
+T = TypeVar("T")
 
 _APPLICATION_ID = int.from_bytes(b"rlDL")
 _SCHEMA = """
@@ -59,11 +62,13 @@ class Database(forks.Lock):
         except (OSError, sqlite3.DatabaseError) as error:
             raise UserError(f"{path} cannot be used as a decision log: {error}.") from None
 
-    @contextlib.contextmanager
-    def writing(self) -> Iterator[sqlite3.Connection]:
+    def write(self, change: Callable[..., T], *arguments: Any) -> T:
+        """Calls `change(connection, *arguments)` as one transaction, while no one else writes."""
         with self, self._connection() as connection:
             connection.execute("BEGIN IMMEDIATE")
-            yield connection
+            result = change(connection, *arguments)
+            connection.execute("COMMIT")  # The block's own would be parsed anew each time.
+            return result
 
     def read(self, query: str, *parameters: float | str) -> list[tuple]:
         with self:

@@ -3,8 +3,9 @@
 import json
 import math
 import os
+import sqlite3
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -27,6 +28,9 @@ MAX_REWARD = 1e100
 
 _MAX_NUMBER = 1e130  # A column's variance then cannot overflow.
 _PAGE_ROWS = 256
+_ENTRY = "id, arm, propensity, time, closes, allowed, features, reward"
+_INSERT = f"INSERT INTO decisions ({_ENTRY}) VALUES ({'?, ' * 7}?)"
+_INSERT_RANKED = f"INSERT INTO decisions ({_ENTRY}, position, ranking) VALUES ({'?, ' * 9}?)"
 _SPELLING = "SELECT arms FROM offers WHERE name = ?"
 
 
@@ -58,13 +62,7 @@ class DecisionLog:
         """Whether it counted. It does not if it is late, a repeat, or for an unknown id."""
         reward = _checked_reward("reward", reward)
         decision_id = _valid_unicode(checked("decision_id", values.plain(decision_id), str))
-        with self._database.writing() as database:
-            changed = database.execute(
-                "UPDATE decisions SET reward = ?, rewarded = 1 "
-                "WHERE id = ? AND NOT rewarded AND ? < closes",
-                (reward, decision_id, float(self._clock())),
-            )
-            return changed.rowcount == 1
+        return self._database.write(self._join, decision_id, reward)
 
     def export(self, path: str | os.PathLike[str], *, since: float = 0.0) -> int:
         """Writes, as JSON Lines, the decisions whose window has closed. Returns their number.
@@ -86,11 +84,23 @@ class DecisionLog:
     def close(self) -> None:
         self._database.close()
 
+    def _join(self, database: sqlite3.Connection, decision_id: str, reward: float) -> bool:
+        changed = database.execute(
+            "UPDATE decisions SET reward = ?, rewarded = 1 "
+            "WHERE id = ? AND NOT rewarded AND ? < closes",
+            (reward, decision_id, float(self._clock())),
+        )
+        return changed.rowcount == 1
+
+    def _present(self, database: sqlite3.Connection) -> tuple[float, int, int]:
+        """The time, the last row and the format."""
+        (last,) = database.execute("SELECT ifnull(max(rowid), 0) FROM decisions").fetchone()
+        return float(self._clock()), last, version(database)
+
     def _closed_rows(self, since: float) -> Iterator[dict[str, Any]]:
-        with self._database.writing() as database:  # A reward that was in time is then on disk.
-            now = float(self._clock())
-            (last,) = database.execute("SELECT ifnull(max(rowid), 0) FROM decisions").fetchone()
-            places = "NULL, NULL" if version(database) == 1 else "position, ranking"
+        # As a writer, since a reward that was in time is then on disk.
+        now, last, format_version = self._database.write(self._present)
+        places = "NULL, NULL" if format_version == 1 else "position, ranking"
         spelt_out: set[str] = set()
         # A page at a time, so that neither decisions nor forks wait for the whole export.
         for start in range(0, last, _PAGE_ROWS):
@@ -108,28 +118,31 @@ class DecisionLog:
                     row |= {POSITION_COLUMN: position, RANKING_COLUMN: ranking}
                 yield row | {key: _readable(value) for key, value in json.loads(features).items()}
 
-    def _record(
-        self, choices: Sequence[Choice], offer: Offer, features: Mapping[str, Any], ranked: bool
+    def _record(self, choices: Sequence[Choice], offer: Offer, features: str, ranked: bool) -> None:
+        """All of a ranking's choices, or none. `features` is JSON."""
+        self._database.write(self._insert, choices, offer, features, ranked)
+
+    def _insert(
+        self,
+        database: sqlite3.Connection,
+        choices: Sequence[Choice],
+        offer: Offer,
+        features: str,
+        ranked: bool,
     ) -> None:
-        """All of a ranking's choices, or none."""
-        names = "id, arm, propensity, time, closes, allowed, features, reward"
-        shared = (offer.name or offer.text, json.dumps(features), self._default_reward)
-        with self._database.writing() as database:
-            if ranked or offer.name:
-                upgrade(database)
-            known = "SELECT 1 FROM offers WHERE name = ?"
-            if offer.name and not database.execute(known, (offer.name,)).fetchone():
-                database.execute("INSERT INTO offers VALUES (?, ?)", offer)
-            now = float(self._clock())
-            rows: list[tuple] = [
-                (each.decision_id, each.arm, each.probability, now, now + self._window, *shared)
-                for each in choices
-            ]
+        if ranked or offer.name:
+            upgrade(database)
+        known = "SELECT 1 FROM offers WHERE name = ?"
+        if offer.name and not database.execute(known, (offer.name,)).fetchone():
+            database.execute("INSERT INTO offers VALUES (?, ?)", offer)
+        now = float(self._clock())
+        shared = (now, now + self._window, offer.name or offer.text, features, self._default_reward)
+        for position, choice in enumerate(choices, 1):
+            row = (choice.decision_id, choice.arm, choice.probability, *shared)
             if ranked:
-                names += ", position, ranking"
-                rows = [(*row, n, choices[0].decision_id) for n, row in enumerate(rows, 1)]
-            marks = ", ".join("?" * len(rows[0]))
-            database.executemany(f"INSERT INTO decisions ({names}) VALUES ({marks})", rows)
+                database.execute(_INSERT_RANKED, (*row, position, choices[0].decision_id))
+            else:
+                database.execute(_INSERT, row)
 
 
 def check_feature_names(names: Iterable[str], reserved: Sequence[str] = COLUMNS) -> None:

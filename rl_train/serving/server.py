@@ -4,7 +4,7 @@ import contextlib
 import functools
 import itertools
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -17,8 +17,10 @@ from rl_train.linear_model.model import Model
 from rl_train.linear_model.probabilities import DEFAULT_FLOOR
 from rl_train.serving import decision_log, draws, forks
 from rl_train.serving.decision_log import Choice, DecisionLog
+from rl_train.serving.feature_json import FeatureJson
 from rl_train.serving.offers import Offer
 from rl_train.storage.locks import locked
+from rl_train.tables.encoder import Counts
 from rl_train.tables.values import RequestReader
 
 
@@ -32,6 +34,9 @@ class _Loaded:
         in_use = [model.indexes[arm] for arm in self.arms]
         self.policy = solving.policy(model.agent, model.settings, model.sums, in_use)
         self.requests = RequestReader(model.encoder)
+        self.json = FeatureJson(model.encoder)
+        self._blank_inputs = model.settings.inputs(np.zeros((1, model.encoder.width)))
+        self._all = np.ones(len(self.arms), bool)
         arms = self.arms  # Not by way of `self`, or a cycle would keep an old model in memory.
         self._offer = functools.lru_cache(16)(
             lambda mask: Offer.of(list(itertools.compress(arms, mask)))
@@ -39,7 +44,7 @@ class _Loaded:
 
     def mask(self, allowed: Iterable[object] | None) -> np.ndarray:
         if allowed is None:
-            return np.ones(len(self.arms), bool)
+            return self._all
         if isinstance(allowed, str | bytes) or not isinstance(allowed, Iterable):
             raise UserError(f"allowed must be a list of arms, like [{allowed!r}].")
         mask = np.zeros(len(self.arms), bool)
@@ -51,8 +56,10 @@ class _Loaded:
             raise UserError("No arm is allowed: the list is empty, or all its arms are retired.")
         return mask
 
-    def inputs(self, row: Mapping[str, Any], unseen: Counter[str] | None = None) -> np.ndarray:
-        return self.model.settings.inputs(self.model.encoder.encode_row(row, unseen)[None])
+    def inputs(self, row: Mapping[str, Any], unseen: Counts | None = None) -> np.ndarray:
+        inputs = self._blank_inputs.copy()
+        self.model.encoder.write_row(row, inputs[0], unseen)
+        return inputs
 
     def names(self, mask: np.ndarray) -> list[str]:
         return [self.arms[index] for index in mask.nonzero()[0].tolist()]
@@ -101,10 +108,11 @@ class Server:
     def decide(
         self, features: Mapping[str, Any], allowed: Iterable[object] | None = None
     ) -> Choice:
-        loaded, unseen = self._loaded, Counter[str]()
+        loaded = self._loaded
+        unseen: Counts = defaultdict(int)  # Quicker to make than a Counter.
         mask, row = loaded.mask(allowed), loaded.requests.read(features)
         inputs = loaded.inputs(row, unseen)
-        (chances,) = loaded.policy.probabilities(inputs, mask[None], self._floor)
+        chances = loaded.policy.probabilities_of_one(inputs, mask, self._floor)
         index = ranking.pick(chances, self._random())
         choice = _choice(loaded.arms[index], chances[index])
         self._record(loaded, [choice], mask, row, unseen, ranked=False)
@@ -134,12 +142,11 @@ class Server:
         choices: list[Choice],
         mask: np.ndarray,
         row: Mapping[str, Any],
-        unseen: Counter[str],
+        unseen: Counts,
         ranked: bool,
     ) -> None:
         if self._log:
-            features = loaded.model.encoder.plain_row(row)
-            self._log._record(choices, loaded.offer(mask), features, ranked)
+            self._log._record(choices, loaded.offer(mask), loaded.json.of(row), ranked)
         if unseen:
             with self._counting:
                 self._unseen.update(unseen)
@@ -150,7 +157,7 @@ class Server:
         """The chance that `decide` gives each allowed arm. Logs and counts nothing."""
         loaded = self._loaded
         mask, row = loaded.mask(allowed), loaded.requests.read(features)
-        (chances,) = loaded.policy.probabilities(loaded.inputs(row), mask[None], self._floor)
+        chances = loaded.policy.probabilities_of_one(loaded.inputs(row), mask, self._floor)
         return dict(zip(loaded.names(mask), chances[mask].tolist(), strict=True))
 
     def scores(self, features: Mapping[str, Any]) -> dict[str, tuple[float, float]]:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -97,6 +97,7 @@ class CategoryColumn:
 
 
 Column = NumberColumn | CategoryColumn
+Counts = Counter[str] | defaultdict[str, int]
 
 
 class Encoder:
@@ -111,6 +112,9 @@ class Encoder:
         self.width = len(self.feature_names)
         edges = [0, *accumulate(len(column.feature_names) for column in self.columns)]
         self._spans = list(zip(self.columns, edges, edges[1:], strict=False))
+        self._scalings = [
+            (column, column.name, start, *_scaling(column)) for column, start, _ in self._spans
+        ]
 
     @classmethod
     def for_numbers(cls, names: Sequence[str], matrix: np.ndarray) -> "Encoder":
@@ -148,32 +152,40 @@ class Encoder:
 
     def encode_row(self, row: Mapping[str, Any], unseen: Counter[str] | None = None) -> np.ndarray:
         """Encodes one mapping of column to raw value, to the same bits as `encode`: [width]."""
+        self.write_row(row, out := np.zeros(self.width), unseen)
+        return out
+
+    def write_row(self, row: Mapping[str, Any], out: np.ndarray, unseen: Counts | None) -> None:
+        """As `encode_row`, into the first `width` entries of `out`, which are zeros."""
         # Scalar arithmetic, since an array operation for each column would cost far more.
-        out = np.zeros(self.width)
-        for column, start, _ in self._spans:
-            value = _look_up(row, column.name)
-            if isinstance(column, NumberColumn):
+        entries: Any = out.data  # Quicker to write to than the array.
+        for column, name, start, mean, deviation in self._scalings:
+            value = row[name] if name in row else _look_up(row, name)
+            if deviation and type(value) is float and math.isfinite(value):
+                entries[start] = (value - mean) / deviation
+            elif isinstance(column, NumberColumn):
                 number = column.parse(value)
                 if math.isnan(number):
                     if column.has_gaps:
                         out[start + 1] = 1.0
-                elif column.deviation:
-                    out[start] = (number - column.mean) / column.deviation
+                elif deviation:
+                    out[start] = (number - mean) / deviation
             elif (position := column.position(value)) >= 0:
                 out[start + position] = 1.0
             elif unseen is not None:
-                unseen[column.name] += 1
-        return out
+                unseen[name] += 1
 
     def plain_row(self, row: Mapping[str, Any]) -> dict[str, float | str | None]:
         """The row's raw values as JSON can hold them. They encode as the row itself does."""
         plain: dict[str, float | str | None] = {}
-        for column in self.columns:
-            value = _look_up(row, column.name)
-            if isinstance(column, NumberColumn):
-                plain[column.name] = None if math.isnan(number := column.parse(value)) else number
+        for column, name, _, _, deviation in self._scalings:
+            value = row[name] if name in row else _look_up(row, name)
+            if deviation and type(value) is float and math.isfinite(value):
+                plain[name] = value
+            elif isinstance(column, NumberColumn):
+                plain[name] = None if math.isnan(number := column.parse(value)) else number
             else:
-                plain[column.name] = column.spelling(value)
+                plain[name] = column.spelling(value)
         return plain
 
     def to_json(self) -> str:
@@ -195,6 +207,10 @@ class Encoder:
             f"The encoder was saved in format {version!r}, and this version of rl_train reads "
             f"format {FORMAT_VERSION}. Upgrade rl_train."
         )
+
+
+def _scaling(column: Column) -> tuple[float, float]:
+    return (column.mean, column.deviation) if isinstance(column, NumberColumn) else (0.0, 0.0)
 
 
 def _load_column(saved: dict[str, Any]) -> Column:

@@ -38,12 +38,13 @@ class RequestReader:
     def read(self, features: Mapping[str, Any]) -> dict[str, Any]:
         if not hasattr(features, "keys"):
             raise UserError(f"features must map columns to values, not {type(features).__name__}.")
-        is_exact = all(name in features for name in self._names)
-        wanted = self._names if is_exact else features.keys()
-        row = {key: features[key] for key in wanted}
-        for key, value in row.items():
-            if type(value) not in _COMMON:
-                row[key] = self._plain(key, value)
+        row = {name: features[name] for name in self._names if name in features}
+        if len(row) < len(self._names):  # A name may be spelt in another way.
+            row = {key: features[key] for key in features.keys()}  # noqa: SIM118
+        if not _COMMON.issuperset(map(type, row.values())):
+            for key, value in row.items():
+                if type(value) not in _COMMON:
+                    row[key] = self._plain(key, value)
         return row
 
     def _plain(self, key: object, value: object) -> object:

@@ -129,3 +129,11 @@ def test_serving_imports_no_heavy_library(model_of):
     loaded = subprocess.check_output([sys.executable, "-c", code, model_of("LinTS")], text=True)
     heavy = {"tensorflow", "scipy", "sklearn", "duckdb", "gin", "filelock", "psutil", "matplotlib"}
     assert "numpy" in loaded.split() and not heavy & set(loaded.split())
+
+
+@pytest.mark.parametrize("allowed", [[1, 1, 1], [1, 0, 1], [0, 1, 0]])
+def test_one_row_has_the_very_chances_that_it_has_as_a_batch(model_of, allowed):
+    policy, mask = Server(model_of())._loaded.policy, np.array(allowed, bool)
+    for inputs in np.random.default_rng(0).normal(size=(20, 1, 5)):
+        expected = policy.probabilities(inputs, mask[None], 0.07)[0]
+        np.testing.assert_array_equal(policy.probabilities_of_one(inputs, mask, 0.07), expected)

@@ -8,7 +8,8 @@ import pytest
 
 from rl_train import UserError
 from rl_train.serving import DecisionLog, Server
-from rl_train.tables.encoder import CategoryColumn, Encoder
+from rl_train.serving.feature_json import FeatureJson
+from rl_train.tables.encoder import CategoryColumn, Encoder, NumberColumn
 from rl_train.tables.values import RequestReader
 
 ROW = {"age": 31, "plan": "pro"}
@@ -82,3 +83,11 @@ def test_an_arm_that_no_log_could_hold_is_refused(model_of, name):
         server.add_arm(name)
     server.reload()
     assert server.arms == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("value", [0.1, -0.0, 1e22, 5e-324, 3, None, "12"])
+def test_the_logs_text_is_what_json_writes(value):
+    numbers = [NumberColumn('5% "off" é', 0.0, 1.0, True), NumberColumn("%s", 0.0, 0.0, False)]
+    encoder = Encoder([*numbers, CategoryColumn("plan", ("pro",))])
+    row = {column.name: value for column in reversed(encoder.columns)}
+    assert FeatureJson(encoder).of(row) == json.dumps(encoder.plain_row(row))
