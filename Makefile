@@ -7,7 +7,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint=constraints.txt
 LINT := .venv-lint/bin
 
-.PHONY: run test lint regret control deep ppo suite speed
+.PHONY: run test lint regret control deep ppo suite speed gpu-check
 
 run: .venv/ready
 	$(BIN)/python -m rl_train.run --gin_file=linucb_digits
@@ -28,6 +28,9 @@ ppo: .venv/extras
 
 speed: .venv/ready .venv-peers/ready
 	$(BIN)/python benchmarks/speed.py $(FLAGS)
+
+gpu-check: .venv/ready
+	$(BIN)/python benchmarks/gpu_check.py $(FLAGS)
 
 lint: .venv/extras .venv-lint/ready
 	$(LINT)/ruff check .
