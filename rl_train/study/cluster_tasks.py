@@ -36,7 +36,7 @@ class MirroredTasks(Tasks):
         self._study, self._url, self._epoch = study, url, epoch
         self._client: Client | None = None
         # Ray starts a worker in its copy of the package.
-        relocation.root = Path.cwd()
+        relocation.root = Path.cwd() / packing.COPIES
         roots = json.loads(Path(packing.INDEX).read_bytes())
         sys.path += [str(relocation.to_copy(Path(root))) for root in roots]
 

@@ -22,9 +22,9 @@ from rl_train.errors import UserError, warn
 
 MAX_BYTES = 500 * 10**6
 """Ray takes a package of up to 512 MiB."""
-INDEX = "rl_train_package.json"
-"""Beside the copies. It lists the folders that the user's modules were imported from."""
-_TOP = "files"  # Ray unpacks an archive's only top folder in its place.
+COPIES = "files"
+INDEX = "import_folders.json"
+"""Beside the copies. It lists the folders that the user's modules were found in."""
 
 
 def pack(experiments: Sequence[Path], bindings: Sequence[str], archive: Path) -> None:
@@ -54,10 +54,10 @@ def pack(experiments: Sequence[Path], bindings: Sequence[str], archive: Path) ->
         for name, path in modules.items()
     }
     with zipfile.ZipFile(archive, "w", strict_timestamps=False) as written:
-        written.writestr(f"{_TOP}/{INDEX}", json.dumps(sorted(roots)))
-        written.writestr(f"{_TOP}{Path.cwd()}/.keep", "")
+        written.writestr(INDEX, json.dumps(sorted(roots)))
+        written.writestr(f"{COPIES}{Path.cwd()}/.keep", "")
         for path in sorted(_within_limit({_tidy(path) for path in code}, named)):
-            written.write(path, f"{_TOP}{path}")
+            written.write(path, f"{COPIES}{path}")
 
 
 def _within_limit(files: set[Path], named: Iterable[Path]) -> set[Path]:

@@ -143,34 +143,3 @@ def test_bad_flags_get_one_line(flags, message, capsys):
     assert study.main(["linucb_wheel", "--root_dir=s", *flags]) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
-
-
-def in_loopback_only(*command):
-    """Ray is only ever started in a network namespace with nothing but loopback."""
-    isolate = [
-        "unshare",
-        "--map-root-user",
-        "--net",
-        "sh",
-        "-c",
-        'ip link set lo up && exec "$@"',
-        "-",
-    ]
-    try:
-        subprocess.run([*isolate, "true"], check=True)
-    except (OSError, subprocess.CalledProcessError):
-        pytest.skip("needs unshare, ip and the right to make a network namespace")
-    return subprocess.run([*isolate, *command], capture_output=True, text=True, timeout=400)
-
-
-def test_a_two_node_ray_cluster_that_loses_a_node_gives_the_bits_of_a_lone_run():
-    length = "train_eval.num_steps = 640_000"
-    flags = ["lints_linear", "--seeds=2", "--root_dir=s", f"--gin_bindings={length}"]
-    done = in_loopback_only(sys.executable, str(SUPPORT / "two_ray_nodes.py"), *flags)
-    assert done.returncode == 0, done.stderr
-    assert "removed a node during a run" in done.stdout
-    for seed in (0, 1):
-        alone = run("lints_linear", length, root_dir=f"alone_{seed}", seed=seed)
-        folder = RunFolder(f"s/runs/lints_linear/seed_{seed}")
-        assert folder.summary()["parameters_sha256"] == alone["parameters_sha256"]
-        assert rows(folder.path) == rows(f"alone_{seed}")

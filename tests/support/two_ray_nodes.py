@@ -1,25 +1,25 @@
-"""Runs a study on a cluster of two nodes, and removes one of them while both are training."""
+"""Runs studies on a cluster of two nodes. The first study's folder is on a disk that they share.
+
+The second runs in `home`, where it sees the folder `project` and the nodes see nothing. One node is
+removed while both are training.
+"""
 
 import os
 import socket
+import subprocess
 import sys
-import threading
 import time
 from pathlib import Path
 
 from rl_train import study
-from rl_train.storage.run_folder import RunFolder
+from rl_train.mirror import manifests
+from rl_train.mirror.store import Store
 from rl_train.study.ray_workers import no_outside_contact
 
 
-def remove_mid_run(cluster, node):
-    while True:
-        folders = [RunFolder(path) for path in Path("s").glob("runs/*/seed_*")]
-        if sum(len(each.checkpointer.steps()) > 1 and not each.summary() for each in folders) == 2:
-            cluster.remove_node(node, allow_graceful=False)
-            print("removed a node during a run")
-            return
-        time.sleep(0.02)
+def is_mid_run(url):
+    copy = manifests.newest(Store(url))
+    return copy and copy.progress > [0, 0] and "summary.json" not in copy.files
 
 
 if __name__ == "__main__":
@@ -30,8 +30,26 @@ if __name__ == "__main__":
 
         cluster = Cluster()
         _, second = (cluster.add_node(num_cpus=1, resources={"TPU": 0}) for _ in range(2))
-    threading.Thread(target=remove_mid_run, args=(cluster, second), daemon=True).start()
+    address, url = f"--ray_address={cluster.address}", f"file://{Path.cwd()}/store"
     try:
-        sys.exit(study.main([*sys.argv[1:], f"--ray_address={cluster.address}"]))
+        assert study.main(["project/short.gin", "--seeds=1", "--root_dir=shared", address]) == 0
+        Path("home").mkdir()
+        hide = [
+            "unshare",
+            "--mount",
+            "sh",
+            "-c",
+            'mount --bind project home && cd home && "$@"',
+            "-",
+        ]
+        flags = [*sys.argv[1:], address, f"--mirror={url}"]
+        process = subprocess.Popen([*hide, sys.executable, "-m", "rl_train.study", *flags])
+        while process.poll() is None:
+            if all(is_mid_run(f"{url}/runs/mine/seed_{seed}") for seed in (0, 1)):
+                cluster.remove_node(second, allow_graceful=False)
+                print("removed a node during a run")
+                break
+            time.sleep(0.02)
+        sys.exit(process.wait())
     finally:
         cluster.shutdown()

@@ -1,0 +1,139 @@
+"""Studies on Ray, and what travels to its nodes."""
+
+import json
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from harness import rows, run
+
+from rl_train.storage.run_folder import RunFolder
+from rl_train.study import packing
+from rl_train.study.gpu_shares import LocalShare, on_cluster
+
+SUPPORT = Path(__file__).parents[1] / "support"
+MODULE = """
+from pathlib import Path
+import gin
+from rl_train.envs import DatasetBandit
+
+@gin.configurable
+def own_table():
+    return DatasetBandit(label=Path(__file__).with_name("label.txt").read_text())
+"""
+EXPERIMENT = """
+import own_table
+train_eval.env = @own_table
+train_eval.agent = @LinTS
+train_eval.num_envs = 8
+train_eval.num_steps = 640_000
+train_eval.log_every = 64_000
+train_eval.checkpoint_every = 64_000
+train_eval.eval_episodes = 0
+"""
+
+
+def write(files):
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+
+
+def in_loopback_only(*command):
+    """Ray is only ever started in a network namespace with nothing but loopback."""
+    isolate = [
+        "unshare",
+        "--map-root-user",
+        "--net",
+        "sh",
+        "-c",
+        'ip link set lo up && exec "$@"',
+        "-",
+    ]
+    try:
+        subprocess.run([*isolate, "true"], check=True)
+    except (OSError, subprocess.CalledProcessError):
+        pytest.skip("needs unshare, ip and the right to make a network namespace")
+    return subprocess.run([*isolate, *command], capture_output=True, text=True, timeout=400)
+
+
+def test_nodes_that_see_none_of_the_users_files_lose_one_and_give_the_bits_of_a_lone_run(tmp_path):
+    points = np.random.default_rng(0).normal(size=(200, 2))
+    write(
+        {
+            "project/rows.csv": "x,y,kind\n" + "".join(f"{x},{y},{x > y}\n" for x, y in points),
+            "project/code/own_table.py": MODULE,
+            "project/code/label.txt": "kind",
+            "project/code/mine.gin": EXPERIMENT,
+            "project/short.gin": "include 'uniform_linear.gin'\ntrain_eval.num_steps = 64",
+        }
+    )
+    table = f"DatasetBandit.path = '{tmp_path}/home/rows.csv'"
+    flags = ["code/mine.gin", "--seeds=2", "--root_dir=s", f"--gin_bindings={table}"]
+    done = in_loopback_only(sys.executable, str(SUPPORT / "two_ray_nodes.py"), *flags)
+    assert done.returncode == 0, done.stderr
+    assert "removed a node during a run" in done.stdout
+    assert RunFolder("shared/runs/short/seed_0").summary()["steps"] == 64
+    assert not any(Path("home").iterdir())
+    Path("project").replace("home")
+    for seed in (0, 1):
+        alone = run("home/code/mine.gin", table, root_dir=f"alone_{seed}", seed=seed)
+        folder = RunFolder(f"home/s/runs/mine/seed_{seed}")
+        assert folder.summary()["parameters_sha256"] == alone["parameters_sha256"]
+        assert rows(folder.path) == rows(f"alone_{seed}")
+        # It holds the user's paths, and none of a node's.
+        assert folder.config_path.read_text() == Path(f"alone_{seed}/config.gin").read_text()
+        assert folder.header()["import_folders"] == [f"{tmp_path}/home", f"{tmp_path}/home/code"]
+
+
+def test_what_the_gin_files_and_modules_name_travels_and_nothing_else(tmp_path, monkeypatch):
+    travels = {
+        "work/a.gin": "include '../base.gin'\nimport pkg.world\nGymEnv.kwargs = {'m': ['m.txt']}",
+        "base.gin": "include 'dqn_gym.gin'\nGymEnv.id = 'tiny_maze:Maze-v0'",
+        "work/tiny_maze.py": "open(f'levels/{1}.txt'); '.', '/', '..', '', '.env', 'results'",
+        "work/levels/1.txt": "",
+        "work/m.txt": "",
+        "work/pkg/__init__.py": "",
+        "work/pkg/world.py": "def late():\n    import far_helper",
+        "work/pkg/by_name.py": "",
+        "lib/far_helper.py": "",
+        "swept.csv": "",
+    }
+    stays = ("work/.env", "work/keys.json", "work/unused.py", "work/results/r/run.json")
+    write(travels | dict.fromkeys(stays, "") | {"work/big.csv": "x" * 2000})
+    monkeypatch.chdir("work")
+    monkeypatch.syspath_prepend(tmp_path / "lib")
+    monkeypatch.setattr(packing, "MAX_BYTES", 1000)
+    bindings = ["DatasetBandit.path = '../swept.csv'", "DatasetBandit.path = 'big.csv'"]
+    with pytest.warns(match="big.csv stays behind"):
+        packing.pack([tmp_path / "work/a.gin"], bindings, tmp_path / "p.zip")
+    with zipfile.ZipFile(tmp_path / "p.zip") as archive:
+        names = {name.removeprefix(f"files{tmp_path}/") for name in archive.namelist()}
+        roots = json.loads(archive.read(packing.INDEX))
+    assert names == {*travels, "work/.keep", packing.INDEX}
+    assert roots == [f"{tmp_path}/lib", f"{tmp_path}/work"]
+
+
+@pytest.mark.parametrize(
+    ("workers", "each", "visible", "expected"),
+    [
+        (2, None, 4, [[0, 1], [2, 3]]),
+        (3, None, 2, [[0], [1], [0]]),
+        (3, 2, 4, [[0, 1], [2, 3], [0, 1]]),
+        (2, 0, 4, [[], []]),
+    ],
+)
+def test_local_workers_share_out_the_visible_gpus(workers, each, visible, expected):
+    assert [LocalShare(index, workers, each).of(visible) for index in range(workers)] == expected
+
+
+@pytest.mark.parametrize(
+    ("each", "runs", "expected"),
+    [(None, 100, (6, 0.3333)), (None, 2, (2, 1)), (0, 100, (10, 0)), (2, 100, (1, 2))],
+)
+def test_a_worker_asks_ray_for_its_share_of_a_gpu(each, runs, expected):
+    assert on_cluster([{"CPU": 4}, {"CPU": 6, "GPU": 2}], 1, each, runs) == expected
+    assert on_cluster([{"CPU": 4}], 2, None, runs) == (2, 0)
