@@ -43,9 +43,12 @@ class Transitions(Sampler):
         return plan.replay.capacity
 
     def run_updates(self, learner: "Learner", step: tf.Tensor) -> None:
-        def update() -> None:
+        def draw() -> "Batch":
             first, keys = learner.first_step.value(), learner.keys().fold("replay")
-            learner.update(self._draw(learner.replay, keys, step - first, first), step)
+            return self._draw(learner.replay, keys, step - first, first)
+
+        def update() -> None:
+            learner.update(learner.drawn(draw), step)
 
         repeat(learner.plan.rounds.updates_due(step - learner.first_step) - learner.updates, update)
 

@@ -6,13 +6,16 @@ from typing import Any
 
 import tensorflow as tf
 
+from rl_train.components.multi_host import JoinedRows, Packed
 from rl_train.components.networks.base import products_in
 from rl_train.components.wrappers import Wrapper
-from rl_train.configuration.checks import BatchSize
+from rl_train.configuration.checks import BatchSize, Count
 from rl_train.configuration.registry import configurable
 from rl_train.errors import UserError
 from rl_train.interfaces import Agent, Batch, NeuralAgent, Update
 from rl_train.keys import Keys
+from rl_train.runtime import multi_worker
+from rl_train.runtime.hosts import Hosts
 from rl_train.runtime.xla import compiled
 from rl_train.specs import Nest
 
@@ -21,17 +24,37 @@ from rl_train.specs import Nest
 class Devices:
     """`replicas` GPUs share each batch; on a machine with none they are logical CPU devices.
     `replay_on_host` keeps the replay out of the GPU's memory. With `mixed_precision`, the products
-    of an update are in bfloat16, and weights, losses and acting stay in float32.
+    of an update are in bfloat16, and weights, losses and acting stay in float32. `hosts` processes,
+    which TF_CONFIG names, each collect their own steps and average their gradients.
     """
 
     replicas: BatchSize = 1
     replay_on_host: bool = False
     mixed_precision: bool = False
+    hosts: Count = 1
+
+    def __post_init__(self) -> None:
+        if self.hosts > 1 and self.replicas > 1:
+            raise UserError(
+                "Devices.hosts and Devices.replicas cannot both be more than 1. Start a process "
+                "for each GPU, and count each as a host."
+            )
 
     @property
     def spans_devices(self) -> bool:
-        """If so, a step cannot be one XLA program."""
         return self.replicas > 1 or self.replay_on_host
+
+    @property
+    def is_one_program(self) -> bool:
+        """Whether XLA can hold a whole step."""
+        return not self.spans_devices and self.hosts == 1
+
+    def part(self, body: Callable[[], Any]) -> Any:
+        """Runs a part of a step, compiled by itself where exchanges between hosts split it."""
+        return compiled(body)() if self.hosts > 1 and not self.spans_devices else body()
+
+    def joined_hosts(self) -> Hosts:
+        return multi_worker.current(self.hosts)
 
     def loop_device(self) -> contextlib.AbstractContextManager[Any]:
         """Where the replay and the metrics live."""
@@ -56,7 +79,13 @@ class Devices:
     def place(self, make: Callable[[], Agent]) -> Agent:
         if self.replicas > 1:
             return _DataParallel(make, self)
+        if self.hosts > 1:
+            return _HostParallel(make(), self)
         return _Placed(make(), self) if self.mixed_precision or self.replay_on_host else make()
+
+    def among_hosts(self, agent: Agent) -> Agent:
+        """For the agent from `place`, inside all its other wrappers."""
+        return JoinedRows(agent, self.joined_hosts()) if self.hosts > 1 else agent
 
 
 class _Placed(Wrapper):
@@ -81,6 +110,29 @@ class _Placed(Wrapper):
         with products_in(tf.bfloat16 if self._settings.mixed_precision else tf.float32):
             gradients, update = self._agent.gradients(batch, keys.fold(rows))
         return gradients, update.errors, update.statistics
+
+
+class _HostParallel(_Placed):
+    """Each host finds the gradients of a batch of its own, and all apply their mean."""
+
+    def update(self, batch: Batch, keys: Keys, step: tf.Tensor) -> Update:
+        hosts, size, packed = self._settings.joined_hosts(), batch.reward.shape[0], Packed()
+
+        def find() -> Nest:
+            rows = tf.range(size) + size * hosts.index
+            gradients, errors, statistics = self._gradients(batch, keys, rows)
+            return packed.pack([gradients, statistics]), errors
+
+        def apply(sums: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+            gradients, statistics = packed.unpack({k: v / hosts.count for k, v in sums.items()})
+            self._agent.apply(gradients, step)
+            return statistics
+
+        with tf.device(self._settings.reserve()[0]):
+            own, errors = compiled(find)()
+        sums = tf.nest.map_structure(hosts.sum, own)
+        with tf.device(self._settings.reserve()[0]):
+            return Update(errors, compiled(apply)(sums))
 
 
 class _DataParallel(_Placed):

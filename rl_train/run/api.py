@@ -13,10 +13,10 @@ from rl_train.configuration.catalog import warn_if_retuned
 from rl_train.configuration.checks import Count, CountOrZero, NonNegative, checked, local_path
 from rl_train.configuration.gin_files import is_configured
 from rl_train.errors import UserError
-from rl_train.run import evaluating
+from rl_train.run import evaluating, hosting
 from rl_train.run.arguments import TRAINING_MODES, check_arguments, default_parent
 from rl_train.run.fine_tuning import FineTuner, beginning_of
-from rl_train.runtime import machine
+from rl_train.runtime import cluster, machine
 from rl_train.storage.beginning import Beginning
 from rl_train.storage.run_folder import RunFolder
 from rl_train.storage.stored_run import StoredRun
@@ -98,7 +98,14 @@ def run_experiment(
     if seed is None and root_dir is None:
         with GinPlan.open(paths, bindings) as gin_plan:
             seed = gin_plan.plan.seed
-    folder = folder_for(seed or 0)
+
+    def find_hosts() -> int:
+        with GinPlan.open(paths, bindings) as gin_plan:
+            return gin_plan.plan.devices.hosts
+
+    # Nothing reads this host's folder before here.
+    host = hosting.host_index(find_hosts)
+    folder = RunFolder(folder_for(seed or 0).path / cluster.subfolder(host))
     beginning = beginning_of(folder) if mode == "continuous_finetune" else Beginning.of(folder)
     if source_dir is not None and beginning == Beginning():
         # The source's weights fit the networks that the shipped files made in its day.
@@ -110,8 +117,13 @@ def run_experiment(
                 "--checkpoint goes with --mode=eval, or with --source_dir to warm-start."
             )
         seed = plan.seed if seed is None else seed
-        experiment = gin_plan.build(threads_for(folder, threads), evaluates=mode != "train")
-        with contextlib.closing(experiment):
+        if mode == "continuous_finetune" and plan.devices.hosts > 1:
+            raise UserError("Mode continuous_finetune runs on one host. Set Devices.hosts = 1.")
+        threads, on_evaluation = threads_for(folder, threads), None if host else on_evaluation
+        with (
+            hosting.among_hosts(plan.devices.hosts, threads, display) as display,
+            contextlib.closing(gin_plan.build(threads, evaluates=mode != "train")) as experiment,
+        ):
             warn_if_retuned(experiment.beginning.shipped, "run", source_dir is not None)
             if mode != "continuous_finetune":
                 return experiment.run(folder, seed, display, on_evaluation)

@@ -9,9 +9,9 @@ from rl_train.configuration.catalog import warn_if_retuned
 from rl_train.configuration.python_terms import python_terms
 from rl_train.errors import warn
 from rl_train.interfaces import Agent
-from rl_train.run import api
-from rl_train.run.python_run import PythonExperiment
-from rl_train.runtime import machine
+from rl_train.run import api, hosting
+from rl_train.run.python_run import PythonExperiment, hosts_in
+from rl_train.runtime import cluster, machine
 from rl_train.storage.beginning import Beginning
 from rl_train.storage.run_folder import RunFolder
 from rl_train.training.display import OnRow, display_for
@@ -48,10 +48,17 @@ def train_eval(
     """
     given: dict[str, Any] = {"env": env, "agent": agent}
     settings |= {name: value for name, value in given.items() if value is not None}
-    folder, display = RunFolder(root_dir), display_for(quiet, on_row)
+    hosts = hosts_in(settings)
+    host = hosting.host_index(lambda: hosts)
+    folder = RunFolder(RunFolder(root_dir).path / cluster.subfolder(host))
+    display, on_evaluation = display_for(quiet, on_row), None if host else on_evaluation
     threads = machine.use_threads(api.threads_for(folder, threads))
-    experiment = PythonExperiment(settings, info_metrics, threads, Beginning.of(folder))
-    with contextlib.closing(experiment):
+    with (
+        hosting.among_hosts(hosts, threads, display) as display,
+        contextlib.closing(
+            PythonExperiment(settings, info_metrics, threads, Beginning.of(folder))
+        ) as experiment,
+    ):
         warn_if_retuned(experiment.beginning.shipped, "run")
         for name, reason in idle_settings(experiment.trainer).items():
             warn(f"{name} has no effect, because {reason}.")

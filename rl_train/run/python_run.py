@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium
 
 from rl_train.components import wrappers
+from rl_train.components.devices import Devices
 from rl_train.configuration import fingerprints
 from rl_train.configuration.operative_config import OperativeConfig, config_from_objects
 from rl_train.envs import GymEnv
@@ -41,6 +42,12 @@ class PythonExperiment(Experiment):
 
     def check_folder(self, folder: RunFolder, seed: int) -> dict[str, Any]:
         return super().check_folder(folder, seed) | {"python_agent": self._agent}
+
+
+def hosts_in(settings: dict[str, Any]) -> int:
+    """`Devices.hosts`, which is needed before there is a plan. The plan refuses any other value."""
+    devices = settings["devices"] if "devices" in settings else Devices()
+    return devices.hosts if isinstance(devices, Devices) else 1
 
 
 def _script_folder() -> list[str]:

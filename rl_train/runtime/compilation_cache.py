@@ -114,7 +114,11 @@ def _machine() -> list[Any]:
         tf.config.threading.get_intra_op_parallelism_threads(),
         (rl_train.__version__, tf.__version__, tf.version.GIT_VERSION, platform.python_version()),
         rl_train.__file__,  # A program names its source files.
-        sorted(item for item in os.environ.items() if item[0].startswith(("XLA_", "TF_"))),
+        sorted(
+            (name, value)
+            for name, value in os.environ.items()
+            if name.startswith(("XLA_", "TF_")) and name != "TF_CONFIG"  # It holds only addresses.
+        ),
     ]
 
 

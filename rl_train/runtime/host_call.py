@@ -15,7 +15,6 @@ from tensorflow.python.framework.ops import EagerTensor
 
 from rl_train.runtime.xla import compiled
 
-_HOST = "/job:localhost/replica:0/task:0/device:CPU:0"  # With no name, a tensor is copied there.
 _MOST_PACKED = 1_024
 _EXACT_IN_FLOAT64 = (tf.bool, tf.int32, tf.float32, tf.float64)
 
@@ -65,6 +64,8 @@ class HostCall:
         )
         self._name, self._captured = self._traced.name.decode(), self._traced.captured_inputs
         self._context = context.context()
+        # This process's own comes first. With no name, a tensor would be copied there.
+        self._host = tf.config.list_logical_devices("CPU")[0].name
         options = self._context.function_call_options.as_attrs()
         self._options = tuple(itertools.chain(*options.items()))
 
@@ -75,7 +76,7 @@ class HostCall:
         for place, view in self._views.items():
             view[...] = leaves[place]
         arrays = [self._row, *(leaves[place] for place in self._apart)]
-        inputs = [EagerTensor(array, _HOST) for array in arrays] + self._captured
+        inputs = [EagerTensor(array, self._host) for array in arrays] + self._captured
         return execute.execute(self._name, 1, inputs, self._options, self._context)[0].numpy()
 
     def repeat(self, arguments: Sequence[Any], respond: Respond) -> np.ndarray:

@@ -71,6 +71,16 @@ def stop_deadline() -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def ending_at_once() -> Iterator[None]:
+    """For a long call in which Python cannot run a handler, and there is nothing to save."""
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                stack.enter_context(_handling(number, signal.SIG_DFL))
+        yield
+
+
+@contextlib.contextmanager
 def saving() -> Iterator[None]:
     """While any thread is in this block, a stop waits for it, however slow the disk is."""
     _saves.append(token := object())
@@ -139,7 +149,7 @@ def _outgoing_call(frame: FrameType | None) -> object:
 
 
 @contextlib.contextmanager
-def _handling(number: int, handler: Callable[[int, FrameType | None], Any]) -> Iterator[None]:
+def _handling(number: int, handler: Callable[[int, FrameType | None], Any] | int) -> Iterator[None]:
     previous = signal.signal(number, handler)
     try:
         yield

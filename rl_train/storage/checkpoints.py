@@ -24,6 +24,7 @@ from typing import Any
 import numpy as np
 
 from rl_train.errors import UserError, warn
+from rl_train.runtime.hosts import ALONE, Hosts
 from rl_train.storage import files
 
 FORMAT_VERSION = 1
@@ -107,30 +108,38 @@ class Checkpointer:
         except Exception as error:  # A wrong byte can make zipfile or NumPy raise almost anything.
             raise Unreadable(f"Checkpoint {path.name} cannot be read ({error}).") from None
 
-    def resume_point(self) -> Checkpoint | None:
-        """The newest whole checkpoint. Damaged ones after it are set aside, with a warning."""
+    def resume_point(self, hosts: Hosts = ALONE) -> Checkpoint | None:
+        """The newest checkpoint that is whole on every host. Damaged ones after it are set aside,
+        with a warning, and sound ones are removed, since training will write them again.
+        """
         damaged = []
-        for step in reversed(self.steps()):
+        for step in sorted(set.intersection(*map(set, hosts.gather(self.steps()))), reverse=True):
+            checkpoint = None
             try:
                 checkpoint = self.load(step)
             except Unreadable as error:
                 warn(str(error))
                 damaged.append(self.path(step))
+            if hosts.any(checkpoint is None):
                 continue
             for path in damaged:
                 shutil.rmtree(path.with_suffix(".damaged"), ignore_errors=True)
                 path.rename(path.with_suffix(".damaged"))
+            self.discard(later for later in self.steps() if later > step)
             return checkpoint
         return None
 
-    def prune(self, keep: int, best: int | None = None) -> None:
+    def prune(self, keep: int, best: int | None = None, replays: int = REPLAYS_KEPT) -> None:
         steps = self.steps()
-        for step in set(steps[:-keep]) - {best}:
+        self.discard(set(steps[:-keep]) - {best})
+        for step in steps[:-replays]:
+            (self.path(step) / "replay.npz").unlink(missing_ok=True)
+
+    def discard(self, steps: Iterable[int]) -> None:
+        for step in steps:
             # Renamed first, so that a kill cannot leave half a checkpoint under a good name.
             doomed = self.path(step).rename(self.path(step).with_suffix(files.PARTIAL_SUFFIX))
             shutil.rmtree(doomed)
-        for step in steps[:-REPLAYS_KEPT]:
-            (self.path(step) / "replay.npz").unlink(missing_ok=True)
 
     def remove_leftovers(self) -> None:
         for path in self.folder.glob(f"*{files.PARTIAL_SUFFIX}"):

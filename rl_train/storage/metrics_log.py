@@ -62,5 +62,21 @@ class MetricsLog:
         self._events.flush()
 
 
+class UnwrittenLog(MetricsLog):
+    """For a host that follows the chief's rows, and leaves their writing to the chief."""
+
+    def __init__(self, folder: RunFolder, rows: list[Row]) -> None:
+        self.rows = list(rows)
+
+    def append(self, row: Row) -> None:
+        self.rows.append(row)
+
+    def sync(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
 def _line(row: Row) -> str:
     return json.dumps(row) + "\n"

@@ -5,6 +5,7 @@ Both kinds of environment share one step body. A tensor environment runs it insi
 chunks. For a host environment the compiled body and Python take turns, once a step.
 """
 
+import functools
 from abc import ABC, abstractmethod
 
 import numpy as np
@@ -35,7 +36,7 @@ class Driver(ABC):
     def __init__(self, env: Env, agent: Agent, plan: Plan) -> None:
         self._actor = Actor(agent, plan.budget_steps)
         self._actions = Actions.of(env.action_spec)
-        self._num_envs = plan.env_count
+        self._num_envs, self._part = plan.env_count, plan.devices.part
         with with_budget(plan.budget_steps):
             self._holds = exploration.Holds(plan.exploration_hold, plan.hold_until)
         # A variable, so that another seed needs no new compilation.
@@ -126,14 +127,17 @@ class Driver(ABC):
         specs.assign([self._extras, self._next_memory], [decision.extras, decision.state])
         return decision.action
 
-    def _learn(self, transition: Transition, expected_rewards: tf.Tensor | None = None) -> None:
-        """Takes in one step of each environment, and makes the updates that are then due."""
+    def _record(
+        self, transition: Transition, expected_rewards: tf.Tensor | None = None
+    ) -> tuple[Transition, tf.Tensor]:
+        """Takes in one step of each environment, and gives the arguments of `Learner.learn`."""
         step = self._step.value()
         as_one_task(step, lambda: self.metrics.record_step(transition, expected_rewards, step))
         self._step.assign_add(self._num_envs)
         ended = transition.terminated | transition.truncated
         specs.assign(self._memory, self._actor.carried(self._next_memory, ended))
-        self._learner.learn(transition, specs.cast_like(self._extras_spec, self._extras), step)
+        extras = specs.cast_like(self._extras_spec, self._extras)
+        return self._learner.store(transition, extras, step), step
 
 
 def _extras_spec(actor: Actor, env: Env, num_envs: int) -> Nest:
@@ -158,7 +162,8 @@ class TensorDriver(Driver):
         self._state_spec = tf.nest.map_structure(tf.TensorSpec.from_tensor, self._initial_state())
         self._state = specs.zero_variables(self._state_spec)
         self._variables |= specs.named("state", self._state)
-        self._run = compiled(self._advance_many)
+        outside_xla = functools.partial(tf.function, autograph=False)
+        self._run = (compiled if plan.devices.is_one_program else outside_xla)(self._advance_many)
 
     def run(self, num_steps: int) -> None:
         self._run(tf.constant(num_steps // self._num_envs, tf.int64))
@@ -174,6 +179,9 @@ class TensorDriver(Driver):
         repeat(count, self._advance)
 
     def _advance(self) -> None:
+        self._learner.learn(*self._part(self._collect))
+
+    def _collect(self) -> tuple[Transition, tf.Tensor]:
         steps = self._next_steps()
         state = specs.cast_like(self._state_spec, self._state)
         state, transition, expected_rewards = tensor_envs.advance(
@@ -184,7 +192,7 @@ class TensorDriver(Driver):
             self._env.observation_spec, self._actions, transition.observation
         )
         self.metrics.faults.note_each(sound, self._step.value(), UserError)
-        self._learn(transition, expected_rewards)
+        return self._record(transition, expected_rewards)
 
 
 class HostDriver(Driver):
@@ -265,5 +273,5 @@ class HostDriver(Driver):
         return tf.cast(super()._act(observation), self._actions.spec.dtype)
 
     def _step_body(self, observation: Nest, *outcome: Nest) -> tf.Tensor:
-        self._learn(*outcome)
-        return self._act(observation)
+        self._learner.learn(*self._part(lambda: self._record(*outcome)))
+        return self._part(lambda: self._act(observation))

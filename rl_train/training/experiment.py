@@ -13,10 +13,11 @@ from rl_train.configuration import user_code
 from rl_train.configuration.operative_config import OperativeConfig
 from rl_train.errors import Interrupted, TrainingError, message_of
 from rl_train.runtime import compilation_cache, machine, signals
+from rl_train.runtime.hosts import Hosts
 from rl_train.storage import files
 from rl_train.storage.beginning import Beginning
 from rl_train.storage.run_folder import RunFolder, locked
-from rl_train.training import guard
+from rl_train.training import agreement, guard
 from rl_train.training.display import Display
 from rl_train.training.loop import Loop, OnEvaluation
 from rl_train.training.run_code import code_of
@@ -32,6 +33,7 @@ class Runnable(ABC):
     config: OperativeConfig
     num_steps: int
     beginning: Beginning
+    hosts: Hosts
     code: user_code.Digests
     """Of the user's own modules that it runs."""
     ranked_by: dict[str, str] | None = None
@@ -62,6 +64,11 @@ class Runnable(ABC):
         config.values["train_eval.seed"] = str(seed)
         return config
 
+    def _check_hosts_agree(self, seed: int, **facts: Any) -> None:
+        facts |= {"the budget": self.beginning.budget, **machine.versions()}
+        facts["the environment's data"] = self.description()["problem"]["data"]
+        agreement.check_settings(self.hosts, self.config_for(seed), facts)
+
     def _ranking(self) -> dict[str, Any]:
         """For `run.json`."""
         return {"ranked_by": self.ranked_by} if self.ranked_by else {}
@@ -83,7 +90,7 @@ class Experiment(Runnable):
         import_folders: Sequence[str],
         shipped: dict[str, str],
     ) -> None:
-        self.trainer = trainer
+        self.trainer, self.hosts = trainer, trainer.hosts
         self.config = config
         self.num_steps = trainer.plan.rounded(trainer.plan.num_steps)
         self.beginning = Beginning(shipped, budget := trainer.plan.budget_steps)
@@ -127,6 +134,8 @@ class Experiment(Runnable):
             signals.stop_requests() as stop,
             contextlib.closing(display),
         ):
+            evaluates = self.trainer.evaluator is not None
+            self._check_hosts_agree(seed, threads=self._threads, evaluates=evaluates)
             header = self.check_folder(folder, seed)
             summary = self.finished_summary(folder)
             guard.warn_of_changes(folder, header, self.trainer, self.code, summary is not None)
@@ -143,17 +152,21 @@ class Experiment(Runnable):
             files.write_text(folder.config_path, self.config_for(seed).text())
             loop = Loop(self.trainer, folder, seed, display, on_evaluation)
             last_row = loop.run(stop, warm_start or self.trainer.plan.warm_start)
-            if draws_curves:
-                self._draw_curves(folder, seed)
-            summary = self._conclude(folder, seed, last_row)
+            summary = self.hosts.from_chief(
+                lambda: self._conclude(folder, seed, last_row, draws_curves)
+            )
             compilation_cache.save()
             display.finish(folder, summary, trained=True)
-            if stop.is_set():  # Too late to save any work here, but the caller may have more to do.
+            # Too late to save any work here, but the caller may have more to do.
+            if self.hosts.any(stop.is_set()):
                 raise Interrupted(f"Stopped once {folder.path} had finished.")
             return summary
 
     def finished_summary(self, folder: RunFolder) -> Summary | None:
         """None if these settings would train the folder further, or write its summary again."""
+        return self.hosts.from_chief(lambda: self._own_finished_summary(folder))
+
+    def _own_finished_summary(self, folder: RunFolder) -> Summary | None:
         if (summary := folder.usable_summary()) is None:
             return None
         stays_stopped = "stopped_early" in summary and self.trainer.plan.early_stopping.reason(
@@ -180,7 +193,11 @@ class Experiment(Runnable):
     def _machine(self) -> dict[str, Any]:
         return {"threads": self._threads, "versions": machine.versions()}
 
-    def _conclude(self, folder: RunFolder, seed: int, last_row: dict[str, Any]) -> Summary:
+    def _conclude(
+        self, folder: RunFolder, seed: int, last_row: dict[str, Any], draws_curves: bool
+    ) -> Summary:
+        if draws_curves:
+            self._draw_curves(folder, seed)
         about = self.description()
         # Written last: it marks the run as finished.
         return folder.write_summary(
@@ -191,6 +208,7 @@ class Experiment(Runnable):
                 **figures(self.trainer, folder, seed, last_row),
                 "parameters_sha256": self.trainer.parameters_sha256(),
                 **self._machine(),
+                **({"hosts": self.hosts.count} if self.hosts.count > 1 else {}),
             }
         )
 

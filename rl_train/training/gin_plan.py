@@ -132,6 +132,8 @@ class GinPlan:
             own = [*stage.bindings, f"train_eval.num_steps = {end}"]
             with GinPlan.open(self._paths, [*self._bindings, *own], (), beginning) as gin_plan:
                 gin_plan.plan.stages = ()
+                if gin_plan.plan.devices.hosts != self.plan.devices.hosts:
+                    raise UserError("Devices.hosts is the whole run's: a stage cannot change it.")
                 with contextlib.closing(gin_plan._build_one(threads, evaluates)) as experiment:
                     # A stage's config.gin is that of an ordinary run.
                     values = experiment.config.values

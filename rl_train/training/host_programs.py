@@ -21,7 +21,7 @@ class HostPrograms:
     """
 
     def __init__(self, plan: Plan, agent: Agent) -> None:
-        self._whole = not plan.devices.spans_devices
+        self._whole = plan.devices.is_one_program
         self._is_sealed = _is_shipped(plan.agent) and _has_shipped_networks(wrappers.core(agent))
 
     def make(

@@ -1,11 +1,13 @@
 """The learning half of a step: store it, and make the updates that the sampler says are due."""
 
+from collections.abc import Callable
+
 import tensorflow as tf
 
 from rl_train import samplers, specs
 from rl_train.components import wrappers
 from rl_train.components.schedules import with_budget
-from rl_train.interfaces import Agent, Batch, Env, Transition
+from rl_train.interfaces import Agent, Batch, Env, Transition, Update
 from rl_train.keys import Keys
 from rl_train.replay import ReplayBuffer
 from rl_train.runtime.xla import as_one_task
@@ -52,13 +54,21 @@ class Learner:
         self.average.restart()
         self.replay.initialize()
 
-    def learn(self, transition: Transition, extras: Nest, step: tf.Tensor) -> None:
-        """Takes in one step of each environment. The first of them is step number `step`."""
+    def store(self, transition: Transition, extras: Nest, step: tf.Tensor) -> Transition:
+        """Takes in one step of each environment, and gives it back as the agent is to see it. The
+        first of them is step number `step`.
+        """
         if not self.agent.learns:
-            return
+            return transition
         if self.plan.replay.clip_rewards:
             transition = transition._replace(reward=tf.clip_by_value(transition.reward, -1, 1))
         as_one_task(step, lambda: self.replay.add(transition, step - self.first_step, extras))
+        return transition
+
+    def learn(self, transition: Transition, step: tf.Tensor) -> None:
+        """Shows the agent what `store` has just taken in, and makes the updates that are due."""
+        if not self.agent.learns:
+            return
         with with_budget(self.plan.budget_steps):
             self.agent.observe(transition, step)
             self._sampler.run_updates(self, step + self.plan.env_count)
@@ -67,8 +77,15 @@ class Learner:
         """The key of the update that comes next."""
         return Keys(self._seed).fold("update").fold(self.updates.value())
 
+    def drawn(self, draw: Callable[[], Batch]) -> Batch:
+        """`draw()`, as a compiled part of the step."""
+        return Batch(**self.plan.devices.part(lambda: vars(draw())))
+
     def update(self, batch: Batch, step: tf.Tensor) -> None:
         update = self.agent.update(batch, self.keys().fold("agent"), step)
+        self.plan.devices.part(lambda: self._record(batch, update, step))
+
+    def _record(self, batch: Batch, update: Update, step: tf.Tensor) -> None:
         self.replay.report_errors(batch, update.errors)
         self._metrics.record_update(update.statistics, step)
         self.average.update(self.updates.value())

@@ -10,14 +10,15 @@ from dataclasses import dataclass, field
 
 import tensorflow as tf
 
-from rl_train.errors import Interrupted, UserError, warn
+from rl_train.errors import Interrupted, UserError
 from rl_train.runtime import compilation_cache, signals
 from rl_train.storage import selection
 from rl_train.storage.checkpoints import BackgroundSaver, Checkpoint
 from rl_train.storage.figure_names import EVAL_SUCCESS
-from rl_train.storage.metrics_log import MetricsLog
+from rl_train.storage.metrics_log import MetricsLog, UnwrittenLog
 from rl_train.storage.run_folder import Row, RunFolder
 from rl_train.storage.stored_run import StoredRun
+from rl_train.training import resuming
 from rl_train.training.display import Display
 from rl_train.training.endless import EndlessEpisodes
 from rl_train.training.metrics import Totals, metrics_row
@@ -48,6 +49,8 @@ class Progress:
 
 
 class Loop:
+    """Every host runs it. Whatever comes from a clock, a disk or an evaluation is the chief's."""
+
     def __init__(
         self,
         trainer: Trainer,
@@ -57,7 +60,7 @@ class Loop:
         on_evaluation: OnEvaluation | None,
     ) -> None:
         self._trainer = trainer
-        self._plan = trainer.plan
+        self._plan, self._hosts = trainer.plan, trainer.hosts
         self._every = trainer.plan.intervals
         self._folder = folder
         self._seed = seed
@@ -75,7 +78,8 @@ class Loop:
         self._folder.summary_path.unlink(missing_ok=True)
         self._started = time.monotonic() - self._progress.wall_time
         self._saved_at = time.monotonic()
-        self._log, self._saver = MetricsLog(self._folder, rows), BackgroundSaver()
+        log = MetricsLog if self._hosts.is_chief else UnwrittenLog
+        self._log, self._saver = log(self._folder, rows), BackgroundSaver()
         with contextlib.closing(self._log), contextlib.closing(self._saver):
             # With the first step saved too, a run that has rows and no checkpoint has lost it.
             self._save(and_wait=True)
@@ -89,11 +93,11 @@ class Loop:
             self._train(end, stop)
             self._save(and_wait=True)
             stopped_early = self._reason_to_stop() if self._step < end else None
-            return self._close() | {"stopped_early": stopped_early}
+            return self._hosts.from_chief(self._close) | {"stopped_early": stopped_early}
 
     def _train(self, end: int, stop: threading.Event) -> None:
         while self._step < end and not self._reason_to_stop():
-            if stop.is_set():
+            if self._hosts.any(stop.is_set()):
                 self._save(and_wait=True)
                 raise Interrupted(
                     f"Saved and stopped at step {self._step:,}. The same command goes on."
@@ -118,38 +122,20 @@ class Loop:
     def _resume(self, warm_start: WarmStart) -> list[Row]:
         """Restores the newest checkpoint, if there is one, and returns the rows up to it."""
         self._trainer.initialize(self._seed)
-        checkpointer = self._folder.checkpointer
-        checkpointer.remove_leftovers()
-        checkpoint, rows = checkpointer.resume_point(), self._folder.rows()
+        rows = self._folder.rows()
+        checkpoint = resuming.checkpoint_to_resume(self._folder, bool(rows), self._hosts)
         self._was_restored = checkpoint is not None
         if checkpoint is None:
-            if rows or checkpointer.steps():
-                raise UserError(
-                    f"{self._folder.path} has been trained in, but has no usable checkpoint. "
-                    "To start again, choose another --root_dir or delete this one."
-                )
             if warm_start.source_dir:
                 self._warm_start(warm_start)
             return []
         self._trainer.restore(checkpoint.parts)
-        self._progress = Progress(**checkpoint.progress)
+        self._trainer.same_weights.check(checkpoint.step)
+        self._progress = progress = Progress(**checkpoint.progress)
         self._step = self._saved_step = checkpoint.step
-        return self._rows_up_to_checkpoint(rows)
-
-    def _rows_up_to_checkpoint(self, rows: list[Row]) -> list[Row]:
-        # The checkpoint's own copy of its last row is free of what `_close` adds.
-        if (last := self._progress.last_row) is None:
-            return []
-        earlier = [row for row in rows if row["step"] < last["step"]]
-        has_last = any(last.items() <= row.items() for row in rows)
-        if len(earlier) + 1 < self._progress.num_rows or not (has_last or self._progress.num_rows):
-            warn(
-                f"{self._folder.metrics_path} lacks rows from before step {last['step']:,}, as "
-                "after a partial copy. Training goes on exactly, but the curves have a gap."
-            )
-        elif not has_last and any(row["step"] == last["step"] for row in rows):
-            warn(f"The rows in {self._folder.metrics_path} are not those of this run's checkpoint.")
-        return [*earlier, last]
+        return self._hosts.from_chief(
+            lambda: resuming.rows_up_to(progress.last_row, progress.num_rows, rows, self._folder)
+        )
 
     def _warm_start(self, settings: WarmStart) -> None:
         assert settings.source_dir is not None
@@ -186,14 +172,17 @@ class Loop:
             self._progress.timed_seconds += seconds
         # Growth is capped, because steps slow down when warm-up ends.
         fitting = int(steps * CHUNK_SECONDS / seconds)
-        self._chunk_steps = plan.rounded(max(1, min(fitting, 4 * max(steps, self._chunk_steps))))
+        wanted = plan.rounded(max(1, min(fitting, 4 * max(steps, self._chunk_steps))))
+        self._chunk_steps = self._hosts.from_chief(lambda: wanted)
         self._step += steps
 
     def _attend_to_intervals(self) -> None:
         logs = self._is_due(self._every.log)
         evaluates = self._is_due(self._every.evaluation) and self._trainer.evaluator is not None
         if logs or evaluates:
-            row = self._row(self._totals()) | (self._evaluate() if evaluates else {})
+            row = self._hosts.from_chief(
+                lambda: self._row(self._totals()) | (self._evaluate() if evaluates else {})
+            )
             self._log.append(row)
             self._progress.last_row, self._progress.num_rows = row, len(self._log.rows)
             if logs:
@@ -204,14 +193,17 @@ class Loop:
             # The closing row is shown by `_close`, once it is complete.
             if self._step < self._plan.num_steps and not self._reason_to_stop():
                 self._display.row(dict(row))
+        if self._hosts.from_chief(lambda: self._is_save_due(has_new_row=logs or evaluates)):
+            self._save()
+
+    def _is_save_due(self, has_new_row: bool) -> bool:
         seconds = self._plan.checkpoints.every_seconds
         is_time = (
             not self._saver.is_busy() and seconds and time.monotonic() > self._saved_at + seconds
         )
-        is_judged = (logs or evaluates) and self._plan.checkpoints.best_metric in self._log.rows[-1]
+        is_judged = has_new_row and self._plan.checkpoints.best_metric in self._log.rows[-1]
         is_best = is_judged and self._best_step() == self._step
-        if is_time or is_best or self._is_due(self._every.checkpoint):
-            self._save()
+        return is_time or is_best or self._is_due(self._every.checkpoint)
 
     def _close(self) -> Row:
         """Completes the last step's row. It changes no state, so a longer run drops it."""
@@ -260,16 +252,20 @@ class Loop:
         """Training waits for the copy in memory, and for the write before if that is not done."""
         if self._saved_step != self._step:
             self._saver.wait()
+            # Past this, every host has the checkpoint before, so none is more than one behind.
+            self._trainer.same_weights.check(self._step)
             self._saved_step, self._saved_at = self._step, time.monotonic()
             self._progress.wall_time = self._saved_at - self._started
             progress = dataclasses.asdict(self._progress)
             checkpoint = Checkpoint(self._step, self._trainer.snapshot(), progress)
-            self._saver.start(functools.partial(self._write, checkpoint, self._best_step()))
+            best = self._hosts.from_chief(self._best_step)
+            self._saver.start(functools.partial(self._write, checkpoint, best))
         if and_wait:
             self._saver.wait()
+            self._hosts.wait_for_all()
 
     @signals.saving()
     def _write(self, checkpoint: Checkpoint, best: int | None) -> None:
         self._log.sync()
         self._folder.checkpointer.save(checkpoint)
-        self._folder.checkpointer.prune(self._plan.checkpoints.keep, best)
+        resuming.prune(self._folder, self._plan.checkpoints.keep, best, self._hosts)

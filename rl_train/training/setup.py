@@ -141,8 +141,10 @@ def make_agent(plan: Plan, signature: Signature, devices: Devices | None = None)
 
     with arm_features.reserved(signature.describes_arms):
         if masks.has_mask(observation_spec):
-            return wrappers.Masked(normalized, observation_spec, action_spec)
-        return normalized(observation_spec)
+            agent: Agent = wrappers.Masked(normalized, observation_spec, action_spec)
+        else:
+            agent = normalized(observation_spec)
+    return devices.among_hosts(agent) if devices else agent
 
 
 def assign_all(variables: Variables, arrays: dict[str, np.ndarray]) -> None:

@@ -41,7 +41,7 @@ class StagedExperiment(Runnable):
                 self.num_steps = experiment.num_steps
                 self._description = experiment.description()
                 self.code |= experiment.code
-                self.ranked_by = experiment.ranked_by
+                self.ranked_by, self.hosts = experiment.ranked_by, experiment.hosts
                 shipped |= experiment.beginning.shipped
         self.beginning = Beginning(shipped, experiment.beginning.budget)
 
@@ -59,6 +59,7 @@ class StagedExperiment(Runnable):
         warm_start: WarmStart | None = None,
     ) -> Summary:
         with locked(folder.path):
+            self._check_hosts_agree(seed)
             if (header := folder.header()) is None:
                 folder.check_unused()
             elif "stages" not in header:
@@ -82,22 +83,31 @@ class StagedExperiment(Runnable):
             summary, rows, trained = self._run_stages(
                 folder, seed, display, on_evaluation, warm_start
             )
-            if trained or (stored := folder.usable_summary()) is None:
+            stored = None if trained else self.hosts.from_chief(folder.usable_summary)
+            if stored is None:
                 folder.write_header(own | {"stages": len(self._stages)})
                 files.write_text(folder.config_path, self.config_for(seed).text())
-                files.write_text(
-                    folder.metrics_path, "".join(json.dumps(row) + "\n" for row in rows)
+                stored = self.hosts.from_chief(
+                    lambda: self._conclude(folder, seed, summary, rows, draws_curves)
                 )
-                if draws_curves:
-                    self._draw_curves(folder, seed)
-                totals = {
-                    name: rows[-1][name]
-                    for name in (*_ADDED_UP, "suboptimal_arm_rate")
-                    if name in summary
-                }
-                stored = folder.write_summary(summary | totals)
             display.finish(folder, stored, trained)
             return stored
+
+    def _conclude(
+        self,
+        folder: RunFolder,
+        seed: int,
+        summary: Summary,
+        rows: list[dict[str, Any]],
+        draws_curves: bool,
+    ) -> Summary:
+        files.write_text(folder.metrics_path, "".join(json.dumps(row) + "\n" for row in rows))
+        if draws_curves:
+            self._draw_curves(folder, seed)
+        totals = {
+            name: rows[-1][name] for name in (*_ADDED_UP, "suboptimal_arm_rate") if name in summary
+        }
+        return folder.write_summary(summary | totals)
 
     def _check_lost_stages(self, folder: RunFolder, seed: int) -> None:
         """A lost stage's settings are lost with it, so only the same command may train it again."""

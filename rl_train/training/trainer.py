@@ -8,15 +8,17 @@ import warnings
 import numpy as np
 import tensorflow as tf
 
+from rl_train import specs
 from rl_train.components import wrappers
 from rl_train.components.normalization import NORMALIZER
 from rl_train.errors import TrainingError, UserError, did_you_mean
-from rl_train.interfaces import HostEnv
+from rl_train.interfaces import Bandit, HostEnv
 from rl_train.specs import Variables
 from rl_train.storage.checkpoints import Parts
 from rl_train.storage.figure_names import EVAL_SUCCESS, EVALUATION, SUCCESS
 from rl_train.storage.run_folder import Row
 from rl_train.training import reuse, warm_start
+from rl_train.training.agreement import SameWeights
 from rl_train.training.driver import Driver, HostDriver, TensorDriver
 from rl_train.training.evaluation import EVALUATION_METRICS
 from rl_train.training.metrics import metrics_row
@@ -32,6 +34,7 @@ class Trainer(Setup):
     """It serves any number of seeds, and compiles once unless its environment must be made anew."""
 
     def __init__(self, plan: Plan, evaluates: bool = True) -> None:
+        self.hosts = plan.devices.joined_hosts()
         plan.devices.reserve()
         self._trained_on: Signature | None = None
         self._build(plan, plan.eval_episodes if evaluates else 0)
@@ -51,6 +54,7 @@ class Trainer(Setup):
                 ) from None
             self.driver.replay.check_room_to_save(plan.num_steps if self.agent.learns else 0)
             self._check_watched_metrics()
+        self.same_weights = SameWeights(self.hosts, specs.named("", self._weights()))
         if self.evaluator:
             self.evaluator.info.warned = self.driver.info.warned
 
@@ -60,7 +64,7 @@ class Trainer(Setup):
             self.build_again()
         signature = Signature.of(self.env)
         self._built.initialize(self.agent, seed, lambda: make_agent(self.plan, signature))
-        self.driver.initialize(seed)
+        self.driver.initialize(self.hosts.own_seed(seed))
 
     def warm_start(self, source: Parts, seed: int, first_step: int) -> warm_start.Transfer:
         """Lays another run's weights over those from `initialize`."""
@@ -77,7 +81,7 @@ class Trainer(Setup):
                 "something else here. Give both the same train_eval.normalize_observations."
             )
         self.agent.after_warm_start()
-        self.driver.initialize(seed, first_step)
+        self.driver.initialize(self.hosts.own_seed(seed), first_step)
         return transfer
 
     def evaluate(self, seed: int) -> Row:
@@ -143,6 +147,10 @@ class Trainer(Setup):
 
     def _make_driver(self) -> Driver:
         plan = self.plan
+        if isinstance(self.env, Bandit) and plan.devices.hosts > 1:
+            raise UserError(
+                "Devices.hosts is not for a bandit, whose seed sets the problem itself."
+            )
         if not isinstance(self.env, HostEnv):
             if plan.workers.processes or plan.devices.spans_devices:
                 raise UserError(

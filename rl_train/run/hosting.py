@@ -1,0 +1,51 @@
+"""This process's part in a run that may span several hosts."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+from rl_train.errors import warn
+from rl_train.runtime import cluster, machine, multi_worker
+from rl_train.storage.run_folder import Row, RunFolder
+from rl_train.training.display import Display
+
+
+def host_index(find_hosts: Callable[[], int]) -> int:
+    """0 for the chief, and for a run on one host. `find_hosts` reads `Devices.hosts`, and is called
+    only if the answer depends on it.
+    """
+    named = cluster.named()
+    if named is None or named.index == 0 or (hosts := find_hosts()) == 1:
+        return 0
+    return cluster.for_hosts(hosts).index
+
+
+@contextlib.contextmanager
+def among_hosts(count: int, threads: int, display: Display) -> Iterator[Display]:
+    """Goes around building and training. Gives what this host is to show."""
+    if count == 1:
+        if (named := cluster.named()) and len(named.tasks) > 1:
+            warn(
+                f"TF_CONFIG names {len(named.tasks)} hosts, but Devices.hosts is 1, so this "
+                "process trains alone."
+            )
+        yield display
+        return
+    members = cluster.for_hosts(count)
+    machine.use_threads(threads)  # Joining starts TensorFlow.
+    display.say(f"This is {members.name(members.index)} of {count}. Waiting for the others.")
+    with multi_worker.joined(members) as hosts:
+        yield display if hosts.is_chief else _WorkerDisplay(display)
+
+
+class _WorkerDisplay(Display):
+    """Progress and rows are the chief's to show."""
+
+    def __init__(self, display: Display) -> None:
+        self.say = display.say  # type: ignore[method-assign]
+
+    def start(self, step: int, end: int, resumed: bool) -> None:
+        if resumed:
+            self.say(f"Going on from step {step:,}.")
+
+    def finish(self, folder: RunFolder, summary: Row, trained: bool) -> None:
+        self.say(f"Finished at step {summary['steps']:,}. The chief has the results.")
