@@ -135,12 +135,10 @@ def _learn(
                 continue
             batch = slice(max(batch.start, first), batch.stop)
             rows = log.read(batch, model.encoder, model.indexes, if_unknown)
-            if (too_large := np.argwhere(np.abs(rows.features) > LARGEST_INPUT)).size:
-                row, name = (
-                    batch.start + too_large[0, 0],
-                    model.encoder.feature_names[too_large[0, 1]],
-                )
-                raise UserError(f"{log.table.place(row, name)}: too large for this model.")
+            if (too_large := np.abs(rows.features) > LARGEST_INPUT).any():
+                row, feature = np.argwhere(too_large)[0]
+                place = log.table.place(batch.start + row, model.encoder.feature_names[feature])
+                raise UserError(f"{place}: too large for this model.")
             if not is_new[batch].all():
                 rows = rows[is_new[batch]]
             inputs, decay = model.settings.inputs(rows.features), model.settings.decay

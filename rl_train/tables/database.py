@@ -9,6 +9,8 @@ import duckdb
 
 _MEMORY_MB = 1000
 _FRUGAL_MB = 64  # and 1 for each column
+# A group is held until it is full. One of DuckDB's own size would push the text being read to disk.
+_GROUP_ROWS = 30_720
 
 
 class Database:
@@ -57,9 +59,10 @@ class Database:
         """
         name = str(file).replace("'", "''")
         self.connection.execute(
-            f"SET fsync_mode = 'none'; ATTACH '{name}' AS file (RECOVERY_MODE no_wal_writes); "
+            f"SET fsync_mode = 'none'; ATTACH '{name}' AS file "
+            f"(RECOVERY_MODE no_wal_writes, ROW_GROUP_SIZE {_GROUP_ROWS}); "
             "USE file; SET force_compression = 'uncompressed'; "
-            "PRAGMA disable_checkpoint_on_shutdown"
+            "SET write_buffer_row_group_count = 1; PRAGMA disable_checkpoint_on_shutdown"
         )
 
     def _limit_memory(self, megabytes: int) -> None:
