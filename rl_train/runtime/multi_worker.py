@@ -62,6 +62,9 @@ def joined(wanted: cluster.Cluster) -> Iterator[Hosts]:
             raise _failure_elsewhere(error.message, wanted) from None
         _report(error, hosts.index)
         raise
+    # The first host to exit may cut the last exchange short for another, so that one is spare.
+    with contextlib.suppress(tf.errors.OpError):
+        hosts.wait_for_all()
 
 
 class MultiWorker(Hosts):
