@@ -63,7 +63,6 @@ class Source:
         return path.is_file() or shipped_name(path) in self.earlier
 
     def read(self, path: Path) -> str:
-        self.paths.append(path)
         if (name := shipped_name(path)) is None:
             return text_of(path)
         self.shipped[name] = self.earlier[name] if name in self.earlier else text_of(path)
@@ -163,7 +162,8 @@ def _read_all(gin_files: Sequence[Path], bindings: Sequence[str], source: Source
 
 
 def _read_file(path: Path, source: Source, including: tuple[Path, ...]) -> None:
-    path = path.resolve()
+    source.paths.append(path)
+    path = relocation.resolved(path)
     if path in including:
         cycle = " -> ".join(each.name for each in (*including[including.index(path) :], path))
         raise UserError(f"These gin files include each other: {cycle}.")
@@ -271,7 +271,7 @@ def _find_include(name: str, source: Source, including: tuple[Path, ...], where:
     beside = relocation.to_copy((including[-1].parent if including else Path.cwd()) / name)
     shipped = shipped_folder() / name
     # A file may build on the shipped one of its own name.
-    is_itself = including[-1:] == (beside.resolve(),)
+    is_itself = including[-1:] == (relocation.resolved(beside),)
     if source.has_file(beside) and not (source.has_file(shipped) and is_itself):
         return beside
     if source.has_file(shipped):

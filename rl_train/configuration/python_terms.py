@@ -10,7 +10,8 @@ from typing import Any
 
 from rl_train.errors import Interrupted, RunWarning, TrainingError, UserError, message_of
 
-_FLAG = re.compile(r"(?<![\w/.'\"-])--(root_dir|source_dir|checkpoint|timeout|video|output)\b=?")
+_NAMES = "root_dir|source_dir|checkpoint|timeout|video|output|mirror"
+_FLAG = re.compile(rf"(?<![\w/.'\"-])--({_NAMES})\b=?")
 _MODE = re.compile(r"--mode=(\w+)")
 
 _from_python = contextvars.ContextVar("from_python", default=False)

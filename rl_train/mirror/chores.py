@@ -1,5 +1,7 @@
 """What the service can be asked to do. A step that fails is taken again."""
 
+import contextlib
+import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -12,7 +14,7 @@ from rl_train.mirror import contents, manifests
 from rl_train.mirror.contents import Listing
 from rl_train.mirror.download import Purpose, Reader
 from rl_train.mirror.store import FOLDER, Store, StoreError
-from rl_train.mirror.upload import Writer
+from rl_train.mirror.upload import Behind, Writer
 
 LOOK_SECONDS = 0.2
 LOG_SECONDS = 30.0
@@ -81,6 +83,7 @@ class Fetch(Chore):
     folder: str
     purpose: Purpose
     follows: bool = False
+    is_one_of_many: bool = False
     _reader: Reader | None = None
 
     def step(self) -> float | None:
@@ -88,8 +91,13 @@ class Fetch(Chore):
         self._reader = self._reader or Reader(
             Path(self.folder), Store(self.url), self.purpose, shared.damaged, shared.warn
         )
-        if self._reader.fetch():
-            shared.results["has_copy"] = True
+        try:
+            if self._reader.fetch():
+                shared.results["has_copy"] = True
+        except manifests.Damaged as error:
+            if not self.is_one_of_many:
+                raise UserError(f"{error} Delete it, or choose another --mirror.") from None
+            shared.warn(f"{error} That run counts as not begun.")
         return FOLLOW_SECONDS if self.follows else None
 
     def is_awaited(self) -> bool:
@@ -98,7 +106,7 @@ class Fetch(Chore):
 
 @dataclass(eq=False)
 class FetchBelow(Chore):
-    """Every mirror under the URL, such as a study's runs."""
+    """Every mirror under the URL for a report, and otherwise a study's runs."""
 
     folder: str
     purpose: Purpose
@@ -108,11 +116,12 @@ class FetchBelow(Chore):
         for path in Store(self.url).paths():
             *parents, name = path.split("/")
             is_copy = parents[-1:] == [FOLDER] and manifests.is_manifest(name)
-            if is_copy and not {"", ".."} & set(parents) and parents[-3:-2] != ["hosts"]:
+            if is_copy and not {"", ".."} & set(parents):
                 below.add("/".join(parents[:-1]))
-        for path in below - {""}:
-            folder = str(Path(self.folder, path))
-            self.shared.add(Fetch(self.shared, f"{self.url}/{path}", folder, self.purpose))
+        wanted = r"(?!(.*/)?hosts/\d+$).+" if self.purpose == "report" else "(runs|confirmation)/.+"
+        for path in filter(re.compile(wanted).fullmatch, below):
+            url, folder = f"{self.url}/{path}", str(Path(self.folder, path))
+            self.shared.add(Fetch(self.shared, url, folder, self.purpose, is_one_of_many=True))
 
 
 @dataclass(eq=False)
@@ -143,8 +152,13 @@ class Keep(Chore):
         files = contents.listing(Path(self.folder))
         pause = max(LOOK_SECONDS, 100 * (time.thread_time() - started))
         if files.keys() & set(contents.HEADERS) and self._is_due(files, is_wanted):
-            self._write(files)
-            return 0
+            try:
+                self._write(files)
+                return 0
+            except Behind as behind:  # The copy stands until training has caught up.
+                if is_wanted and behind.is_loss:
+                    raise
+                pause = FOLLOW_SECONDS
         if is_wanted:
             self.is_flushing = False
             return None if is_last else 0
@@ -164,17 +178,20 @@ class Keep(Chore):
         return contents.milestones(files) != contents.milestones(self._copied)
 
     def _is_there(self, files: Listing) -> bool:
-        """Whether an untouched folder has been copied before, and so needs no claim."""
-        if files != self._copied or not (manifest := manifests.newest(Store(self.url))):
+        """Whether the mirror has all that an untouched folder has, and so needs no claim."""
+        store, manifest = Store(self.url), None
+        with contextlib.suppress(manifests.Damaged):
+            manifest = manifests.newest(store) if files == self._copied else None
+        if manifest is None:
             return False
         sizes = {name: stamp.size for name, stamp in files.items()}
-        there = {name: part.size for name, part in manifest.files.items()}
-        is_level = contents.progress(Path(self.folder), sizes) == manifest.progress
-        return is_level and all(
-            there.get(name) == size
-            for name, size in sizes.items()
-            if not contents.checkpoint_of(name)
-        )
+        if (own := contents.progress(Path(self.folder), sizes)) != manifest.progress:
+            return own < manifest.progress
+        usable = set(store.names()) - self.shared.damaged
+        there = {name: part.size for name, part in manifest.files.items() if part.name in usable}
+        newest = contents.newest_checkpoint(files)
+        needed = (name for name in files if contents.checkpoint_of(name) in (None, newest))
+        return all(there.get(name) == sizes[name] for name in needed)
 
     def _write(self, files: Listing) -> None:
         shared = self.shared

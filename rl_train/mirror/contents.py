@@ -14,6 +14,7 @@ from rl_train.storage.run_folder import RunFolder
 from rl_train.storage.study_folder import StudyFolder
 
 HEADERS = ("run.json", "study.json", "finetune.json")
+FOLDERS = ("checkpoints", "tensorboard", "eval", "figures", "stages")
 REPLAY = "replay.npz"
 
 _NAME = r"[^/.][^/]*"

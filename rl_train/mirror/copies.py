@@ -3,7 +3,8 @@
 import contextlib
 import shutil
 import tempfile
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from rl_train.configuration.checks import local_path
@@ -15,6 +16,8 @@ from rl_train.storage import locks
 
 PATIENCE_SECONDS = 60.0
 """How long a command goes on trying a store that fails, once it has nothing else to do."""
+NOTICE_SECONDS = 10.0
+_FOLDERS = (*contents.FOLDERS, "runs", "confirmation")
 
 
 @contextlib.contextmanager
@@ -30,11 +33,11 @@ def kept(
             client.probe(leaves_mark=has_others)
         # Or a second command in this folder would copy the first one's work, and so stop it.
         with locks.locked(folder, doing="training", use="be a run's folder", name=".mirror.lock"):
-            was_empty = not contents.listing(folder)
+            was_empty, own = not contents.listing(folder), set(folder.iterdir())
             with _refusing(client, "cannot be fetched"):
                 client.fetch(folder, "train")
                 client.wait(PATIENCE_SECONDS)
-                if is_study:
+                if is_study and (folder / "study.json").exists():
                     client.fetch_all_below(folder, "train")
                     client.wait(PATIENCE_SECONDS)
             fetched = contents.listing(folder)
@@ -47,7 +50,7 @@ def kept(
             except UserError as error:
                 if not (was_empty and fetched and contents.listing(folder) == fetched):
                     raise
-                _remove_copy(folder, fetched)
+                _remove_copy(set(folder.iterdir()) - own)
                 words = str(error).replace(str(folder), client.url)
                 raise UserError(words.replace("--root_dir", "--mirror")) from None
 
@@ -60,13 +63,19 @@ def copying(
 
     def make_last_copy() -> None:
         client.keep(folder, below, is_lead=True, is_released=True)
+        way_on = "" if is_scratch else f" {folder} is whole, and the same command copies it."
+        notice = f"The last copy to {client.url} is still under way. Waiting for it."
+        (timer := threading.Timer(NOTICE_SECONDS, warn, [notice])).start()
         try:
             client.wait(patience)
+        except KeyboardInterrupt:
+            raise Interrupted(f"Stopped before the last copy was made.{way_on}") from None
         except (Unreachable, UserError) as error:
-            way_on = "" if is_scratch else f" {folder} is whole, and the same command copies it."
             raise TrainingError(
                 f"The last copy to {client.url} failed: {str(error).rstrip('.')}.{way_on}"
             ) from None
+        finally:
+            timer.cancel()
 
     before = contents.listing(folder)
     client.keep(folder, below, is_lead=True)
@@ -92,10 +101,10 @@ def fetched(folder: Path | None, url: str, purpose: str, follows: bool = False) 
     there yet.
     """
     with contextlib.ExitStack() as stack:
-        client = stack.enter_context(contextlib.closing(Client(checked_url(url, folder))))
+        client = stack.enter_context(contextlib.closing(Client(checked_url(url))))
         if folder is None:
             scratch = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-            folder = Path(scratch, client.url.rpartition("/")[2].strip(".") or "mirror")
+            folder = Path(scratch, "run")
             stack.callback(client.close)  # Before its folder goes.
         with _refusing(client, "cannot be read"):
             client.fetch(folder, purpose)
@@ -135,10 +144,10 @@ def _refusing(client: Client, what: str) -> Iterator[None]:
         raise UserError(f"The mirror at {client.url} {what}: {error}.") from None
 
 
-def _remove_copy(folder: Path, files: contents.Listing) -> None:
+def _remove_copy(paths: Iterable[Path]) -> None:
     """It came only for a command that was refused, and would be in the way of the next."""
-    for name in {name.partition("/")[0] for name in files}:
-        if (folder / name).is_dir():
-            shutil.rmtree(folder / name)
-        else:
-            (folder / name).unlink()
+    for path in paths:
+        if path.is_dir() and path.name in _FOLDERS:
+            shutil.rmtree(path)
+        elif contents.is_own(path.name):
+            path.unlink()

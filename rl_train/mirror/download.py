@@ -80,10 +80,10 @@ class Reader:
             return False
         if lost:
             self._damaged.update(wanted.pop(name).name for name in lost)
-            message = f"The mirror at {self._store.url} is damaged: it has lost {', '.join(lost)}."
+            damage = manifests.Damaged(self._store.url, f"it has lost {', '.join(lost)}")
             if set(lost) & set(contents.HEADERS):
-                raise UserError(message)
-            self._warn(message)
+                raise damage
+            self._warn(str(damage))
         self._remove_stale(manifest, here)
         self._install(wanted)
         shutil.rmtree(self._staging)

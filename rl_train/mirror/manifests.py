@@ -27,6 +27,13 @@ FORMAT_VERSION = 1
 _OBJECT = re.compile(r"(part|manifest|claim|probe)-(\d{14}-\d{4}-[0-9a-f]{8})(?:-(\d+)[^/]*)?")
 
 
+class Damaged(UserError):
+    """So much of a copy is lost that the rest is of no use."""
+
+    def __init__(self, url: str, what: str) -> None:
+        super().__init__(f"The mirror at {url} is damaged: {what}.")
+
+
 @dataclass(frozen=True)
 class Part:
     name: str
@@ -81,7 +88,7 @@ def newest(store: Store) -> Manifest | None:
         except Missing:  # Its writer has just made a newer one.
             continue
         if any(not name.endswith(f"-{1:08d}.json") for name in names):
-            raise UserError(f"The mirror at {store.url} is damaged: {names[-1]} cannot be read.")
+            raise Damaged(store.url, f"{names[-1]} cannot be read")
         return None
 
 

@@ -7,6 +7,7 @@ request that hangs ends with it.
 
 import contextlib
 import json
+import math
 import os
 import queue
 import signal
@@ -36,6 +37,7 @@ class _State:
     due: float = 0.0
     step: Future[float | None] | None = None
     failures: int = 0
+    failing_since: float = math.inf
 
 
 class Service:
@@ -88,9 +90,11 @@ class Service:
             elif state.step is None and state.due <= now:
                 state.step = self._threads.submit(chore.step)
                 state.step.add_done_callback(lambda _: self.inbox.put(None))
-        if self._chores and now > max(self._busy_since, Store.last_progress) + SILENT_SECONDS:
+        is_busy = any(state.step for state in self._chores.values())
+        if is_busy and now > max(self._busy_since, Store.last_progress) + SILENT_SECONDS:
             note_progress()
-            self._note_failure(next(iter(self._chores)), "it does not answer", now)
+            state = next(state for state in self._chores.values() if state.step)
+            self._note_failure(state, "it does not answer", now - SILENT_SECONDS)
         is_settled = not any(chore.is_awaited() for chore in self._chores) and self.inbox.empty()
         if self._patience is not None and is_settled:
             self._answer(**self._shared.results)
@@ -105,11 +109,11 @@ class Service:
         except UserError as error:
             self._end(refusal=str(error))
         except Exception as error:
-            state.failures += 1
+            self._note_failure(state, cause_of(error), now)
             state.due = now + min(LONGEST_PAUSE, 0.25 * 2 ** min(state.failures, 10))
-            self._note_failure(chore, cause_of(error), now)
         else:
             had_failed, state.failures, state.due = state.failures, 0, now + (pause or 0)
+            state.failing_since = math.inf
             if pause is None and chore.is_awaited():
                 del self._chores[chore]
             if (
@@ -120,9 +124,10 @@ class Service:
                 self._is_troubled = False
                 self._tell(is_back=True)
 
-    def _note_failure(self, chore: Chore, cause: str, now: float) -> None:
-        self._chores[chore].failures = max(1, self._chores[chore].failures)
-        if self._patience is not None and now >= self._waiting_since + self._patience:
+    def _note_failure(self, state: _State, cause: str, since: float) -> None:
+        state.failures, state.failing_since = state.failures + 1, min(state.failing_since, since)
+        waited = time.monotonic() - max(self._waiting_since, state.failing_since)
+        if self._patience is not None and waited >= self._patience:
             self._answer(failure=cause)
         elif not self._is_troubled:
             self._is_troubled = True

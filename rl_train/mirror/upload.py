@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from rl_train.errors import UserError
 from rl_train.mirror import contents, manifests
 from rl_train.mirror.contents import Listing, Stamp
 from rl_train.mirror.manifests import Manifest, Part
@@ -26,6 +27,17 @@ _LASTING = {*contents.HEADERS, "config.gin", "metrics.jsonl"}
 
 class Superseded(Exception):
     """A later writer has claimed the mirror."""
+
+
+class Behind(StoreError):
+    """The folder has less than the copy. An earlier writer went on while this one was starting, or
+    the run has gone back a checkpoint, or the folder is being deleted.
+    """
+
+    def __init__(self, folder: Path, is_loss: bool) -> None:
+        super().__init__(f"{folder} has lost files that the copy there has")
+        self.is_loss = is_loss
+        """Whether this writer made that copy."""
 
 
 class _Changed(Exception):
@@ -69,8 +81,8 @@ class Writer:
                 return None
             progress = contents.progress(self._folder, {n: s.size for n, s in files.items()})
             identity = contents.identity(self._folder, files)
-            self._refuse_a_worse_copy(files, progress)
             self._claim()
+            self._refuse_a_worse_copy(files, identity, progress)
             is_news = self._last is None or progress != self._last.progress
             parts = {name: self._send(name, files[name], file) for name, file in opened.items()}
         parts |= self._send_older(files, parts, with_replays=not is_news)
@@ -78,18 +90,26 @@ class Writer:
         self._digests = {key: value for key, value in self._digests.items() if key in files.items()}
         return {name: files[name] for name in parts}
 
-    def _refuse_a_worse_copy(self, files: Listing, progress: list[int]) -> None:
-        if not (self._last and self._is_last_own):
+    def _refuse_a_worse_copy(
+        self, files: Listing, identity: dict[str, str], progress: list[int]
+    ) -> None:
+        if (last := self._last) is None:
             return
-        if progress < self._last.progress or (_LASTING & self._last.files.keys()) - files.keys():
-            raise StoreError(f"{self._folder} has lost files that the copy there has")
+        if not self._is_last_own and not contents.is_same_work(identity, last.identity):
+            raise UserError(f"Other work has been copied to {self._store.url} meanwhile.")
+        # A study's runs have mirrors of their own, and its command plans them all again.
+        is_behind = progress < last.progress and "study.json" not in files
+        if is_behind or (self._is_last_own and (_LASTING & last.files.keys()) - files.keys()):
+            raise Behind(self._folder, self._is_last_own)
 
     def _claim(self) -> None:
         names = self.check()
         if not self._has_claimed or f"claim-{self._name}" not in names:
             self._store.make_folder()
             self._store.write(f"claim-{self._name}", [b"\n"])
-            self._last, self._is_last_own = manifests.newest(self._store), False
+            self._last, self._is_last_own = None, False
+            with contextlib.suppress(manifests.Damaged):  # Fetching it has warned of that.
+                self._last = manifests.newest(self._store)
             self._parts = {p.sha256: p for p in self._last.files.values()} if self._last else {}
             names, self._has_claimed = self.check(), True
         usable = set(names) - self._damaged

@@ -6,14 +6,16 @@ examples:
 """
 
 import argparse
-import contextlib
+import hashlib
+import shutil
 from collections.abc import Sequence
+from pathlib import Path
 
 from rl_train import cli
 from rl_train.configuration.checks import local_path
 from rl_train.errors import UserError
 from rl_train.mirror import copies
-from rl_train.mirror.urls import is_url
+from rl_train.mirror.urls import checked_url, is_url
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -41,10 +43,18 @@ def _report(flags: argparse.Namespace) -> None:
     if not folders and not urls:
         raise UserError("Name a study's folder, a run's, or a folder of runs, or give --mirror.")
     output = local_path(flags.output or next(iter(folders), "report"))
-    with contextlib.ExitStack() as stack:
-        folders += [stack.enter_context(copies.fetched(None, url, "report")) for url in urls]
+    folders += [_fetch(url, output) for url in dict.fromkeys(map(checked_url, urls))]
 
-        from rl_train.report.build import write_report  # `--help` need not wait for SciPy.
+    from rl_train.report.build import write_report  # `--help` need not wait for SciPy.
 
-        report = write_report(folders, output)
-        print(f"{report.text()}\n\nReport: {report.html_path}")
+    report = write_report(folders, output)
+    print(f"{report.text()}\n\nReport: {report.html_path}")
+
+
+def _fetch(url: str, output: Path) -> Path:
+    """The copy is kept, because the report points to a failed run's files."""
+    home = output / ".mirrors" / hashlib.sha256(url.encode()).hexdigest()[:8]
+    shutil.rmtree(home, ignore_errors=True)
+    name = url.rpartition("/")[2].strip(".") or "mirror"
+    with copies.fetched(home / name, url, "report") as folder:
+        return folder

@@ -13,10 +13,11 @@ from rl_train.configuration.catalog import warn_if_retuned
 from rl_train.configuration.checks import Count, CountOrZero, NonNegative, checked, local_path
 from rl_train.configuration.gin_files import is_configured
 from rl_train.errors import UserError
+from rl_train.mirror import copies
 from rl_train.run import evaluating, hosting
 from rl_train.run.arguments import TRAINING_MODES, check_arguments, default_parent
 from rl_train.run.fine_tuning import FineTuner, beginning_of
-from rl_train.runtime import cluster, machine
+from rl_train.runtime import machine
 from rl_train.storage.beginning import Beginning
 from rl_train.storage.run_folder import RunFolder
 from rl_train.storage.stored_run import StoredRun
@@ -39,6 +40,7 @@ def run_experiment(
     source_dir: str | Path | None = None,
     timeout: float | None = None,
     video: str | Path | None = None,
+    mirror: str | None = None,
     on_row: OnRow | None = None,
     on_evaluation: OnEvaluation | None = None,
     quiet: bool = False,
@@ -77,10 +79,15 @@ def run_experiment(
     if mode not in TRAINING_MODES:
         if threads is not None:
             machine.use_threads(checked("The thread count", threads, Count))
-        run = StoredRun(folder_for(seed or 0).path)
-        with contextlib.closing(
-            evaluating.CheckpointEvaluator(run, bindings, seed, display, on_evaluation)
-        ) as evaluator:
+        place = folder_for(seed or 0).path if paths and root_dir is None else root_dir
+        with (
+            copies.readable(place, mirror, follows=mode == "continuous_eval") as path,
+            contextlib.closing(
+                evaluating.CheckpointEvaluator(
+                    StoredRun(path), bindings, seed, display, on_evaluation
+                )
+            ) as evaluator,
+        ):
             if mode == "eval":
                 return evaluating.evaluate_one(
                     evaluator, "latest" if checkpoint is None else checkpoint, video
@@ -103,33 +110,34 @@ def run_experiment(
         with GinPlan.open(paths, bindings) as gin_plan:
             return gin_plan.plan.devices.hosts
 
-    # Nothing reads this host's folder before here.
     host = hosting.host_index(find_hosts)
-    folder = RunFolder(folder_for(seed or 0).path / cluster.subfolder(host))
-    beginning = beginning_of(folder) if mode == "continuous_finetune" else Beginning.of(folder)
-    if source_dir is not None and beginning == Beginning():
-        # The source's weights fit the networks that the shipped files made in its day.
-        beginning = Beginning(Beginning.of(RunFolder(source_dir)).shipped)
-    with GinPlan.open(paths, bindings, (), beginning) as gin_plan:
-        plan = gin_plan.plan
-        if checkpoint is not None and plan.warm_start.source_dir is None:
-            raise UserError(
-                "--checkpoint goes with --mode=eval, or with --source_dir to warm-start."
-            )
-        seed = plan.seed if seed is None else seed
-        if mode == "continuous_finetune" and plan.devices.hosts > 1:
-            raise UserError("Mode continuous_finetune runs on one host. Set Devices.hosts = 1.")
-        threads, on_evaluation = threads_for(folder, threads), None if host else on_evaluation
-        with (
-            hosting.among_hosts(plan.devices.hosts, threads, display) as display,
-            contextlib.closing(gin_plan.build(threads, evaluates=mode != "train")) as experiment,
-        ):
-            warn_if_retuned(experiment.beginning.shipped, "run", source_dir is not None)
-            if mode != "continuous_finetune":
-                return experiment.run(folder, seed, display, on_evaluation)
-            assert source_dir is not None
-            tuner = FineTuner(experiment, plan, folder, seed, display, on_evaluation)
-            return tuner.follow(StoredRun(source_dir), timeout)
+    with hosting.own_folder(folder_for(seed or 0), host, mirror) as folder:
+        beginning = beginning_of(folder) if mode == "continuous_finetune" else Beginning.of(folder)
+        if source_dir is not None and beginning == Beginning():
+            # The source's weights fit the networks that the shipped files made in its day.
+            beginning = Beginning(Beginning.of(RunFolder(source_dir)).shipped)
+        with GinPlan.open(paths, bindings, (), beginning) as gin_plan:
+            plan = gin_plan.plan
+            if checkpoint is not None and plan.warm_start.source_dir is None:
+                raise UserError(
+                    "--checkpoint goes with --mode=eval, or with --source_dir to warm-start."
+                )
+            seed = plan.seed if seed is None else seed
+            if mode == "continuous_finetune" and plan.devices.hosts > 1:
+                raise UserError("Mode continuous_finetune runs on one host. Set Devices.hosts = 1.")
+            threads, on_evaluation = threads_for(folder, threads), None if host else on_evaluation
+            with (
+                hosting.among_hosts(plan.devices.hosts, threads, display) as display,
+                contextlib.closing(
+                    gin_plan.build(threads, evaluates=mode != "train")
+                ) as experiment,
+            ):
+                warn_if_retuned(experiment.beginning.shipped, "run", source_dir is not None)
+                if mode != "continuous_finetune":
+                    return experiment.run(folder, seed, display, on_evaluation)
+                assert source_dir is not None
+                tuner = FineTuner(experiment, plan, folder, seed, display, on_evaluation)
+                return tuner.follow(StoredRun(source_dir), timeout)
 
 
 def threads_for(folder: RunFolder, asked: int | None) -> int:

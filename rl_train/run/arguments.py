@@ -6,6 +6,7 @@ from typing import Any
 
 from rl_train.configuration.checks import Count, CountOrZero, NonNegative, checked, local_path
 from rl_train.errors import UserError, did_you_mean, import_extra
+from rl_train.mirror.urls import checked_url
 
 TRAINING_MODES = ("train_eval", "train", "continuous_finetune")
 MODES = (
@@ -24,6 +25,7 @@ _USED_BY = {
     "source_dir": TRAINING_MODES,
     "timeout": ("continuous_eval", "continuous_finetune"),
     "video": ("eval",),
+    "mirror": tuple(mode for mode in MODES if mode != "check_env"),
 }
 
 
@@ -37,13 +39,15 @@ def check_arguments(mode: str, gin_files: Sequence[Any], given: Mapping[str, Any
             )
     if mode in GIN_MODES and not gin_files:
         raise UserError("Name an experiment with --gin_file. `--list` shows the shipped ones.")
-    if mode not in GIN_MODES and not gin_files and given["root_dir"] is None:
-        raise UserError(f"Mode {mode} needs --root_dir, the run's folder.")
+    if mode not in GIN_MODES and not gin_files and given["root_dir"] is given["mirror"] is None:
+        raise UserError(f"Mode {mode} needs --root_dir, the run's folder, or its --mirror.")
     if mode == "continuous_finetune" and None in (given["source_dir"], given["root_dir"]):
         raise UserError("Mode continuous_finetune needs --source_dir, and a --root_dir of its own.")
     checked("The seed", given["seed"], CountOrZero | None)
     checked("The thread count", given["threads"], Count | None)
     checked("The timeout", given["timeout"], NonNegative | None)
+    if given["mirror"] is not None:
+        checked_url(given["mirror"])
     if given["video"] is not None:
         check_video_path(given["video"])
 

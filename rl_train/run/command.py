@@ -14,6 +14,7 @@ from rl_train import cli
 from rl_train.configuration import catalog, gin_files
 from rl_train.configuration.checks import local_path
 from rl_train.errors import UserError
+from rl_train.mirror.urls import is_url
 from rl_train.run.arguments import GIN_MODES, MODES, TRAINING_MODES, check_arguments, default_parent
 from rl_train.runtime import signals, startup
 from rl_train.storage.run_folder import RunFolder
@@ -54,6 +55,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         help="continuous modes: seconds to wait for a checkpoint (default: 3600)",
     )
     add("--video", metavar="P", help="with --mode=eval: write an episode to this .gif or .mp4")
+    add("--mirror", metavar="URL", help="keep a copy of the run here, such as s3://bucket/name")
     add("--list", action="store_true", help="list the shipped experiments")
     return cli.execute(parser, _run, arguments)
 
@@ -65,7 +67,10 @@ def _run(flags: argparse.Namespace) -> None:
         return
     check_arguments(flags.mode, flags.gin_file, vars(flags))
     paths = [catalog.find_experiment(name) for name in flags.gin_file]
-    _check_files(flags, paths)
+    if flags.mirror is None and (flags.mode in TRAINING_MODES or not is_url(flags.root_dir)):
+        _check_files(flags, paths)
+    else:  # Whether the run is new, and what it holds, is known only once it has been fetched.
+        gin_files.proofread([], flags.gin_bindings)
 
     startup.import_tensorflow()  # It takes seconds, so only now.
     from rl_train.run.api import run_experiment

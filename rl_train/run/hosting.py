@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Callable, Iterator
 
 from rl_train.errors import warn
+from rl_train.mirror import copies
+from rl_train.mirror.urls import checked_url
 from rl_train.runtime import cluster, machine, multi_worker
 from rl_train.storage.run_folder import Row, RunFolder
 from rl_train.training.display import Display
@@ -17,6 +19,18 @@ def host_index(find_hosts: Callable[[], int]) -> int:
     if named is None or named.index == 0 or (hosts := find_hosts()) == 1:
         return 0
     return cluster.for_hosts(hosts).index
+
+
+@contextlib.contextmanager
+def own_folder(root: RunFolder, host: int, mirror: str | None) -> Iterator[RunFolder]:
+    """This host's part of the run's folder, fetched from its part of the mirror and kept there."""
+    below = cluster.subfolder(host)
+    folder = RunFolder(root.path / below)
+    if mirror is None:
+        yield folder
+        return
+    with copies.kept(folder.path, "/".join([checked_url(mirror, root.path), *below.parts])):
+        yield folder
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ from rl_train.errors import warn
 from rl_train.interfaces import Agent
 from rl_train.run import api, hosting
 from rl_train.run.python_run import PythonExperiment, hosts_in
-from rl_train.runtime import cluster, machine
+from rl_train.runtime import machine
 from rl_train.storage.beginning import Beginning
 from rl_train.storage.run_folder import RunFolder
 from rl_train.training.display import OnRow, display_for
@@ -32,6 +32,7 @@ def train_eval(
     *,
     root_dir: str | Path,
     threads: int | None = None,
+    mirror: str | None = None,
     info_metrics: Sequence[str] = (),
     on_row: OnRow | None = None,
     on_evaluation: OnEvaluation | None = None,
@@ -44,25 +45,26 @@ def train_eval(
     that a gin file binds as `train_eval.*`, such as `num_steps` and `seed`. For a Gymnasium
     environment they are laid over the agent's template, such as `ppo_gym`, and `info_metrics` lists
     the keys of `info` to log. `on_row` is called with every metric row, and `on_evaluation` with
-    those that hold an evaluation. The same call again continues the run.
+    those that hold an evaluation. The same call again continues the run, on any machine if it is
+    given the URL of a `mirror`.
     """
     given: dict[str, Any] = {"env": env, "agent": agent}
     settings |= {name: value for name, value in given.items() if value is not None}
     hosts = hosts_in(settings)
     host = hosting.host_index(lambda: hosts)
-    folder = RunFolder(RunFolder(root_dir).path / cluster.subfolder(host))
     display, on_evaluation = display_for(quiet, on_row), None if host else on_evaluation
-    threads = machine.use_threads(api.threads_for(folder, threads))
-    with (
-        hosting.among_hosts(hosts, threads, display) as display,
-        contextlib.closing(
-            PythonExperiment(settings, info_metrics, threads, Beginning.of(folder))
-        ) as experiment,
-    ):
-        warn_if_retuned(experiment.beginning.shipped, "run")
-        for name, reason in idle_settings(experiment.trainer).items():
-            warn(f"{name} has no effect, because {reason}.")
-        return experiment.run(folder, experiment.trainer.plan.seed, display, on_evaluation)
+    with hosting.own_folder(RunFolder(root_dir), host, mirror) as folder:
+        threads = machine.use_threads(api.threads_for(folder, threads))
+        with (
+            hosting.among_hosts(hosts, threads, display) as display,
+            contextlib.closing(
+                PythonExperiment(settings, info_metrics, threads, Beginning.of(folder))
+            ) as experiment,
+        ):
+            warn_if_retuned(experiment.beginning.shipped, "run")
+            for name, reason in idle_settings(experiment.trainer).items():
+                warn(f"{name} has no effect, because {reason}.")
+            return experiment.run(folder, experiment.trainer.plan.seed, display, on_evaluation)
 
 
 @python_terms()

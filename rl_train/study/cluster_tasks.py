@@ -37,8 +37,9 @@ class MirroredTasks(Tasks):
         self._client: Client | None = None
         # Ray starts a worker in its copy of the package.
         relocation.root = Path.cwd() / packing.COPIES
-        roots = json.loads(Path(packing.INDEX).read_bytes())
-        sys.path += [str(relocation.to_copy(Path(root))) for root in roots]
+        index = json.loads(Path(packing.INDEX).read_bytes())
+        relocation.links = index["links"]
+        sys.path += [str(relocation.to_copy(Path(root))) for root in index["import_folders"]]
 
     def ready(self) -> Outcome:
         try:

@@ -14,6 +14,8 @@ NODE_PATIENCE_SECONDS = 600.0
 class RunCopies:
     """With no mirror: the workers train in the study's folder, and nothing is copied."""
 
+    notice = ""
+
     def before(self, runs: Iterable[RunFolder]) -> None:
         """`study.json` has been written with these runs, and training is about to start."""
 
@@ -74,6 +76,8 @@ class SentByStudy(_Mirrored):
 
 class SentByWorkers(_Mirrored):
     """The workers train on their own disks, and the study fetches each run when it has ended."""
+
+    notice = "A run counts here once it has ended. A report on the mirror shows those under way."
 
     def before(self, runs: Iterable[RunFolder]) -> None:
         self._send_once(runs)

@@ -86,6 +86,8 @@ class Runner:
         with contextlib.closing(ProgressLine(done, len(pairs))) as line:
             if done:
                 line.say(f"{done:,} of {len(pairs):,} {what} had already finished.")
+            if self._copies.notice:
+                line.say(self._copies.notice)
 
             def show() -> None:
                 under_way = [runs[job] for job in self._pool.running()]
@@ -108,5 +110,6 @@ class Runner:
                 self._copies.after(folder)
         self._copies.settle()
         for job, error in failed.items():
-            if not runs[job].folder.failure_path.exists():
-                note_failure(runs[job].folder, error)
+            path = runs[job].folder.failure_path
+            if error not in (text := path.read_text("utf-8", "replace") if path.exists() else ""):
+                note_failure(runs[job].folder, f"{error}\n\n{text}".strip())

@@ -53,7 +53,7 @@ def test_a_run_is_evaluated_reported_and_exported_from_its_mirror_alone(url):
     assert report.main([url.rpartition("/")[0]]) == 0
     assert "LinUCB" in Path("report/results.csv").read_text("utf-8")
 
-    with pytest.raises(UserError, match=r"\[x\] holds a different run. Choose another .?mirror"):
+    with pytest.raises(UserError, match=r"\[x\] holds a different run. Choose another mirror="):
         run("linucb_digits", SHORT, seed=1, mirror=url)
     assert not files_of("run")
     assert Store(url).names() == stored
@@ -100,9 +100,9 @@ def test_a_store_that_is_down_is_warned_of_tried_again_and_fails_only_the_last_c
     Path("store").unlink()
     Path("aside").rename("store")
     assert copied_progress(url) == [0, 1]
-    with copies.kept(Path("run").absolute(), url):
-        with pytest.raises(UserError, match="Another process is training"):
-            copies.kept(Path("run").absolute(), url).__enter__()
+    folder = Path("run").absolute()
+    with copies.kept(folder, url), pytest.raises(UserError, match="Another process is training"):
+        copies.kept(folder, url).__enter__()
     assert copied_progress(url) == [0, 2]
 
 
@@ -121,6 +121,10 @@ def test_a_study_goes_on_from_its_mirror_on_an_empty_disk(url, capsys):
         for path in ("", *(f"runs/lints_linear/seed_{seed}" for seed in range(3))):
             assert files_of(f"check/{path}") == files_of(f"s/{path}")
     assert "report.html" in files_of("check")
+    other = ["--root_dir=t", "--seeds=1", f"--mirror={url}", "--gin_bindings=LinTS.alpha = 3"]
+    assert study.main(["lints_linear", *other]) == 2
+    assert "Choose another --mirror" in capsys.readouterr().err
+    assert not any(Path("t").glob("[!.]*"))
     with pytest.raises(UserError, match="holds a study"):
         run("lints_linear", root_dir="other", mirror=url)
 
@@ -147,6 +151,23 @@ def test_a_wrong_url_is_refused_in_one_line_before_training(mirror, message, cap
     assert message in line
     assert "dummy" not in line
     assert not Path("s").exists()
+
+
+def test_a_damaged_run_is_left_out_from_among_others_and_a_whole_folder_mends_it(url):
+    def keep(name):
+        with copies.kept(Path(name).absolute(), f"{url}/hosts/{name}"):
+            pass
+
+    for name in ("seed_0", "seed_1"):
+        advance(name, 1)
+        keep(name)
+    store = Store(f"{url}/hosts/seed_0")
+    store.remove(manifests.newest(store).files["run.json"].name)
+    with pytest.warns(match="has lost run.json"), copies.fetched(None, url, "report") as folder:
+        assert [path.parent.name for path in folder.rglob("run.json")] == ["seed_1"]
+    keep("seed_0")
+    with copies.fetched(None, store.url, "train") as folder:
+        assert files_of(folder) == files_of("seed_0")
 
 
 def test_a_reader_of_an_empty_url_is_told_so(url, capsys):

@@ -12,7 +12,7 @@ from rl_train.errors import UserError
 from rl_train.mirror import contents, manifests
 from rl_train.mirror.download import Reader
 from rl_train.mirror.store import Store, StoreError, cause_of
-from rl_train.mirror.upload import Superseded, Writer
+from rl_train.mirror.upload import Behind, Superseded, Writer
 from rl_train.storage.run_folder import RunFolder
 
 
@@ -146,8 +146,8 @@ def test_two_writers_leave_a_whole_copy_however_their_requests_interleave(interr
             advance(f"old{name}", step)
             old()
         fetch(stores["new"], f"new{name}")
-        advance(f"old{name}", 5)
-        advance(f"new{name}", 4)
+        advance(f"old{name}", 4)
+        advance(f"new{name}", 5)
 
         def old_goes_on(old=old, name=name):
             try:
@@ -160,10 +160,27 @@ def test_two_writers_leave_a_whole_copy_however_their_requests_interleave(interr
         first()
         if not acted:
             break
-        assert step_of_copy(name) == 4
+        assert step_of_copy(name) == 5
         with pytest.raises(Superseded):
             old()
     assert number > 10
+
+
+def test_a_new_writer_that_is_behind_stops_the_old_one_and_keeps_its_copy_until_it_is_level():
+    old, new = copier("old", Watched(), 1), copier("new", Watched(), 2)
+    advance("new", 1)
+    advance("old", 9)
+    old()
+    with pytest.raises(Behind):
+        new()
+    with pytest.raises(Superseded):
+        old()
+    assert step_of_copy("a [1] é") == 9
+    advance("new", 10)
+    new()
+    assert step_of_copy("a [1] é") == 10
+    with pytest.raises(UserError, match="Other work has been copied"):
+        copier(advance("other", 11, seed=1), Watched(), 3)()
 
 
 def test_a_slow_upload_ends_though_training_prunes_its_checkpoint_and_the_newest_goes_next():

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from harness import rows, run
 
+from rl_train.configuration import gin_files, relocation
 from rl_train.storage.run_folder import RunFolder
 from rl_train.study import packing
 from rl_train.study.gpu_shares import LocalShare, on_cluster
@@ -92,29 +93,48 @@ def test_nodes_that_see_none_of_the_users_files_lose_one_and_give_the_bits_of_a_
 def test_what_the_gin_files_and_modules_name_travels_and_nothing_else(tmp_path, monkeypatch):
     travels = {
         "work/a.gin": "include '../base.gin'\nimport pkg.world\nGymEnv.kwargs = {'m': ['m.txt']}",
-        "base.gin": "include 'dqn_gym.gin'\nGymEnv.id = 'tiny_maze:Maze-v0'",
-        "work/tiny_maze.py": "open(f'levels/{1}.txt'); '.', '/', '..', '', '.env', 'results'",
+        "base.gin": "include 'beside.gin'\nGymEnv.id = 'tiny_maze:Maze-v0'",
+        "beside.gin": "include 'dqn_gym.gin'",
+        "work/tiny_maze.py": "f'levels/n_{1}.txt', '/grid.txt', '.', '/', '..', '.env', 'results'",
+        "work/grid.txt": "",
+        "work/staged.csv": "",
+        "work/pkg/maps/0.txt": "",
         "work/levels/1.txt": "",
         "work/m.txt": "",
         "work/pkg/__init__.py": "",
         "work/pkg/world.py": "def late():\n    import far_helper",
-        "work/pkg/by_name.py": "",
+        "work/pkg/by_name.py": "'maps/*.txt'",
         "lib/far_helper.py": "",
         "swept.csv": "",
     }
     stays = ("work/.env", "work/keys.json", "work/unused.py", "work/results/r/run.json")
     write(travels | dict.fromkeys(stays, "") | {"work/big.csv": "x" * 2000})
+    write({"shared/2.txt": ""})
+    Path("work/levels/linked").symlink_to("../../shared")
+    Path("work/levels/up").symlink_to("..")
+    Path("work/link.gin").symlink_to("../base.gin")
     monkeypatch.chdir("work")
     monkeypatch.syspath_prepend(tmp_path / "lib")
     monkeypatch.setattr(packing, "MAX_BYTES", 1000)
     bindings = ["DatasetBandit.path = '../swept.csv'", "DatasetBandit.path = 'big.csv'"]
+    bindings.append("two/Stage.bindings = [\"DatasetBandit.path = 'staged.csv'\"]")
     with pytest.warns(match="big.csv stays behind"):
-        packing.pack([tmp_path / "work/a.gin"], bindings, tmp_path / "p.zip")
+        packing.pack(
+            [tmp_path / "work/a.gin", tmp_path / "work/link.gin"], bindings, tmp_path / "p.zip"
+        )
     with zipfile.ZipFile(tmp_path / "p.zip") as archive:
         names = {name.removeprefix(f"files{tmp_path}/") for name in archive.namelist()}
-        roots = json.loads(archive.read(packing.INDEX))
-    assert names == {*travels, "work/.keep", packing.INDEX}
-    assert roots == [f"{tmp_path}/lib", f"{tmp_path}/work"]
+        index = json.loads(archive.read(packing.INDEX))
+    links = {"work/levels/linked/2.txt", "work/link.gin"}
+    assert names == {*travels, *links, "work/.keep", packing.INDEX}
+    assert index["import_folders"] == [f"{tmp_path}/lib", f"{tmp_path}/work"]
+
+    with zipfile.ZipFile(tmp_path / "p.zip") as archive:
+        archive.extractall(tmp_path / "node")
+    monkeypatch.setattr(relocation, "root", tmp_path / "node/files")
+    monkeypatch.setattr(relocation, "links", index["links"])
+    link = relocation.to_copy(tmp_path / "work/link.gin")
+    assert gin_files.proofread([link], [])[1] == Path(f"{relocation.root}{tmp_path}/beside.gin")
 
 
 @pytest.mark.parametrize(
