@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.distribute.collective_all_reduce_strategy import coordination_config_pb2
+from tensorflow.compiler.xla.tsl.protobuf import coordination_config_pb2
 from tensorflow.python.eager import context
 
 from rl_train.errors import Interrupted, TrainingError, UserError, message_of
-from rl_train.runtime import cluster, signals
+from rl_train.runtime import arrivals, cluster, signals
 from rl_train.runtime.host_call import HostCall
 from rl_train.runtime.hosts import ALONE, Hosts
 
@@ -124,6 +124,7 @@ def _strategy(members: cluster.Cluster) -> tf.distribute.Strategy:
     runtime = context.context()
     if runtime._context_handle is not None:
         raise UserError("Devices.hosts needs a process in which TensorFlow has not yet run an op.")
+    arrivals.wait_for_others(members, JOIN_SECONDS)
     # The strategy has no settings for these, and keeps a service that is already configured.
     runtime.configure_coordination_service(
         "standalone",
@@ -141,16 +142,13 @@ def _strategy(members: cluster.Cluster) -> tf.distribute.Strategy:
         tf.train.ClusterSpec(members.jobs), "", *members.task, num_accelerators={}
     )
     try:
-        with signals.ending_at_once():  # The wait holds the interpreter's lock.
+        # It holds the interpreter's lock, and takes SIGTERM for itself, which the block undoes.
+        with signals.ending_at_once():
             return tf.distribute.MultiWorkerMirroredStrategy(resolver)
     except tf.errors.OpError as error:
-        if "Could not start gRPC server" in error.message:
-            raise UserError(
-                f"TF_CONFIG makes this {members.name(members.index)}, but that port is in use."
-            ) from None
         raise TrainingError(
-            f"Not all of the hosts ({', '.join(members.addresses)}) came within {JOIN_SECONDS:g} "
-            "s. Start the same command on each, with its own task in TF_CONFIG."
+            f"The hosts ({', '.join(members.addresses)}) could not be joined. Give all the same "
+            f"cluster in TF_CONFIG. TensorFlow says: {error.message.splitlines()[0]:.200}"
         ) from None
 
 

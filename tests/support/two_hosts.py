@@ -101,7 +101,7 @@ def finish_and_then_disagree(index):
 
 def wait_in_vain(index):
     multi_worker.JOIN_SECONDS = 0.5
-    with pytest.raises(TrainingError, match=r"Not all of the hosts .* came within 0.5 s"):
+    with pytest.raises(TrainingError, match=r"Waited 0.5 s in vain for host 1 "):
         train(root_dir="alone")
 
 
