@@ -13,7 +13,7 @@ from rl_train.components.devices import Devices
 from rl_train.components.schedules import with_budget
 from rl_train.errors import UserError, warn
 from rl_train.interfaces import Agent, Bandit, Env, HostEnv, TensorEnv
-from rl_train.runtime import global_random
+from rl_train.runtime import global_random, gpus
 from rl_train.specs import Nest, Variables
 from rl_train.training.evaluation import MAX_HOST_ENVS, Evaluator, HostEvaluator, TensorEvaluator
 from rl_train.training.host_programs import HostPrograms
@@ -121,6 +121,7 @@ def make_agent(plan: Plan, signature: Signature, devices: Devices | None = None)
     """The plan's agent inside the wrappers that it needs. Only training needs `devices`."""
     if _is_class_of(plan.agent, Env):
         raise UserError("train_eval.agent must make an Agent, not an environment.")
+    gpus.keep_float32()
     observation_spec, action_spec = signature.observation_spec, signature.action_spec
 
     def plain(spec: Nest, actions: Nest) -> Agent:

@@ -9,7 +9,12 @@ import tensorflow as tf
 from harness import exit_code_of
 
 from rl_train import specs
-from rl_train.runtime import gpus, xla
+from rl_train.agents import LinUCB
+from rl_train.envs import LinearBandit
+from rl_train.runtime import xla
+from rl_train.training.settings import Plan
+from rl_train.training.setup import make_agent
+from rl_train.training.signature import Signature
 
 # It finds the first fault, for a variable that is on the host whenever this is not compiled.
 BETTER_ON_THE_CPU = {"Min(T=int64, Tidx=int32)"}
@@ -95,5 +100,6 @@ def test_tf32_is_turned_off_on_a_gpu_unless_it_is_asked_for(
     assert tf32_is_on()  # Importing has left it alone.
     monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: found)
     monkeypatch.setenv("RL_TRAIN_TF32", setting)
-    gpus.keep_float32()
+    # Training, evaluation, load_policy and export all build their agent so.
+    make_agent(Plan(LinearBandit, LinUCB), Signature.of(LinearBandit()))
     assert tf32_is_on() == stays_on
