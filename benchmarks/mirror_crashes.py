@@ -3,6 +3,7 @@ while, and compares the run with an unbroken one.
 
 Every other kill comes as soon as the store holds a part that no manifest lists. The rest come at a
 random time after the copy has moved on. The full run's replay is large enough to go up in pieces.
+The run is given its real length only after the last kill, so it cannot end too soon.
 """
 
 import argparse
@@ -22,15 +23,16 @@ import s3_server
 from crashes import newest, result
 
 from rl_train import run
-from rl_train.mirror import manifests
+from rl_train.mirror import copies, manifests
 from rl_train.mirror.store import Store
 
 URL = f"{s3_server.BUCKET}/some/folders/run"
+ENDLESS = 10**9
 CONTEXT = multiprocessing.get_context("forkserver")
 
 
-def flags(root, short):
-    steps, every, capacity = (192_000, 6_400, 5_000) if short else (3_200_000, 32_000, 400_000)
+def flags(root, short, steps):
+    every, capacity = (3_200, 5_000) if short else (32_000, 400_000)
     bindings = [f"train_eval.num_steps = {steps}", f"train_eval.checkpoint_every = {every}"]
     bindings += [f"Replay.capacity = {capacity}", f"train_eval.eval_episodes = {0 if short else 5}"]
     bindings = [f"--gin_bindings={each}" for each in bindings]
@@ -85,7 +87,6 @@ def kill_once(root, process, store, before, delay):
 
 def take_store_away(root, process, server, store, short):
     """Training must go on meanwhile, and the copy catch up afterwards."""
-    wait_for(lambda: newest(root) > 0 and (root / ".lock").exists(), process)
     before = copied_step(store)
     wait_for(lambda: copied_step(store) > before, process)
     started = time.monotonic()
@@ -111,26 +112,25 @@ def main():
         s3_server.serving(Path(scratch, "store"), is_minio=not short) as server,
     ):
         unbroken, broken, log = (Path(scratch, name) for name in ("unbroken", "broken", "log"))
-        arguments, store = [*flags(broken, short), f"--mirror={URL}"], Store(URL)
+        store = Store(URL)
 
-        def finish(process):
-            process.join()
-            assert process.exitcode == 0, log.read_text()[-2000:]
+        def mirrored(steps):
+            return start([*flags(broken, short, steps), f"--mirror={URL}"], log)
 
-        finish(start(flags(unbroken, short), log))
         for number in range(kills):
-            before, process = copied_step(store), start(arguments, log)
+            before, process = copied_step(store), mirrored(ENDLESS)
+            if number == kills // 2:
+                seconds = take_store_away(broken, process, server, store, short)
             delay = chance.uniform(0, 0.05 if short else 1) if number % 2 else None
             moments[kill_once(broken, process, store, before, delay)] += 1
             assert copied_step(store) > before, "the copy went back"
-        process = start(arguments, log)
-        seconds = take_store_away(broken, process, server, store, short)
-        finish(process)
+        steps = copied_step(store) + 16_000
+        for begin in (mirrored, lambda steps: start(flags(unbroken, short, steps), log)):
+            (process := begin(steps)).join()
+            assert process.exitcode == 0, log.read_text()[-2000:]
         assert result(broken) == result(unbroken), "the runs differ"
-
-        shutil.rmtree(broken)
-        finish(start(arguments, log))
-        assert result(broken) == result(unbroken), "the last copy differs"
+        with copies.fetched(None, URL, "train") as copy:
+            assert result(copy) == result(unbroken), "the last copy differs"
         listed = {part.name for part in manifests.newest(store).files.values()}
         assert len(store.names()) == len(listed) + 2, "more is left than a claim and one copy"
         said = log.read_text()
@@ -140,7 +140,7 @@ def main():
         assert not any(s3_server.SECRET.encode() in data for data in [said.encode(), *stored])
     print(
         f"{kills} kills {dict(moments)}, each with the folder deleted, and {seconds:.0f} s with no "
-        "store: same parameters and rows as an unbroken run."
+        f"store: same parameters and rows as an unbroken run after {steps:,} steps."
     )
 
 

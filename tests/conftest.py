@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import tempfile
@@ -18,6 +19,16 @@ def pytest_configure(config):
         os.environ["RL_TRAIN_CACHE"] = cache = tempfile.mkdtemp()
         config.add_cleanup(lambda: shutil.rmtree(cache))
 
+    # If a test names a bucket, no library may look for credentials or a server elsewhere.
+    os.environ.update(
+        AWS_ACCESS_KEY_ID="dummy-key-id",
+        AWS_SECRET_ACCESS_KEY="dummy-secret-key",
+        AWS_ENDPOINT_URL="http://127.0.0.1:1",
+        AWS_EC2_METADATA_DISABLED="true",
+        FSSPEC_GS_TOKEN="anon",
+        STORAGE_EMULATOR_HOST="http://127.0.0.1:1",
+    )
+
     # Compiling takes most of the tests' time, and XLA's older code generator halves that. It copies
     # the replay at every step, so the product cannot use it. test_command.py runs without.
     os.environ["XLA_FLAGS"] = (
@@ -29,6 +40,23 @@ def pytest_configure(config):
     from rl_train.runtime import machine
 
     machine.use_threads(machine.DEFAULT_THREADS)
+
+
+@pytest.fixture(autouse=True)
+def collecting_only_this_tests_garbage():
+    """Tracing makes millions of objects that last, and each collection would visit them all."""
+    gc.set_threshold(100_000)
+    gc.freeze()
+    yield
+    gc.collect()
+
+
+@pytest.fixture
+def forked_workers(monkeypatch):
+    """A study's workers then start with TensorFlow imported."""
+    from harness import with_tensorflow
+
+    monkeypatch.setattr("rl_train.study.local_workers._CONTEXT", with_tensorflow())
 
 
 @pytest.fixture(autouse=True)

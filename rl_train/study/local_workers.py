@@ -17,6 +17,7 @@ from rl_train.study.tasks import Outcome, Tasks
 
 WORKER_BYTES = 700 * 10**6
 """A worker without its replay. A DQN run peaks at 900 MB, part of it code that workers share."""
+_CONTEXT = multiprocessing.get_context("spawn")
 
 
 def default_workers(threads: int) -> int:
@@ -41,9 +42,8 @@ def local_pool(
 
 class LocalWorker(Worker):
     def __init__(self, own_cores: list[int], gpus: LocalShare) -> None:
-        context = multiprocessing.get_context("spawn")
-        self._connection, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, own_cores, gpus))
+        self._connection, theirs = _CONTEXT.Pipe()
+        self._process = _CONTEXT.Process(target=_serve, args=(theirs, own_cores, gpus))
         self._process.start()
         theirs.close()
         self._caller = ThreadPoolExecutor(1)

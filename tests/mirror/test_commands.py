@@ -106,7 +106,7 @@ def test_a_store_that_is_down_is_warned_of_tried_again_and_fails_only_the_last_c
     assert copied_progress(url) == [0, 2]
 
 
-def test_a_study_goes_on_from_its_mirror_on_an_empty_disk(url, capsys):
+def test_a_study_goes_on_from_its_mirror_on_an_empty_disk(url, capsys, forked_workers):
     flags = ["lints_linear", "--root_dir=s", f"--gin_bindings={SHORT}", "--workers=1"]
     assert study.main([*flags, "--seeds=2", f"--mirror={url}"]) == 0
     Path("s").rename("first")

@@ -100,7 +100,7 @@ def test_two_commands_at_once_leave_a_whole_report_and_need_no_tensorflow(tmp_pa
     [
         (["missing"], "is not a folder"),
         (["empty"], "holds no study and no run"),
-        (["s3://bucket/study"], "is a URL"),
+        (["file:///no/such/study"], "There is no mirror at"),
         (["study", "--output=s3://bucket/report"], "is a URL"),
         (["study", "--output=study/study.json"], "cannot hold a report"),
         (["damaged"], "is damaged"),

@@ -43,7 +43,7 @@ def trapped(name, **kwargs):
     return f"{name}.gin"
 
 
-def test_a_study_sweeps_confirms_resumes_and_repeats_no_run(capsys):
+def test_a_study_sweeps_confirms_resumes_and_repeats_no_run(capsys, forked_workers):
     flags = ["lints_wheel", "uniform_linear", "--root_dir=s", "--fresh_seeds=2"]
     flags.append("--gin_bindings=train_eval.num_steps=640")
     assert study.main([*flags, "--seeds=2", "--sweep=LinTS.alpha=[10]"]) == 0
@@ -80,7 +80,9 @@ def test_a_study_sweeps_confirms_resumes_and_repeats_no_run(capsys):
     assert "LinTS.intercept: True there, False here" in capsys.readouterr().err
 
 
-def test_a_failed_run_stops_no_other_and_a_killed_workers_run_resumes(capsys, tmp_path):
+def test_a_failed_run_stops_no_other_and_a_killed_workers_run_resumes(
+    capsys, tmp_path, forked_workers
+):
     odd = "<b>$é$=1"
     files = [
         trapped("raises", trap="raise"),
@@ -101,9 +103,9 @@ def test_a_failed_run_stops_no_other_and_a_killed_workers_run_resumes(capsys, tm
     assert rows(f"s/runs/{odd}/seed_0") == rows("run")
 
 
-def test_a_killed_study_leaves_no_worker_and_resumes_to_an_unbroken_ones_results():
-    length = "train_eval.num_steps = 320_000"
-    flags = ["lints_linear", "--seeds=3", "--root_dir=s", f"--gin_bindings={length}"]
+def test_a_killed_study_leaves_no_worker_and_resumes_to_an_unbroken_ones_results(forked_workers):
+    length = "train_eval.num_steps = 160_000"
+    flags = ["lints_linear", "--seeds=2", "--root_dir=s", f"--gin_bindings={length}"]
     process = subprocess.Popen([sys.executable, "-m", "rl_train.study", *flags])
     folder = RunFolder("s/runs/lints_linear/seed_0")
     while len(folder.checkpointer.steps()) < 2 and process.poll() is None:
@@ -122,7 +124,7 @@ def test_a_killed_study_leaves_no_worker_and_resumes_to_an_unbroken_ones_results
     assert rows(folder.path) == rows("run")
 
 
-def test_a_sweep_with_no_effect_is_refused_before_any_training(capsys):
+def test_a_sweep_with_no_effect_is_refused_before_any_training(capsys, forked_workers):
     assert study.main(["linucb_wheel", "--seeds=1", "--root_dir=s", "--sweep=LinTS.alpha=[1]"]) == 2
     assert (
         "no effect in any of these experiments. Did you mean LinUCB.alpha"

@@ -104,13 +104,17 @@ def study_in_this_process(root_dir, gin_file, seeds, *bindings, swept=()):
     return study.variants()
 
 
-def start_process(function, *arguments):
-    """A new process. It forks from one that has imported TensorFlow but never run an op."""
+def with_tensorflow():
+    """Its processes fork from one that has imported TensorFlow but never run an op."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
         ["rl_train.run.api", "rl_train.agents", "rl_train.documents.plots"]
     )
-    process = context.Process(target=function, args=arguments)
+    return context
+
+
+def start_process(function, *arguments):
+    process = with_tensorflow().Process(target=function, args=arguments)
     process.start()
     return process
 
