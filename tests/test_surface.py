@@ -1,4 +1,4 @@
-"""A program written against a release keeps working. stored/1/surface.json is release 1's."""
+"""A program written against a release keeps working. stored/N/surface.json is release N's."""
 
 import json
 import sys
@@ -10,8 +10,12 @@ import surface
 from rl_train import UserError
 from rl_train.envs import TFAgentsEnv
 
-RELEASED = json.loads((Path(__file__).parent / "stored/1/surface.json").read_text("utf-8"))
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
+
+
+@pytest.fixture(params=["1", "2"])
+def released(request):
+    return json.loads((Path(__file__).parent / f"stored/{request.param}/surface.json").read_bytes())
 
 
 def breaks(old, new):
@@ -45,26 +49,26 @@ def test_each_kind_of_break_is_noticed():
 
 
 @pytest.mark.parametrize("part", ["names", "gin_names"])
-def test_released_names_take_the_same_arguments(part):
+def test_released_names_take_the_same_arguments(part, released):
     now = getattr(surface, part)()
-    assert RELEASED[part].keys() - now.keys() == set()
-    found = {name: breaks(old, now[name]) for name, old in RELEASED[part].items()}
+    assert released[part].keys() - now.keys() == set()
+    found = {name: breaks(old, now[name]) for name, old in released[part].items()}
     assert {name: each for name, each in found.items() if each} == {}
 
 
-def test_a_subclass_has_nothing_new_to_implement():
+def test_a_subclass_has_nothing_new_to_implement(released):
     now = surface.abstract_methods()
-    for name, methods in RELEASED["abstract_methods"].items():
+    for name, methods in released["abstract_methods"].items():
         assert set(now.get(name, ())) <= set(methods)
 
 
-def test_released_experiments_are_still_shipped():
-    assert set(RELEASED["experiments"]) <= set(surface.experiments())
+def test_released_experiments_are_still_shipped(released):
+    assert set(released["experiments"]) <= set(surface.experiments())
 
 
-def test_released_flags_take_the_same_choices_and_no_new_one_is_required():
+def test_released_flags_take_the_same_choices_and_no_new_one_is_required(released):
     now = surface.flags()
-    for command, flags in RELEASED["flags"].items():
+    for command, flags in released["flags"].items():
         assert flags.keys() <= now[command].keys()
         for flag, about in now[command].items():
             old = flags.get(flag, {"required": False, "choices": []})

@@ -15,7 +15,6 @@ from rl_train.errors import UserError
 from rl_train.interfaces import Agent, Batch, NeuralAgent, Update
 from rl_train.keys import Keys
 from rl_train.runtime import multi_worker
-from rl_train.runtime.hosts import Hosts
 from rl_train.runtime.xla import compiled
 from rl_train.specs import Nest
 
@@ -44,18 +43,6 @@ class Devices:
     def spans_devices(self) -> bool:
         return self.replicas > 1 or self.replay_on_host
 
-    @property
-    def is_one_program(self) -> bool:
-        """Whether XLA can hold a whole step."""
-        return not self.spans_devices and self.hosts == 1
-
-    def part(self, body: Callable[[], Any]) -> Any:
-        """Runs a part of a step, compiled by itself where exchanges between hosts split it."""
-        return compiled(body)() if self.hosts > 1 and not self.spans_devices else body()
-
-    def joined_hosts(self) -> Hosts:
-        return multi_worker.current(self.hosts)
-
     def loop_device(self) -> contextlib.AbstractContextManager[Any]:
         """Where the replay and the metrics live."""
         return tf.device("CPU:0") if self.spans_devices else contextlib.nullcontext()
@@ -83,9 +70,23 @@ class Devices:
             return _HostParallel(make(), self)
         return _Placed(make(), self) if self.mixed_precision or self.replay_on_host else make()
 
-    def among_hosts(self, agent: Agent) -> Agent:
-        """For the agent from `place`, inside all its other wrappers."""
-        return JoinedRows(agent, self.joined_hosts()) if self.hosts > 1 else agent
+
+# These are not methods, because every method of `Devices` is public.
+
+
+def is_one_program(settings: Devices) -> bool:
+    """Whether XLA can hold a whole step."""
+    return not settings.spans_devices and settings.hosts == 1
+
+
+def run_part(settings: Devices, body: Callable[[], Any]) -> Any:
+    """Runs a part of a step, compiled by itself where exchanges between hosts split it."""
+    return compiled(body)() if settings.hosts > 1 and not settings.spans_devices else body()
+
+
+def among_hosts(settings: Devices, agent: Agent) -> Agent:
+    """For the agent from `place`, inside all its other wrappers."""
+    return JoinedRows(agent, multi_worker.current(settings.hosts)) if settings.hosts > 1 else agent
 
 
 class _Placed(Wrapper):
@@ -116,7 +117,8 @@ class _HostParallel(_Placed):
     """Each host finds the gradients of a batch of its own, and all apply their mean."""
 
     def update(self, batch: Batch, keys: Keys, step: tf.Tensor) -> Update:
-        hosts, size, packed = self._settings.joined_hosts(), batch.reward.shape[0], Packed()
+        hosts = multi_worker.current(self._settings.hosts)
+        size, packed = batch.reward.shape[0], Packed()
 
         def find() -> Nest:
             rows = tf.range(size) + size * hosts.index

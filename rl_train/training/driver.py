@@ -15,6 +15,7 @@ from rl_train import specs
 from rl_train.actions import Actions, DiscreteActions
 from rl_train.components import exploration
 from rl_train.components.actor import Actor
+from rl_train.components.devices import is_one_program, run_part
 from rl_train.components.schedules import with_budget
 from rl_train.errors import UserError, warn
 from rl_train.interfaces import Agent, Bandit, Env, HostEnv, TensorEnv, Transition
@@ -36,7 +37,7 @@ class Driver(ABC):
     def __init__(self, env: Env, agent: Agent, plan: Plan) -> None:
         self._actor = Actor(agent, plan.budget_steps)
         self._actions = Actions.of(env.action_spec)
-        self._num_envs, self._part = plan.env_count, plan.devices.part
+        self._num_envs, self._part = plan.env_count, functools.partial(run_part, plan.devices)
         with with_budget(plan.budget_steps):
             self._holds = exploration.Holds(plan.exploration_hold, plan.hold_until)
         # A variable, so that another seed needs no new compilation.
@@ -163,7 +164,7 @@ class TensorDriver(Driver):
         self._state = specs.zero_variables(self._state_spec)
         self._variables |= specs.named("state", self._state)
         outside_xla = functools.partial(tf.function, autograph=False)
-        self._run = (compiled if plan.devices.is_one_program else outside_xla)(self._advance_many)
+        self._run = (compiled if is_one_program(plan.devices) else outside_xla)(self._advance_many)
 
     def run(self, num_steps: int) -> None:
         self._run(tf.constant(num_steps // self._num_envs, tf.int64))

@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from rl_train.components import wrappers
+from rl_train.components.devices import is_one_program
 from rl_train.components.networks import CNN, GRU, MLP, Architecture
 from rl_train.interfaces import Agent
 from rl_train.runtime import host_loop
@@ -21,7 +22,7 @@ class HostPrograms:
     """
 
     def __init__(self, plan: Plan, agent: Agent) -> None:
-        self._whole = plan.devices.is_one_program
+        self._whole = is_one_program(plan.devices)
         self._is_sealed = _is_shipped(plan.agent) and _has_shipped_networks(wrappers.core(agent))
 
     def make(

@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from rl_train import samplers, specs
 from rl_train.components import wrappers
+from rl_train.components.devices import run_part
 from rl_train.components.schedules import with_budget
 from rl_train.interfaces import Agent, Batch, Env, Transition, Update
 from rl_train.keys import Keys
@@ -79,11 +80,11 @@ class Learner:
 
     def drawn(self, draw: Callable[[], Batch]) -> Batch:
         """`draw()`, as a compiled part of the step."""
-        return Batch(**self.plan.devices.part(lambda: vars(draw())))
+        return Batch(**run_part(self.plan.devices, lambda: vars(draw())))
 
     def update(self, batch: Batch, step: tf.Tensor) -> None:
         update = self.agent.update(batch, self.keys().fold("agent"), step)
-        self.plan.devices.part(lambda: self._record(batch, update, step))
+        run_part(self.plan.devices, lambda: self._record(batch, update, step))
 
     def _record(self, batch: Batch, update: Update, step: tf.Tensor) -> None:
         self.replay.report_errors(batch, update.errors)

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from rl_train.components import arm_features, flat_choice, masks, wrappers
 from rl_train.components.actor import Actor
-from rl_train.components.devices import Devices
+from rl_train.components.devices import Devices, among_hosts
 from rl_train.components.schedules import with_budget
 from rl_train.errors import UserError, warn
 from rl_train.interfaces import Agent, Bandit, Env, HostEnv, TensorEnv
@@ -145,7 +145,7 @@ def make_agent(plan: Plan, signature: Signature, devices: Devices | None = None)
             agent: Agent = wrappers.Masked(normalized, observation_spec, action_spec)
         else:
             agent = normalized(observation_spec)
-    return devices.among_hosts(agent) if devices else agent
+    return among_hosts(devices, agent) if devices else agent
 
 
 def assign_all(variables: Variables, arrays: dict[str, np.ndarray]) -> None:

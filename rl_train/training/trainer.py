@@ -13,6 +13,7 @@ from rl_train.components import wrappers
 from rl_train.components.normalization import NORMALIZER
 from rl_train.errors import TrainingError, UserError, did_you_mean
 from rl_train.interfaces import Bandit, HostEnv
+from rl_train.runtime import multi_worker
 from rl_train.specs import Variables
 from rl_train.storage.checkpoints import Parts
 from rl_train.storage.figure_names import EVAL_SUCCESS, EVALUATION, SUCCESS
@@ -34,7 +35,7 @@ class Trainer(Setup):
     """It serves any number of seeds, and compiles once unless its environment must be made anew."""
 
     def __init__(self, plan: Plan, evaluates: bool = True) -> None:
-        self.hosts = plan.devices.joined_hosts()
+        self.hosts = multi_worker.current(plan.devices.hosts)
         plan.devices.reserve()
         self._trained_on: Signature | None = None
         self._build(plan, plan.eval_episodes if evaluates else 0)

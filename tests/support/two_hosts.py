@@ -15,6 +15,7 @@ from harness import STEP, batch_of, row_keys, run, start_process, wait_until
 
 from rl_train import MLP, Batch, Devices, Keys, TrainingError, UserError, specs
 from rl_train.agents import DQN, PPO, SAC
+from rl_train.components.devices import among_hosts
 from rl_train.envs import CartPole, Pendulum
 from rl_train.errors import Interrupted, RunWarning
 from rl_train.runtime import cluster, multi_worker
@@ -124,7 +125,7 @@ def compare_with_one_process(index):
 
 def _compare(make, env, index):
     devices, make = Devices(hosts=2), partial(make, env.observation_spec, env.action_spec)
-    shared, alone = devices.among_hosts(devices.place(make)), make()
+    shared, alone = among_hosts(devices, devices.place(make)), make()
     for agent in (shared, alone):
         agent.initialize(Keys(0))
     random = np.random.default_rng(0)
@@ -152,7 +153,7 @@ def _compare(make, env, index):
     )
     for name, value in expected.items():
         np.testing.assert_allclose(found[name], value, 1e-4, 1e-6, err_msg=name)
-    everyones = devices.joined_hosts().gather([v.numpy().tolist() for v in found.values()])
+    everyones = multi_worker.current(2).gather([v.numpy().tolist() for v in found.values()])
     assert everyones[0] == everyones[1]
 
 
