@@ -149,7 +149,7 @@ class Keep(Chore):
         # Read before the folder is, or its last change could fall between the two.
         is_last, is_wanted = self.is_released, self.is_awaited()
         started = time.thread_time()
-        files = contents.listing(Path(self.folder))
+        files = contents.listing(Path(self.folder), self._copied or None)
         pause = max(LOOK_SECONDS, 100 * (time.thread_time() - started))
         if files.keys() & set(contents.HEADERS) and self._is_due(files, is_wanted):
             try:

@@ -60,9 +60,9 @@ def checkpoint_of(name: str) -> str | None:
     return found[0] if (found := _CHECKPOINT.match(name)) else None
 
 
-def listing(folder: Path) -> Listing:
+def listing(folder: Path, earlier: Listing | None = None) -> Listing:
     """Made again until two agree, so that it shows a state that the folder really was in."""
-    earlier, found = None, _walk(folder, "")
+    found = _walk(folder, "")
     while earlier is None or milestones(earlier) != milestones(found):
         earlier, found = found, _walk(folder, "")
     return found

@@ -87,9 +87,17 @@ class Store:
                 return
 
     def remove(self, name: str) -> None:
-        """One at a time: `rm` reads a path as a pattern, and on S3 it hides a refusal."""
         with contextlib.suppress(Missing), _request():
             self._files.rm_file(f"{self._folder}/{name}")
+
+    def prune(self, names: list[str]) -> None:
+        """In one request where that can be done. On S3 a refusal then goes unnoticed."""
+        if re.search(r"[*?[]", self._folder):  # `rm` would read it as a pattern.
+            for name in names:
+                self.remove(name)
+        elif names:
+            with contextlib.suppress(Missing), _request():
+                self._files.rm([f"{self._folder}/{name}" for name in names])
 
 
 def note_progress() -> None:

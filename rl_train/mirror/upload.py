@@ -153,12 +153,10 @@ class Writer:
             raise
         self._last, self._is_last_own = manifest, True
         kept = {name, f"claim-{self._name}", *(part.name for part in parts.values())}
-        for other in self.check():  # By name, so a manifest goes before its parts.
-            writer = manifests.writer_of(other)
-            if writer is None or writer > self._name or other in kept:
-                continue
-            if not other.startswith(f"probe-{self._epoch:014d}"):
-                self._store.remove(other)
+        writers = {other: manifests.writer_of(other) for other in self.check()}
+        earlier = {other for other, writer in writers.items() if writer and writer <= self._name}
+        mark = f"probe-{self._epoch:014d}"  # A study's workers look for it.
+        self._store.prune(sorted(other for other in earlier - kept if not other.startswith(mark)))
 
     def _send(self, name: str, stamp: Stamp, file: BinaryIO) -> Part:
         if (digest := self._digest(name, stamp, file)) not in self._parts:

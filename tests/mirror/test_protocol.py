@@ -50,6 +50,10 @@ class Watched(Store):
         self.hook()
         super().remove(name)
 
+    def prune(self, names):
+        for name in names:
+            self.remove(name)
+
 
 def at_request(number, action):
     """A hook, and a list that says whether it has acted."""
