@@ -1,8 +1,7 @@
 """What --mirror costs dqn_small, with a checkpoint every 50,000 steps and MinIO as the store.
 
-The rate is by the clock, so it includes saving. Runs with and without a mirror take turns. Each is
-pinned to one core, which the copying must share, and the server has another. Timings are noisy, so
-the copying's processor time is given too, as a share of the run's.
+The rate is by the clock, so it includes saving. Runs with and without a mirror take turns. Timings
+are noisy, so the copying's processor time is given too, as a share of the run's.
 """
 
 import argparse
@@ -23,7 +22,7 @@ FIRST, LAST, EVERY = 100_000, 500_000, 50_000
 """The replay is full from the first of these steps."""
 
 
-def measure(root, core, url):
+def measure(root, cores, url):
     bindings = [f"train_eval.num_steps = {LAST + EVERY}", f"train_eval.checkpoint_every = {EVERY}"]
     command = [sys.executable, "-m", "rl_train.run", "--gin_file=speed/dqn_small"]
     command += [f"--root_dir={root}", *(f"--gin_bindings={each}" for each in bindings)]
@@ -31,7 +30,7 @@ def measure(root, core, url):
         command + [f"--mirror={url}"] * bool(url),
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
-        preexec_fn=lambda: os.sched_setaffinity(0, [core]),
+        preexec_fn=lambda: os.sched_setaffinity(0, cores),
     )
     folder, spent = RunFolder(root), []
     for step in (FIRST + EVERY // 5, LAST + EVERY // 5):
@@ -48,16 +47,20 @@ def measure(root, core, url):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pairs", type=int, default=5)
-    pairs = parser.parse_args().pairs
-    core, *others = sorted(os.sched_getaffinity(0))
-    os.sched_setaffinity(0, others or [core])
+    parser.add_argument("--pairs", type=int, default=4)
+    parser.add_argument(
+        "--one_core", action="store_true", help="for training and copying; the server has the rest"
+    )
+    flags, cores = parser.parse_args(), sorted(os.sched_getaffinity(0))
+    if flags.one_core:
+        os.sched_setaffinity(0, cores[1:] or cores)
+        cores = cores[:1]
     ratios, shares = [], []
     with tempfile.TemporaryDirectory() as scratch, s3_server.serving(Path(scratch, "store"), True):
-        for pair in range(pairs):
+        for pair in range(flags.pairs):
             urls = [None, f"{s3_server.BUCKET}/{pair}"][:: 1 if pair % 2 else -1]
             found = {
-                bool(url): measure(Path(scratch, f"{pair}{bool(url)}"), core, url) for url in urls
+                bool(url): measure(Path(scratch, f"{pair}{bool(url)}"), cores, url) for url in urls
             }
             ratios.append(found[True][0] / found[False][0])
             shares.append(found[True][1])
