@@ -2,21 +2,27 @@
 
 import csv
 import os
+import shutil
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import psutil
 import pytest
-from harness import is_alive, rows, run
+from harness import is_alive, rows, run, wait_until
 
 from rl_train import study
 from rl_train.storage.run_folder import RunFolder
 from rl_train.storage.study_folder import StudyFolder
 
 SUPPORT = Path(__file__).parents[1] / "support"
+HELD = """
+import held
+include 'lints_linear.gin'
+train_eval.num_steps = 2_560
+train_eval.checkpoint_every = 640
+"""
 TRAPPED = """
 train_eval.env = @GymEnv
 train_eval.agent = @LinTS
@@ -104,23 +110,24 @@ def test_a_failed_run_stops_no_other_and_a_killed_workers_run_resumes(
 
 
 def test_a_killed_study_leaves_no_worker_and_resumes_to_an_unbroken_ones_results(forked_workers):
-    length = "train_eval.num_steps = 160_000"
-    flags = ["lints_linear", "--seeds=2", "--root_dir=s", f"--gin_bindings={length}"]
-    process = subprocess.Popen([sys.executable, "-m", "rl_train.study", *flags])
-    folder = RunFolder("s/runs/lints_linear/seed_0")
-    while len(folder.checkpointer.steps()) < 2 and process.poll() is None:
-        time.sleep(0.01)
+    shutil.copy(SUPPORT / "held.py", ".")
+    Path("mine.gin").write_text(HELD)
+    Path("hold").touch()
+    flags = ["mine.gin", "--seeds=2", "--root_dir=s"]
+    process = subprocess.Popen(
+        [sys.executable, "-m", "rl_train.study", *flags],
+        env=os.environ | {"HOLD": str(Path("hold").absolute())},
+    )
+    folder = RunFolder("s/runs/mine/seed_0")
+    wait_until(lambda: len(folder.checkpointer.steps()) > 1 or process.poll() is not None)
     workers = psutil.Process(process.pid).children()
     process.kill()
     assert process.wait() == -signal.SIGKILL
     assert folder.summary() is None
-    deadline = time.monotonic() + 60
-    while any(map(is_alive, workers)) and time.monotonic() < deadline:
-        time.sleep(0.05)
-    assert not any(map(is_alive, workers))
+    wait_until(lambda: not any(map(is_alive, workers)))
 
     assert study.main(flags) == 0
-    assert folder.summary()["parameters_sha256"] == run("lints_linear", length)["parameters_sha256"]
+    assert folder.summary()["parameters_sha256"] == run("mine.gin")["parameters_sha256"]
     assert rows(folder.path) == rows("run")
 
 

@@ -26,13 +26,14 @@ def own_table():
     return DatasetBandit(label=Path(__file__).with_name("label.txt").read_text())
 """
 EXPERIMENT = """
+import held
 import own_table
 train_eval.env = @own_table
 train_eval.agent = @LinTS
 train_eval.num_envs = 8
-train_eval.num_steps = 640_000
-train_eval.log_every = 64_000
-train_eval.checkpoint_every = 64_000
+train_eval.num_steps = 2_560
+train_eval.log_every = 320
+train_eval.checkpoint_every = 640
 train_eval.eval_episodes = 0
 """
 
@@ -67,6 +68,7 @@ def test_nodes_that_see_none_of_the_users_files_lose_one_and_give_the_bits_of_a_
         {
             "project/rows.csv": "x,y,kind\n" + "".join(f"{x},{y},{x > y}\n" for x, y in points),
             "project/code/own_table.py": MODULE,
+            "project/code/held.py": (SUPPORT / "held.py").read_text(),
             "project/code/label.txt": "kind",
             "project/code/mine.gin": EXPERIMENT,
             "project/short.gin": "include 'uniform_linear.gin'\ntrain_eval.num_steps = 64",
@@ -77,6 +79,9 @@ def test_nodes_that_see_none_of_the_users_files_lose_one_and_give_the_bits_of_a_
     done = in_loopback_only(sys.executable, str(SUPPORT / "two_ray_nodes.py"), *flags)
     assert done.returncode == 0, done.stderr
     assert "removed a node during a run" in done.stdout
+    # The lost run went on from its checkpoint in the mirror, and did not begin again.
+    saved = sorted(map(int, Path("hold.steps").read_text().split()))
+    assert saved == sorted(2 * [0, 640, 1280, 1920, 2560])
     assert RunFolder("shared/runs/short/seed_0").summary()["steps"] == 64
     assert not any(Path("home").iterdir())
     Path("project").replace("home")

@@ -1,15 +1,18 @@
 """Runs studies on a cluster of two nodes. The first study's folder is on a disk that they share.
 
 The second runs in `home`, where it sees the folder `project` and the nodes see nothing. One node is
-removed while both are training.
+removed while each is held in the middle of a run.
 """
 
+import contextlib
 import os
 import socket
 import subprocess
 import sys
 import time
 from pathlib import Path
+
+import psutil
 
 from rl_train import study
 from rl_train.mirror import manifests
@@ -22,9 +25,22 @@ def is_mid_run(url):
     return copy and copy.progress > [0, 0] and "summary.json" not in copy.files
 
 
+def lose(cluster, node):
+    """Its workers would outlive it by a moment, which is enough to finish a short run."""
+    raylet = psutil.Process(node.all_processes["raylet"][0].process.pid)
+    processes = raylet.children(recursive=True)
+    cluster.remove_node(node, allow_graceful=False)
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
 if __name__ == "__main__":
     assert [name for _, name in socket.if_nameindex()] == ["lo"]
     os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  (or other tests would starve them)
+    hold = Path("hold").absolute()
+    hold.touch()
+    os.environ["HOLD"] = str(hold)
     with no_outside_contact():
         from ray.cluster_utils import Cluster
 
@@ -46,8 +62,9 @@ if __name__ == "__main__":
         process = subprocess.Popen([*hide, sys.executable, "-m", "rl_train.study", *flags])
         while process.poll() is None:
             if all(is_mid_run(f"{url}/runs/mine/seed_{seed}") for seed in (0, 1)):
-                cluster.remove_node(second, allow_graceful=False)
+                lose(cluster, second)
                 print("removed a node during a run")
+                hold.unlink()
                 break
             time.sleep(0.02)
         sys.exit(process.wait())
