@@ -13,7 +13,7 @@ run: .venv/ready
 	$(BIN)/python -m rl_train.run --gin_file=linucb_digits
 
 test: .venv/extras
-	$(BIN)/python -m compileall -q rl_train agents envs  # Once, and not in each test's processes.
+	$(BIN)/python -m compileall -q rl_train  # Once, and not in each test's processes.
 	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal
 
 regret control: .venv/ready

@@ -10,7 +10,6 @@ MAX_FILE_BYTES = 1_000_000
 
 
 def shipped_folder() -> Path:
-    # `rl_train/gin` is a link in a checkout and a folder in an installed package.
     return (Path(__file__).parent.parent / "gin").resolve()
 
 
