@@ -44,8 +44,6 @@ def checked_output(path: str | Path, kind: str) -> Path:
 
 def _export(flags: argparse.Namespace) -> None:
     output = checked_output(flags.output, flags.format)
-    if flags.root_dir is None and flags.mirror is None:
-        raise UserError("Give --root_dir, the run's folder, or its --mirror.")
     with copies.readable(flags.root_dir, flags.mirror) as folder:
         _write(folder, flags, output)
 

@@ -1,6 +1,8 @@
 """A trained policy, loaded from a run without its environment or replay."""
 
+import contextlib
 import dataclasses
+import weakref
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,7 @@ from rl_train.errors import UserError, import_tf_agents
 from rl_train.export.command import checked_output
 from rl_train.interfaces import Agent
 from rl_train.keys import Keys
+from rl_train.mirror import copies
 from rl_train.specs import Nest
 from rl_train.storage.stored_run import POLICY_PARTS, StoredRun, acting_weights
 from rl_train.training.gin_plan import GinPlan
@@ -25,16 +28,21 @@ from rl_train.training.signature import Signature
 
 @python_terms()
 def load_policy(
-    root_dir: str | Path,
+    root_dir: str | Path | None = None,
     checkpoint: str | int = "latest",
     *,
     agent: Callable[..., Agent] | None = None,
+    mirror: str | None = None,
 ) -> "Policy":
     """The greedy policy of a run's checkpoint: 'latest', 'best' or a step.
 
     `agent` is what `train_eval` was given, for a run whose agent cannot be found by name.
+    A `mirror` is fetched first, to `root_dir` if that is given. Its URL may also stand for that.
     """
-    return load(root_dir, checkpoint, agent)
+    with contextlib.ExitStack() as stack:
+        policy = load(stack.enter_context(copies.readable(root_dir, mirror)), checkpoint, agent)
+        weakref.finalize(policy, stack.pop_all().close)  # An export reads the folder again.
+    return policy
 
 
 def load(

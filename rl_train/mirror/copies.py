@@ -117,6 +117,8 @@ def fetched(folder: Path | None, url: str, purpose: str, follows: bool = False) 
             client.fetch(folder, purpose, follows=True)
         elif not has_copy:
             raise UserError(f"There is no mirror at {client.url}.")
+        else:
+            client.close()
         try:
             yield folder
         except UserError as error:
@@ -132,7 +134,8 @@ def readable(
     folder = None if root_dir is None else local_path(root_dir)
     if url is not None:
         return fetched(folder, url, "act", follows)
-    assert folder is not None
+    if folder is None:
+        raise UserError("Give --root_dir, the run's folder, or its --mirror.")
     return contextlib.nullcontext(folder)
 
 
