@@ -12,7 +12,7 @@ from rl_train import specs
 from rl_train.actions import DiscreteActions, MultiDiscreteActions, WrongActions
 from rl_train.components.wrappers import Wrapper
 from rl_train.errors import UserError
-from rl_train.interfaces import Agent, Batch, Decision, Transition, Update
+from rl_train.interfaces import Agent, Batch, Decision, Transition
 from rl_train.keys import Keys
 from rl_train.specs import Nest
 
@@ -55,9 +55,9 @@ class _FlatChoice(Wrapper):
         action = tf.reshape(tf.gather(self._parts, decision.action), [-1, *self._shape])
         return dataclasses.replace(decision, action=action)
 
-    def update(self, batch: Batch, keys: Keys, step: tf.Tensor) -> Update:
+    def _seen_batch(self, batch: Batch) -> Batch:
         flat = {"action": self._numbered(batch.action), "next_mask": self._joint(batch.next_mask)}
-        return super().update(dataclasses.replace(batch, **flat), keys, step)
+        return dataclasses.replace(batch, **flat)
 
     def observe(self, transition: Transition, step: tf.Tensor) -> None:
         super().observe(transition._replace(action=self._numbered(transition.action)), step)

@@ -20,7 +20,9 @@ from rl_train.storage.checkpoints import Parts
 
 
 class Wrapper(Agent):
-    """Passes everything on, with each observation as `_seen` makes it."""
+    """Passes everything on, with each observation as `_seen` makes it, and each batch as
+    `_seen_batch` does.
+    """
 
     def __init__(self, inner: Agent) -> None:
         self.inner = inner
@@ -31,6 +33,9 @@ class Wrapper(Agent):
     def _seen(self, observation: Nest) -> Nest:
         return observation
 
+    def _seen_batch(self, batch: Batch) -> Batch:
+        return dataclasses.replace(batch, **self._both(batch))
+
     def initialize(self, keys: Keys) -> None:
         self.inner.initialize(keys)
 
@@ -38,10 +43,10 @@ class Wrapper(Agent):
         return self.inner.act(self._seen(observation), keys, step, **options)
 
     def update(self, batch: Batch, keys: Keys, step: tf.Tensor) -> Update:
-        return self.inner.update(dataclasses.replace(batch, **self._both(batch)), keys, step)
+        return self.inner.update(self._seen_batch(batch), keys, step)
 
     def prepare(self, rollout: Batch, step: tf.Tensor) -> Nest:
-        return self.inner.prepare(dataclasses.replace(rollout, **self._both(rollout)), step)
+        return self.inner.prepare(self._seen_batch(rollout), step)
 
     def scores(self, observation: Nest, dtype: tf.DType | None = None) -> tf.Tensor | None:
         return self.inner.scores(self._seen(observation), dtype)
@@ -97,9 +102,9 @@ class Masked(Wrapper):
     def act(self, observation: Nest, keys: Keys, step: tf.Tensor, **options: Any) -> Decision:
         return super().act(observation, keys, step, **options | {"mask": mask_of(observation)})
 
-    def update(self, batch: Batch, keys: Keys, step: tf.Tensor) -> Update:
+    def _seen_batch(self, batch: Batch) -> Batch:
         masked = dataclasses.replace(batch, next_mask=mask_of(batch.next_observation))
-        return super().update(masked, keys, step)
+        return super()._seen_batch(masked)
 
     def scores(self, observation: Nest, dtype: tf.DType | None = None) -> tf.Tensor | None:
         scores = super().scores(observation, dtype)

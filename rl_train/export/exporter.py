@@ -99,6 +99,7 @@ def compare(
         detail = f"{len(np.unique(live, axis=0))} different actions, {differing.sum()} near-ties"
     else:
         span = RealActions.of(signature.action_spec, "Export").span
+        span = np.where(span > 0, span, np.maximum(np.abs(live[0]), 1))  # Bounds may be equal.
         errors = (np.abs(actions - live) / span).reshape(len(live), -1).max(axis=1)
         # Actions in float16 are rounded more coarsely than the tolerance.
         rounding = 4 * np.spacing(np.abs(live).max(axis=0)) / span
