@@ -12,7 +12,7 @@ from rl_train.errors import TrainingError, UserError
 from rl_train.runtime import notebook as _notebook
 from rl_train.runtime import startup as _startup
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # TF-Agents and TensorFlow Probability need Keras 2, and TensorFlow reads both names on import.
 os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from rl_train import __version__
 from rl_train.errors import Interrupted, RunWarning, TrainingError, UserError, message_of
 
 COMMANDS = ("run", "study", "report", "export", "logged")
@@ -38,6 +39,7 @@ class _Parser(argparse.ArgumentParser):
         super().__init__(**options)
         for name in (None, "store"):
             self.register("action", name, _StoreOnce)
+        self.add_argument("--version", action="version", version=f"rl_train {__version__}")
 
 
 def new_parser(name: str, description: str | None) -> argparse.ArgumentParser:
@@ -95,7 +97,7 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 def main() -> int:
     """`rl-train COMMAND ...` is `python -m rl_train.COMMAND ...`."""
-    parser = argparse.ArgumentParser(prog="rl-train", description=main.__doc__)
+    parser = _Parser(prog="rl-train", description=main.__doc__)
     parser.add_argument("command", choices=COMMANDS, help="add --help after it for its flags")
     command = parser.parse_args(sys.argv[1:2]).command
     return importlib.import_module(f"rl_train.{command}").main(sys.argv[2:])
