@@ -7,7 +7,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint=constraints.txt
 LINT := .venv-lint/bin
 
-.PHONY: run test lint regret control deep ppo suite speed gpu-check
+.PHONY: run test lint regret control deep ppo suite speed gpu-check installs
 
 run: .venv/ready
 	$(BIN)/python -m rl_train.run --gin_file=linucb_digits
@@ -31,6 +31,9 @@ speed: .venv/ready .venv-peers/ready
 
 gpu-check: .venv/ready
 	$(BIN)/python benchmarks/gpu_check.py $(FLAGS)
+
+installs:
+	nice $(PYTHON) benchmarks/installs.py $(FLAGS)
 
 lint: .venv/extras .venv-lint/ready
 	$(LINT)/ruff check .
