@@ -33,6 +33,10 @@ class Cluster:
     def index(self) -> int:
         return self.tasks.index(self.task)
 
+    def endpoint(self, index: int) -> tuple[str, int]:
+        host, _, port = self.addresses[index].rpartition(":")
+        return host.strip("[]"), int(port)
+
     def name(self, index: int) -> str:
         return f"host {index} ({self.addresses[index]})"
 

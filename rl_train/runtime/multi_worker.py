@@ -7,6 +7,7 @@ for the chief's evaluation. The heartbeats of TensorFlow's coordination service 
 
 import contextlib
 import json
+import os
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -17,7 +18,7 @@ from tensorflow.compiler.xla.tsl.protobuf import coordination_config_pb2
 from tensorflow.python.eager import context
 
 from rl_train.errors import Interrupted, TrainingError, UserError, message_of
-from rl_train.runtime import arrivals, cluster, signals
+from rl_train.runtime import arrivals, cluster, firewall, signals
 from rl_train.runtime.host_call import HostCall
 from rl_train.runtime.hosts import ALONE, Hosts
 
@@ -124,7 +125,10 @@ def _strategy(members: cluster.Cluster) -> tf.distribute.Strategy:
     runtime = context.context()
     if runtime._context_handle is not None:
         raise UserError("Devices.hosts needs a process in which TensorFlow has not yet run an op.")
-    arrivals.wait_for_others(members, JOIN_SECONDS)
+    sources = arrivals.wait_for_others(members, JOIN_SECONDS)
+    # gRPC would go through `http_proxy`, whose address no host admits.
+    options = os.environ.get("TF_GRPC_DEFAULT_OPTIONS"), "grpc.enable_http_proxy=0"
+    os.environ["TF_GRPC_DEFAULT_OPTIONS"] = ",".join(filter(None, options))
     # The strategy has no settings for these, and keeps a service that is already configured.
     runtime.configure_coordination_service(
         "standalone",
@@ -142,8 +146,9 @@ def _strategy(members: cluster.Cluster) -> tf.distribute.Strategy:
         tf.train.ClusterSpec(members.jobs), "", *members.task, num_accelerators={}
     )
     try:
+        _, port = members.endpoint(members.index)
         # It holds the interpreter's lock, and takes SIGTERM for itself, which the block undoes.
-        with signals.ending_at_once():
+        with firewall.guarding(port, sources), signals.ending_at_once():
             return tf.distribute.MultiWorkerMirroredStrategy(resolver)
     except tf.errors.OpError as error:
         raise TrainingError(

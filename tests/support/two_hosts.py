@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import tensorflow as tf
 from harness import STEP, batch_of, row_keys, run, start_process, wait_until
@@ -62,8 +63,23 @@ def exit_codes(function, has_chief=False, started=2):
 
 
 def _as_host(function, config, index):
-    os.environ |= {"TF_CONFIG": json.dumps(config), "no_grpc_proxy": "127.0.0.1"}
-    function(index)
+    with socket.create_server(("127.0.0.1", 0)) as proxy:  # It never answers.
+        os.environ |= {"grpc_proxy": f"http://127.0.0.1:{proxy.getsockname()[1]}"}
+        os.environ |= {"TF_CONFIG": json.dumps(config), "no_grpc_proxy": "", "no_proxy": ""}
+        function(index)
+
+
+def is_admitted(source, port):
+    family, target = (socket.AF_INET6, "::1") if ":" in source else (socket.AF_INET, "127.0.0.1")
+    with socket.socket(family) as client:
+        client.settimeout(0.1)
+        client.bind((source, 0))
+        return client.connect_ex((target, port)) == 0
+
+
+def _open_ports():
+    sockets = psutil.Process().net_connections()
+    return {each.laddr.port for each in sockets if each.status == psutil.CONN_LISTEN}
 
 
 def train(*bindings, root_dir, **options):
@@ -108,10 +124,13 @@ def wait_in_vain(index):
 
 def compare_with_one_process(index):
     """It ends with an error on the worker alone, which the chief must hear of."""
+    open_before = _open_ports()
     with (
         pytest.raises(TrainingError, match="déjà vu" if index else "On host 1 .*: déjà vu"),
         multi_worker.joined(cluster.for_hosts(2)) as hosts,
     ):
+        (port,) = _open_ports() - open_before
+        assert is_admitted("127.0.0.1", port) and not is_admitted("127.0.0.9", port)
         assert hosts.gather("x" * 9000 * index) == ["", "x" * 9000]
         small = MLP((8,))
         _compare(partial(DQN, network=small), CartPole(), index)
