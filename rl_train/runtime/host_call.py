@@ -21,6 +21,28 @@ _EXACT_IN_FLOAT64 = (tf.bool, tf.int32, tf.float32, tf.float64)
 Respond = Callable[[np.ndarray], Sequence[Any] | None]
 
 
+class Entry:
+    """A traced function, entered with NumPy arrays and none of `tf.function`'s work.
+
+    That work also stops the thread's gradient tapes for as long as the function runs, which would
+    leave an environment that is called back from it with no gradients.
+    """
+
+    def __init__(self, traced: Any) -> None:
+        self._traced = traced  # The runtime forgets a function that is collected.
+        self._name, self._count = traced.name.decode(), len(traced.outputs)
+        self.captured: list[tf.Tensor] = traced.captured_inputs
+        self._context = context.context()
+        # This process's own comes first. With no name, a tensor would be copied there.
+        self._host = tf.config.list_logical_devices("CPU")[0].name
+        options = self._context.function_call_options.as_attrs()
+        self._options = tuple(itertools.chain(*options.items()))
+
+    def __call__(self, *arrays: Any) -> list[tf.Tensor]:
+        inputs = [EagerTensor(array, self._host) for array in arrays] + self.captured
+        return execute.execute(self._name, self._count, inputs, self._options, self._context)
+
+
 class HostCall:
     """From NumPy values, with exactly the shapes and dtypes of `arguments`, to one array.
 
@@ -55,19 +77,14 @@ class HostCall:
             ordered = [values[place] for place in range(len(leaves))]
             return function(*tf.nest.pack_sequence_as(arguments, ordered))
 
-        self._traced = (
+        traced = (
             compiled(unpack_and_call)
             if compile_it
             else tf.function(unpack_and_call, autograph=False)
         ).get_concrete_function(
             tf.TensorSpec(self._row.shape, tf.float64), [leaves[place] for place in self._apart]
         )
-        self._name, self._captured = self._traced.name.decode(), self._traced.captured_inputs
-        self._context = context.context()
-        # This process's own comes first. With no name, a tensor would be copied there.
-        self._host = tf.config.list_logical_devices("CPU")[0].name
-        options = self._context.function_call_options.as_attrs()
-        self._options = tuple(itertools.chain(*options.items()))
+        self._enter = Entry(traced)
 
     def __call__(self, *arguments: Any) -> np.ndarray:
         if self._plain:
@@ -75,9 +92,7 @@ class HostCall:
         leaves = tf.nest.flatten(arguments)
         for place, view in self._views.items():
             view[...] = leaves[place]
-        arrays = [self._row, *(leaves[place] for place in self._apart)]
-        inputs = [EagerTensor(array, self._host) for array in arrays] + self._captured
-        return execute.execute(self._name, 1, inputs, self._options, self._context)[0].numpy()
+        return self._enter(self._row, *(leaves[place] for place in self._apart))[0].numpy()
 
     def repeat(self, arguments: Sequence[Any], respond: Respond) -> np.ndarray:
         """Calls, and calls again with what `respond` makes of the result, until that is None.

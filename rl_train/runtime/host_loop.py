@@ -7,14 +7,14 @@ unanswered, the loop ends and Python enters it again, so the bits never depend o
 import ctypes
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from rl_train.runtime import xla_callback
-from rl_train.runtime.host_call import Respond
+from rl_train.runtime.host_call import Entry, Respond
 from rl_train.runtime.xla import compiled
 
 # A call that a signal cuts short leaves old bytes in its results, some of them written over by
@@ -59,7 +59,14 @@ class HostLoop:
             start = [True, first_turn, tf.zeros(result.shape, result.dtype)]
             return tf.while_loop(lambda goes_on, *_: goes_on, take_turn, start)[1:]
 
-        self._enter = compiled(loop).get_concrete_function(_TURN, _TURN)
+        self._enter = Entry(compiled(loop).get_concrete_function(_TURN, _TURN))
+
+    def locks_only(self, variables: Iterable[tf.Variable]) -> bool:
+        """Whether these include every variable, table or other resource that `function` uses."""
+        handles = {id(variable.handle) for variable in variables}
+        return all(
+            id(each) in handles for each in self._enter.captured if each.dtype == tf.resource
+        )
 
     def repeat(self, arguments: Sequence[Any], respond: Respond) -> np.ndarray:
         while True:
@@ -93,7 +100,7 @@ class HostLoop:
             turn += 1
 
         with xla_callback.answered_by(answer) as ticket:
-            end, result = self._enter(*(tf.constant(n, tf.int64) for n in (ticket, first_turn)))
+            end, result = self._enter(*(np.array(n, np.int64) for n in (ticket, first_turn)))
         if end.numpy() != turn + 1:
             raise RuntimeError("The compiled loop has taken a step that Python did not give it.")
         return result.numpy(), is_done

@@ -1,5 +1,6 @@
 """A compiled loop that calls back into Python must behave as Python calling TensorFlow does."""
 
+import contextlib
 import ctypes
 import signal
 import threading
@@ -17,6 +18,8 @@ from rl_train.envs import GymEnv
 from rl_train.runtime import host_loop, xla_callback
 from rl_train.runtime.host_call import HostCall
 from rl_train.runtime.host_loop import HostLoop
+from rl_train.training.settings import Plan
+from rl_train.training.trainer import Trainer
 
 ROW = tf.TensorSpec([2])
 CARTPOLE = partial(GymEnv, "CartPole-v1")
@@ -128,6 +131,66 @@ def test_training_has_the_same_bits_with_the_loop_and_without(agent, settings):
     with mock.patch.object(host_loop, "is_possible", return_value=False):
         without = train(HostCall)
     assert train(HostLoop) == without
+
+
+def test_gradient_tapes_record_between_the_steps(add_up):
+    cube = tf.function(lambda place: place**3)
+
+    def slope(total):
+        with tf.GradientTape() as tape:
+            tape.watch(place := tf.constant(total))
+            energy = place**2 + cube(place)
+        return float(tape.gradient(energy, place)) if total < 10 else None
+
+    assert add_up(slope) == 1 + (2 + 3) + (2 * 6 + 3 * 6**2)
+
+
+def programs(agent, env=CARTPOLE, **settings):
+    """The kinds that training and evaluation use. Nothing is compiled."""
+    with contextlib.closing(Trainer(Plan(env, agent, eval_episodes=1, **settings))) as trainer:
+        return type(trainer.driver._learn_and_act), type(trainer.evaluator._choose)
+
+
+class Halving(rl_train.Linear):
+    def __call__(self, step):
+        return 0.5 ** tf.cast(step, tf.float32)
+
+
+class Renamed(DQN):
+    """It has no code that could pass a variable on."""
+
+
+class Spying(rl_train.Adam):
+    def descent(self, moments, gradient, count):
+        return super().descent(moments, gradient, count)
+
+
+@pytest.mark.parametrize(
+    ("agent", "kind"),
+    [
+        (partial(Renamed, epsilon=Halving(1, 0, 10)), HostLoop),
+        (partial(DQN, optimizer=Spying()), HostCall),
+        (lambda *specs: DQN(*specs), HostCall),
+    ],
+)
+def test_the_loop_serves_unless_a_users_code_has_had_its_variables(agent, kind):
+    assert programs(agent) == (kind, kind)
+
+
+def test_an_environment_may_set_a_variable_that_a_schedule_reads():
+    class FromCurriculum(rl_train.Linear):
+        def __call__(self, step):
+            return self.rate.value()
+
+    schedule = FromCurriculum(1, 0, 10)
+    schedule.rate = tf.Variable(0.5)
+
+    def make():
+        env = CARTPOLE()
+        env.rate = schedule.rate
+        return env
+
+    assert programs(partial(DQN, epsilon=schedule), make)[0] is HostCall
 
 
 def test_an_environment_may_read_the_weights_of_a_users_agent():
