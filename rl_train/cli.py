@@ -12,7 +12,15 @@ from pathlib import Path
 from typing import Any
 
 from rl_train import __version__
-from rl_train.errors import Interrupted, RunWarning, TrainingError, UserError, message_of
+from rl_train.errors import (
+    Interrupted,
+    RunWarning,
+    TrainingError,
+    UserError,
+    message_of,
+    unfinished,
+)
+from rl_train.runtime import signals
 
 COMMANDS = ("run", "study", "report", "export", "logged")
 DONE, FAILED, BAD_INPUT = 0, 1, 2
@@ -62,9 +70,11 @@ def execute(
         # A name that the terminal cannot show must not cost the result.
         sys.stdout.reconfigure(errors="backslashreplace")
     flags = parser.parse_args(arguments)
-    previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with warnings.catch_warnings():
+        with (
+            signals.handling(signal.default_int_handler, signal.SIGTERM),
+            warnings.catch_warnings(),
+        ):
             warnings.simplefilter("always", RunWarning)
             warnings.showwarning = _show_warning
             action(flags)
@@ -75,8 +85,9 @@ def execute(
     except KeyboardInterrupt as error:
         print(error if isinstance(error, Interrupted) else "Stopped.", file=sys.stderr)
         return FAILED
-    finally:
-        signal.signal(signal.SIGTERM, previous_handler)
+    except SystemExit as error:
+        print(f"Error: {unfinished(error)}", file=sys.stderr)
+        return FAILED
 
 
 def _leave_ascii() -> None:

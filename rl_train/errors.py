@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import traceback
 import warnings
 from collections.abc import Iterable
 from typing import Any
@@ -31,6 +32,17 @@ class Interrupted(KeyboardInterrupt):
 def message_of(error: BaseException) -> str:
     """The error's own words, without the call stack that gin appends to them."""
     return str(error).split("\n  In call to configurable")[0].split("\n  No values supplied")[0]
+
+
+def unfinished(error: SystemExit) -> TrainingError:
+    """In place of a `sys.exit()` in a user's code, such as a game's when its window is closed."""
+    frames = traceback.extract_tb(error.__traceback__)
+    # The built-in `exit` raises from a frame of Python's own.
+    place = next(each for each in reversed(frames) if not each.filename.startswith("<frozen"))
+    return TrainingError(
+        f"The run did not finish: {place.name} ({place.filename}, line {place.lineno}) called "
+        f"sys.exit({'' if error.code is None else repr(error.code)})."
+    )
 
 
 class RunWarning(UserWarning):

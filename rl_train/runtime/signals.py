@@ -3,6 +3,8 @@ that cannot answer because its environment hangs.
 """
 
 import contextlib
+import functools
+import mmap
 import os
 import signal
 import subprocess
@@ -21,30 +23,63 @@ HANG_SECONDS = 25.0
 CLOSING_SECONDS = 8.0
 """What is then left for cleaning up, before the process is killed."""
 
+Handler = Callable[[int, FrameType | None], Any] | int
+
+_STOPS = (signal.SIGINT, signal.SIGTERM)
+_ECHO_SECONDS = 1.0
+
 _saves: list[object] = []
 _requests: dict[int, threading.Event] = {}
 _watch = contextlib.ExitStack()
 _is_watched = False
+_replaced: list[tuple[int, Handler, Handler]] = []
+"""Each signal that is handled here, with its handler and the one before."""
+_forking = threading.local()
 
 
 @contextlib.contextmanager
 def stop_requests() -> Iterator[threading.Event]:
     """The event is set by the first signal. A second Ctrl-C acts at once, as it usually does."""
-    requested = threading.Event()
-
-    def request(number: int, frame: object) -> None:
-        if requested.is_set() and number == signal.SIGINT:
-            raise KeyboardInterrupt
-        requested.set()
-
+    request = _Request()
+    requested = request.is_made
     with contextlib.ExitStack() as stack:
         if _requests.setdefault(thread := threading.get_ident(), requested) is requested:
             stack.callback(_requests.pop, thread)
-        if threading.current_thread() is threading.main_thread():
-            stack.enter_context(stop_deadline())
-            stack.enter_context(_handling(signal.SIGINT, request))
-            stack.enter_context(_handling(signal.SIGTERM, request))
-        yield requested
+        stack.enter_context(stop_deadline())
+        stack.enter_context(handling(request, *_STOPS))
+        try:
+            yield requested
+        except (EOFError, ConnectionError) as error:
+            if not requested.is_set():
+                raise
+            raise Interrupted(
+                f"Stopped without saving: the environment lost its simulator ({error!r}). The same "
+                "command goes on from the last checkpoint."
+            ) from error
+
+
+class _Request:
+    def __init__(self) -> None:
+        self.is_made = threading.Event()
+        self._has_heard_ctrl_c = mmap.mmap(-1, 1)  # Forked processes share it.
+
+    def __call__(self, number: int, frame: object) -> None:
+        if number == signal.SIGINT:
+            self._has_heard_ctrl_c[0] = True
+            if self.is_made.is_set():
+                raise KeyboardInterrupt
+        self.is_made.set()
+
+    def after_fork(self, usual: Handler, number: int, frame: FrameType | None) -> None:
+        """A terminal sends Ctrl-C to a forked simulator too, which the run needs until it has
+        saved. So the simulator lets one SIGINT pass, if the run has had one as well.
+        """
+        deadline = time.monotonic() + _ECHO_SECONDS
+        while not self._has_heard_ctrl_c[0] and time.monotonic() < deadline:
+            time.sleep(0.01)
+        signal.signal(number, usual)
+        if not self._has_heard_ctrl_c[0]:
+            signal.raise_signal(number)
 
 
 def request_stop(thread: int) -> None:
@@ -65,18 +100,27 @@ def stop_deadline() -> Iterator[None]:
     with _watch:
         _is_watched = True
         _watch.callback(_forget_watch)
-        with contextlib.suppress(OSError):  # At a limit on processes, training can still go on.
+        try:
             _start_watchdog()
+        except OSError:  # At a limit on processes, training can still go on.
+            _watch.close()
         yield
 
 
-@contextlib.contextmanager
-def ending_at_once() -> Iterator[None]:
+def ending_at_once() -> contextlib.AbstractContextManager[None]:
     """For a long call in which Python cannot run a handler, and there is nothing to save."""
-    with contextlib.ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                stack.enter_context(_handling(number, signal.SIG_DFL))
+    return handling(signal.SIG_DFL, *_STOPS)
+
+
+@contextlib.contextmanager
+def handling(handler: Handler, *numbers: int) -> Iterator[None]:
+    """For this process alone, and not those that it forks. Off the main thread it does nothing."""
+    with contextlib.ExitStack() as undo:
+        for number in numbers if threading.current_thread() is threading.main_thread() else ():
+            previous = signal.signal(number, handler) or signal.SIG_DFL
+            undo.callback(signal.signal, number, previous)
+            _replaced.append(entry := (number, handler, previous))
+            undo.callback(_replaced.remove, entry)
         yield
 
 
@@ -93,18 +137,19 @@ def saving() -> Iterator[None]:
 def _start_watchdog() -> None:
     reading, writing = os.pipe()
     _watch.callback(os.close, writing)
+    os.set_blocking(writing, False)
+    earlier = signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
+    _watch.callback(signal.set_wakeup_fd, earlier)
     arguments = [watchdog.__file__, str(os.getpid()), str(HANG_SECONDS + CLOSING_SECONDS)]
     with os.fdopen(reading) as its_input:
         subprocess.run(
             [sys.executable, "-I", "-S", *arguments],
             stdin=its_input,
-            stdout=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL if earlier < 0 else earlier,
             start_new_session=True,
             check=False,
         )
-    os.set_blocking(writing, False)
-    _watch.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(writing, warn_on_full_buffer=False))
-    _watch.enter_context(_handling(watchdog.QUESTION, _Progress(writing).answer))
+    _watch.enter_context(handling(_Progress(writing).answer, watchdog.QUESTION))
 
 
 def _forget_watch() -> None:
@@ -112,8 +157,32 @@ def _forget_watch() -> None:
     _is_watched = False
 
 
-# A signal to a forked worker, or to a simulator's process, is none to this one.
-os.register_at_fork(after_in_child=_watch.close)
+def _hold_signals() -> None:
+    """Python would drop one that reached the child before its handlers were put back."""
+    _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOPS if _replaced else ())
+
+
+def _release_signals() -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, _forking.mask)
+
+
+def _leave_child_alone() -> None:
+    """A forked worker or simulator answers signals as it would with no run around it."""
+    _watch.close()
+    request = None
+    for number, handler, previous in reversed(_replaced):
+        if signal.getsignal(number) is handler:  # Or the user's code has set one since.
+            signal.signal(number, previous)
+            if number == signal.SIGINT and isinstance(handler, _Request):
+                request = handler
+    if request and (usual := signal.getsignal(signal.SIGINT)) not in (None, signal.SIG_IGN):
+        signal.signal(signal.SIGINT, functools.partial(request.after_fork, usual))
+    _release_signals()
+
+
+os.register_at_fork(
+    before=_hold_signals, after_in_parent=_release_signals, after_in_child=_leave_child_alone
+)
 
 
 class _Progress:
@@ -146,12 +215,3 @@ def _outgoing_call(frame: FrameType | None) -> object:
     while frame and not frame.f_globals.get("__name__", "").startswith("rl_train."):
         frame, called = frame.f_back, frame
     return frame, frame and frame.f_lasti, called
-
-
-@contextlib.contextmanager
-def _handling(number: int, handler: Callable[[int, FrameType | None], Any] | int) -> Iterator[None]:
-    previous = signal.signal(number, handler)
-    try:
-        yield
-    finally:
-        signal.signal(number, signal.SIG_DFL if previous is None else previous)

@@ -3,8 +3,10 @@
 It is a process because an environment that hangs in C code can keep every thread of its own
 interpreter from running. Its input has a byte for each signal that the watched process gets,
 written by Python's C handler, and `ALIVE` whenever that process finds itself making progress.
+Its output is where those bytes went before, which is how asyncio hears of a signal.
 """
 
+import contextlib
 import os
 import select
 import signal
@@ -15,6 +17,7 @@ ALIVE = b"\0"
 QUESTION = signal.SIGURG
 """Asks the watched process whether it is making progress. Without a handler it is ignored."""
 QUESTION_SECONDS = 0.5
+_OWN = ALIVE + bytes([QUESTION, signal.SIGINT, signal.SIGTERM])
 
 
 def watch(process: int, patience: float) -> None:
@@ -25,6 +28,8 @@ def watch(process: int, patience: float) -> None:
         if select.select([0], [], [], QUESTION_SECONDS if is_stopping else None)[0]:
             if not (heard := os.read(0, 1024)):
                 return
+            with contextlib.suppress(OSError):
+                os.write(1, heard.translate(None, _OWN))
             if ALIVE in heard or not must_end:
                 alive_at = time.monotonic()
             must_end |= signal.SIGTERM in heard

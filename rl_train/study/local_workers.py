@@ -50,8 +50,12 @@ class LocalWorker(Worker):
 
     def call(self, method: str, *arguments: Any) -> Future[Outcome]:
         def exchange() -> Outcome:
-            self._connection.send((method, arguments))
-            outcome, largest_request = self._connection.recv()
+            try:
+                self._connection.send((method, arguments))
+                outcome, largest_request = self._connection.recv()
+            except (EOFError, ConnectionError):
+                self._end_simulators()
+                raise
             self.memory_needed = WORKER_BYTES + largest_request
             return outcome
 
@@ -65,17 +69,26 @@ class LocalWorker(Worker):
         self._caller.shutdown()
         self._connection.close()
 
+    def _end_simulators(self) -> None:
+        """Those that a dead worker has left. A forked one would keep its run locked."""
+        assert self._process.pid is not None
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+
 
 def _serve(connection: Connection, own_cores: list[int], gpus: LocalShare) -> None:
     # Ctrl-C then reaches only the study, which stops its workers in order.
     os.setpgrp()
+    # A simulator's process would keep it open, and so hide this worker's death.
+    os.set_inheritable(connection.fileno(), False)
+    os.register_at_fork(after_in_child=connection.close)
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, own_cores)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     tasks = Tasks(gpus)
-    with signals.stop_deadline():
+    with signals.stop_deadline(), contextlib.ExitStack() as stack:
         with contextlib.suppress(KeyboardInterrupt, EOFError, ConnectionError):
-            signal.signal(signal.SIGTERM, signal.default_int_handler)
+            stack.enter_context(signals.handling(signal.default_int_handler, signal.SIGTERM))
             while True:
                 method, arguments = connection.recv()
                 connection.send((getattr(tasks, method)(*arguments), memory.largest_request))
@@ -89,4 +102,4 @@ def _end_with_parent() -> None:
     parent = multiprocessing.parent_process()
     assert parent is not None
     parent.join()
-    os._exit(1)
+    os.killpg(0, signal.SIGKILL)  # With whatever its simulators started.

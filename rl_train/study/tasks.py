@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from rl_train.configuration import catalog, relocation
 from rl_train.configuration.audit import NoEffect
-from rl_train.errors import RunWarning, TrainingError, UserError, message_of
+from rl_train.errors import RunWarning, TrainingError, UserError, message_of, unfinished
 from rl_train.runtime import startup
 from rl_train.storage import files
 from rl_train.storage.beginning import Beginning
@@ -148,7 +148,8 @@ def reported(folder: RunFolder | None = None) -> Iterator[Outcome]:
         warnings.simplefilter("always", RunWarning)
         try:
             yield outcome
-        except Exception as error:
+        except (Exception, SystemExit) as raised:
+            error = unfinished(raised) if isinstance(raised, SystemExit) else raised
             outcome.is_users = isinstance(error, UserError)
             is_own = outcome.is_users or isinstance(error, TrainingError)
             outcome.error = ("" if is_own else f"{type(error).__name__}: ") + message_of(error)

@@ -19,8 +19,9 @@ import tensorflow as tf
 
 from rl_train.configuration.checks import CountOrZero, Positive
 from rl_train.configuration.registry import configurable
-from rl_train.errors import TrainingError, UserError, message_of
+from rl_train.errors import TrainingError, UserError, message_of, unfinished
 from rl_train.interfaces import HostEnv
+from rl_train.runtime import signals
 from rl_train.specs import Nest
 from rl_train.vector.host_envs import HostVectorEnv
 from rl_train.vector.info_metrics import Figures
@@ -121,17 +122,19 @@ def _joined(parts: Sequence[Nest]) -> Nest:
     return tf.nest.map_structure(lambda *rows: np.concatenate(rows), *parts)
 
 
+# A stop is the trainer's to handle: it needs its workers in order to save. With SIG_IGN, every
+# program that a simulator starts would ignore the signal too.
+@signals.handling(lambda *_: None, signal.SIGTERM)
 def _serve(
     connection: Connection,
     trainers_ends: list[Connection],
     make_env: Callable[[], HostEnv],
     share: list[int],
 ) -> None:
-    # A stop is the trainer's to handle: it needs its workers in order to save.
-    os.setpgrp()
+    os.setpgrp()  # Out of Ctrl-C's reach.
     tf.config.run_functions_eagerly(True)  # For an opponent from `load_policy`.
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    # A forked simulator would keep it open, and so hide this worker's death.
+    os.register_at_fork(after_in_child=connection.close)
     for end in trainers_ends:  # Or the pipes would stay open when the trainer dies.
         end.close()
     envs: list[HostEnv] = []
@@ -148,6 +151,8 @@ def _serve(
                 answer: Any = result, batch.observation, batch.ended
             except UserError as error:
                 answer = UserError(message_of(error))
+            except SystemExit as error:
+                answer = str(unfinished(error))
             except Exception as error:
                 place = traceback.extract_tb(error.__traceback__)[-1]
                 answer = (

@@ -1,10 +1,16 @@
 """A stop waits for slow work and for a save, and not for a call that hangs."""
 
+import asyncio
+import multiprocessing
+import os
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
+
+from rl_train.runtime import signals
 
 PROGRAM = """
 import ctypes, os, signal, threading, time
@@ -98,3 +104,47 @@ def test_a_stop_ends_what_hangs_and_waits_for_what_is_slow(processes, name):
     status, words = ENDINGS[name]
     assert processes[name].returncode == status, said
     assert words in said
+
+
+def forked(target, *arguments):
+    process = multiprocessing.get_context("fork").Process(target=target, args=arguments)
+    process.start()
+    return process
+
+
+def exit_code(process):
+    process.join(60)
+    process.kill()
+    return process.exitcode
+
+
+@pytest.mark.parametrize(
+    ("number", "code"), [(signal.SIGTERM, -signal.SIGTERM), (signal.SIGINT, 1)]
+)
+def test_a_forked_simulator_ends_by_a_signal_that_is_meant_for_it(monkeypatch, number, code):
+    monkeypatch.setattr(signals, "_ECHO_SECONDS", 0.01)
+    with (
+        signals.handling(signal.default_int_handler, signal.SIGINT),
+        signals.stop_requests() as stop,
+    ):
+        assert exit_code(forked(signal.raise_signal, number)) == code
+        simulator = forked(time.sleep, 600)
+        simulator.terminate()  # Before it has run a line.
+        assert (exit_code(simulator), stop.is_set()) == (-signal.SIGTERM, False)
+
+
+def test_a_forked_simulator_outlasts_the_ctrl_c_that_stops_the_run():
+    with signals.stop_requests() as stop:
+        signal.raise_signal(signal.SIGINT)
+        assert (exit_code(forked(signal.raise_signal, signal.SIGINT)), stop.is_set()) == (0, True)
+
+
+def test_asyncio_still_hears_its_signals():
+    async def listen():
+        heard = asyncio.Event()
+        asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, heard.set)
+        with signals.stop_requests():
+            os.kill(os.getpid(), signal.SIGUSR1)
+        return await asyncio.wait_for(heard.wait(), 60)
+
+    assert asyncio.run(listen())

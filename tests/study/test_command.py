@@ -109,6 +109,15 @@ def test_a_failed_run_stops_no_other_and_a_killed_workers_run_resumes(
     assert rows(f"s/runs/{odd}/seed_0") == rows("run")
 
 
+def test_an_exit_fails_its_run_and_a_dead_workers_simulator_holds_nothing_up(
+    capsys, tmp_path, forked_workers
+):
+    files = trapped("exits", trap="exit"), trapped("dies", trap="orphan", flag=str(tmp_path / "f"))
+    assert study.main([*files, "--seeds=1", "--workers=1", "--root_dir=s"]) == 1
+    assert "Failed: runs/exits/seed_0: The run did not finish" in capsys.readouterr().err
+    assert [row["experiment"] for row in table("s/results.csv")] == ["dies"]
+
+
 def test_a_killed_study_leaves_no_worker_and_resumes_to_an_unbroken_ones_results(forked_workers):
     shutil.copy(SUPPORT / "held.py", ".")
     Path("mine.gin").write_text(HELD)

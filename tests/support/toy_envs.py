@@ -1,8 +1,10 @@
 """Tiny environments with known answers. Importing this registers the host ones."""
 
 import itertools
+import multiprocessing
 import os
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -178,7 +180,7 @@ class Sign(gymnasium.Env):
 
 
 class Trapped(HostCounter):
-    """At its 30th step it raises, hangs or kills its process: always, or until `flag` exists."""
+    """At its 30th step it raises, hangs, exits or dies: always, or until `flag` exists."""
 
     def __init__(self, trap=None, flag=None):
         super().__init__()
@@ -190,6 +192,11 @@ class Trapped(HostCounter):
                 Path(self.flag).touch()
             if self.trap == "raise":
                 raise ZeroDivisionError("the simulator broke")
+            if self.trap == "exit":
+                sys.exit()
+            if self.trap == "orphan":  # A simulator's process outlives this one.
+                multiprocessing.get_context("fork").Process(target=time.sleep, args=[600]).start()
+                os._exit(0)
             if self.trap == "hang":
                 Path("hanging").touch()
                 time.sleep(600)

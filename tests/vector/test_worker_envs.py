@@ -41,6 +41,8 @@ def test_workers_change_no_bit_and_their_number_may_change_at_a_restart():
     [
         ("raise", r"failed: ZeroDivisionError: the simulator broke \(.*toy_envs.py, line"),
         ("kill", r"died \(SIGKILL\)"),
+        ("exit", r"failed: The run did not finish: step .* called sys.exit"),
+        ("orphan", r"died \(exit status 0\)"),
         ("hang", "gave no answer in 2 s, which is Workers.timeout"),
     ],
 )
