@@ -5,6 +5,7 @@ A schedule counts absolute steps and never reads `num_steps`, so extending a run
 """
 
 import contextlib
+import threading
 from collections.abc import Iterator
 
 import tensorflow as tf
@@ -13,8 +14,8 @@ from rl_train.configuration.checks import Count, CountOrZero, NonNegative, Posit
 from rl_train.configuration.registry import configurable
 from rl_train.errors import UserError
 
-# Not a context variable: each replica is traced on a thread of its own.
-_budgets: list[int | None] = [None]
+_budgets: list[tuple[int, int | None, object]] = []
+"""The thread and the budget of each open `with_budget` block."""
 
 
 @configurable
@@ -52,16 +53,23 @@ def steps_of(length: int | Share) -> int:
     """A count, from a plain number or a share. For an agent's constructor, `act` and `update`."""
     if not isinstance(length, Share):
         return length
-    if _budgets[-1] is None:
+    if (budget := _budget()) is None:
         raise UserError("A Share is part of a run's budget. Outside a run, give a number of steps.")
-    return length.of(_budgets[-1])
+    return length.of(budget)
 
 
 @contextlib.contextmanager
 def with_budget(budget: int | None) -> Iterator[None]:
     """Around code that builds or traces an agent. One schedule may thus serve many runs."""
-    _budgets.append(budget or _budgets[-1])
+    _budgets.append(block := (threading.get_ident(), budget or _budget(), object()))
     try:
         yield
     finally:
-        _budgets.pop()
+        _budgets.remove(block)
+
+
+def _budget() -> int | None:
+    """This thread's, or else the latest: each replica is traced on a thread of its own."""
+    blocks = _budgets.copy()
+    blocks = [block for block in blocks if block[0] == threading.get_ident()] or blocks
+    return blocks[-1][1] if blocks else None

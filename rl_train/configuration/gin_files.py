@@ -24,7 +24,7 @@ from rl_train.configuration.bindings import Unresolving
 from rl_train.configuration.catalog import shipped_folder, shipped_name, text_of
 from rl_train.configuration.cycles import refusing_cycles
 from rl_train.errors import ADD_TF_AGENTS, UserError, did_you_mean
-from rl_train.runtime import global_random
+from rl_train.runtime import caller, global_random
 
 MACRO = "gin.macro"
 PYTHON_OBJECT = "# a Python object that gin cannot name"
@@ -102,7 +102,7 @@ def configured(
     register_shipped()
     beside = [path.parent for path in gin_files if not path.is_relative_to(shipped_folder())]
     folders = list(dict.fromkeys(map(str, [Path.cwd(), *beside, *import_folders])))
-    with on_path(folders), _empty_gin(), refusing_cycles():
+    with caller.turn(), on_path(folders), _empty_gin(), refusing_cycles():
         recorded = [str(relocation.to_original(Path(folder))) for folder in folders]
         source = Source(import_folders=recorded, earlier=earlier or {})
         _read_all(gin_files, bindings, source)

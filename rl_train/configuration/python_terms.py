@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from rl_train.errors import Interrupted, RunWarning, TrainingError, UserError, message_of
+from rl_train.runtime import caller
 
 _NAMES = "root_dir|source_dir|checkpoint|timeout|video|output|mirror"
 _FLAG = re.compile(rf"(?<![\w/.'\"-])--({_NAMES})\b=?")
@@ -28,9 +29,13 @@ def worded(message: str) -> str:
 @contextlib.contextmanager
 def python_terms() -> Iterator[None]:
     """Around a public call. Its warnings are single lines, and a second call gives them again."""
-    if _from_python.get():  # As when an environment loads an opponent for every episode.
+    # Calls nest, as when an environment loads an opponent for every episode.
+    with caller.turn(), contextlib.nullcontext() if _from_python.get() else _reworded():
         yield
-        return
+
+
+@contextlib.contextmanager
+def _reworded() -> Iterator[None]:
     usual = warnings.formatwarning
 
     def format_warning(message: Any, category: type[Warning], *place: Any, **more: Any) -> str:

@@ -6,12 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import gin
-
 from rl_train.configuration import catalog
 from rl_train.configuration.catalog import warn_if_retuned
 from rl_train.configuration.checks import Count, CountOrZero, NonNegative, checked, local_path
-from rl_train.configuration.gin_files import is_configured
 from rl_train.errors import UserError
 from rl_train.mirror import copies
 from rl_train.run import evaluating, hosting
@@ -52,8 +49,7 @@ def run_experiment(
     `eval_all`. `on_row` is called with every metric row of training, and `on_evaluation` with each
     evaluation's row.
 
-    Gin's global configuration is cleared before and after, unless this is
-    called from inside another run.
+    The caller's own gin configuration is set aside meanwhile.
     """
     names = [gin_files] if isinstance(gin_files, str | os.PathLike) else gin_files
     check_arguments(mode, names, locals())
@@ -64,8 +60,6 @@ def run_experiment(
     if on_row is not None and mode not in TRAINING_MODES:
         raise UserError(f"on_row has no effect in mode {mode}, which does not train.")
     display = display_for(quiet, on_row)
-    if not is_configured():
-        gin.clear_config()
 
     def folder_for(seed: int) -> RunFolder:
         return RunFolder(default_parent(paths) / f"seed_{seed}" if root_dir is None else root_dir)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rl_train.errors import TrainingError, warn
+from rl_train.runtime import caller
 from rl_train.storage import files
 from rl_train.storage.checkpoints import Unreadable
 from rl_train.storage.figure_names import info_figures
@@ -38,7 +39,7 @@ def new_checkpoints(
             display.say("The trainer has finished.")
             return
         elif time.monotonic() < deadline:
-            time.sleep(POLL_SECONDS)
+            caller.give_way(time.sleep, POLL_SECONDS)
         elif seen:
             display.say(f"No new checkpoint for {timeout:g} s.")
             return

@@ -11,7 +11,7 @@ from rl_train.errors import warn
 from rl_train.interfaces import Agent
 from rl_train.run import api, hosting
 from rl_train.run.python_run import PythonExperiment, hosts_in
-from rl_train.runtime import machine
+from rl_train.runtime import caller, machine
 from rl_train.storage.beginning import Beginning
 from rl_train.storage.run_folder import RunFolder
 from rl_train.training.display import OnRow, display_for
@@ -22,9 +22,10 @@ from rl_train.training.loop import OnEvaluation
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-run_experiment = python_terms()(api.run_experiment)
+run_experiment = caller.one_run(python_terms()(api.run_experiment))
 
 
+@caller.one_run
 @python_terms()
 def train_eval(
     env: str | Callable[[], Any] | None = None,

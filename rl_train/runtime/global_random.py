@@ -80,3 +80,18 @@ def fixed() -> Iterator[None]:
     with borrowed():
         Streams().seed(0)
         yield
+
+
+@contextlib.contextmanager
+def tensorflow_seeded(seed: int) -> Iterator[None]:
+    """As `tf.random.set_seed`, for the block alone."""
+    from tensorflow.python.eager import context
+
+    eager = context.context()
+    earlier, generator = eager._seed, getattr(eager, "_rng", None)
+    context.set_global_seed(seed)
+    try:
+        yield
+    finally:
+        context.set_global_seed(earlier)
+        eager._rng = generator

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import tensorflow as tf
 
 from rl_train.errors import Interrupted, UserError
-from rl_train.runtime import compilation_cache, signals
+from rl_train.runtime import caller, compilation_cache, signals
 from rl_train.storage import selection
 from rl_train.storage.checkpoints import BackgroundSaver, Checkpoint
 from rl_train.storage.figure_names import EVAL_SUCCESS
@@ -105,6 +105,7 @@ class Loop:
             self._run_chunk(end)
             self._attend_to_intervals()
             compilation_cache.save()
+            caller.give_way()
             self._endless.look(self._trainer.driver)
             self._display.update(self._step, self._log.rows)
 

@@ -116,9 +116,8 @@ class BuiltState:
 
 def _drawn_by(make: Callable[[], Agent], keys: Keys) -> dict[str, np.ndarray]:
     seed = int(keys.fold("twin").integers(2**31 - 1))
-    with global_random.borrowed():
+    with global_random.borrowed(), global_random.tensorflow_seeded(seed):
         global_random.Streams().seed(seed)
-        tf.random.set_seed(seed)
         twin = make()
         twin.initialize(keys)
     return _values(twin)

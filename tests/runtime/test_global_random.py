@@ -6,6 +6,7 @@ from functools import partial
 import gymnasium
 import numpy as np
 import pytest
+import tensorflow as tf
 from gymnasium import spaces
 
 from rl_train import Workers
@@ -94,3 +95,16 @@ def test_streams_that_take_turns_draw_what_pythons_own_generators_do():
             for each, twin in zip(streams, twins, strict=True):
                 each.put_in_place()
                 assert (random.random(), random.gauss()) == (twin.random(), twin.gauss())
+
+
+@pytest.mark.parametrize("seed", [1, None])
+def test_tensorflows_seed_is_put_back(seed):
+    def draws(is_disturbed):
+        tf.random.set_seed(seed)
+        tf.random.uniform([])
+        if is_disturbed:
+            with global_random.tensorflow_seeded(5):
+                tf.random.uniform([])
+        return list(tf.random.uniform([4]))
+
+    assert (draws(True) == draws(seed is None)) == (seed is not None)
