@@ -20,7 +20,6 @@ from rl_train.errors import (
     message_of,
     unfinished,
 )
-from rl_train.runtime import signals
 
 COMMANDS = ("run", "study", "report", "export", "logged")
 DONE, FAILED, BAD_INPUT = 0, 1, 2
@@ -65,6 +64,8 @@ def execute(
     arguments: Sequence[str] | None,
 ) -> int:
     """Runs `action` on the parsed flags, and returns the exit status."""
+    from rl_train.runtime import signals  # Windows cannot import it, and is told so before this.
+
     _leave_ascii()
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors != "backslashreplace":
         # A name that the terminal cannot show must not cost the result.

@@ -46,7 +46,8 @@ class _Turns:
 
 
 _turns = _Turns()
-os.register_at_fork(after_in_child=_turns.__init__)  # type: ignore[misc]
+if hasattr(os, "register_at_fork"):  # A bandit is served on Windows too.
+    os.register_at_fork(after_in_child=_turns.__init__)  # type: ignore[misc]
 
 
 @contextlib.contextmanager
