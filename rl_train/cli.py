@@ -6,12 +6,13 @@ import io
 import os
 import signal
 import sys
+import traceback
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
-from rl_train import __version__
+from rl_train import __version__, redaction
 from rl_train.errors import (
     Interrupted,
     RunWarning,
@@ -48,6 +49,9 @@ class _Parser(argparse.ArgumentParser):
             self.register("action", name, _StoreOnce)
         self.add_argument("--version", action="version", version=f"rl_train {__version__}")
 
+    def error(self, message: str) -> NoReturn:
+        super().error(redaction.hidden(message))
+
 
 def new_parser(name: str, description: str | None) -> argparse.ArgumentParser:
     return _Parser(
@@ -70,6 +74,7 @@ def execute(
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors != "backslashreplace":
         # A name that the terminal cannot show must not cost the result.
         sys.stdout.reconfigure(errors="backslashreplace")
+    redaction.secrets_in(repr(sys.argv if arguments is None else arguments))
     flags = parser.parse_args(arguments)
     try:
         with (
@@ -83,6 +88,11 @@ def execute(
     except (UserError, TrainingError, OSError) as error:
         print(f"Error: {message_of(error)}", file=sys.stderr)
         return BAD_INPUT if isinstance(error, UserError) else FAILED
+    except Exception:
+        if (shown := redaction.hidden(trace := traceback.format_exc())) == trace:
+            raise
+        print(shown, end="", file=sys.stderr)
+        return FAILED
     except KeyboardInterrupt as error:
         print(error if isinstance(error, Interrupted) else "Stopped.", file=sys.stderr)
         return FAILED
@@ -104,7 +114,7 @@ def _leave_ascii() -> None:
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"Warning: {message}", file=sys.stderr)
+    print(f"Warning: {redaction.hidden(str(message))}", file=sys.stderr)
 
 
 def main() -> int:

@@ -7,14 +7,21 @@ import warnings
 from collections.abc import Iterable
 from typing import Any
 
+from rl_train.redaction import hidden
+
 ADD_TF_AGENTS = "Add it with: python -m pip install --no-deps tf-agents==0.18.0"
 
 
-class UserError(ValueError):
+class _WithoutSecrets(Exception):
+    def __init__(self, *parts: object) -> None:
+        super().__init__(*(hidden(part) if isinstance(part, str) else part for part in parts))
+
+
+class UserError(_WithoutSecrets, ValueError):
     """The user's input is wrong. Commands exit with status 2."""
 
 
-class TrainingError(RuntimeError):
+class TrainingError(_WithoutSecrets, RuntimeError):
     """A run cannot go on, as after a NaN loss or on a full disk. Commands exit with status 1."""
 
 
@@ -31,7 +38,8 @@ class Interrupted(KeyboardInterrupt):
 
 def message_of(error: BaseException) -> str:
     """The error's own words, without the call stack that gin appends to them."""
-    return str(error).split("\n  In call to configurable")[0].split("\n  No values supplied")[0]
+    words = str(error).split("\n  In call to configurable")[0].split("\n  No values supplied")[0]
+    return hidden(words)
 
 
 def unfinished(error: SystemExit) -> TrainingError:
@@ -50,7 +58,7 @@ class RunWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, RunWarning, stacklevel=2)
+    warnings.warn(hidden(message), RunWarning, stacklevel=2)
 
 
 def import_extra(module: str, extra: str, wanted_by: str) -> Any:

@@ -19,10 +19,12 @@ import gin
 from gin import config as gin_config
 from gin import config_parser
 
+from rl_train import redaction
 from rl_train.configuration import registry, relocation
 from rl_train.configuration.bindings import Unresolving
 from rl_train.configuration.catalog import shipped_folder, shipped_name, text_of
 from rl_train.configuration.cycles import refusing_cycles
+from rl_train.configuration.secret_values import filled_on_use
 from rl_train.errors import ADD_TF_AGENTS, UserError, did_you_mean
 from rl_train.runtime import caller, global_random
 
@@ -177,6 +179,7 @@ def _read_text(text: str, source: Source, including: tuple[Path, ...]) -> None:
         lines = text.split("\n")
         return f"The binding {lines[line - 1] if line and line <= len(lines) else text[:80]!r}"
 
+    redaction.secrets_in(text)  # Before any message can quote one.
     parser, delegate = None, Unresolving() if source.is_proofread else _Delegate()
     try:
         parser = config_parser.ConfigParser(text, delegate)
@@ -242,6 +245,8 @@ def _bind(statement: config_parser.BindingStatement, where: str, argument: str |
         scope, selector, parameter = f"{scope}/{selector}".lstrip("/"), MACRO, "value"
     try:
         configurable = _look_up(selector)
+        if configurable.selector != "rl_train.Stage":  # Its lines are bound in their turn.
+            value = filled_on_use(value)
         gin.bind_parameter((scope, selector, parameter), value)
     except _BadName as error:
         raise UserError(f"{where}: {error.words}") from None

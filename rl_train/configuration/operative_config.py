@@ -1,15 +1,18 @@
 """Every value in effect, as gin text: what `config.gin` holds, and what a restart is held to."""
 
+import contextlib
 import functools
+import inspect
 import itertools
 import re
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from gin import config as gin_config
 
+from rl_train import redaction
 from rl_train.configuration import relocation
 from rl_train.configuration.gin_files import MACRO, PYTHON_OBJECT, Source, short_name
 from rl_train.configuration.registry import is_own, settings_of
@@ -83,6 +86,9 @@ class OperativeConfig:
     def differences(self, stored: dict[str, str]) -> list[str]:
         return differences(stored, self.identity(), self.chosen)
 
+    def _masked(self) -> "OperativeConfig":
+        return replace(self, values=redaction.masked(self.values))
+
     def _add(self, name: str, value: Any) -> None:
         self.values[name] = _gin_text(value)
         if isinstance(value, Path):
@@ -101,10 +107,12 @@ def differences(stored: dict[str, str], current: dict[str, str], chosen: set[str
 
     A default that the stored run lacks is none: a later release may have more settings.
     """
+    shown = redaction.masked(stored)  # An earlier release stored secrets.
     return [
-        f"{name}: {stored.get(name, 'not set')} there, {current.get(name, 'not set')} here"
+        f"{name}: {shown.get(name, 'not set')} there, {current.get(name, 'not set')} here"
         for name in {**current, **stored}
-        if stored.get(name) != current.get(name) and (name in stored or name in chosen)
+        if not redaction.is_masked_as(stored.get(name), current.get(name))
+        and (name in stored or name in chosen)
     ]
 
 
@@ -125,13 +133,14 @@ def config_from_gin(source: Source, built: list[tuple[str, Any]]) -> OperativeCo
         for parameter, value in values.items():
             name = _name(key[0], key[1], parameter)
             value = _without_macros(value)
-            if not any(gin_config.iterate_references([value])):
+            is_filled_in = redaction.PLACEHOLDER.search(_gin_text(value))
+            if not (is_filled_in or any(gin_config.iterate_references([value]))):
                 value = settings.get(key, {}).get(parameter, value)
             if parameter in bound:
                 config.chosen.add(name)
             if parameter in bound or not _gin_text(value).startswith("<"):
                 config._add(name, value)
-    return config
+    return config._masked()
 
 
 def config_as_written(source: Source) -> OperativeConfig:
@@ -144,7 +153,7 @@ def config_as_written(source: Source) -> OperativeConfig:
         )
         config._add(name, binding.value)
     config.chosen = set(config.values)
-    return config
+    return config._masked()
 
 
 def config_from_objects(plan: Any, env: Any, agent: Any) -> OperativeConfig:
@@ -183,7 +192,7 @@ def config_from_objects(plan: Any, env: Any, agent: Any) -> OperativeConfig:
                 config._add(_name(scope, selector, parameter), _without_macros(value))
     describe("", plan)
     config.values = dict(sorted(config.values.items()))
-    return config
+    return config._masked()
 
 
 def _modules_registering(value: Any) -> list[str]:
@@ -236,11 +245,21 @@ def _gin_text(value: Any) -> str:
     ):
         return repr(value)
     if isinstance(value, functools.partial):
-        return (
-            f"<{_gin_text(value.func).strip('<>')} with {_gin_text([*value.args, value.keywords])}>"
-        )
+        arguments = ", ".join([*_positional_texts(value), _gin_text(value.keywords)])
+        return f"<{_gin_text(value.func).strip('<>')} with [{arguments}]>"
     if _is_registered(value):
         return f"@{short_name(gin_config._inverse_lookup(value).selector)}"
     if is_own(value):
         return f"<{value.GIN_NAME} with {_gin_text(settings_of(value))}>"
     return f"<{getattr(value, '__qualname__', type(value).__qualname__)}>"
+
+
+def _positional_texts(call: functools.partial[Any]) -> list[str]:
+    """Masked here, since the text will not have their names."""
+    names: list[str] = []
+    with contextlib.suppress(ValueError, TypeError):
+        names = list(inspect.signature(call.func).parameters)
+    named = zip(
+        map(_gin_text, call.args), itertools.chain(names, itertools.repeat("")), strict=False
+    )
+    return [redaction.masked_text(text, name) for text, name in named]

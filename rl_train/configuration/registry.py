@@ -9,6 +9,7 @@ from typing import Any, TypeVar, dataclass_transform
 
 import gin
 
+from rl_train import redaction
 from rl_train.configuration.checks import checked
 from rl_train.errors import UserError
 
@@ -38,6 +39,8 @@ def configurable(cls: type[T]) -> type[T]:
                     f"{name}.{field} is not set. Bind it in the gin file, or add "
                     f'--gin_bindings="{name}.{field} = ...".'
                 )
+            if isinstance(value, dict):
+                redaction.secrets_in(repr(value))  # An environment's own error may quote one.
             setattr(self, field, checked(f"{name}.{field}", value, annotations[field]))
         _built.get([]).append((gin.current_scope_str(), self))
         if build:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from rl_train import redaction
 from rl_train.configuration.operative_config import follows_budget
 from rl_train.errors import UserError
 from rl_train.report import naming, ranking
@@ -85,8 +86,14 @@ def _key(*parts: Any) -> str:
     return json.dumps(parts, sort_keys=True)
 
 
+def _masked(problem: dict[str, Any]) -> dict[str, Any]:
+    return problem | {"settings": redaction.masked(problem["settings"])}
+
+
 def _study_comparisons(study: StudyFolder) -> Iterator[Comparison]:
     variants = study.variants()
+    for each in variants:  # An earlier release stored secrets.
+        each.values, each.problem = redaction.masked(each.values), _masked(each.problem)
     rivals = {group[0].folder: group for group in ranking.sweeps(variants)}
     later_rivals = {variant.folder for group in rivals.values() for variant in group[1:]}
     for first in variants:
@@ -154,7 +161,10 @@ def _loose_comparisons(folders: list[RunFolder]) -> list[Comparison]:
         header, path = folder.header() or {}, folder.path
         if not {"agent", "problem", "settings"} <= header.keys():
             raise UserError(f"{folder.header_path} does not name its agent and its problem.")
-        settings = dict(header["settings"])
+        settings, header["problem"] = (
+            redaction.masked(header["settings"]),
+            _masked(header["problem"]),
+        )
         seed, steps = int(settings.pop(_SEED, 0)), _planned_steps(folder)
         run = _read_run(folder, seed, steps, folder.summary)
         rule = header["ranked_by"] if is_rule(header.get("ranked_by")) else None

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
+from rl_train import redaction
 from rl_train.configuration import audit
 from rl_train.configuration.cycles import refusing_cycles
 from rl_train.errors import RunWarning, UserError
@@ -45,7 +46,8 @@ class CheckpointEvaluator:
     ) -> None:
         self.run, self.display = run, display
         self._bindings, self._seed, self._on_evaluation = bindings, seed, on_evaluation
-        self.overrides = [*bindings, *([] if seed is None else [f"--seed={seed}"])]
+        shown = redaction.masked({str(n): line for n, line in enumerate(bindings)}).values()
+        self.overrides = [*shown, *([] if seed is None else [f"--seed={seed}"])]
         """How these evaluations differ from the run's own."""
         self._open = contextlib.ExitStack()
         self._built_for: Path | None = None

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from rl_train import redaction
 from rl_train.configuration.checks import local_path
 from rl_train.errors import UserError
 from rl_train.storage import files
@@ -105,7 +106,9 @@ class StudyFolder:
         header = _readable_header(folder) or {}
         wanted = variant.settings | {"train_eval.seed": str(seed)}
         stored = header.get("settings", {}) | {"train_eval.seed": str(summary["seed"])}
-        differing = [name for name, value in stored.items() if wanted.get(name, value) != value]
+        differing = [
+            n for n, text in stored.items() if not redaction.is_masked_as(wanted.get(n, text), text)
+        ]
         if header.get("problem", variant.problem)["data"] != variant.problem["data"]:
             differing.append("the environment's data")
         if differing:

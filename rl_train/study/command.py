@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rl_train import cli
-from rl_train.configuration import catalog, gin_files, sweeps
+from rl_train.configuration import catalog, gin_files, secret_values, sweeps
 from rl_train.configuration.checks import Count, CountOrZero, NonNegative, checked
 from rl_train.errors import Interrupted, TrainingError, UserError
 from rl_train.mirror import copies
@@ -110,7 +110,9 @@ class _Request:
 def _train_and_report(request: _Request, study: StudyFolder, mirror: Client | None) -> None:
     threads = request.threads or study.threads() or 1
     # A study that goes on may have stored shipped files that today's package lacks.
-    gin_files.proofread([] if study.threads() else request.paths(), request.bindings)
+    read = gin_files.proofread([] if study.threads() else request.paths(), request.bindings)
+    texts = map(catalog.text_of, read or request.paths())
+    secret_values.check_sweeps(request.combinations, [*texts, *request.bindings])
     run_copies = RunCopies()
     if mirror:
         run_copies = (SentByWorkers if request.ray_address else SentByStudy)(mirror, study.path)

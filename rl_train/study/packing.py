@@ -19,7 +19,7 @@ from typing import Any
 
 from gin import config_parser
 
-from rl_train.configuration import catalog, gin_files, user_code
+from rl_train.configuration import catalog, gin_files, secret_values, user_code
 from rl_train.configuration.bindings import Unresolving
 from rl_train.errors import UserError, warn
 
@@ -34,6 +34,7 @@ def pack(experiments: Sequence[Path], bindings: Sequence[str], archive: Path) ->
     """Each file goes in at its full path, so relative paths between them still hold."""
     read = gin_files.proofread(experiments, bindings)
     own_gin = [path for path in read if not catalog.shipped_name(path)]
+    secret_values.check_can_be_sent(own_gin, bindings)
     links = {str(_tidy(path)): str(path.resolve()) for path in own_gin}
     imports, strings = _mentions([*map(catalog.text_of, own_gin), *bindings])
     beside = [str(path.parent) for path in experiments if not catalog.shipped_name(path)]

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from rl_train import redaction
 from rl_train.configuration import user_code
 from rl_train.configuration.catalog import warn_if_retuned
 from rl_train.configuration.operative_config import differences
@@ -122,7 +123,11 @@ def _describe(
                 for key, text in combinations[group[0]].items()
                 if _binding((key, text)) not in outcome.value.dropped
             }
-            described[list(bases).index(name), group[0]] = name, values, outcome.value
+            described[list(bases).index(name), group[0]] = (
+                name,
+                redaction.masked(values),
+                outcome.value,
+            )
             alike = defaultdict(list)
             for index in group:
                 alike[tuple(combinations[index][key] for key in values)].append(index)
@@ -137,7 +142,7 @@ def _merge(
     for variant in variants:
         if variant.experiment != name:
             continue
-        if variant.values != values:
+        if differences(variant.values, values, set(values)):
             # The same settings may be spelt another way, or have been there before the sweep was.
             if not described.settings.keys() >= values.keys() | variant.values.keys():
                 continue

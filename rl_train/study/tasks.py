@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rl_train import redaction
 from rl_train.configuration import catalog, relocation
 from rl_train.configuration.audit import NoEffect
 from rl_train.errors import RunWarning, TrainingError, UserError, message_of, unfinished
@@ -137,7 +138,7 @@ class Tasks:
 def note_failure(folder: RunFolder, text: str) -> None:
     with contextlib.suppress(OSError):  # The failure may be a full disk.
         folder.path.mkdir(parents=True, exist_ok=True)
-        files.write_text(folder.failure_path, text)
+        files.write_text(folder.failure_path, redaction.hidden(text))
 
 
 @contextlib.contextmanager
@@ -155,4 +156,4 @@ def reported(folder: RunFolder | None = None) -> Iterator[Outcome]:
             outcome.error = ("" if is_own else f"{type(error).__name__}: ") + message_of(error)
             if folder:
                 note_failure(folder, f"{outcome.error}\n\n{traceback.format_exc()}")
-    outcome.warnings = [str(warning.message) for warning in caught]
+    outcome.warnings = [redaction.hidden(str(warning.message)) for warning in caught]

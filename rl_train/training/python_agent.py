@@ -9,16 +9,19 @@ import contextlib
 import functools
 import importlib
 import inspect
+import json
 import math
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from rl_train import redaction
 from rl_train.components.networks import Architecture
 from rl_train.components.optimizers import UpdateRule
 from rl_train.configuration import fingerprints, user_code
 from rl_train.configuration.registry import is_own, settings_of
+from rl_train.configuration.secret_values import filled
 from rl_train.errors import UserError
 from rl_train.interfaces import Agent
 
@@ -37,8 +40,8 @@ def remember(agent: MakeAgent) -> dict[str, Any]:
     """Returns what `recall` takes, as JSON."""
     _remembered[fingerprint := fingerprints.of_code(agent)] = agent
     try:
-        recipe = _recipe(agent)
-    except _NoRecipe:
+        recipe = json.loads(redaction.masked_text(json.dumps(_recipe(agent))))
+    except (_NoRecipe, json.JSONDecodeError):
         recipe = None
     return {"fingerprint": fingerprint, "recipe": recipe}
 
@@ -117,6 +120,8 @@ def _may_be_called(definition: Any) -> bool:
 
 def _followed(recipe: Any, run: Path) -> Any:
     match recipe:
+        case str():
+            return filled(recipe)
         case {"list": items}:
             return [_followed(item, run) for item in items]
         case {"tuple": items}:
