@@ -44,6 +44,10 @@ UNITS, ALPHA = tf.Variable(np.array(PLAIN)), tf.Variable(np.array(1.0))
 class Dealt(DatasetBandit):
     """Deals the rows of ORDER and pays in UNITS. Regret stays a count of mistakes."""
 
+    def __post_init__(self):
+        super().__post_init__()
+        self.num_rows = None  # The peers are scored on copies of a row too.
+
     def initial_state(self, keys):
         return ORDER.value()
 

@@ -227,6 +227,9 @@ class Bandit(Env):
 
     has_regret = True
 
+    num_rows: int | None = None
+    """For a table: the decisions after which rows repeat, and no longer count towards regret."""
+
     def initial_state(self, keys: Keys) -> Nest:
         """Whatever the seed fixes for the whole run, such as weights or an order of rows."""
         return ()

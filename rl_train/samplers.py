@@ -32,6 +32,10 @@ class Sampler(ABC):
     def run_updates(self, learner: "Learner", step: tf.Tensor) -> None:
         """Makes the updates that are due now that `step` steps have been taken and stored."""
 
+    def first_update(self, plan: "Plan") -> tuple[int, str]:
+        """The steps that a run takes before its first update, and how to make them fewer."""
+        return 0, ""
+
 
 @dataclass(frozen=True)
 class Transitions(Sampler):
@@ -42,6 +46,16 @@ class Transitions(Sampler):
     def capacity(self, plan: "Plan", agent: str) -> int:
         return plan.replay.capacity
 
+    def first_update(self, plan: "Plan") -> tuple[int, str]:
+        every, warmup = (
+            each if isinstance(each, int) else each.of(plan.budget_steps)
+            for each in (plan.rounds.steps, plan.rounds.warmup_steps)
+        )
+        cure = (
+            "shorten the warm-up, Rounds.warmup_steps" if warmup >= every else "lower Rounds.steps"
+        )
+        return (warmup // every + 1) * every, cure
+
     def run_updates(self, learner: "Learner", step: tf.Tensor) -> None:
         def draw() -> "Batch":
             first, keys = learner.first_step.value(), learner.keys().fold("replay")
@@ -50,7 +64,8 @@ class Transitions(Sampler):
         def update() -> None:
             learner.update(learner.drawn(draw), step)
 
-        repeat(learner.plan.rounds.updates_due(step - learner.first_step) - learner.updates, update)
+        counted = step - learner.first_step + learner.skipped_warmup
+        repeat(learner.plan.rounds.updates_due(counted) - learner.updates, update)
 
     def _draw(
         self, replay: "ReplayBuffer", keys: Keys, own: tf.Tensor, before: tf.Tensor
@@ -119,6 +134,12 @@ class Rollout(Sampler):
                 "minibatches. Raise train_eval.num_envs or the rollout's length."
             )
         return self.length * plan.env_count
+
+    def first_update(self, plan: "Plan") -> tuple[int, str]:
+        return self.length * plan.env_count, (
+            f"shorten the rollout, which is {self.length:,} steps of each of "
+            f"train_eval.num_envs = {plan.env_count:,} environments"
+        )
 
     def run_updates(self, learner: "Learner", step: tf.Tensor) -> None:
         played = (step - learner.first_step) // learner.replay.capacity

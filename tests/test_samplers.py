@@ -7,8 +7,9 @@ from harness import trained
 from toy_envs import Forever
 
 import rl_train
-from rl_train import Once, Replay, Transitions, UserError, samplers
+from rl_train import Once, Replay, Rounds, Transitions, UserError, samplers
 from rl_train.envs import GymEnv
+from rl_train.errors import RunWarning
 
 HOST = partial(GymEnv, "toy_envs:HostCounter-v0", max_episode_steps=3)
 
@@ -53,6 +54,26 @@ def test_a_row_brings_its_extras_and_says_if_its_episode_ended(env, sampler, n_s
     trainer.driver.run(12)
     totals = trainer.driver.totals()
     assert (totals["statistic/rows"], totals["statistic/wrong"]) == (rows, 0)
+
+
+def train(sampler, **settings):
+    settings = {"root_dir": "run", "num_envs": 2, "eval_episodes": 0, "quiet": True} | settings
+    return rl_train.train_eval(Forever, partial(Auditor, sampler=sampler), **settings)
+
+
+def test_a_run_that_is_shorter_than_a_rollout_is_refused():
+    with pytest.raises(UserError, match=r"first update comes after 16.*rollout"):
+        train(rl_train.Rollout(8, 1, 1), num_steps=14)
+    assert train(rl_train.Rollout(8, 1, 1), num_steps=16)["updates"] == 1
+
+
+def test_a_warm_up_that_would_take_the_whole_run_ends_halfway():
+    warming = partial(train, Transitions(5), rounds=Rounds(4, warmup_steps=100))
+    with pytest.warns(RunWarning, match="starts after 20, not 104"):
+        assert warming(num_steps=40)["updates"] == 6
+    assert warming(num_steps=48)["updates"] == 8
+    start = warming(num_steps=40, budget=200, root_dir="longer")
+    assert [finding["name"] for finding in start["findings"]] == ["no_update"]
 
 
 def test_the_sampler_follows_from_the_batch_size_unless_it_is_set():

@@ -46,6 +46,10 @@ class _Mismatch(Exception):
     pass
 
 
+class Unset(int):
+    """A default that can be told from the same number given by the user."""
+
+
 def checked(name: str, value: Any, annotation: Any) -> Any:
     """The value in its annotated type (1e5 becomes 100000, a list a tuple), or a UserError."""
     try:
@@ -64,7 +68,7 @@ def local_path(path: str | os.PathLike[str]) -> Path:
 
 def _convert(value: Any, annotation: Any) -> Any:
     kind, parts = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
-    if kind is Any:
+    if kind is Any or isinstance(value, Unset):
         return value
     if kind is Annotated:
         value = _convert(value, parts[0])

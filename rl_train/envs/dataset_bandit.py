@@ -18,6 +18,7 @@ from rl_train.keys import Keys
 from rl_train.tables.encoder import Encoder
 
 MAX_CLASSES = 1_000
+_COINCIDENCE = 1e-3
 
 _Rows = tuple[Encoder, Callable[[Encoder], np.ndarray], np.ndarray]
 """An encoder fitted on the table, a function that applies any encoder to it, and its labels."""
@@ -29,7 +30,8 @@ class DatasetBandit(Bandit):
 
     The table is the file or folder at `path`, with its classes in the column `label`, or a
     `builtin` one. `features` defaults to all other columns; those in `categorical` are categories
-    even if they hold numbers. The seed shuffles the rows, and a longer run goes through them again.
+    even if they hold numbers. The seed shuffles the rows, and copies of a row come last. A run that
+    is made longer than the table goes through it again, but regret counts each row once.
 
     `rewards` replaces the arms and their pay, as {arm: {class: reward}} or {arm: reward}. A reward
     is a number, or a list of numbers that are equally likely.
@@ -77,12 +79,15 @@ class DatasetBandit(Bandit):
         digest = hashlib.sha256(contexts.data)
         digest.update(class_of_row.data)
         self.fingerprint = digest.hexdigest()
+        self._is_copy = _copies(contexts, class_of_row, encoder)
+        self.num_rows = int((~self._is_copy).sum())
         # Variables, because XLA would copy a constant into the compiled program.
         self._contexts = tf.Variable(contexts, trainable=False)
         self._class_of_row = tf.Variable(class_of_row, trainable=False)
 
     def initial_state(self, keys: Keys) -> tf.Tensor:
-        return tf.argsort(keys.uniform(self._class_of_row.shape, dtype=tf.float64), stable=True)
+        draws = keys.uniform(self._class_of_row.shape, dtype=tf.float64)
+        return tf.argsort(draws + self._is_copy.astype(np.float64), stable=True)
 
     def draw(self, state: tf.Tensor, steps: tf.Tensor, keys: Keys) -> tuple[tf.Tensor, Draw]:
         rows = tf.gather(state, steps % state.shape[0])
@@ -117,3 +122,24 @@ class DatasetBandit(Bandit):
         digits = load_digits()
         encoder = Encoder.for_numbers(digits.feature_names, digits.data)
         return encoder, lambda chosen: chosen.encode_matrix(digits.data), digits.target.astype(str)
+
+
+def _copies(contexts: np.ndarray, classes: np.ndarray, encoder: Encoder) -> np.ndarray:
+    """Which rows repeat an earlier one, as after oversampling or a join.
+
+    Rows of a few coarse columns are equal by chance, and how often is part of the problem. So equal
+    rows are copies only if they agree on the class, and independent columns would hardly give them.
+    """
+    digests = [hashlib.blake2b(row.tobytes(), digest_size=16).digest() for row in contexts]
+    _, first, group = np.unique(digests, return_index=True, return_inverse=True)
+    is_repeat = first[group] != np.arange(len(group))
+    if not is_repeat.any():
+        return is_repeat
+    expected = np.full(len(first), float(len(first)))
+    ends = np.cumsum([len(column.feature_names) for column in encoder.columns])
+    for column in np.split(contexts, ends[:-1], axis=1):
+        codes = (column[first] * (1 + np.pi * np.arange(column.shape[1]))).sum(axis=1)
+        values = np.unique(codes, return_inverse=True)[1]
+        expected *= np.bincount(values)[values] / len(first)
+    disagreements = np.bincount(group, classes != classes[first[group]])
+    return is_repeat & ((expected < _COINCIDENCE) & (disagreements == 0))[group]

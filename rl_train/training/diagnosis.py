@@ -7,6 +7,7 @@ import math
 from typing import NamedTuple
 
 from rl_train.documents.wording import number
+from rl_train.storage.figure_names import EVAL_SUCCESS
 from rl_train.training.evidence import Evidence, Score, pooled
 
 _FEWEST_EPISODES = 5
@@ -14,6 +15,8 @@ _FEWEST_DECISIONS = 200
 _RANDOM_REGRET = 0.9  # Of uniform's.
 _DIVERGED = 10  # Times the largest value that the returns bear out.
 _MUCH_WORSE = 0.4  # Of the best policy's gain over a random one.
+_AT_ONCE = 2  # Steps.
+_WITHIN_REACH = 10  # Times the policy's episode: a random one ends as soon, so that is no feat.
 _STILL_RISING = 0.12  # Of the whole gain, in the last fifth. A straight line has 0.2.
 
 
@@ -23,8 +26,12 @@ class Finding(NamedTuple):
 
 
 TITLES = {
+    "no_update": "No update was made",
+    "rows_seen_before": "Scored on rows that it has seen",
     "no_reward": "No reward was ever seen",
     "values_diverge": "Values diverge",
+    "ends_early": "It has learned to end its episodes at once",
+    "greedy_is_worse": "The greedy policy is much worse than the one that explores",
     "no_better_than_random": "No better than random",
     "no_better_than_idle": "No better than doing nothing",
     "worse_than_best": "The last policy is much worse than the best",
@@ -36,11 +43,17 @@ TITLES = {
 
 def diagnose(run: Evidence) -> list[Finding]:
     """Causes come before their effects."""
+    if run.rows[-1].get("updates") == 0:
+        return [Finding("no_update", "The run ended before the agent's first update.")]
     is_bandit = "cumulative_regret" in run.rows[-1]
     if is_bandit:
         details = {"no_better_than_random": _regret_of_random(run)}
     else:
         details = {"no_reward": _no_reward(run), "values_diverge": _values_diverge(run)}
+        # Either of these explains a poor score, and the other findings' advice would not cure it.
+        for name, check in (("ends_early", _ends_early), ("greedy_is_worse", _greedy_is_worse)):
+            if not any(details.values()) and (detail := check(run)):
+                return [Finding(name, detail)]
     if not (is_bandit or details["no_reward"]):
         details["worse_than_best"] = _worse_than_best(run)
         details["no_better_than_random"] = _no_better_than_random(run)
@@ -49,6 +62,7 @@ def diagnose(run: Evidence) -> list[Finding]:
     # A sure policy, or one that steers hard, is no fault while it does well.
     is_poor = any(details.values())
     details["actions_at_bounds"] = _actions_at_bounds(run, is_poor)
+    details["rows_seen_before"] = _rows_seen_before(run)
     if is_poor:
         details["entropy_collapsed"] = _entropy_collapsed(run)
     elif not (is_bandit or run.stopped_early):
@@ -56,8 +70,17 @@ def diagnose(run: Evidence) -> list[Finding]:
     return [Finding(name, detail) for name in TITLES if (detail := details.get(name))]
 
 
+def _rows_seen_before(run: Evidence) -> str | None:
+    if not run.scores_seen_rows:
+        return None
+    return (
+        f"The table has {run.table_rows:,} rows, not counting copies. The last returns come from "
+        "rows that the agent had already played, and may know by heart."
+    )
+
+
 def _regret_of_random(run: Evidence) -> str | None:
-    last = run.rows[-1]
+    last = run.rows[-1] | {"step": min(run.rows[-1]["step"], run.table_rows or math.inf)}
     earlier = (row for row in reversed(run.rows) if row["step"] <= 0.75 * last["step"])
     first = next(earlier, {})
     steps, regret, uniform = (
@@ -65,7 +88,8 @@ def _regret_of_random(run: Evidence) -> str | None:
     )
     if steps < _FEWEST_DECISIONS or not 0 < _RANDOM_REGRET * uniform <= regret:
         return None
-    return f"Over the last {steps:,} steps, regret was {regret / uniform:.0%} of uniform's."
+    which = "new rows" if run.table_rows else "steps"
+    return f"Over the last {steps:,} {which}, regret was {regret / uniform:.0%} of uniform's."
 
 
 def _no_reward(run: Evidence) -> str | None:
@@ -105,6 +129,44 @@ def _beats(run: Evidence, rival: Score) -> bool:
     late = late._replace(sd=max(each.sd or 0 for each in (late, run.last, rival)))
     agrees = run.last.sd != 0 and not late.beats(run.last, errors=3)
     return agrees and late.beats(rival, errors=2.5)
+
+
+def _ends_early(run: Evidence) -> str | None:
+    """Where every step costs, giving up pays. So does reaching a goal, but that takes some steps,
+    and brings no penalty.
+    """
+    last, random = run.last, run.random
+    if not (last and random) or last.mean > 0 or run.late(EVAL_SUCCESS):
+        return None
+    if not (random.length > 1.1 * last.length and last.beats(random)):
+        return None
+    is_fined = last.mean / last.length < 1.1 * random.mean / random.length
+    if last.length >= _AT_ONCE and not (is_fined and random.length < _WITHIN_REACH * last.length):
+        return None
+    return (
+        f"Its episodes last {last.length:.3g} steps, and a random policy's {random.length:,.1f}. "
+        "It returns more only because it pays for fewer steps."
+    )
+
+
+def _greedy_is_worse(run: Evidence) -> str | None:
+    """At each of the late evaluations, since one alone may show a policy that has just fallen."""
+    if not (run.is_evaluated_as_trained and run.last and run.random and run.training):
+        return None
+    late = run.in_parts(run.training, 10)[-1]
+    late = late._replace(sd=max(each.sd or 0 for each in (late, run.last, run.random)))
+    greedy = [run.last, *list(run.evaluations.values())[-2:]]
+    if run.random.beats(late) or not all(late.beats(each, errors=3) for each in greedy):
+        return None
+    if late.mean - run.last.mean < _MUCH_WORSE * (late.mean - run.random.mean):
+        return None
+    # Where chance does as well as training, the greedy policy is blamed only if it gets stuck.
+    if not (late.beats(run.random) or run.last.length > 2 * late.length):
+        return None
+    return (
+        f"Training episodes, which explore, return {number(late.mean)}, and greedy ones "
+        f"{number(run.last.mean)}. Always taking the best action may catch the policy in a loop."
+    )
 
 
 def _no_better_than_random(run: Evidence) -> str | None:

@@ -49,6 +49,7 @@ class Driver(ABC):
         self._extras_spec = _extras_spec(self._actor, env, plan.env_count)
         self._learner = Learner(env, agent, plan, self.metrics, self._seed, self._extras_spec)
         self.replay, self.average = self._learner.replay, self._learner.average
+        self.ensure_update = self._learner.ensure_update
         # Those of the actions whose outcome is not yet known.
         self._extras = specs.zero_variables(specs.batched(self._extras_spec, plan.env_count))
         # The memory before those actions and after. Acting again therefore changes nothing.
@@ -59,6 +60,7 @@ class Driver(ABC):
         self._variables = {
             "step": self._step,
             "first_step": self._learner.first_step,
+            "skipped_warmup": self._learner.skipped_warmup,
             "updates": self._learner.updates,
             **specs.named("metrics", self.metrics.variables),
             **specs.named("extras", self._extras),
@@ -93,7 +95,7 @@ class Driver(ABC):
     def totals(self) -> Totals:
         counts = {
             "step": self.step,
-            "own_steps": self.own_steps,
+            "scored_steps": self.own_steps,
             "updates": int(self._learner.updates.numpy()),
         }
         return counts | self.metrics.totals()
@@ -102,6 +104,8 @@ class Driver(ABC):
         return {name: variable.numpy() for name, variable in self._variables.items()}
 
     def restore(self, arrays: dict[str, np.ndarray]) -> None:
+        # A run that began without these keeps its whole warm-up, and counts repeated rows.
+        arrays = {"skipped_warmup": np.array(0), "scored_until": np.array(tf.int64.max)} | arrays
         if (stored := arrays.get("metrics/statistics")) is not None:
             arrays = arrays | {"metrics/statistics": self.metrics.with_new_statistics(stored)}
         for name, variable in self._variables.items():
@@ -163,6 +167,10 @@ class TensorDriver(Driver):
         self._state_spec = tf.nest.map_structure(tf.TensorSpec.from_tensor, self._initial_state())
         self._state = specs.zero_variables(self._state_spec)
         self._variables |= specs.named("state", self._state)
+        self._num_rows = env.num_rows if isinstance(env, Bandit) else None
+        self._scored_until = specs.zero_variable(dtype=tf.int64)
+        if self._num_rows:
+            self._variables["scored_until"] = self._scored_until
         outside_xla = functools.partial(tf.function, autograph=False)
         self._run = (compiled if is_one_program(plan.devices) else outside_xla)(self._advance_many)
 
@@ -171,7 +179,13 @@ class TensorDriver(Driver):
 
     def initialize(self, seed: int, first_step: int = 0) -> None:
         super().initialize(seed, first_step)
-        specs.assign(self._state, self._initial_state())
+        specs.assign(
+            [self._state, self._scored_until], [self._initial_state(), self._num_rows or 0]
+        )
+
+    def totals(self) -> Totals:
+        repeated = max(0, self.step - int(self._scored_until.numpy())) if self._num_rows else 0
+        return super().totals() | {"scored_steps": self.own_steps - repeated}
 
     def _initial_state(self) -> Nest:
         return tensor_envs.initial_state(self._env, self._keys("problem"), self._num_envs)
@@ -189,6 +203,8 @@ class TensorDriver(Driver):
             self._env, state, self._act, steps, self._keys("env").fold(steps)
         )
         specs.assign(self._state, state)
+        if self._num_rows:  # A row that may be known by heart has no regret, for any policy.
+            expected_rewards = tf.where((steps < self._scored_until)[:, None], expected_rewards, 0)
         sound = tensor_checks.sound_values(
             self._env.observation_spec, self._actions, transition.observation
         )

@@ -54,6 +54,12 @@ class Evidence:
     best_step: int | None = None
     """Of the checkpoint that `best` names, if it is chosen by its evaluation's return."""
     stopped_early: bool = False
+    is_evaluated_as_trained: bool = False
+    """Whether exploration is all that sets a training episode apart from an evaluation's."""
+    table_rows: int | None = None
+    """For a bandit on a table, the steps after which its rows repeat."""
+    scores_seen_rows: bool = False
+    """Whether the closing figures come from rows that the agent had learned from."""
 
     @functools.cached_property
     def evaluations(self) -> dict[int, Score]:

@@ -149,8 +149,9 @@ class GinPlan:
                     ignored.append(gin_plan._ignored(experiment))
                     yield experiment
 
+        is_new = self.plan.budget == self.bound_budget and not self.source.earlier
         staged = StagedExperiment(
-            self.plan.stages, open_stage, config_as_written(self.source), threads
+            self.plan.stages, open_stage, config_as_written(self.source), threads, is_new
         )
         # What all stages share need have an effect in only one of them.
         audit.object_to(

@@ -8,6 +8,7 @@ from rl_train import samplers, specs
 from rl_train.components import wrappers
 from rl_train.components.devices import run_part
 from rl_train.components.schedules import with_budget
+from rl_train.errors import UserError, warn
 from rl_train.interfaces import Agent, Batch, Env, Transition, Update
 from rl_train.keys import Keys
 from rl_train.replay import ReplayBuffer
@@ -17,6 +18,16 @@ from rl_train.training.averaging import WeightAverage
 from rl_train.training.metrics import Metrics
 from rl_train.training.settings import Plan
 from rl_train.vector import tensor_envs
+
+
+def require_update(agent: Agent, plan: Plan, first_step: int, length: str) -> None:
+    """Refuses a run that would score an untrained policy. `length` names the setting to raise."""
+    needed, cure = samplers.sampler_of(agent).first_update(plan)
+    if agent.learns and (steps := plan.rounded(plan.num_steps) - first_step) < needed:
+        raise UserError(
+            f"{wrappers.name_of(agent)} would learn nothing in {steps:,} steps: its first update "
+            f"comes after {needed:,}. Raise {length}, or {cure}."
+        )
 
 
 class Learner:
@@ -34,6 +45,7 @@ class Learner:
         self._sampler = samplers.sampler_of(agent)
         # Where a warm start took up the count. The replay and the warm-up begin there.
         self.first_step = specs.zero_variable(dtype=tf.int64)
+        self.skipped_warmup = specs.zero_variable(dtype=tf.int64)
         self.updates = specs.zero_variable(dtype=tf.int64)
         with tf.device(None):  # Beside the weights, wherever the rest lives.
             self.average = WeightAverage(agent, plan.weight_averaging)
@@ -51,9 +63,27 @@ class Learner:
         )
 
     def initialize(self, first_step: int) -> None:
-        specs.assign([self.first_step, self.updates], [first_step, 0])
+        specs.assign([self.first_step, self.skipped_warmup, self.updates], [first_step, 0, 0])
         self.average.restart()
         self.replay.initialize()
+
+    def ensure_update(self) -> None:
+        """As a run begins. A warm-up that would take all of it ends halfway instead."""
+        plan, first_step = self.plan, int(self.first_step.numpy())
+        if not self.agent.learns or plan.num_steps < plan.budget_steps:
+            return  # A longer run's start must do as that run would.
+        steps, (needed, _) = (
+            plan.rounded(plan.num_steps) - first_step,
+            self._sampler.first_update(plan),
+        )
+        if steps >= needed or not isinstance(self._sampler, samplers.Transitions):
+            require_update(self.agent, plan, first_step, "train_eval.num_steps")
+            return
+        self.skipped_warmup.assign(needed - (first := -(-steps // 2)))
+        warn(
+            f"The warm-up would leave no update in {steps:,} steps, so learning starts after "
+            f"{first:,}, not {needed:,}."
+        )
 
     def store(self, transition: Transition, extras: Nest, step: tf.Tensor) -> Transition:
         """Takes in one step of each environment, and gives it back as the agent is to see it. The

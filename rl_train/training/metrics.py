@@ -149,5 +149,5 @@ def metrics_row(now: Totals, before: Totals, has_regret: bool) -> Row:
     if has_regret:
         row["cumulative_regret"] = now["regret"]
         row["uniform_regret"] = now["uniform_regret"]
-        row["suboptimal_arm_rate"] = now["suboptimal"] / max(now["own_steps"], 1)
+        row["suboptimal_arm_rate"] = now["suboptimal"] / max(now["scored_steps"], 1)
     return row

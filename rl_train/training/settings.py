@@ -9,10 +9,10 @@ import tensorflow as tf
 
 from rl_train.components.devices import Devices
 from rl_train.components.schedules import Share, steps_of
-from rl_train.configuration.checks import BatchSize, Count, CountOrZero, Fraction, Positive
+from rl_train.configuration.checks import BatchSize, Count, CountOrZero, Fraction, Positive, Unset
 from rl_train.configuration.registry import REQUIRED, configurable
 from rl_train.errors import UserError
-from rl_train.interfaces import Agent, Env
+from rl_train.interfaces import Agent, Bandit, Env
 from rl_train.replay import Replay
 from rl_train.storage.selection import Direction
 from rl_train.training.stopping import EarlyStopping
@@ -86,7 +86,8 @@ class Plan:
     env: Callable[[], Env] = REQUIRED
     agent: Callable[..., Agent] = REQUIRED
     _: KW_ONLY
-    num_steps: Count = 100_000
+    num_steps: Count = Unset(100_000)
+    """By default, no more than one pass over a table."""
     budget: Count | None = None
     """What a `Share` is a share of. By default, the `num_steps` that the run began with."""
     seed: CountOrZero = 0
@@ -126,6 +127,16 @@ class Plan:
             len(self.profile_steps) != 2 or self.profile_steps[0] >= self.profile_steps[1]
         ):
             raise UserError("train_eval.profile_steps must be (first, last), such as (1000, 2000).")
+
+    def fit_to(self, env: Env) -> None:
+        """Unless its length is given, a run ends before a table's rows repeat."""
+        rows = env.num_rows if isinstance(env, Bandit) else None
+        # A run that began with the full default goes on to it.
+        if rows and isinstance(self.num_steps, Unset) and self.budget != self.num_steps:
+            # An evaluation plays the rows that come next, so the last one needs some too.
+            kept = 0 if self.eval_env else min(self.eval_episodes, rows // 2)
+            self.num_steps = min(int(self.num_steps), rows - kept)
+            self.num_steps = max(1, self.num_steps - self.num_steps % self.round_steps)
 
     @property
     def env_count(self) -> int:

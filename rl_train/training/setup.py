@@ -48,6 +48,7 @@ class Setup:
             self.env = self._make_env(plan.env)
             if trained_on:
                 trained_on.impose_on(self.env)
+            plan.fit_to(self.env)
             self.agent = make_agent(plan, Signature.of(self.env), devices)
             self.actor = Actor(self.agent, plan.budget_steps)
             self.evaluator = self._make_evaluator(eval_episodes) if eval_episodes else None

@@ -10,8 +10,10 @@ from rl_train.errors import warn
 from rl_train.storage import files
 from rl_train.storage.beginning import Beginning
 from rl_train.storage.run_folder import RunFolder, locked
+from rl_train.training.advice import for_stage
 from rl_train.training.display import Display
 from rl_train.training.experiment import Experiment, Runnable, Summary
+from rl_train.training.learner import require_update
 from rl_train.training.loop import OnEvaluation
 from rl_train.training.settings import Stage
 from rl_train.training.warm_start import WarmStart
@@ -30,14 +32,18 @@ class StagedExperiment(Runnable):
         open_stage: OpenStage,
         config: OperativeConfig,
         threads: int,
+        is_new: bool,
     ) -> None:
         self._stages, self._open_stage, self._threads = stages, open_stage, threads
         self.config = config
         # Building each stage now finds a mistake in the last one before the first has trained.
         self.num_steps, self.code = 0, {}
         shipped: dict[str, str] = {}
-        for stage in stages:
+        for number, stage in enumerate(stages, start=1):
             with open_stage(stage, self.num_steps + stage.num_steps) as experiment:
+                if is_new:
+                    agent, plan = experiment.trainer.agent, experiment.trainer.plan
+                    require_update(agent, plan, self.num_steps, f"the num_steps of stage {number}")
                 self.num_steps = experiment.num_steps
                 self._description = experiment.description()
                 self.code |= experiment.code
@@ -107,6 +113,8 @@ class StagedExperiment(Runnable):
         totals = {
             name: rows[-1][name] for name in (*_ADDED_UP, "suboptimal_arm_rate") if name in summary
         }
+        for finding in summary.get("findings", ()):
+            finding["advice"] = for_stage(finding["advice"], self._stages[-1])
         return folder.write_summary(summary | totals)
 
     def _check_lost_stages(self, folder: RunFolder, seed: int) -> None:

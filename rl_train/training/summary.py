@@ -10,7 +10,7 @@ from rl_train.errors import TrainingError, message_of, warn
 from rl_train.storage import figure_names, selection
 from rl_train.storage.run_folder import Row, RunFolder
 from rl_train.training import diagnosis
-from rl_train.training.advice import advice
+from rl_train.training.advice import advice, note_setting
 from rl_train.training.evaluation import Episodes, Player
 from rl_train.training.evidence import Evidence, Saturation, Score
 from rl_train.training.trainer import Trainer
@@ -38,6 +38,7 @@ def figures(trainer: Trainer, folder: RunFolder, seed: int, last_row: Row) -> Su
     """`last_row` is what the loop returned."""
     rows = folder.rows()
     run = _evidence(trainer, folder, rows, seed, bool(last_row["stopped_early"]))
+    note_setting(run, trainer, seed, last_row["warm_start"])
     found = {
         "steps": last_row["step"],
         **{name: last_row[name] for name in _FROM_THE_LAST_ROW if name in last_row},
@@ -54,7 +55,7 @@ def figures(trainer: Trainer, folder: RunFolder, seed: int, last_row: Row) -> Su
             "name": name,
             "title": diagnosis.TITLES[name],
             "detail": detail,
-            "advice": advice(name, trainer.plan, trainer.agent, last_row["updates"]),
+            "advice": advice(name, trainer, run),
         }
         for name, detail in (diagnosis.diagnose(run) if trainer.agent.learns else ())
     ]

@@ -103,6 +103,20 @@ def test_a_table_that_cannot_be_played_is_refused(tmp_path, table, settings, mes
         DatasetBandit("t.csv", **settings)
 
 
+def test_copies_of_a_row_come_last_and_rows_that_are_equal_by_chance_are_no_copies(tmp_path):
+    def table(features, labels):
+        lines = [",".join(map(str, [*row, y])) for row, y in zip(features, labels, strict=True)]
+        (tmp_path / "t.csv").write_text("\n".join(["a,b,c,d,e,y", *lines]))
+        return DatasetBandit("t.csv", "y")
+
+    random = np.random.default_rng(0)
+    fine, coarse = random.normal(size=(50, 5)), random.choice(["u", "v", "w"], (200, 5))
+    oversampled = table([*fine] * 4, ["p", "q"] * 100)
+    assert oversampled.num_rows == len(np.unique(draws(oversampled, 50)[0], axis=0)) == 50
+    assert table([*fine] * 4, ["p"] * 100 + ["q"] * 100).num_rows == 200
+    assert table(coarse, coarse[:, 0]).num_rows == 200
+
+
 COSTS = {"pass": 0, "eat": {"a": 5, "b": [5, -35], "c": [1, 2, 6]}}
 
 

@@ -85,3 +85,46 @@ def test_a_bandit_is_judged_by_its_late_regret(late, expected):
         {"step": 4000, "cumulative_regret": 3000 + 1000 * late, "uniform_regret": 4000},
     ]
     assert [finding.name for finding in diagnose(Evidence(rows))] == expected
+
+
+def names_of(training, greedy, random, figures=None, **more):
+    """A level run. Each score is a return and an episode's length."""
+    row = {"return": training[0], "episode_length": training[1], "eval_return_sd": 0.0}
+    row |= {"eval_return": greedy[0], "eval_episode_length": greedy[1]} | (figures or {})
+    rows = [{"step": 1000 * i, "updates": i, "episodes": 200 * i} | row for i in range(1, 11)]
+    run = Evidence(rows, 20, random=Score(random[0], 1.0, 200, random[1]), **more)
+    return [finding.name for finding in diagnose(run)]
+
+
+@pytest.mark.parametrize(
+    ("policy", "random", "figures", "expected"),
+    [
+        ((-1, 1), (-1.9, 4), {}, ["ends_early"]),
+        ((0, 1), (-3, 4), {}, ["ends_early"]),
+        ((-13, 4), (-30, 21), {}, ["ends_early"]),  # The fine of 10 takes four steps to reach.
+        ((-1, 1), (-1.9, 4), {"eval_is_success": 1.0}, []),
+        ((-3, 3), (-12, 12), {}, []),  # A goal nearby.
+        ((-90, 45), (-500, 500), {}, []),  # A far one, reached with effort.
+        ((1, 1), (-1.9, 4), {}, []),
+        ((-1, 1), (-2, 1), {}, []),
+    ],
+)
+def test_giving_up_is_told_from_reaching_a_goal(policy, random, figures, expected):
+    assert names_of(policy, policy, random, figures) == expected
+
+
+@pytest.mark.parametrize(
+    ("training", "is_alike", "expected"),
+    [
+        ((-12, 12), True, ["greedy_is_worse"]),
+        ((-40, 40), True, ["greedy_is_worse"]),
+        ((-12, 12), False, ["no_better_than_random"]),
+        ((-90, 90), True, ["no_better_than_random"]),
+    ],
+)
+def test_the_greedy_policy_is_blamed_if_training_gets_through(training, is_alike, expected):
+    assert names_of(training, (-100, 100), (-40, 40), is_evaluated_as_trained=is_alike) == expected
+
+
+def test_a_run_with_no_update_is_not_praised_for_its_luck():
+    assert names_of((9, 9), (60, 60), (20, 20), {"updates": 0}) == ["no_update"]

@@ -98,3 +98,9 @@ def test_kills_at_random_moments_and_a_full_disk_leave_an_unbroken_runs_bits():
     done = subprocess.run([sys.executable, script, "--short"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "same parameters and rows" in done.stdout
+
+
+def test_a_stage_that_would_make_no_update_is_refused_before_the_first_has_trained():
+    with pytest.raises(UserError, match=r"nothing in 640 steps.*num_steps of stage 2"):
+        run("dqn_cartpole_stages", "wide/Stage.num_steps = 640")
+    assert not Path("run/stages").exists()

@@ -3,6 +3,7 @@
 import contextlib
 import re
 from functools import partial
+from pathlib import Path
 
 import gin
 import gymnasium
@@ -11,13 +12,17 @@ import pytest
 import tensorflow as tf
 
 from rl_train import MLP, Adam, BoundedTensorSpec, Evaluation, Replay, TensorEnv, report, train_eval
-from rl_train.agents import DQN, PPO, Uniform
-from rl_train.envs import CartPole
+from rl_train.agents import DQN, PPO, SAC, LinTS, LinUCB, Uniform
+from rl_train.envs import CartPole, DatasetBandit
 from rl_train.errors import RunWarning
 from rl_train.run.python_run import PythonExperiment
 from rl_train.storage.beginning import Beginning
 from rl_train.storage.run_folder import RunFolder
+from rl_train.training.advice import advice, for_stage
 from rl_train.training.display import Display, RunDisplay
+from rl_train.training.evidence import Evidence, Score
+from rl_train.training.settings import Plan, Stage
+from rl_train.training.setup import Setup
 
 STEPS = 3_200
 TERMS = ("constant", "luck", "push", "effort", "follow", "aim_with", "aim_against")
@@ -85,7 +90,6 @@ def found(summary):
     """The findings' names. Every binding that they advise must be one that gin takes."""
     for finding in summary["findings"]:
         bindings = re.findall(r"\w+\.\w+ = [\w.-]*\w", finding["advice"])
-        assert bindings
         gin.parse_config(bindings)
         gin.clear_config()
     return [finding["name"] for finding in summary["findings"]]
@@ -149,6 +153,55 @@ def test_values_that_chase_themselves_diverge():
     settings = {"num_steps": 3_000, "log_every": 100, "replay": Replay(3_000), "eval_episodes": 0}
     summary = train_eval(partial(CartPole, max_episode_steps=5), agent, root_dir="run", **settings)
     assert found(summary) == ["no_reward", "values_diverge"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "steps", "names"),
+    [
+        ({"eval_episodes": 0}, 100, []),
+        ({"eval_episodes": 40}, 60, []),
+        ({"eval_episodes": 40, "num_steps": 1_000}, 1_000, ["rows_seen_before"]),
+    ],
+)
+def test_a_table_of_noise_is_not_scored_on_rows_that_are_known_by_heart(settings, steps, names):
+    random = np.random.default_rng(0)
+    lines = [f"{','.join(map(str, random.normal(size=60)))},{'ab'[i % 2]}" for i in range(100)]
+    header = ",".join(f"x{i}" for i in range(60))
+    Path("t.csv").write_text("\n".join([f"{header},y", *lines * 3]))
+    summary = train_eval(partial(DatasetBandit, "t.csv", "y"), LinUCB, root_dir="run", **settings)
+    assert (summary["steps"], found(summary)) == (steps, names)
+    assert summary["uniform_regret"] == min(steps, 100) / 2
+    assert summary["cumulative_regret"] > 0.75 * summary["uniform_regret"]
+    assert summary["suboptimal_arm_rate"] == summary["cumulative_regret"] / min(steps, 100)
+    assert names or summary.get("eval_return", 0) < 0.7
+
+
+class Doors(Dial):
+    observation_spec = BoundedTensorSpec([], tf.int32, 0, 3)
+
+
+DIAL, DIGITS = partial(Dial, ()), partial(DatasetBandit, builtin="digits")
+
+
+@pytest.mark.parametrize(
+    ("finding", "env", "agent", "facts", "said", "unsaid"),
+    [
+        ("no_better_than_random", DIAL, SAC, {}, "normalize_observations", "learning_rate"),
+        ("no_better_than_random", partial(Doors, ()), SAC, {}, "num_steps", "observations"),
+        ("no_better_than_random", DIAL, SAC, {"stopped_early": True}, "EarlyStop", "num_steps"),
+        ("no_better_than_random", DIGITS, LinTS, {"table_rows": 1797}, "'auto'", "num_steps"),
+        ("entropy_collapsed", DIAL, partial(SAC, target_entropy=0), {}, "rate", "entropy"),
+        ("no_reward", DIAL, PPO, {"random": Score(0, 0, 9, 4)}, "entropy", "hold"),
+        ("greedy_is_worse", CartPole, PPO, {}, "GRU", "learning_rate"),
+        ("still_improving", CartPole, PPO, {}, "num_steps", "schedule"),
+    ],
+)
+def test_advice_names_only_what_could_help(finding, env, agent, facts, said, unsaid):
+    run = Evidence([{"step": 9, "updates": 9, "episodes": 0, "return": None}], **facts)
+    text = advice(finding, Setup(Plan(env, agent), 0), run)
+    assert said in text
+    assert unsaid not in text
+    assert "train_eval.num_steps" not in for_stage(text, Stage(5))
 
 
 class Gate(gymnasium.Env):
