@@ -187,8 +187,8 @@ class Keep(Chore):
         sizes = {name: stamp.size for name, stamp in files.items()}
         if (own := contents.progress(Path(self.folder), sizes)) != manifest.progress:
             return own < manifest.progress
-        usable = set(store.names()) - self.shared.damaged
-        there = {name: part.size for name, part in manifest.files.items() if part.name in usable}
+        usable = {name: n for name, n in store.names().items() if name not in self.shared.damaged}
+        there = {name: part.size for name, part in manifest.files.items() if part.is_among(usable)}
         newest = contents.newest_checkpoint(files)
         needed = (name for name in files if contents.checkpoint_of(name) in (None, newest))
         return all(there.get(name) == sizes[name] for name in needed)

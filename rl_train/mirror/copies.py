@@ -152,5 +152,5 @@ def _remove_copy(paths: Iterable[Path]) -> None:
     for path in paths:
         if path.is_dir() and path.name in _FOLDERS:
             shutil.rmtree(path)
-        elif contents.is_own(path.name):
+        elif contents.is_allowed(path.name):
             path.unlink()

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -13,7 +14,7 @@ from rl_train.mirror.contents import Listing
 from rl_train.mirror.manifests import Manifest, Part
 from rl_train.mirror.store import Missing, Store
 from rl_train.mirror.upload import digest_of
-from rl_train.storage import files
+from rl_train.storage import files, locks
 from rl_train.storage.run_folder import RunFolder, locked
 
 Purpose = Literal["train", "act", "report"]
@@ -40,9 +41,10 @@ class Reader:
         while (manifest := manifests.newest(self._store)) not in (None, self._fetched):
             assert manifest is not None
             if self._is_needed(manifest):
-                # A study holds its own lock, and a reader needs none.
+                # A study holds its own lock. Readers share the staging folder, and take turns.
                 is_run = self._purpose == "train" and "study.json" not in manifest.files
-                with locked(self._folder) if is_run else contextlib.nullcontext():
+                turn = locks.locked(self._folder, name=".fetch.lock")
+                with locked(self._folder) if is_run else turn:
                     if not self._fetch(manifest):
                         continue
             self._fetched = manifest
@@ -51,7 +53,8 @@ class Reader:
 
     def _is_needed(self, manifest: Manifest) -> bool:
         here = contents.listing(self._folder)
-        if not here.keys() & set(contents.HEADERS):
+        if "run.json" in manifest.files and not here.keys() & set(contents.HEADERS):
+            RunFolder(self._folder).header()  # It refuses one that is damaged.
             RunFolder(self._folder).check_unused()
         if not contents.is_same_work(contents.identity(self._folder, here), manifest.identity):
             raise UserError(
@@ -74,8 +77,10 @@ class Reader:
             for name, part in manifest.files.items()
             if self._is_of_use(name) and not self._has(name, part, here)
         }
+        wanted = self._sparing_users_files(manifest, wanted, here)
         self._staging.mkdir(parents=True, exist_ok=True)
-        lost = [name for name, part in wanted.items() if not self._stage(part)]
+        there = self._store.names()
+        lost = [name for name, p in wanted.items() if not (p.is_among(there) and self._stage(p))]
         if lost and manifests.newest(self._store) != manifest:
             return False
         if lost:
@@ -88,6 +93,22 @@ class Reader:
         self._install(wanted)
         shutil.rmtree(self._staging)
         return True
+
+    def _sparing_users_files(
+        self, manifest: Manifest, wanted: dict[str, Part], here: Listing
+    ) -> dict[str, Part]:
+        """What training can do without gives way. A report does so whole, or its list would claim
+        the user's file.
+        """
+        taken = [n for n in wanted if n not in here and _is_taken(self._folder, Path(n))]
+        if needed := [name for name in taken if contents.is_needed(name, manifest.files)]:
+            raise UserError(
+                f"{self._folder / needed[0]} is in the way of the copy from {self._store.url}. "
+                "Move it, or choose another --root_dir."
+            )
+        if any(map(contents.is_reports, taken)):
+            taken += filter(contents.is_reports, wanted)
+        return {name: part for name, part in wanted.items() if name not in taken}
 
     def _is_of_use(self, name: str) -> bool:
         if self._purpose == "report":
@@ -144,6 +165,12 @@ class Reader:
         for name in sorted(moves, key=_order):
             (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
             (tree / name).replace(self._folder / name)
+
+
+def _is_taken(folder: Path, name: Path) -> bool:
+    """Also by a file where a folder must be."""
+    above = (folder / parent for parent in name.parents)
+    return os.path.lexists(folder / name) or any(path.is_file() for path in above)
 
 
 def _order(name: str) -> tuple[bool, bool, bool, str]:

@@ -13,7 +13,7 @@ epoch and take turns.
 import json
 import re
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -22,7 +22,7 @@ from rl_train.mirror import contents
 from rl_train.mirror.store import Missing, Store
 from rl_train.storage import files
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _OBJECT = re.compile(r"(part|manifest|claim|probe)-(\d{14}-\d{4}-[0-9a-f]{8})(?:-(\d+)[^/]*)?")
 
@@ -39,6 +39,10 @@ class Part:
     name: str
     size: int
     sha256: str
+
+    def is_among(self, sizes: Mapping[str, int]) -> bool:
+        """An object that has been emptied or cut short does not count."""
+        return sizes.get(self.name) == self.size
 
 
 @dataclass(frozen=True)
@@ -101,7 +105,7 @@ def _decoded(data: bytes, name: str) -> Manifest | None:
             for path, part in record["files"].items()
         }
         is_sound = all(
-            contents.is_own(path) and writer_of(part.name) and part.sha256.isalnum()
+            contents.is_allowed(path) and writer_of(part.name) and part.sha256.isalnum()
             for path, part in parts.items()
         )
         progress = [int(each) for each in record["progress"]]

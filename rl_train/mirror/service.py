@@ -156,8 +156,6 @@ def _listen(service: Service) -> None:
 if __name__ == "__main__":
     # A scheduler sends SIGTERM to every process of a job, and the last copy is still to be made.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    # s3fs tries each request five times, and botocore would try each of those five times more.
-    os.environ.setdefault("AWS_MAX_ATTEMPTS", "2")
     own, sys.stdout = Service(sys.stdout), sys.stderr
     threading.Thread(target=_listen, args=(own,), daemon=True).start()
     try:

@@ -56,7 +56,7 @@ class Writer:
         self._parts: dict[str, Part] = {}
         self._digests: dict[tuple[str, Stamp], str] = {}
 
-    def check(self) -> list[str]:
+    def check(self) -> dict[str, int]:
         """The mirror's objects, unless a later writer has claimed it."""
         names = self._store.names()
         epoch, turn = manifests.epoch_and_turn(last := manifests.last_writer(names))
@@ -112,8 +112,11 @@ class Writer:
                 self._last = manifests.newest(self._store)
             self._parts = {p.sha256: p for p in self._last.files.values()} if self._last else {}
             names, self._has_claimed = self.check(), True
-        usable = set(names) - self._damaged
-        self._parts = {key: part for key, part in self._parts.items() if part.name in usable}
+        self._parts = {
+            key: part
+            for key, part in self._parts.items()
+            if part.is_among(names) and part.name not in self._damaged
+        }
 
     def _send_older(
         self, files: Listing, sent: dict[str, Part], with_replays: bool
@@ -156,7 +159,8 @@ class Writer:
         writers = {other: manifests.writer_of(other) for other in self.check()}
         earlier = {other for other, writer in writers.items() if writer and writer <= self._name}
         mark = f"probe-{self._epoch:014d}"  # A study's workers look for it.
-        self._store.prune(sorted(other for other in earlier - kept if not other.startswith(mark)))
+        for other in sorted(other for other in earlier - kept if not other.startswith(mark)):
+            self._store.remove(other)
 
     def _send(self, name: str, stamp: Stamp, file: BinaryIO) -> Part:
         if (digest := self._digest(name, stamp, file)) not in self._parts:

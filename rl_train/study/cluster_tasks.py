@@ -54,7 +54,7 @@ class MirroredTasks(Tasks):
         below, trained = path.relative_to(self._study).as_posix(), Outcome()
         scratch = tempfile.TemporaryDirectory(prefix="rl_train-", ignore_cleanup_errors=True)
         with scratch, reported() as outcome:
-            client, folder = self._connected(), Path(scratch.name)
+            client, folder = self._connected(), Path(scratch.name, path.name)
             client.fetch(folder, "train", below)
             try:
                 client.wait(NODE_PATIENCE_SECONDS)
@@ -68,9 +68,10 @@ class MirroredTasks(Tasks):
         failure = outcome.error or trained.error
         return replace(
             trained,
-            error=failure and failure.replace(scratch.name, str(path)),
+            error=failure and failure.replace(scratch.name, str(path.parent)),
             warnings=[
-                w.replace(scratch.name, str(path)) for w in trained.warnings + outcome.warnings
+                w.replace(scratch.name, str(path.parent))
+                for w in trained.warnings + outcome.warnings
             ],
         )
 

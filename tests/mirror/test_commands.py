@@ -41,6 +41,7 @@ def test_a_run_is_evaluated_reported_and_exported_from_its_mirror_alone(url):
     run("linucb_digits", SHORT, "train_eval.checkpoint_every = 320", mirror=url)
     result = rl_train.run_experiment(root_dir="run", mode="eval", quiet=True)
     assert export.main(["--root_dir=run", "--format=numpy", "--output=local"]) == 0
+    policy = rl_train.load_policy("run")
     shutil.rmtree("run")
     stored = Store(url).names()
 
@@ -50,6 +51,15 @@ def test_a_run_is_evaluated_reported_and_exported_from_its_mirror_alone(url):
     assert export.main([f"--root_dir={url}", "--format=numpy", "--output=mirrored"]) == 0
     with np.load("local/model.npz") as local, np.load("mirrored/model.npz") as mirrored:
         np.testing.assert_equal(dict(mirrored), dict(local))
+    seen = np.random.default_rng(0).normal(size=(20, 64))
+    copies_of = {
+        "bare": rl_train.load_policy(url),
+        "kept": rl_train.load_policy("kept", mirror=url),
+    }
+    for name, copy in copies_of.items():
+        assert list(map(copy, seen)) == list(map(policy, seen))
+        copy.export(f"exported_{name}", format="numpy")
+    assert RunFolder("kept").checkpointer.steps() == [0, 320, 640]
     assert report.main([url.rpartition("/")[0]]) == 0
     assert "LinUCB" in Path("report/results.csv").read_text("utf-8")
 
@@ -173,3 +183,7 @@ def test_a_damaged_run_is_left_out_from_among_others_and_a_whole_folder_mends_it
 def test_a_reader_of_an_empty_url_is_told_so(url, capsys):
     assert export.main([f"--mirror={url}", "--format=numpy", "--output=x"]) == 2
     assert "There is no mirror at" in capsys.readouterr().err
+    with pytest.raises(UserError, match="There is no mirror at"):
+        rl_train.load_policy(url)
+    with pytest.raises(UserError, match="Give root_dir"):
+        rl_train.load_policy()

@@ -3,6 +3,8 @@
 import itertools
 import json
 import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -14,6 +16,7 @@ from rl_train.mirror.download import Reader
 from rl_train.mirror.store import Store, StoreError, cause_of
 from rl_train.mirror.upload import Behind, Superseded, Writer
 from rl_train.storage.run_folder import RunFolder
+from rl_train.storage.study_folder import StudyFolder
 
 
 @pytest.fixture(autouse=True)
@@ -49,10 +52,6 @@ class Watched(Store):
     def remove(self, name):
         self.hook()
         super().remove(name)
-
-    def prune(self, names):
-        for name in names:
-            self.remove(name)
 
 
 def at_request(number, action):
@@ -104,6 +103,83 @@ def test_a_copy_equals_the_folder_is_pruned_with_it_and_leaves_out_the_users_fil
     assert not Path("fetched/keys.json").exists()
     assert len(store.names()) == len(set(files_of("run").values())) + 2
     assert sum("policy" in name for name in store.written) == 5  # Each went up once.
+
+
+def write(folder, *names):
+    for name in names:
+        Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+        Path(folder, name).write_text(f"{folder}'s {name}")
+
+
+def reported(folder, figure):
+    write(folder, "report.html", "results.csv", figure)
+    Path(folder, ".report_files").write_text(f"{figure}\n")
+
+
+LOOK_ALIKES = (
+    *("eval/customers.jsonl", "figures/salaries.png", "results.csv", "confirmation.csv"),
+    *("report.html", "failure.txt", "study.json", "finetune.jsonl", "stages/1/summary.json"),
+    *("tensorboard/events.out.tfevents.1.mine", "checkpoints/step_7/policy.npz"),
+)
+
+
+def test_a_users_files_with_names_like_a_runs_are_not_copied():
+    own = {*files_of(advance("run", 1)), "eval/eval_all.jsonl"}
+    write("run", "eval/eval_all.jsonl", *LOOK_ALIKES, "checkpoints/step_000000000001/mine.npz")
+    assert copier("run", Watched())().keys() == own
+    reported("run", "figures/overview.svg")
+    own |= {".report_files", "report.html", "results.csv", "figures/overview.svg"}
+    assert copier("run", Watched(), 2)().keys() == own
+
+
+def test_beside_a_study_the_names_of_a_runs_files_are_the_users():
+    for folder in ("study", "elsewhere"):
+        write(folder, "config.gin", "summary.json", "metrics.jsonl", "run.json")
+    StudyFolder("study").write([])
+    assert copier("study", Watched())().keys() == {"study.json"}
+    assert files_of(fetch(Watched(), "elsewhere").path) == files_of("study")
+    write("taken", "study.json")
+    with pytest.raises(UserError, match=r"study\.json is in the way"):
+        fetch(Watched(), "taken")
+
+
+def test_a_fetch_neither_replaces_nor_removes_nor_claims_a_users_files():
+    own = files_of(advance("seed_0", 1))
+    reported("seed_0", "figures/salaries.png")
+    write("seed_0", "failure.txt")
+    copier("seed_0", Watched())()
+    assert files_of(fetch(Watched(), "other/seed_0").path) == files_of("seed_0")
+    mine = [name for name in LOOK_ALIKES if not name.startswith(("tensorboard", "checkpoints"))]
+    write("home", *mine)
+    for _ in range(2):
+        assert files_of(fetch(Watched(), "home").path) == own
+        assert all(Path("home", name).read_text() == f"home's {name}" for name in mine)
+
+
+def test_a_checkpoint_counts_with_or_without_its_examples():
+    names = set(files_of(advance("run", 1)))
+    examples = "checkpoints/step_000000000001/examples.npz"
+    assert contents.newest_checkpoint(names - {examples})
+    assert not contents.newest_checkpoint(
+        names - {examples.replace("examples", "loop")} | {examples}
+    )
+
+
+def test_all_of_a_copy_is_on_the_disk_before_the_one_before_it_goes(monkeypatch):
+    store, synced = Watched(), []
+    copy, folder = copier("run", store), Path("stores/a [1] é/mirror").absolute()
+
+    def remove(name):
+        assert {folder / each for each in store.names()} | set(folder.parents[:3]) <= set(synced)
+        assert synced[-1] == folder
+        Store.remove(store, name)
+
+    monkeypatch.setattr("rl_train.storage.files.sync", synced.append)
+    monkeypatch.setattr(store, "remove", remove)
+    for step in (1, 2):
+        advance("run", step)
+        copy()
+    assert len(list(filter(manifests.is_manifest, store.names()))) == 1
 
 
 def test_a_writer_that_fails_at_any_request_leaves_a_whole_copy_and_can_try_again():
@@ -219,6 +295,15 @@ def test_a_reader_whose_copy_is_replaced_takes_the_new_one():
     assert folder.checkpointer.resume_point().step == 5
 
 
+def test_two_readers_of_one_folder_take_turns():
+    copier(advance("run", 1), Watched())()
+    with ThreadPoolExecutor(4) as pool:
+        list(
+            pool.map(lambda _: fetch(Watched(hook=lambda: time.sleep(0.01)), purpose="act"), "abcd")
+        )
+    assert files_of("fetched") == {n: d for n, d in files_of("run").items() if "replay" not in n}
+
+
 def test_the_further_of_folder_and_mirror_wins_and_other_work_is_refused():
     store = Watched()
     for name, steps in {"behind": 1, "run": 2, "ahead": 3}.items():
@@ -277,7 +362,7 @@ def test_a_damaged_part_is_named_left_out_and_never_used_again():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda record: record.update(format_version=2), "Upgrade rl_train"),
+        (lambda record: record.update(format_version=99), "Upgrade rl_train"),
         (lambda record: record.pop("files"), "is damaged"),
         (lambda record: record["files"].update({"../x": record["files"]["run.json"]}), "damaged"),
     ],
