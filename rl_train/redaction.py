@@ -15,19 +15,23 @@ PLACEHOLDER = re.compile(r"<secret:(\w+)>")
 # A name counts by its last words, so `num_tokens`, `password_length` and `token_file` do not.
 _SURE_NAME = re.compile(
     r"(pass(wo?r?d|_?phrase|code)|(^|_)pwd|authorization|credential|(^|_)(basic|http)_auth"
-    r"|(api|access|secret|private|auth|licen[cs]e|subscription|account|signing|master)_?key"
+    r"|(api|access|secret|private|auth|licen[cs]e|subscription|account|signing)_?key"
     r"|(api|access|auth|bearer|refresh|session|security|private|bot|hf|hub|git[hl][ua]b)_?token"
     r"|(api|app|client|consumer|webhook|jwt|shared)_?secret)s?(_?\d+)?$"
 )
 # These also name what is no secret, as in `key='observation'`, so the value must look like one.
-_LIKELY_NAME = re.compile(r"(token|secret|cookie|(^|_)(o?auth|pass|pw|creds?))s?(_?\d+)?$")
-_POSSIBLE_NAME = re.compile(r"(^|_)(key|sig|signature|pat|jwt|appid|dsn|session_?id)s?(_?\d+)?$")
-_NO_WORD = re.compile(r"\d[A-Za-z]|[A-Za-z][!@#$%^&*+]*\d|\d{6}|[A-Za-z]{16}|^[\w.~+/=-]{20}")
-_RANDOM = re.compile(r"(?=(?:[A-Za-z]*\d){3})(?=\d*[A-Za-z])[^\W_]{12}|(?=\w*[a-z][A-Z])[^\W_]{24}")
+_LIKELY_NAME = re.compile(r"(token|secret|cookie|(^|_)(o?auth|pass|pw|creds?))(_?\d+|_value)?$")
+_NO_WORD = re.compile(r"(?i)\d[a-z]|[a-z][!@#$%^&*+]*\d|\d{3}|[a-z]{16}|secret|^[a-z.~+/=-]{20}")
+_POSSIBLE_NAME = re.compile(
+    r"(key|token|secret|password|credential|o?auth|bearer|licen[cs]e|login|session|signature)s?(_|$)"
+    r"|(^|_)(sig|sas|pat|jwt|appid)$"
+)
+_NAME_OF_PLACE = re.compile(r"_(file|path|dir|folder|name|env|url)$")
 _FORMS = {
-    "password": r"://[^\s/:<'\"]*:(?!\d+[/?])([^\s'\"]+)@[\w\[]",
+    "password": r"""://[^\s/:<['"]*:(?!\d+[/?])((?:[^\s'"]|['"]\w){1,256})@[\w\[]"""
+    r"""|['"]\w+:([^\s'"]{1,256})@tcp\(""",
     "token": r"\bBearer ([\w.~+/=-]{8,})|\b((?:sk-|[sr]k_live_|gh[pousr]_|github_pat_|glpat-|hf_"
-    r"|xox[abp]-|AKIA|AIza|eyJ)(?=[\w.-]*\d)(?=[\w.-]*[^\W_]{12})[\w.-]{16,})"
+    r"|xox[abp]-|AKIA|AIza|eyJ)(?=[\w.-]{0,40}[^\W_]{12})(?=[\w.-]{0,99}\d)[\w.-]{16,})"
     r"|(?:hooks\.slack\.com/services|/api/webhooks)/([\w/-]+)|://([\w-]{20,})@",
     "private_key": r"(-----BEGIN [A-Z ]*PRIVATE KEY-----[^'\"]*)",
 }
@@ -41,8 +45,10 @@ _PAIR = re.compile(
     r"(?<![\w.-])(--[\w-]+(?= )|[\w.-]+(?= *=|: ))[ =:]+"
     r"""(?=(?!None|True|False|[%@][\w/.]+(?:\(\))?$)([^\s;&'"\\[({][^\s;&'"\\]*))"""
 )
-# A language model's special tokens, and the name of a file that holds a secret.
-_NO_SECRET = re.compile(r"<[\w|/]+>|\[\w+\]|[\w~./-]*\.(json|pem|txt|key|ya?ml|ini|toml|env)")
+# A language model's special tokens, a coin's address, and the name of a file that holds a secret.
+_NO_SECRET = re.compile(
+    r"<[\w|/]+>|\[\w+\]|0x[\da-fA-F]{40}|[\w~./-]*\.(json|pem|txt|key|ya?ml|ini|toml|env)"
+)
 _SHORTEST = 4
 
 _seen: set[str] = set()
@@ -79,7 +85,7 @@ def masked(settings: Mapping[str, str]) -> dict[str, str]:
             )
     remember(*placeholders)
     # It may be there once more, under a name that gives nothing away.
-    for secret in filter(_RANDOM.search, placeholders):
+    for secret in filter(_looks_random, placeholders):
         result = {name: text.replace(secret, placeholders[secret]) for name, text in result.items()}
     return result
 
@@ -182,8 +188,18 @@ def _is_secret(value: str, names: list[str]) -> bool:
     return any(
         _SURE_NAME.search(name)
         or (_LIKELY_NAME.search(name) and len(value) >= 7 and _NO_WORD.search(value))
-        or (_POSSIBLE_NAME.search(name) and _RANDOM.search(value))
+        or (
+            _POSSIBLE_NAME.search(name) and not _NAME_OF_PLACE.search(name) and _looks_random(value)
+        )
         for name in map(_words, names)
+    )
+
+
+def _looks_random(value: str) -> bool:
+    return any(
+        (3 <= sum(map(str.isdigit, run)) < len(run))
+        or (len(run) >= 24 and re.search("[a-z][A-Z]", run))
+        for run in re.findall(r"[^\W_]{12,}", value)
     )
 
 

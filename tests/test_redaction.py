@@ -30,6 +30,8 @@ SECRETS = {
     "x = {'token': '§'}": "hunter22",
     "x = {'feed_token': '§'}": "not-a-real-token-at-all",
     "x = {'key': '§'}": KEY,
+    "x = {'api_key_prod': '§'}": KEY,
+    "x = 'bob:§@tcp(db)/prices'": "plainword",
     "x = {'AWS_SECRET_ACCESS_KEY': '§'}": "abc/DEF+ghi",
     "x = {'auth': ('bob', '§')}": "s3cr3t!pw",
     "x = {'api_keys': ['§']}": KEY,
@@ -60,12 +62,13 @@ NO_SECRETS = [
     "{'secret': 'apple', 'secret_word': 'banana12', 'secret_door': 'left', 'secret': '1234'}",
     "{'password_length': 8, 'password': None, 'api_key': '', 'use_auth': True, 'auth': 'none'}",
     "{'api_key_env': 'MARKET_KEY', 'token_file': '/a/b1c', 'credentials': 'keys/gcp.json'}",
-    "{'tokenizer': 'bert-base-uncased-2x', 'monkey': 'a1b2c3d4e5f6a7', 'compass': 'north2west'}",
+    "{'tokenizer': 'bert-base-uncased-2x', 'key_file': 'a1b2c3d4e5f6a7', 'compass': 'north2west'}",
     "{'commit': '0123456789abcdef0123456789abcdef', 'seed': 123456789, 'key': 123456789}",
     "'https://bob@a.invalid:8080/a@b?symbol=ABC&key=close&page_token=2'",
     "'http://a.invalid:8080/users/bob@example.invalid'",
     "{'mission': 'find the password and the key', 'map': 'sk-large-2', 'id': 'my_module:Key-v0'}",
     "{'api_key': '<secret:MARKET_KEY>', 'url': 'postgres://bob:<secret:DB>@db.invalid/a'}",
+    "{'token': 'USDT_PERPETUAL_SWAP_MARKET', 'tokens': ['player1'], 'master_key': 'blue'}",
     "{'tokens': ['BTC', 'ETH', 'USDT'], 'cache_key': 'run-2024-01-01'}",
 ]
 
