@@ -7,6 +7,7 @@ process, so threads take turns at them. A run gives way between chunks, and to i
 import contextlib
 import functools
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, TypeVar
@@ -46,8 +47,19 @@ class _Turns:
 
 
 _turns = _Turns()
+_has_lost_threads = False
+
+
+def _after_fork() -> None:
+    """Only the thread that forked lives on. TensorFlow would wait for the others for ever."""
+    global _turns, _has_lost_threads
+    _turns = _Turns()
+    eager = getattr(sys.modules.get("tensorflow.python.eager.context"), "_context", None)
+    _has_lost_threads = eager is not None and eager._initialized
+
+
 if hasattr(os, "register_at_fork"):  # A bandit is served on Windows too.
-    os.register_at_fork(after_in_child=_turns.__init__)  # type: ignore[misc]
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 @contextlib.contextmanager
@@ -74,6 +86,11 @@ def one_run(function: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(function)
     def run(*arguments: P.args, **keywords: P.kwargs) -> T:
+        if _has_lost_threads:
+            raise UserError(
+                "This process was forked after TensorFlow had started, so a run would hang in it. "
+                'Start it with multiprocessing.get_context("spawn").'
+            )
         own_exits = []
 
         def call_back(callback: Callable[..., object], *given: Any) -> None:

@@ -103,7 +103,10 @@ class WorkerVectorEnv:
         share = self._shares[number]
         who = f"Worker {number} (environments {share[0]} to {share[-1]})"
         if not self._connections[number].poll(timeout):
-            raise TrainingError(f"{who} gave no answer in {timeout:g} s, which is Workers.timeout.")
+            raise TrainingError(
+                f"{who} gave no answer in {timeout:g} s, which is Workers.timeout. If the "
+                "environment uses TensorFlow, which can hang in a fork, set Workers.processes = 0."
+            )
         try:
             answer = self._connections[number].recv()
         except (EOFError, ConnectionError):

@@ -1,5 +1,6 @@
 """A run shares its process with the program that called it."""
 
+import multiprocessing
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import gin
 import pytest
+import tensorflow as tf
 from harness import run
 
 import rl_train
@@ -69,6 +71,15 @@ def test_a_thread_that_would_wait_for_ever_is_refused(monkeypatch):
     monkeypatch.setattr(caller, "PATIENCE_SECONDS", 0.01)
     with caller.turn(), pytest.raises(UserError, match="Another thread"):
         on_a_thread(partial(rl_train.load_policy, "run"))
+
+
+def test_a_run_is_refused_in_a_fork_that_has_lost_tensorflows_threads():
+    tf.add(1, 1)
+    with (
+        multiprocessing.get_context("fork").Pool(1) as pool,
+        pytest.raises(UserError, match="spawn"),
+    ):
+        pool.apply_async(run, SHORT).get(60)
 
 
 def test_each_thread_traces_with_its_own_budget():
