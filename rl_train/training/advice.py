@@ -47,9 +47,9 @@ def note_setting(run: Evidence, trainer: Trainer, seed: int, warm_start: Row | N
 
 def advice(finding: str, trainer: Trainer, run: Evidence) -> str:
     plan, core = trainer.plan, wrappers.core(trainer.agent)
-    longer = list(_longer(plan, run))
+    needed, cure = samplers.sampler_of(trainer.agent).first_update(plan)
+    longer = list(_longer(plan, run, needed))
     if finding == "no_update":
-        needed, cure = samplers.sampler_of(trainer.agent).first_update(plan)
         return f"It comes after {needed:,} steps. Let the run go on for longer, or {cure}."
     if finding == "still_improving":
         return f"Try {longer[0]}. {_about_schedule(core)}".strip()
@@ -112,8 +112,8 @@ def _setting(owner: Any, name: str) -> Any:
     return value.start if isinstance(value, Linear) else value
 
 
-def _longer(plan: Plan, run: Evidence) -> Iterator[str]:
-    steps = _rounded(3 * plan.num_steps)
+def _longer(plan: Plan, run: Evidence, first_update: int) -> Iterator[str]:
+    steps = _rounded(3 * max(plan.num_steps, first_update))
     if run.table_rows:
         steps = min(steps, run.table_rows - (0 if plan.eval_env else plan.eval_episodes))
     if run.stopped_early:

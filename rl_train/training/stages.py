@@ -177,7 +177,9 @@ def _continued(rows: list[dict[str, Any]], before: dict[str, Any]) -> list[dict[
             name: row[name] + before[name] for name in _ADDED_UP if name in row and name in before
         }
         if "suboptimal_arm_rate" in row and "suboptimal_arm_rate" in before:
-            share = before["step"] / row["step"]
+            # A stage that only repeats a table's rows has no rate of its own.
+            is_scored = row["uniform_regret"] > before["uniform_regret"]
+            share = before["step"] / row["step"] if is_scored else 1
             row["suboptimal_arm_rate"] += share * (
                 before["suboptimal_arm_rate"] - row["suboptimal_arm_rate"]
             )

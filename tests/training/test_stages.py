@@ -104,3 +104,11 @@ def test_a_stage_that_would_make_no_update_is_refused_before_the_first_has_train
     with pytest.raises(UserError, match=r"nothing in 640 steps.*num_steps of stage 2"):
         run("dqn_cartpole_stages", "wide/Stage.num_steps = 640")
     assert not Path("run/stages").exists()
+
+
+def test_a_stage_that_repeats_a_tables_rows_leaves_its_score_as_it_was():
+    Path("t.csv").write_text("x,y\n1,a\n2,b\n3,a\n4,b\n")
+    table = ["DatasetBandit.path = 't.csv'", "DatasetBandit.label = 'y'", "Stage.num_steps = 4"]
+    summary = run("linucb_dataset", *table, "train_eval.stages = [@Stage(), @Stage()]")
+    assert summary["uniform_regret"] == 2
+    assert summary["suboptimal_arm_rate"] == summary["cumulative_regret"] / 4 > 0
