@@ -166,11 +166,15 @@ class RealActions(Actions):
     """An array of `size` numbers between `low` and `high`, which may be infinite.
 
     An agent works best with them flat and in [-1, 1], where their units do not matter. For a
-    number that lacks a bound, that range stands for 2 of its own units.
+    number that lacks a bound, that range stands for 2 of its own units. One whose bounds are equal
+    is fixed: it is not among the places in `free`.
     """
 
     KIND = "continuous without finite bounds"
-    ADVICE = "Give every action finite bounds, or use PPO."
+    ADVICE = (
+        "Give every action the finite bounds that it really has, or use PPO. A bound such as 1e9 "
+        "or the largest float stands for none: if it is meant, give the action larger units."
+    )
 
     def __init__(self, spec: tf.TensorSpec) -> None:
         super().__init__(spec)
@@ -178,11 +182,11 @@ class RealActions(Actions):
         infinity = np.array(np.inf, spec.dtype.as_numpy_dtype)
         self.low = np.broadcast_to(getattr(spec, "minimum", -infinity), spec.shape)
         self.high = np.broadcast_to(getattr(spec, "maximum", infinity), spec.shape)
-        # Environments often write "unbounded" as the largest float32.
-        has_low, has_high = (np.abs(end.astype(float)) < 1e30 for end in (self.low, self.high))
+        has_low, has_high = np.isfinite(specs.real_bounds(spec))
         start = np.where(has_low, self.low, np.where(has_high, self.high - 2, -1))
-        self.span = np.where(has_low & has_high, self.high, start + 2) - start
-        self._start, self.span = start.astype(self.low.dtype), self.span.astype(self.low.dtype)
+        span = np.where(has_low & has_high, np.where(has_high, self.high, 0) - start, 2)
+        self._start, self.span = start.astype(self.low.dtype), span.astype(self.low.dtype)
+        self.free = np.flatnonzero(self.span)
 
     def uniform(self, keys: Keys, mask: tf.Tensor | None = None) -> tf.Tensor:
         return self.from_unit(keys.uniform([self.size], -1.0, 1.0))
@@ -191,10 +195,13 @@ class RealActions(Actions):
         return tf.clip_by_value(super().idle(size), self.low, self.high)
 
     def at_bounds(self, action: tf.Tensor) -> tf.Tensor:
-        """[B, 2, size]: 1 where a number is within 1% of the range of its low or its high bound."""
+        """[B, 2, free]: 1 where a number is within 1% of the range of its low or its high bound."""
+        if not self.free.size:
+            return tf.zeros([tf.shape(action)[0], 2, 1], tf.float64)
         action, near = tf.cast(action, self.spec.dtype), self.span / 100
         ends = tf.stack([action <= self.low + near, action >= self.high - near], axis=1)
-        return tf.reshape(tf.cast(ends, tf.float64), [-1, 2, self.size])
+        ends = tf.reshape(tf.cast(ends, tf.float64), [-1, 2, self.size])
+        return tf.gather(ends, self.free, axis=2)
 
     def from_unit(self, unit: tf.Tensor) -> tf.Tensor:
         """From [B, size] in [-1, 1] to the spec's shape, dtype and bounds."""
@@ -204,8 +211,11 @@ class RealActions(Actions):
         return tf.minimum(tf.maximum(scaled, self.low), self.high)
 
     def to_unit(self, action: tf.Tensor) -> tf.Tensor:
-        """The inverse of `from_unit`, in float32."""
-        unit = (action - self._start) / self.span * 2 - 1
+        """The inverse of `from_unit`, in float32. A fixed number gives 0."""
+        is_free = self.span != 0
+        unit = (action - self._start) / np.where(is_free, self.span, 1) * 2 - is_free.astype(
+            self.span.dtype
+        )
         return tf.cast(tf.reshape(unit, [-1, self.size]), tf.float32)
 
 
@@ -219,7 +229,6 @@ class ContinuousActions(RealActions):
         return keys.uniform(self.spec.shape, self.low, self.high, self.spec.dtype)
 
 
-@np.errstate(over="ignore")
 def _kind_of(spec: Any) -> type[Actions]:
     if specs.is_discrete(spec):
         return DiscreteActions
@@ -228,5 +237,4 @@ def _kind_of(spec: Any) -> type[Actions]:
     has_bounds = isinstance(spec, specs.BoundedTensorSpec)
     if not spec.dtype.is_floating:
         return MultiDiscreteActions if has_bounds and spec.dtype.is_integer else Actions
-    is_finite = has_bounds and np.isfinite(spec.maximum - spec.minimum).all()
-    return ContinuousActions if is_finite else RealActions
+    return ContinuousActions if np.isfinite(specs.real_bounds(spec)).all() else RealActions

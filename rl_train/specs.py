@@ -14,6 +14,12 @@ Nest = Any
 Variables = dict[str, tf.Variable]
 """State under the stable names that checkpoints use."""
 
+LARGE_OFFSET = 1e3
+"""Numbers that lie this many times their spread from 0 lose too much of it in float32."""
+
+AS_WRITTEN = "bounds_as_written"
+"""The name of a spec from release 1 or 2, to which a bound such as 1e9 was a bound."""
+
 
 def discrete_spec(count: int) -> BoundedTensorSpec:
     return BoundedTensorSpec((), tf.int32, 0, count - 1)
@@ -47,6 +53,46 @@ def counts_of(spec: BoundedTensorSpec) -> list[int]:
 
 def num_choices(spec: BoundedTensorSpec) -> int:
     return int(spec.maximum) - int(spec.minimum) + 1
+
+
+def real_bounds(spec: tf.TensorSpec) -> tuple[np.ndarray, np.ndarray]:
+    """The lowest and the highest values in float64, infinite where a bound stands for "none"."""
+    low, high = (
+        np.broadcast_to(np.asarray(getattr(spec, name, missing), float), spec.shape)
+        for name, missing in (("minimum", -np.inf), ("maximum", np.inf))
+    )
+
+    @np.errstate(all="ignore")
+    def is_none(end: np.ndarray, other: np.ndarray) -> np.ndarray:
+        powers = np.array([np.log10(end), np.log2(end)])
+        is_round = (np.abs(powers - powers.round()) < 1e-6).any(axis=0)
+        is_far = (end >= 1e15) | (is_round & (end >= 1e9 - 1)) | (end == tf.float16.max)
+        # A range such as 9e9 to 1e10 is meant as it is written.
+        return (end >= 1e30) | (is_far & (other < end / 1e3) & (spec.name != AS_WRITTEN))
+
+    return np.where(is_none(-low, -high), -np.inf, low), np.where(is_none(high, low), np.inf, high)
+
+
+def as_written(spec: tf.TensorSpec) -> tf.TensorSpec:
+    """The spec itself, unless the name `AS_WRITTEN` changes its `real_bounds`."""
+    if not isinstance(spec, BoundedTensorSpec) or is_categorical(spec):
+        return spec
+    other = BoundedTensorSpec(spec.shape, spec.dtype, spec.minimum, spec.maximum, AS_WRITTEN)
+    return spec if np.array_equal(real_bounds(spec), real_bounds(other)) else other
+
+
+def exceeds_float32(dtype: tf.DType) -> bool:
+    """Whether it has numbers that float32 cannot tell apart."""
+    return dtype.size >= 4 and dtype != tf.float32
+
+
+def less(values: tf.Tensor, offset: tf.Tensor) -> tf.Tensor:
+    """`values - offset` in float32, rounded only once the float64 `offset` has been taken off."""
+    if tf.as_dtype(values.dtype).is_floating:
+        return tf.cast(tf.cast(values, tf.float64) - offset, tf.float32)
+    whole = tf.cast(offset, tf.int64)  # TFLite has int64, and no float64.
+    rest = tf.cast(offset - tf.cast(whole, tf.float64), tf.float32)
+    return tf.cast(tf.cast(values, tf.int64) - whole, tf.float32) - rest
 
 
 def flat_size(spec: Nest) -> int:

@@ -4,7 +4,7 @@ The value network predicts returns in standard deviations, and advantages are st
 rewards' units do not matter. A rollout has axes [environments, T].
 """
 
-from dataclasses import KW_ONLY, field
+from dataclasses import KW_ONLY, field, replace
 
 import numpy as np
 import tensorflow as tf
@@ -23,6 +23,7 @@ from rl_train.components.normalization import (
     is_quantity,
 )
 from rl_train.components.optimizers import Adam, Gradients, UpdateRule
+from rl_train.components.penalties import PENALTIES, PenaltyCap
 from rl_train.components.schedules import Linear
 from rl_train.configuration.checks import BatchSize, Count, Fraction, NonNegative, Positive
 from rl_train.configuration.registry import configurable, unless_bound
@@ -30,6 +31,9 @@ from rl_train.interfaces import Batch, Decision, NeuralAgent, Update
 from rl_train.keys import Keys
 from rl_train.samplers import Rollout
 from rl_train.specs import Nest, Variables
+
+_SWAMPED = 100.0
+"""How many times the size of a rollout's returns the deviation of all returns so far may be."""
 
 
 def advantages(
@@ -96,7 +100,7 @@ class PPO(NeuralAgent):
     def __post_init__(self) -> None:
         self._head = head_for(Actions.of(self.action_spec), self.initial_std)
         self._normalizer = Normalizer(self.observation_spec, self._is_normalized)
-        self._returns = Moments(())
+        self._returns, self._penalties = Moments(()), PenaltyCap()
         spec, width = self._normalizer.spec, self._head.num_outputs
         self._networks = {"policy": self.network.build(spec, width + self._has_memory)}
         if self._has_memory:
@@ -113,7 +117,7 @@ class PPO(NeuralAgent):
         for name, network in self._networks.items():
             network.initialize(keys.fold(name))
             _start_near_uniform(network, 0 if name == "value" else self._head.num_outputs)
-        for part in (self._head, self._normalizer, self._returns, self._optimizer):
+        for part in (self._head, self._normalizer, self._returns, self._penalties, self._optimizer):
             part.initialize()
 
     def act(
@@ -139,9 +143,13 @@ class PPO(NeuralAgent):
         now, later, state = specs.merge_axes(
             (rollout.observation, rollout.next_observation, rollout.extras["state"])
         )
+        rewards, extras = specs.merge_axes((rollout.reward, rollout.extras))
+        self._penalties.add(rewards, lambda: self._is_typical(now, state, extras))
+        rollout = replace(rollout, reward=self._penalties(rollout.reward))
         # The statistics stand still while a rollout is played and while it is learned from.
         self._normalizer.add(now)
         self._normalizer.renew()
+        self._forget_avoided_penalties(rollout)
         values, state = self._value(self._normalizer(now), state)
         next_values, _ = self._value(self._normalizer(later), state)
         values, next_values = (
@@ -192,6 +200,7 @@ class PPO(NeuralAgent):
 
     def apply(self, gradients: Gradients, step: tf.Tensor) -> None:
         self._optimizer.apply(gradients, step)
+        self._penalties.count_update()
 
     def policy_variables(self) -> Variables:
         state = {
@@ -206,9 +215,27 @@ class PPO(NeuralAgent):
             "value": {} if self._has_memory else self._networks["value"].variables,
             "returns": self._returns.running | self._returns.transform,
             f"{NORMALIZER}/own": self._normalizer.running,
+            PENALTIES: self._penalties.variables,
             "optimizer/ppo": self._optimizer.variables,
         }
         return specs.named("", state)
+
+    def _is_typical(self, observation: Nest, state: Nest, extras: Nest) -> tf.Tensor:
+        """Whether each choice was at least as likely as the policy's average one."""
+        outputs, _ = self._policy(self._normalizer(observation), state)
+        return extras["log_probability"] >= -self._head.entropy(outputs, extras.get("mask")) - 1e-5
+
+    def _forget_avoided_penalties(self, rollout: Batch) -> None:
+        """On the scale of a huge penalty, the value's errors drown all other rewards. So once
+        episodes end without one, the returns' statistics start again from what is earned now.
+        """
+        zeros = tf.zeros_like(rollout.discount)
+        earned = tf.cast(advantages(rollout, zeros, zeros, 1.0), tf.float64)
+        mean, square = tf.reduce_mean(earned), tf.reduce_mean(earned**2)
+        is_swamped = (square > 0) & (self._returns.variance() > _SWAMPED**2 * square)
+        was_penalty = self._returns.running["mean"] < mean
+        is_due = self._penalties.is_on() & is_swamped & was_penalty & tf.reduce_any(rollout.ended)
+        tf.cond(is_due, lambda: self._returns.restart(mean, square), lambda: None)
 
     def _is_normalized(self, leaf: tf.TensorSpec) -> bool:
         convolves = isinstance(getattr(self.network, "encoder", self.network), CNN)

@@ -1,7 +1,8 @@
 """Soft actor-critic with a learned temperature (Haarnoja et al., 2018, arXiv:1812.05905).
 
 Inside the agent, actions lie in [-1, 1]: they are scaled to the bounds on the way out and back on
-the way in. So the entropy target and the critics do not depend on the actions' units.
+the way in. So the entropy target and the critics do not depend on the actions' units. A part
+whose bounds are equal is no choice, so the networks and the entropy leave it out.
 """
 
 import math
@@ -18,6 +19,7 @@ from rl_train.components import (
 )
 from rl_train.components.networks import MLP, Architecture
 from rl_train.components.optimizers import Adam, Gradients, Optimizer, UpdateRule
+from rl_train.components.penalties import PENALTIES, CapsPenalties, Penalties, PenaltyCap
 from rl_train.components.schedules import Share, steps_of
 from rl_train.components.value_scale import PopArt, ValueScale, WithOutputLayer
 from rl_train.configuration.checks import BatchSize, CountOrZero, Fraction, Positive, Rate
@@ -34,7 +36,7 @@ def soft_value(q_values: tf.Tensor, log_density: tf.Tensor, temperature: tf.Tens
 
 
 @configurable
-class SAC(NeuralAgent):
+class SAC(NeuralAgent, CapsPenalties):
     """The first `random_steps` actions are uniform. `target_entropy` defaults to minus the number
     of action dimensions. The target critics move by `target_rate` after every update.
 
@@ -67,9 +69,9 @@ class SAC(NeuralAgent):
 
     def __post_init__(self) -> None:
         self._actions = ContinuousActions.of(self.action_spec, "SAC")
-        if (self._actions.low >= self._actions.high).any():
-            raise UserError("SAC needs every action's lower bound to be below its upper bound.")
-        self._size = self._actions.size
+        self._size = len(self._actions.free)
+        if not self._size or (self._actions.low > self._actions.high).any():
+            raise UserError("SAC needs an action whose lower bound is below its upper bound.")
         self._actor = self.actor.build(self.observation_spec, 2 * self._size)
         critic = WithOutputLayer(self.critic) if self.normalize_values else self.critic
         self._critics, copy = (
@@ -78,6 +80,7 @@ class SAC(NeuralAgent):
         self._target = Target(self._critics, copy, self.target_rate)
         networks = [*self._critics.critics, *copy.critics]
         self._scale = PopArt(networks) if self.normalize_values else ValueScale()
+        self.penalties = PenaltyCap() if self.normalize_values else Penalties()
         self._log_temperature = tf.Variable(0.0)
         self._parameters = {
             "actor": self._actor.variables,
@@ -94,6 +97,7 @@ class SAC(NeuralAgent):
         self._critics.initialize(keys)
         self._target.initialize()
         self._scale.initialize()
+        self.penalties.initialize()
         self._log_temperature.assign(math.log(self.initial_temperature))
         for optimizer in self._optimizers.values():
             optimizer.initialize()
@@ -112,12 +116,10 @@ class SAC(NeuralAgent):
     ) -> Decision:
         policy = self._policy(observation)
         if not explore:
-            return Decision(self._actions.from_unit(policy.mode()))
+            return Decision(self._action(policy.mode()))
         sampled, _ = policy.sample(keys.fold("policy").normal([self._size]))
         random = self._actions.uniform(keys.fold("random"))
-        return Decision(
-            tf.where(step < steps_of(self.random_steps), random, self._actions.from_unit(sampled))
-        )
+        return Decision(tf.where(step < steps_of(self.random_steps), random, self._action(sampled)))
 
     def gradients(self, batch: Batch, keys: Keys) -> tuple[dict[str, Gradients], Update]:
         noise = tf.unstack(keys.normal([2, self._size]), axis=1)
@@ -126,11 +128,12 @@ class SAC(NeuralAgent):
 
         next_action, next_log_density = self._policy(batch.next_observation).sample(noise[0])
         next_q_values = self._scale.values(self._target((batch.next_observation, next_action)))
-        target = tf.cast(batch.reward, tf.float32) + batch.discount * soft_value(
+        reward = self.penalties(batch.reward)
+        target = tf.cast(reward, tf.float32) + batch.discount * soft_value(
             next_q_values, next_log_density, temperature
         )
         with tf.GradientTape(persistent=True) as tape:
-            taken = self._actions.to_unit(batch.action)
+            taken = self._unit(batch.action)
             values = self._scale.values(self._critics((batch.observation, taken)))
             errors = self._scale.in_outputs(target - values)
             action, log_density = self._policy(batch.observation).sample(noise[1])
@@ -147,7 +150,7 @@ class SAC(NeuralAgent):
         statistics = {f"{name}_loss": loss for name, loss in losses.items()}
         statistics |= {"temperature": temperature, "entropy": -tf.reduce_mean(log_density)}
         statistics["q_value"] = tf.reduce_mean(values)
-        gradients["values"] = self._scale.measure(target, batch.reward)
+        gradients["values"] = self._scale.measure(target, reward)
         return gradients, Update(tf.reduce_mean(tf.abs(errors), axis=0), statistics)
 
     def apply(self, gradients: dict[str, Gradients], step: tf.Tensor) -> None:
@@ -155,6 +158,7 @@ class SAC(NeuralAgent):
             optimizer.apply(gradients[name], step)
         self._target.update(step)
         self._scale.update(gradients.get("values", {}))
+        self.penalties.count_update()
 
     def policy_variables(self) -> Variables:
         return specs.named("actor", self._actor.variables)
@@ -165,11 +169,30 @@ class SAC(NeuralAgent):
             "temperature": self._parameters["temperature"],
             "target/critic": self._target.variables,
             "values": self._scale.transform | self._scale.running,
+            PENALTIES: self.penalties.variables,
             "optimizer": {
                 name: optimizer.variables for name, optimizer in self._optimizers.items()
             },
         }
         return specs.named("", state)
+
+    def _prefers(self, observation: Nest, action: tf.Tensor) -> tf.Tensor:
+        taken, greedy = (
+            tf.reduce_min(self._critics((observation, each)), axis=0)
+            for each in (self._unit(action), self._policy(observation).mode())
+        )
+        return taken >= greedy
+
+    def _action(self, unit: tf.Tensor) -> tf.Tensor:
+        if self._size < self._actions.size:  # A fixed part is the same whichever number it gets.
+            places = self._actions.free.searchsorted(range(self._actions.size))
+            unit = tf.gather(unit, places % self._size, axis=1)
+        return self._actions.from_unit(unit)
+
+    def _unit(self, action: tf.Tensor) -> tf.Tensor:
+        unit = self._actions.to_unit(action)
+        has_fixed = self._size < self._actions.size
+        return tf.gather(unit, self._actions.free, axis=1) if has_fixed else unit
 
     def _policy(self, observation: Nest) -> SquashedGaussian:
         return SquashedGaussian(self._actor(observation))

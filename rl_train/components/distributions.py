@@ -7,10 +7,12 @@ A `choice` is what is drawn: it becomes an action in the spec's shape, dtype and
 import math
 from abc import ABC, abstractmethod
 
+import numpy as np
 import tensorflow as tf
 
+from rl_train import specs
 from rl_train.actions import Actions, DiscreteActions, MultiDiscreteActions, RealActions
-from rl_train.errors import UserError
+from rl_train.errors import UserError, warn
 from rl_train.keys import Keys
 from rl_train.specs import Variables
 
@@ -91,6 +93,12 @@ class GaussianHead(PolicyHead):
     """
 
     def __init__(self, actions: RealActions, initial_std: float) -> None:
+        written = np.abs([actions.low, actions.high], dtype=float)
+        if (doubtful := np.isinf(specs.real_bounds(actions.spec)) & (written < 1e15)).any():
+            warn(
+                f"The action bound {written[doubtful][0]:g} is taken for none. If actions are "
+                "meant to be that large, give them larger units."
+            )
         self._actions, self._initial_std = actions, initial_std
         self.num_outputs = actions.size
         self._log_std = tf.Variable(tf.zeros([actions.size]))

@@ -7,6 +7,7 @@ the others every host's rows, so no agent has to know of hosts.
 import tensorflow as tf
 
 from rl_train.components import wrappers
+from rl_train.components.penalties import CapsPenalties
 from rl_train.interfaces import Agent, Batch, Transition
 from rl_train.runtime.hosts import Hosts
 from rl_train.runtime.xla import compiled
@@ -76,4 +77,6 @@ class JoinedRows(wrappers.Wrapper):
 def _observes(agent: Agent) -> bool:
     if isinstance(agent, wrappers.Wrapper):
         return isinstance(agent, wrappers.Normalized) or _observes(agent.inner)
-    return getattr(agent.observe, "__func__", None) is not Agent.observe
+    is_idle = isinstance(agent, CapsPenalties) and not agent.penalties.variables
+    default = CapsPenalties.observe if is_idle else Agent.observe
+    return getattr(agent.observe, "__func__", None) is not default

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from rl_train import specs
@@ -13,7 +14,10 @@ NORMALIZER = "normalizer"
 """What the names of an observation's statistics start with, in a checkpoint."""
 NORMALIZED_LIMIT = 10.0
 _LEAST_VARIANCE = 1e-24  # Less is a simulator's rounding, not a quantity in small units.
-_CONSTANT_VARIANCE = 1e-8  # Stands in for that of an input that has never varied.
+_CONSTANT_VARIANCE = 1e-8  # Stands in for that of numbers that have never varied.
+_FLOAT64_ROUNDING = 1e-15
+_UNSEEN = 100.0  # In standard deviations.
+_NUDGE = 0.01  # As a share of the mean.
 
 
 def is_quantity(leaf: tf.TensorSpec) -> bool:
@@ -37,7 +41,7 @@ class Normalizer:
 
         # All arms share their statistics, or an arm that stays in its slot would become zeros.
         self._moments = {
-            path: Moments(leaf.shape[1:] if is_under(ARM_FEATURES, path) else leaf.shape)
+            path: InputMoments(leaf, is_shared=is_under(ARM_FEATURES, path))
             for path, leaf in leaves
             if applies(leaf) and not is_under(ARM_IDS, path)
         }
@@ -84,22 +88,78 @@ class Moments:
         self.transform["scale"].assign_add(tf.ones(self.transform["scale"].shape))
 
     def add(self, rows: tf.Tensor) -> None:
-        rows, before = tf.cast(rows, tf.float64), self.running["mean"].value()
-        rows = tf.reshape(rows, [-1, *before.shape])
+        rows = tf.reshape(tf.cast(rows, tf.float64), [-1, *self.running["mean"].shape])
+        # Sums about a first mean of 0 would round away the spread of rows that lie far from it.
+        before = tf.where(self.running["count"] == 0, rows[0], self.running["mean"])
         count = self.running["count"] + rows.shape[0]
         mean = before + tf.reduce_sum(rows - before, axis=0) / tf.cast(count, tf.float64)
         squares = self.running["squares"] + tf.reduce_sum((rows - before) * (rows - mean), axis=0)
         specs.assign(self.running, {"count": count, "mean": mean, "squares": squares})
 
+    def restart(self, mean: tf.Tensor, variance: tf.Tensor) -> None:
+        """Forgets all rows. The transform is the one given, until more are added."""
+        specs.assign(self.running, {"count": 1, "mean": mean, "squares": variance})
+        self.renew()
+
+    def variance(self) -> tf.Tensor:
+        return self.running["squares"] / tf.cast(tf.maximum(self.running["count"], 1), tf.float64)
+
     def renew(self) -> None:
-        count = tf.cast(tf.maximum(self.running["count"], 1), tf.float64)
-        variance = self.running["squares"] / count
+        variance = self.variance()
         scale = tf.math.rsqrt(tf.where(variance > _LEAST_VARIANCE, variance, _CONSTANT_VARIANCE))
         specs.assign(self.transform, {"shift": self.running["mean"], "scale": scale})
 
     def normalize(self, rows: tf.Tensor) -> tf.Tensor:
-        values = (tf.cast(rows, tf.float32) - self.transform["shift"]) * self.transform["scale"]
-        return tf.clip_by_value(values, -NORMALIZED_LIMIT, NORMALIZED_LIMIT)
+        return tf.clip_by_value(self._deviations(rows), -NORMALIZED_LIMIT, NORMALIZED_LIMIT)
 
     def restore(self, normalized: tf.Tensor) -> tf.Tensor:
         return normalized / self.transform["scale"] + self.transform["shift"]
+
+    def _deviations(self, rows: tf.Tensor) -> tf.Tensor:
+        return (tf.cast(rows, tf.float32) - self.transform["shift"]) * self.transform["scale"]
+
+
+class InputMoments(Moments):
+    """Those of one part of an observation, which may be constant, or far from 0.
+
+    With `is_shared`, all places along the part's first axis count as rows of one input.
+    """
+
+    def __init__(self, spec: tf.TensorSpec, is_shared: bool = False) -> None:
+        super().__init__(shape := spec.shape[1:] if is_shared else spec.shape)
+        if specs.exceeds_float32(spec.dtype):
+            self.transform["shift"] = tf.Variable(tf.zeros(shape, tf.float64))
+        low, high = specs.real_bounds(spec)
+        width = (high - low).max(axis=0) if is_shared else high - low
+        # Narrow bounds tell of small units.
+        self._least_variance = _LEAST_VARIANCE * np.where(width > 0, width.clip(1e-24, 1), 1) ** 2
+
+    def renew(self) -> None:
+        mean, variance = self.running["mean"].value(), self.variance()
+        has_varied = variance > self._least_variance + tf.square(_FLOAT64_ROUNDING * mean)
+        # The weights that a constant input meets have learned nothing, so it counts for nothing.
+        scale = tf.where(has_varied, tf.math.rsqrt(variance), tf.zeros_like(variance))
+        shift = tf.where(_fits_float32(mean), mean * (1 + 2.0**-52), mean)  # See `_deviations`.
+        specs.assign(self.transform, {"shift": shift, "scale": scale})
+
+    def _deviations(self, rows: tf.Tensor) -> tf.Tensor:
+        exact, scale = self.transform["shift"].value(), self.transform["scale"].value()
+        shift = tf.cast(exact, tf.float32)
+        offset = tf.abs(shift) * scale
+        differences = tf.cast(rows, tf.float32) - shift
+        if exact.dtype == tf.float64:
+            # A shift that fits is from release 1 or 2, whose weights learned on rounded inputs.
+            is_far = (offset > specs.LARGE_OFFSET) & ~_fits_float32(exact)
+            is_far = tf.broadcast_to(is_far, tf.shape(rows))  # TFLite would not.
+            differences = tf.where(is_far, specs.less(rows, exact), differences)
+        deviations = differences * scale
+        # An input that barely varied is as good as constant, for a change that is slight beside
+        # its size and yet far beyond any that was learned from.
+        size = tf.abs(deviations)
+        is_ignored = ((size > _UNSEEN) & (size < _NUDGE * offset)) | (scale == 0)
+        return tf.where(is_ignored, 0.0, deviations)
+
+
+def _fits_float32(values: tf.Tensor) -> tf.Tensor:
+    # By its bits, since XLA may drop a cast to float32 and back.
+    return tf.bitcast(values, tf.int64) % 2**29 == 0

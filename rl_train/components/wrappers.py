@@ -12,6 +12,7 @@ from rl_train import samplers, specs
 from rl_train.actions import Actions
 from rl_train.components.masks import MASK, mask_of
 from rl_train.components.normalization import NORMALIZER, Normalizer, is_picture, is_quantity
+from rl_train.components.penalties import PENALTIES
 from rl_train.errors import UserError
 from rl_train.interfaces import Agent, Batch, Decision, Transition, Update
 from rl_train.keys import Keys
@@ -178,7 +179,15 @@ def normalized(make: Callable[[Nest], Agent], spec: Nest, setting: bool | str) -
 def upgraded(agent: Agent, parts: Parts) -> Parts:
     """Release 1 stored a refitting agent's rows normalised, under `recent/observation`. They become
     the raw rows that the stored statistics turn into the same values.
+
+    Releases 1 and 2 capped no penalties, and their runs go on so.
     """
+    uncapped = {
+        name: np.zeros(variable.shape)
+        for name, variable in agent.learner_variables().items()
+        if name.startswith(f"{PENALTIES}/")
+    }
+    parts = parts | {"learner": uncapped | parts["learner"]}
     if not isinstance(core(agent), Refitting):
         return parts
     policy = parts["policy"]

@@ -189,7 +189,7 @@ def _as_float32(spec: tf.TensorSpec) -> tf.TensorSpec:
     # Rounded inwards: the float32 nearest to 0.1 lies outside a bound of 0.1.
     inner_low = np.where(low < spec.minimum, np.nextafter(low, high), low)
     inner_high = np.where(high > spec.maximum, np.nextafter(high, low), high)
-    return specs.BoundedTensorSpec(spec.shape, tf.float32, inner_low, inner_high)
+    return specs.BoundedTensorSpec(spec.shape, tf.float32, inner_low, inner_high, spec.name)
 
 
 def _as_array(spec: tf.TensorSpec, observation: Any) -> np.ndarray:

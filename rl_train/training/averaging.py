@@ -36,7 +36,8 @@ class WeightAverage:
         count = tf.cast(updates_before, tf.float32)
         decay = tf.minimum(self._decay, (1 + count) / (10 + count))
         for name, average in self.variables.items():
-            average.assign(decay * average + (1 - decay) * self._weights[name])
+            kept = tf.cast(decay, average.dtype)
+            average.assign(kept * average + (1 - kept) * self._weights[name])
 
     @contextlib.contextmanager
     def in_place(self) -> Iterator[None]:

@@ -42,7 +42,7 @@ def _keep_stored_inputs(trainer: Trainer, stored: Signature) -> None:
     today = Signature.of(trainer.env)
     was, now = stored.encoder, today.encoder
     had_more = was and now and {c.name for c in was.columns} > {c.name for c in now.columns}
-    if had_more or stored.describes_arms != today.describes_arms:
+    if had_more or stored.describes_arms != today.describes_arms or stored.is_as_written:
         trainer.build_again(trained_on=stored)
 
 

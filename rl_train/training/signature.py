@@ -44,6 +44,11 @@ class Signature:
     def actions(self) -> Actions:
         return Actions.of(self.action_spec).starting_at(self.first_action)
 
+    @property
+    def is_as_written(self) -> bool:
+        leaves = tf.nest.flatten([self.observation_spec, self.action_spec])
+        return any(leaf.name == specs.AS_WRITTEN for leaf in leaves)
+
     def encodes_like(self, other: "Signature") -> bool:
         """Whether features and arms mean the same in both. Only tables can differ."""
         if self.encoder is None or other.encoder is None:
@@ -54,6 +59,9 @@ class Signature:
         """Makes another table's rows mean to the agent what those of its own table do."""
         if has_arm_features(self.observation_spec) and not self.describes_arms:
             env.describes_arms = False
+        if self.is_as_written:
+            both = env.observation_spec, env.action_spec
+            env.observation_spec, env.action_spec = tf.nest.map_structure(specs.as_written, both)
         if not self.encodes_like(Signature.of(env)):
             env.encode_with(self.encoder, self.arms)
 
@@ -86,6 +94,8 @@ def _spec_to_json(spec: Nest) -> dict[str, Any]:
             same = bound.size and (bound == bound.flat[0]).all()
             # As text, because JSON has no infinity.
             stored[name] = (np.array(bound.flat[0]) if same else bound).astype(str).tolist()
+    if specs.as_written(spec) is not spec:
+        stored["lacks_a_bound"] = True
     return stored | ({"name": spec.name} if specs.is_categorical(spec) and spec.shape.rank else {})
 
 
@@ -97,4 +107,5 @@ def _spec_from_json(stored: dict[str, Any]) -> Nest:
     if "minimum" not in stored:
         return tf.TensorSpec(stored["shape"], stored["dtype"])
     bounds = (np.array(stored[name]).astype(stored["dtype"]) for name in ("minimum", "maximum"))
-    return specs.BoundedTensorSpec(stored["shape"], stored["dtype"], *bounds, stored.get("name"))
+    spec = specs.BoundedTensorSpec(stored["shape"], stored["dtype"], *bounds, stored.get("name"))
+    return spec if stored.get("lacks_a_bound") else specs.as_written(spec)

@@ -10,7 +10,7 @@ from harness import batch_of, built, row_keys, run, trained
 from toy_envs import Parity
 
 from rl_train import MLP, Replay, UserError, export, load_policy, specs
-from rl_train.agents import C51, DQN, LinUCB
+from rl_train.agents import C51, DQN, PPO, LinUCB
 from rl_train.envs import GymEnv
 from rl_train.storage.stored_run import StoredRun
 
@@ -42,6 +42,21 @@ def test_a_masked_and_normalised_policy_trains_evaluates_and_exports():
 @pytest.mark.parametrize("agent", [C51, LinUCB])
 def test_other_agents_keep_to_the_mask(agent):
     assert trained(FORBIDDEN, agent, 60).driver.step == 60
+
+
+def test_a_rollout_reaches_prepare_with_its_next_mask():
+    class Watched(PPO):
+        def __post_init__(self):
+            super().__post_init__()
+            self.allowed = specs.zero_variable([4, 3], tf.bool)
+
+        def prepare(self, rollout, step):
+            self.allowed.assign(rollout.next_mask[0])
+            return super().prepare(rollout, step)
+
+    trainer = trained(FORBIDDEN, partial(Watched, rollout_length=4, epochs=1), 4, replay=Replay())
+    stored = trainer.driver.replay.in_order().next_observation["action_mask"]
+    np.testing.assert_array_equal(trainer.agent.inner.allowed, stored)
 
 
 @pytest.mark.parametrize("double", [False, True])

@@ -82,8 +82,10 @@ def _standardized(rows: tf.Tensor) -> tf.Tensor:
 def _rescaled(spec: tf.TensorSpec, values: tf.Tensor) -> tf.Tensor:
     if specs.is_categorical(spec) or not isinstance(spec, specs.BoundedTensorSpec):
         return values
-    low, high = spec.minimum.astype(float), spec.maximum.astype(float)
-    # Environments often write "unbounded" as the largest float32.
-    bounded = (np.maximum(np.abs(low), np.abs(high)) < 1e30) & (low < high)
+    low, high = specs.real_bounds(spec)
+    bounded = np.isfinite(low) & np.isfinite(high) & (low < high)
     low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
-    return (tf.cast(values, tf.float32) - (low + high) / 2) * (2 / (high - low))
+    middle, scale = (low + high) / 2, 2 / (high - low)
+    if specs.exceeds_float32(spec.dtype) and (np.abs(middle) * scale > specs.LARGE_OFFSET).any():
+        return specs.less(values, tf.constant(middle)) * scale
+    return (tf.cast(values, tf.float32) - middle) * scale
