@@ -1,18 +1,17 @@
 """Packs what a study needs of the user's files, for nodes that cannot see them.
 
-That is the gin files, the modules that they lead to, and each file or folder that a string in
-either names. The rest of the working folder stays behind, with any keys and other data in it.
+That is the gin files, the modules that they lead to, and the files and folders that either can
+open. The rest of the working folder stays behind, with any keys and other data in it.
 """
 
-import ast
 import contextlib
-import itertools
 import json
 import os
 import re
+import sys
 import tokenize
-import warnings
 import zipfile
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,42 +21,65 @@ from gin import config_parser
 from rl_train.configuration import catalog, gin_files, secret_values, user_code
 from rl_train.configuration.bindings import Unresolving
 from rl_train.errors import UserError, warn
+from rl_train.mirror import contents
+from rl_train.study.named_paths import named_paths
 
 MAX_BYTES = 500 * 10**6
 """Ray takes a package of up to 512 MiB."""
 COPIES = "files"
 INDEX = "index.json"
 """Beside the copies: the folders that modules were found in, and where linked gin files lead."""
+_MOST_LISTED = 20
+_LOADS_BY_NAME = re.compile(
+    rb"""import_module|__import__|pkgutil|spec_from_file|import \*"""
+    rb"""|entry_point\s*=(?!\s*["'][\w.]+:)"""
+)
 
 
 def pack(experiments: Sequence[Path], bindings: Sequence[str], archive: Path) -> None:
-    """Each file goes in at its full path, so relative paths between them still hold."""
+    """Each file goes in at its full path, so relative paths between them still hold. The user is
+    shown the list.
+    """
     read = gin_files.proofread(experiments, bindings)
     own_gin = [path for path in read if not catalog.shipped_name(path)]
     secret_values.check_can_be_sent(own_gin, bindings)
     links = {str(_tidy(path)): str(path.resolve()) for path in own_gin}
-    imports, strings = _mentions([*map(catalog.text_of, own_gin), *bindings])
+    imports, settings = _mentions([*map(catalog.text_of, own_gin), *bindings])
+    imports += user_code.modules_named_in(" ".join(text for _, text in settings))
     beside = [str(path.parent) for path in experiments if not catalog.shipped_name(path)]
     with gin_files.on_path([str(Path.cwd()), *beside]):
-        modules = _modules([*imports, *user_code.modules_named_in(" ".join(strings))])
+        modules = _modules(imports)
 
-    named = set(_named(strings, [Path.cwd()]))
-    for path in modules.values():
-        # As in dirname(__file__) + "/map.txt". A full path in code cannot be led to a copy.
-        relative = [text.lstrip("/~") for text in _strings_in_source(path)]
-        named |= set(_named(relative, [path.parent, Path.cwd()]))
+    named, folders = named_paths(modules.values(), settings)
     code = {*map(Path, [*links, *links.values()]), *map(_tidy, modules.values())}
     roots = {str(_import_folder(name, path)) for name, path in modules.items()}
+    sent = sorted(_within_limit(code, named))
     with zipfile.ZipFile(archive, "w", strict_timestamps=False) as written:
         written.writestr(INDEX, json.dumps({"import_folders": sorted(roots), "links": links}))
-        written.writestr(f"{COPIES}{Path.cwd()}/.keep", "")
-        for path in sorted(_within_limit(code, named)):
+        for folder in {Path.cwd()} | folders - {above for path in sent for above in path.parents}:
+            written.writestr(f"{COPIES}{folder}/.keep", "")
+        for path in sent:
             written.write(path, f"{COPIES}{path}")
+    print(_listed(sent), file=sys.stderr)
+
+
+def _listed(files: Sequence[Path]) -> str:
+    """A crowd of one kind in one folder takes one line."""
+    kinds = defaultdict(list)
+    for path in files:
+        path = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+        kinds[path.with_name(f"*{path.suffix}")].append(str(path))
+    lines = [f"Sending {len(files):,} of your files to Ray ({_size(files) / 10**6:,.1f} MB)."]
+    for kind, names in kinds.items():
+        lines += names if len(names) <= _MOST_LISTED else [f"{kind} ({len(names):,} files)"]
+    return "\n  ".join(lines)
 
 
 def _modules(names: list[str]) -> dict[str, Path]:
-    """With all modules of the same packages, since a package may load them by computed names."""
+    """With all modules of the same packages, if the code loads any by a computed name."""
     found = user_code.files(names)
+    if not any(_LOADS_BY_NAME.search(path.read_bytes()) for path in found.values()):
+        return found
     for name, path in found.items():
         if path.name == "__init__.py":
             sources = (each for each in _files_in(path.parent) if each.suffix == ".py")
@@ -86,12 +108,12 @@ def _within_limit(files: set[Path], named: Iterable[Path]) -> set[Path]:
     return files
 
 
-def _mentions(texts: Iterable[str]) -> tuple[list[str], list[str]]:
-    """The modules that gin texts import, and the strings in their values. A string may be gin
-    itself, as a stage's bindings are.
+def _mentions(texts: Iterable[str]) -> tuple[list[str], list[tuple[str, str]]]:
+    """The modules that gin texts import, and the strings in their values, each after the name of
+    its parameter or key. A string may be gin itself, as a stage's bindings are.
     """
     imports: list[str] = []
-    strings: list[str] = []
+    strings: list[tuple[str, str]] = []
     waiting = list(texts)
     while waiting:
         with contextlib.suppress(SyntaxError, tokenize.TokenError, TypeError, ValueError):
@@ -99,53 +121,40 @@ def _mentions(texts: Iterable[str]) -> tuple[list[str], list[str]]:
                 if isinstance(statement, config_parser.ImportStatement):
                     imports.append(statement.module)
                 elif isinstance(statement, config_parser.BindingStatement):
-                    strings += (found := list(_strings_in(statement.value)))
-                    waiting += found
-    return imports, strings
+                    name = statement.arg_name or f"%{statement.selector}"
+                    strings += (found := list(_strings_in(name, statement.value)))
+                    waiting += [text for _, text in found]
+    for name, text in strings:  # It grows, since a macro may stand for another.
+        strings += {(name, value) for macro, value in strings if macro == text} - set(strings)
+    return imports, [(name, text) for name, text in strings if not name.startswith("%")]
 
 
-def _strings_in(value: Any) -> Iterator[str]:
+def _strings_in(name: str, value: Any) -> Iterator[tuple[str, str]]:
     if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _strings_in(item)
-
-
-def _strings_in_source(path: Path) -> list[str]:
-    with contextlib.suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
-        nodes = ast.walk(ast.parse(path.read_bytes()))
-        return [n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str)]
-    return []  # The worker that imports it will name the mistake.
-
-
-def _named(strings: Iterable[str], bases: Sequence[Path]) -> Iterator[Path]:
-    """A pattern or the start of a name, such as 'maps/*.txt', stands for its folder. Nothing hidden
-    is named, nor '.', '/' or the like, which would bring everything.
-    """
-    for text, base in itertools.product(strings, bases):
-        with contextlib.suppress(OSError, ValueError, RuntimeError):
-            if any(part[0] == "." and part != ".." for part in Path(text).parts):
-                continue
-            folder = re.split(r"[*?{%]", text)[0].rpartition("/")[0]
-            paths = (_tidy(base / Path(each).expanduser()) for each in (text, folder))
-            path = next(filter(Path.exists, paths), base)
-            if not any(each.is_relative_to(path) for each in bases):
-                yield path
+        yield name, value
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield from _strings_in(name if name.startswith("%") else str(key), item)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _strings_in(name, item)
 
 
 def _files_in(path: Path) -> Iterator[Path]:
-    """A run that is named, as for a warm start, goes without its replays. Others stay behind."""
+    """Of a run that is named, as for a warm start, only what acting needs. Others stay behind."""
     if path.is_file():
         yield path
+    elif "run.json" in (own := contents.listing(path)):
+        needed = (name for name in own if contents.is_needed(name, own) or name.startswith("eval/"))
+        yield from (path / name for name in needed if not name.endswith(contents.REPLAY))
+        return
     for folder, children, names in os.walk(path, followlinks=True):
-        is_foreign = folder != str(path) and not folder.startswith(f"{path}/stages/")
-        if "pyvenv.cfg" in names or "study.json" in names or (is_foreign and "run.json" in names):
+        is_work = {*contents.HEADERS} & {*names} and contents.listing(Path(folder))
+        if is_work or "pyvenv.cfg" in names:
             children.clear()
             continue
         children[:] = [name for name in children if _is_worth_entering(Path(folder, name))]
-        files = (Path(folder, name) for name in names if name[0] != "." and name != "replay.npz")
-        yield from filter(Path.is_file, files)
+        yield from filter(Path.is_file, (Path(folder, name) for name in names if name[0] != "."))
 
 
 def _is_worth_entering(folder: Path) -> bool:

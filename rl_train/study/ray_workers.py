@@ -85,8 +85,12 @@ def ray_pool(
 @contextlib.contextmanager
 def _connected(address: str, own_disks: OwnDisks | None) -> Iterator[Any]:
     options: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+    # Under `uv run`, Ray would upload the whole working folder.
+    os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"
     with contextlib.ExitStack() as stack:
         if own_disks:
+            # `ray job submit` gives a working folder too, which the package replaces.
+            os.environ["RAY_OVERRIDE_JOB_RUNTIME_ENV"] = "1"
             archive = Path(stack.enter_context(tempfile.TemporaryDirectory()), "study.zip")
             packing.pack(own_disks.experiments, own_disks.bindings, archive)
             options["runtime_env"] = {"working_dir": str(archive)}
@@ -98,6 +102,12 @@ def _connected(address: str, own_disks: OwnDisks | None) -> Iterator[Any]:
 
         try:
             ray.init(address, **options)
+        except ray.exceptions.AuthenticationError:
+            raise UserError(
+                f"The Ray cluster at {address!r} and this machine do not share a token. Run `ray "
+                "get-auth-token` on its head, and put that in RAY_AUTH_TOKEN or ~/.ray/auth_token "
+                "here. If it runs with RAY_AUTH_MODE=disabled, set that here too."
+            ) from None
         except (ConnectionError, ValueError) as error:
             raise UserError(f"No Ray cluster answers at {address!r}: {error}") from None
     try:

@@ -1,5 +1,6 @@
 """Studies on Ray, and what travels to its nodes."""
 
+import importlib
 import json
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from fake_runs import advance, files_of
 from harness import rows, run
 
 from rl_train.configuration import gin_files, relocation
@@ -79,6 +81,8 @@ def test_nodes_that_see_none_of_the_users_files_lose_one_and_give_the_bits_of_a_
     done = in_loopback_only(sys.executable, str(SUPPORT / "two_ray_nodes.py"), *flags)
     assert done.returncode == 0, done.stderr
     assert "removed a node during a run" in done.stdout
+    assert "do not share a token" in done.stderr
+    assert "  code/label.txt\n" in done.stderr
     # The lost run went on from its checkpoint in the mirror, and did not begin again.
     saved = sorted(map(int, Path("hold.steps").read_text().split()))
     assert saved == sorted(2 * [0, 640, 1280, 1920, 2560])
@@ -100,21 +104,21 @@ def test_what_the_gin_files_and_modules_name_travels_and_nothing_else(tmp_path, 
         "work/a.gin": "include '../base.gin'\nimport pkg.world\nGymEnv.kwargs = {'m': ['m.txt']}",
         "base.gin": "include 'beside.gin'\nGymEnv.id = 'tiny_maze:Maze-v0'",
         "beside.gin": "include 'dqn_gym.gin'",
-        "work/tiny_maze.py": "f'levels/n_{1}.txt', '/grid.txt', '.', '/', '..', '.env', 'results'",
+        "work/tiny_maze.py": "open(['levels', '/grid.txt', '.', '/', '..', '.env', 'results'])",
         "work/grid.txt": "",
         "work/staged.csv": "",
         "work/pkg/maps/0.txt": "",
         "work/levels/1.txt": "",
         "work/m.txt": "",
         "work/pkg/__init__.py": "",
-        "work/pkg/world.py": "def late():\n    import far_helper",
+        "work/pkg/world.py": "def late():\n    import far_helper\n    import_module(name)",
         "work/pkg/by_name.py": "'maps/*.txt'",
         "lib/far_helper.py": "",
         "swept.csv": "",
     }
     stays = ("work/.env", "work/keys.json", "work/unused.py", "work/results/r/run.json")
     write(travels | dict.fromkeys(stays, "") | {"work/big.csv": "x" * 2000})
-    write({"shared/2.txt": ""})
+    write({"shared/2.txt": "", "work/results/r/run.json": '{"format_version": 1}'})
     Path("work/levels/linked").symlink_to("../../shared")
     Path("work/levels/up").symlink_to("..")
     Path("work/link.gin").symlink_to("../base.gin")
@@ -140,6 +144,84 @@ def test_what_the_gin_files_and_modules_name_travels_and_nothing_else(tmp_path, 
     monkeypatch.setattr(relocation, "links", index["links"])
     link = relocation.to_copy(tmp_path / "work/link.gin")
     assert gin_files.proofread([link], [])[1] == Path(f"{relocation.root}{tmp_path}/beside.gin")
+
+
+PROJECT = ("data/a.csv", "data/b.csv", "data/key.pem", "keys.json", "secrets", "pkg/data/c.csv")
+DATA = "data/a.csv data/b.csv data/key.pem"
+
+
+def sent_for(code, *bindings):
+    write(dict.fromkeys([*PROJECT, "pkg/__init__.py", "pkg/unused.py"], ""))
+    write({"mine.py": f"import pkg\n{code}", "mine.gin": "import mine"})
+    importlib.invalidate_caches()
+    packing.pack([Path("mine.gin").absolute()], bindings, Path("p.zip"))
+    with zipfile.ZipFile("p.zip") as archive:
+        names = {name.removeprefix(f"files{Path.cwd()}/") for name in archive.namelist()}
+    return " ".join(
+        sorted(names - {"mine.py", "mine.gin", "pkg/__init__.py", "index.json", ".keep"})
+    )
+
+
+@pytest.mark.parametrize(
+    ("code", "sent"),
+    [
+        ("r['data'], r.get('secrets'), {'keys.json': 'data'}, r['keys.json'], f('data')", ""),
+        ("if x in ('keys.json', 'data/'): print('keys.json'); raise KeyError('data/a.csv')", ""),
+        ("for k in ('data', 'secrets'): tag = f'data/{k}'; note(f'data/{x}', k)", ""),
+        ("open(x), open(f'{x}.json'), open(Path(__file__).parent / x), Path(x).glob('*')", ""),
+        ("listdir(Path.home() / 'data'), listdir('/data')", ""),
+        ("os.makedirs('data'); sys.path.insert(0, dirname(__file__)); exists('data/')", ""),
+        ("open('secrets'); Simulator('keys.json')", "keys.json secrets"),
+        ("open(os.path.join('data', 'a.csv'))", "data/a.csv"),
+        ("D = Path(__file__).resolve().parent / 'data'\n(D / 'b.csv').read_text()", "data/b.csv"),
+        ("open(dirname(__file__) + '/data/%s.csv' % 'a')", "data/a.csv"),
+        ("def table(name): return '{}/{}'.format('data', name)\nf(table('b.csv'))", "data/b.csv"),
+        ("c = {'mode': 'secrets', 'at': 'data'}\nopen(f\"{c['at']}/a.csv\")", "data/a.csv"),
+        ("open(f'data/{n}.csv')", "data/a.csv data/b.csv"),
+        ("sorted(Path('pkg').rglob('*.csv')), glob.glob('*.json')", "keys.json pkg/data/c.csv"),
+        ("def f(self, at='data'):\n  self.here = at\n  os.listdir(self.here)", DATA),
+        (
+            "class A:\n  def __init__(self, name): f(join('data', name))\n"
+            "class B(A):\n  def __init__(self, table='a.csv'): A.__init__(self, table)",
+            "data/a.csv",
+        ),
+        ("Simulator(asset_dir='data')", DATA),
+        ("Simulator('data/')", DATA),
+        ("open('data/new.log', 'w')", "data/.keep"),
+        ("importlib.import_module(f'pkg.{name}')", "pkg/unused.py"),
+    ],
+)
+def test_a_string_in_code_brings_only_the_files_that_it_is_used_to_open(code, sent):
+    assert sent_for(code) == sent
+
+
+@pytest.mark.parametrize(
+    ("code", "bindings", "sent"),
+    [
+        ("", ["GymEnv.kwargs = {'mode': 'data', 'kinds': ['secrets']}"], ""),
+        ("", ["GymEnv.kwargs = {'map_dir': 'data'}"], DATA),
+        ("", ["WHERE = 'secrets'", "TABLE = %WHERE", "DatasetBandit.path = %TABLE"], "secrets"),
+        ("os.listdir(levels)", ["GymEnv.kwargs = {'levels': 'data'}"], DATA),
+        ("open(Path(folder, 'a.csv'))", ["GymEnv.kwargs = {'folder': 'data'}"], "data/a.csv"),
+    ],
+)
+def test_a_string_in_gin_brings_files_only_where_it_is_a_path(code, bindings, sent):
+    assert sent_for(code, *bindings) == sent
+
+
+def test_a_warm_starts_source_goes_without_the_users_files_and_all_that_goes_is_listed(capsys):
+    needed = [name for name in files_of(advance("first", 1)) if "replay" not in name]
+    write({"first/notes.txt": "", **{f"maps/{n}.txt": "" for n in range(21)}})
+    sent = sent_for("os.listdir('maps')", "WarmStart.source_dir = 'first'").split()
+    assert sent[:-21] == sorted(f"first/{name}" for name in needed)
+    _, *lines = map(str.strip, capsys.readouterr().err.splitlines())
+    assert {*lines} == {
+        *sent[:-21],
+        "maps/*.txt (21 files)",
+        "mine.gin",
+        "mine.py",
+        "pkg/__init__.py",
+    }
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,12 @@
 """Runs studies on a cluster of two nodes. The first study's folder is on a disk that they share.
 
-The second runs in `home`, where it sees the folder `project` and the nodes see nothing. One node is
-removed while each is held in the middle of a run.
+The second runs in `home`, where it sees the folder `project` and the nodes see nothing. It starts
+as under `ray job submit` and `uv run`. One node is removed while each is held in the middle of a
+run.
 """
 
 import contextlib
+import json
 import os
 import socket
 import subprocess
@@ -38,6 +40,7 @@ def lose(cluster, node):
 if __name__ == "__main__":
     assert [name for _, name in socket.if_nameindex()] == ["lo"]
     os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  (or other tests would starve them)
+    os.environ["RAY_AUTH_TOKEN"] = "dummy"
     hold = Path("hold").absolute()
     hold.touch()
     os.environ["HOLD"] = str(hold)
@@ -59,7 +62,18 @@ if __name__ == "__main__":
             "-",
         ]
         flags = [*sys.argv[1:], address, f"--mirror={url}"]
-        process = subprocess.Popen([*hide, sys.executable, "-m", "rl_train.study", *flags])
+        command = [sys.executable, "-m", "rl_train.study"]
+        lone = ["project/short.gin", "--seeds=1", "--root_dir=refused", address]
+        stranger = os.environ | {"RAY_AUTH_TOKEN": "another"}
+        assert subprocess.run([*command, *lone], env=stranger).returncode == 2
+        job = {"runtime_env": {"working_dir": "gcs://_ray_pkg_0.zip"}}
+        # Ray knows `uv run` by a parent's command line. Here that is a shell which reads `run`.
+        Path("project/run").write_text('"$@"\nexit $?\n')
+        Path("project/pyproject.toml").touch()
+        process = subprocess.Popen(
+            [*hide, "bash", "-c", 'exec -a uv sh run "$@"', "-", *command, *flags],
+            env=os.environ | {"RAY_JOB_CONFIG_JSON_ENV_VAR": json.dumps(job)},
+        )
         while process.poll() is None:
             if all(is_mid_run(f"{url}/runs/mine/seed_{seed}") for seed in (0, 1)):
                 lose(cluster, second)
