@@ -82,7 +82,7 @@ def folder_of(root, template, task, seed):
 
 
 def score(root, template, task, seed):
-    """The last policy, on episodes that its run never evaluated."""
+    """The recommended policy, on episodes that its run never evaluated."""
     folder, started = folder_of(root, template, task, seed), time.process_time()
     rl_train.run_experiment(
         template, f"GymEnv.id = {task.id!r}", root_dir=folder, seed=seed, threads=1, quiet=True

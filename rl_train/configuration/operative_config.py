@@ -107,6 +107,11 @@ def differences(stored: dict[str, str], current: dict[str, str], chosen: set[str
 
     A default that the stored run lacks is none: a later release may have more settings.
     """
+    # Release 2 added a digest to the name of a function.
+    stored, current = (
+        {name: re.sub(r", digest \w{8}>$", ">", text) for name, text in each.items()}
+        for each in (stored, current)
+    )
     shown = redaction.masked(stored)  # An earlier release stored secrets.
     return [
         f"{name}: {shown.get(name, 'not set')} there, {current.get(name, 'not set')} here"

@@ -23,6 +23,7 @@ def worded(message: str) -> str:
     if not _from_python.get():
         return message
     message = _MODE.sub(r"run_experiment(mode='\1')", _FLAG.sub(r"\1=", message))
+    message = message.replace("--accept_changes", "accept_changes=True")
     return message.replace("he same command", "he same call")
 
 

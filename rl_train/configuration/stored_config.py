@@ -13,7 +13,7 @@ _STRING = re.compile(r"""'(?:\\.|[^'])*'|"(?:\\.|[^"])*\"""")
 
 
 def lost_lines(path: Path, trained_with: dict[str, str]) -> list[str]:
-    """The bindings that the file has lost. It warns of those, and of any that were edited."""
+    """The bindings that the file has lost or that were edited, as they were in training."""
     written = {
         name: value.removesuffix(gin_files.PYTHON_OBJECT).strip()
         for name, value in _BINDING.findall(gin_files.text_of(path))
@@ -25,11 +25,9 @@ def lost_lines(path: Path, trained_with: dict[str, str]) -> list[str]:
             f"{next(iter(lost))}. They are taken from run.json."
         )
     if changed := differences(trained_with, written | lost, chosen=set()):
-        warn(
-            f"{path} has changed since training, and is used as it is now. Against run.json: "
-            + "; ".join(changed[:8])
-        )
-    return [binding_line(name, value) for name, value in lost.items()]
+        warn(f"{path} has been edited. The values in run.json are used: " + "; ".join(changed[:8]))
+    restored = (name for name in trained_with if written.get(name) != trained_with[name])
+    return [binding_line(name, trained_with[name]) for name in restored]
 
 
 def without_python_envs(lines: list[str], env: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Digests of the user's own modules, by which a run notices that its code has been edited.
+"""Finds the user's own modules, and their source.
 
 A module is the user's own unless it is installed or is part of this package. Imports are followed
 in the source, so one inside a function counts before it has run, and nothing is imported here.
@@ -17,36 +17,50 @@ import warnings
 from collections.abc import Iterable, Iterator
 from importlib.machinery import ModuleSpec
 from pathlib import Path
-from typing import Any
-
-from rl_train.configuration.python_terms import worded
-from rl_train.errors import warn
-
-Digests = dict[str, str]
-"""By module name."""
 
 _ENTRY_POINT = re.compile(r"([A-Za-z_][\w.]*):[\w./-]+")
 """As in `GymEnv.id` and `gymnasium.register`."""
 
 
-def digests(modules: Iterable[str], definitions: Iterable[Any] = ()) -> Digests:
-    """Of `modules`, of those that hold the classes and functions in `definitions`, and of all that
-    they import in turn.
-    """
-    found: Digests = {}
-    waiting = list(modules)
-    for definition in definitions:
-        module = getattr(definition, "__module__", None) or ""
-        if module != "__main__":
-            waiting.append(module)
-        elif definition.__name__ == "<lambda>":  # Its source is the whole line, settings and all.
-            waiting += _imported_by(_source_of(sys.modules[module]), package="")
-        elif text := _source_of(definition):
-            # The rest of a script holds the settings, and is edited to make a run longer.
-            found[f"{definition.__name__} in the main script"] = _digest(text)
-            waiting += _imported_by(_source_of(sys.modules[module]), package="")
-    found |= {name: _digest(text) for name, _, text in _followed(waiting)}
-    return dict(sorted(found.items()))
+def digests(modules: Iterable[str]) -> dict[str, str]:
+    """Of the whole text of each, and of all that they import in turn."""
+    return {name: hashlib.sha256(text.encode()).hexdigest() for name, _, text in _followed(modules)}
+
+
+def source_of(module: str) -> tuple[list[str], str]:
+    """Its text, or a notebook's cells, and its package. No text if it is not the user's own."""
+    if module != "__main__":
+        spec = _find(module)
+        text = spec and _own_source(spec)
+        return ([text], spec.parent or "") if spec and text else ([], "")
+    main = sys.modules[module]
+    if isinstance(cells := vars(main).get("_ih"), list):
+        return cells, ""
+    spec = ModuleSpec(module, None, origin=getattr(main, "__file__", None))
+    return [_own_source(spec) or ""], getattr(main, "__package__", None) or ""
+
+
+def parsed(text: str) -> ast.Module:
+    """Empty for what is not Python."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(text)
+    except (SyntaxError, ValueError):
+        return ast.Module([], [])
+
+
+def imports_in(tree: ast.AST, package: str) -> Iterator[tuple[str, str]]:
+    """Each name that an import binds, and the dotted name that it stands for."""
+    for node in ast.walk(tree):
+        match node:
+            case ast.Import(names):
+                for each in names:
+                    top = each.name.partition(".")[0]
+                    yield each.asname or top, each.name if each.asname else top
+            case ast.ImportFrom(module, names, level):
+                above = package.rsplit(".", level - 1)[0] if level else ""
+                base = ".".join(filter(None, (above, module)))
+                yield from ((each.asname or each.name, f"{base}.{each.name}") for each in names)
 
 
 def files(modules: Iterable[str]) -> dict[str, Path]:
@@ -59,28 +73,12 @@ def modules_named_in(text: str) -> list[str]:
     return _ENTRY_POINT.findall(text)
 
 
-def edited(stored: Digests, current: Digests) -> list[str]:
-    """A digest may start with its kind and a colon. Two of different kinds say nothing."""
-    return [
-        name
-        for name, digest in stored.items()
-        if (now := current.get(name, digest)) != digest
-        and now.rpartition(":")[0] == digest.rpartition(":")[0]
-    ]
-
-
 def is_users(module: str) -> bool:
     if module == "__main__" or module not in sys.modules:
         return module != "builtins"
     file = getattr(sys.modules[module], "__file__", None)
     is_ours = module.partition(".")[0] == "rl_train"
     return bool(file) and not is_ours and not _is_installed(module, Path(str(file)).resolve())
-
-
-def warn_of_edits(stored: Digests, current: Digests, since: str, consequence: str) -> None:
-    if names := edited(stored, current):
-        message = f"The code of {', '.join(names)} has changed since {since}. {consequence}"
-        warn(worded(message))
 
 
 def _followed(modules: Iterable[str]) -> Iterator[tuple[str, ModuleSpec, str]]:
@@ -93,10 +91,6 @@ def _followed(modules: Iterable[str]) -> Iterator[tuple[str, ModuleSpec, str]]:
         if (spec := _find(name)) and (own := _own_source(spec)) is not None:
             yield name, spec, own
             waiting += _imported_by(own, spec.parent or "")
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def _find(name: str) -> ModuleSpec | None:
@@ -145,28 +139,14 @@ def _is_installed(name: str, path: Path) -> bool:
     return root.name in ("site-packages", "dist-packages") or any(root.glob(f"{top}-*.dist-info"))
 
 
-def _source_of(definition: Any) -> str:
-    try:
-        return inspect.getsource(definition)
-    except (OSError, TypeError):  # It was typed at a prompt.
-        return ""
-
-
 def _imported_by(text: str, package: str) -> Iterator[str]:
     """Names that may be modules: `from a import b` does not say whether `a.b` is one."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(text)
-    except (SyntaxError, ValueError):
-        return
+    tree = parsed(text)
+    yield from (source for _, source in imports_in(tree, package))
     for node in ast.walk(tree):
         match node:
             case ast.Import(names):
                 yield from (alias.name for alias in names)
-            case ast.ImportFrom(module, names, level):
-                above = package.rsplit(".", level - 1)[0] if level else ""
-                base = ".".join(filter(None, (above, module)))
-                yield from (f"{base}.{alias.name}" for alias in names)
             case ast.Call(
                 ast.Name("import_module" | "__import__") | ast.Attribute(_, "import_module"),
                 [ast.Constant(str(name)), *_],

@@ -7,6 +7,7 @@ import reprlib
 import traceback
 import warnings
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
@@ -14,22 +15,29 @@ import numpy as np
 import tensorflow as tf
 
 from rl_train import specs
-from rl_train.envs.gym_wrappers import RewardTap, copy_remembered_frames, layers
+from rl_train.actions import Actions
+from rl_train.components.masks import MASK, has_mask
+from rl_train.envs.gym_wrappers import RewardTap, copy_remembered_frames
 from rl_train.errors import UserError
 from rl_train.interfaces import HostEnv
 from rl_train.specs import Nest
+from rl_train.vector.attributes import is_stock, layers
 from rl_train.vector.host_checks import plain_outcome
 
 _RESET = "reset(self, *, seed=None, options=None) must return two values: (observation, info)"
 _STEP = "step must return five values: (observation, reward, terminated, truncated, info)"
 _OLD_STEP = "step must return four values under gym 0.23: (observation, reward, done, info)"
 _LARGEST_CHOICE = 100_000
+_MASK_NAMES = (MASK, "action_masks")
 
 
 class GymAdapter(HostEnv):
     info_metrics: tuple[str, ...] = ()
     last_info: Any = None
-    """From the latest step. It is read only when an episode ends."""
+    """From the latest step or reset."""
+    _all_allowed: np.ndarray | None = None
+    """Set once masks are part of the observation."""
+    _expects_no_mask = False
 
     def _open(self) -> None:
         self.cautions: list[str] = []
@@ -58,17 +66,73 @@ class GymAdapter(HostEnv):
             if getattr(env, name, None) is None:
                 raise UserError(f"{type(env.unwrapped).__name__} has no {name}.")
         copy_remembered_frames(env)
-        self._sampled_spaces = _own_spaces(env.unwrapped)
+        self._sampled_spaces = _own_spaces(env)
+        self._np_random: np.random.Generator | None = None
+        self._mask_method = _mask_method(env)
 
     @abstractmethod
     def _make(self, **more: Any) -> Any:
         """The environment with all its wrappers. `more` goes to its constructor."""
 
+    def use_masks(self, insists: bool = False) -> None:
+        """From now on, the observation is a dict that also holds the allowed actions."""
+        if (shape := Actions.of(self.action_spec).mask_shape) is None:
+            raise UserError("GymEnv.mask_in_info needs discrete actions.")
+        if insists or not has_mask(self.observation_spec):
+            flags = specs.BoundedTensorSpec(shape, tf.int8, 0, 1)
+            self.observation_spec = {MASK: flags, "observation": self.observation_spec}
+            self._all_allowed, self._insists = np.ones(shape, np.int8), insists
+
+    def expect_no_mask(self) -> None:
+        """One that turns up later cannot be used, and must not be ignored."""
+        is_choice = not self.action_spec.dtype.is_floating
+        self._expects_no_mask = is_choice and not has_mask(self.observation_spec)
+
+    def offered_mask(self) -> Any:
+        """The allowed actions, if a method or the latest `info` gives them."""
+        if self.action_spec.dtype.is_floating:
+            return None
+        info = self.last_info if isinstance(self.last_info, dict) else {}
+        mask: Any = self._mask_method() if self._mask_method else None
+        mask = next((info[key] for key in _MASK_NAMES if key in info), mask)
+        # Gymnasium writes a multi-discrete mask as a tuple, with an array for each choice.
+        is_parts = isinstance(mask, tuple | list) and len(mask) and np.ndim(mask[0]) > 0
+        return np.concatenate(mask) if is_parts else mask
+
+    def _with_mask(self, observation: Any, is_last: bool = False) -> Nest:
+        assert self._all_allowed is not None
+        mask: Any = None
+        try:
+            mask = self.offered_mask()
+        except Exception:
+            if not is_last:  # Past its end, many a sound environment has nowhere to look one up.
+                raise
+        shape = self._all_allowed.shape
+        if mask is None and self._insists and not is_last:
+            raise UserError(
+                f"GymEnv.mask_in_info is set, but the environment's info has no {MASK!r}."
+            )
+        if np.size(mask) == shape[0] and mask is not None:
+            return {MASK: np.reshape(mask, shape), "observation": observation}
+        if mask is not None and not is_last:
+            raise UserError(
+                f"The environment's action mask must have {shape[0]} flags, one for each action, "
+                f"and was {reprlib.repr(mask)}. train_eval.action_masks = False leaves it unused."
+            )
+        return {MASK: self._all_allowed, "observation": observation}
+
     def reset(self, seed: int) -> Nest:
         for offset, space in enumerate(self._sampled_spaces, 1):
             space.seed(seed + offset)
-        if self._is_old_gym:
-            return self._reset_old_gym(seed)
+        self.last_info = None
+        observation = self._reset_old_gym(seed) if self._is_old_gym else self._reset(seed)
+        return observation if self._all_allowed is None else self._with_mask(observation)
+
+    def _reset(self, seed: int) -> Nest:
+        simulator = self.inner.unwrapped
+        # Many a `reset` forgets to hand its seed on. One that does replaces this generator.
+        if vars(simulator).get("_np_random") is self._np_random:
+            self._np_random = simulator._np_random = np.random.default_rng(seed)
         try:
             result = self.inner.reset(seed=seed)
         except (TypeError, ValueError) as error:
@@ -77,6 +141,7 @@ class GymAdapter(HostEnv):
         is_pair = isinstance(result, tuple | list) and len(result) > 0
         if not is_pair or (np.isscalar(result[-1]) and self.inner.observation_space.shape != ()):
             raise UserError(f"{self.name}: {_RESET}. It returned {reprlib.repr(result)}.")
+        self.last_info = result[-1]
         return result[0]
 
     def step(self, action: Nest) -> tuple[Nest, float, bool, bool]:
@@ -98,6 +163,13 @@ class GymAdapter(HostEnv):
         if self._tap is not None:
             reward = self._tap.take()
         reward, terminated, truncated = plain_outcome(reward, terminated, truncated)
+        if self._all_allowed is not None:
+            observation = self._with_mask(observation, is_last=terminated or truncated)
+        elif self._expects_no_mask and type(info) is dict and info.get(MASK) is not None:
+            raise UserError(
+                f"The environment's info has an {MASK!r} now, but had none in its first episodes. "
+                "Give one from every `reset`, or leave it unused: train_eval.action_masks = False."
+            )
         return observation, reward, terminated, truncated
 
     def start_evaluating(self) -> None:
@@ -142,15 +214,29 @@ def _own_spaces(env: Any) -> list[Any]:
     """The spaces that a user's environment may sample from. Each has a generator, which `reset`
     does not seed, and which all copies share if the space belongs to the class.
     """
-    if type(env).__module__.startswith(("gym.", "gymnasium.", "ale_py.")):
+    # Gymnasium's wrappers that transform call a function of the user's.
+    if all(is_stock(layer) and "func" not in vars(layer) for layer in layers(env)):
         return []
-    found = []
-    for name in ("observation_space", "action_space"):
-        with contextlib.suppress(AttributeError):
-            if name not in vars(env):
-                setattr(env, name, copy.deepcopy(getattr(env, name)))
-            found.append(getattr(env, name))
-    return [space for space in found if hasattr(space, "seed")]
+    found = {}
+    for layer in reversed(list(layers(env))):
+        for name in ("observation_space", "action_space"):
+            with contextlib.suppress(AttributeError):
+                if layer is env.unwrapped and name not in vars(layer):
+                    setattr(layer, name, copy.deepcopy(getattr(layer, name)))
+                space = getattr(layer, name)
+                found[id(space)] = space
+    return [space for space in found.values() if hasattr(space, "seed")]
+
+
+def _mask_method(env: Any) -> Callable[[], Any] | None:
+    """The outermost that takes no argument."""
+    for layer in layers(env):
+        for name in _MASK_NAMES:
+            if inspect.getattr_static(layer, name, None) is not None:
+                with contextlib.suppress(TypeError, ValueError, AttributeError):
+                    inspect.signature(method := getattr(layer, name)).bind()
+                    return method
+    return None
 
 
 def _normalizes_rewards(layer: Any) -> bool:
@@ -158,22 +244,12 @@ def _normalizes_rewards(layer: Any) -> bool:
 
 
 def _cautions(env: Any) -> list[str]:
-    found = []
-    for layer in layers(env):
-        name = type(layer).__name__
-        if "obs_rms" in vars(layer):
-            found.append(
-                f"The wrapper {name} keeps statistics that no checkpoint holds. Evaluation and "
-                "the saved policy lack them, so they will not act as the trained policy does, and "
-                "a restart is not exact. Remove it, and set train_eval.normalize_observations = "
-                "True."
-            )
-        if _normalizes_rewards(layer):
-            found.append(
-                f"The wrapper {name} keeps statistics that no checkpoint holds, so a restart is "
-                "not exact. `return` is logged in its units, and eval_return in the task's own."
-            )
-    return found
+    return [
+        f"The wrapper {type(layer).__name__} keeps statistics that no checkpoint holds, so a "
+        "restart is not exact. `return` is logged in its units, and eval_return in the task's own."
+        for layer in layers(env)
+        if _normalizes_rewards(layer)
+    ]
 
 
 def _resets_with_seed(env: Any) -> bool:

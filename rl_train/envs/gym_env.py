@@ -15,7 +15,7 @@ import gymnasium
 from rl_train.configuration.checks import Count
 from rl_train.configuration.registry import REQUIRED, configurable
 from rl_train.envs.gym_adapter import GymAdapter
-from rl_train.envs.gym_wrappers import MaskFromInfo, StackFrames
+from rl_train.envs.gym_wrappers import StackFrames
 from rl_train.errors import RunWarning, UserError, did_you_mean, import_extra
 from rl_train.runtime import global_random
 from rl_train.vector.info_metrics import check_keys
@@ -28,7 +28,7 @@ class GymEnv(GymAdapter):
     It is looked up in Gymnasium and then in gym, unless `library` names one. `kwargs` go to the
     environment's constructor, `max_episode_steps` replaces its registered time limit, and each of
     `wrappers` is called on the result. `frame_stack` shows the latest observations on a new last
-    axis. With `mask_in_info`, `info["action_mask"]` holds the allowed actions. The keys of `info`
+    axis. `mask_in_info` insists on the allowed actions in `info["action_mask"]`. The keys of `info`
     in `info_metrics` are logged with their values at an episode's end, and so is `is_success`.
     """
 
@@ -47,15 +47,16 @@ class GymEnv(GymAdapter):
         self.name = self.id
         self.stacks_frames = self.frame_stack > 1
         self._open()
+        if self.mask_in_info:
+            self.use_masks(insists=True)
 
     def _make(self, **more: Any) -> Any:
         env = self._make_registered((self.kwargs or {}) | more)
         for wrapper in self.wrappers:
             env = wrapper(env)
-        if (self.stacks_frames or self.mask_in_info) and not isinstance(env, gymnasium.Env):
-            raise UserError("GymEnv.frame_stack and mask_in_info are for Gymnasium, not gym.")
-        env = StackFrames(env, self.frame_stack) if self.stacks_frames else env
-        return MaskFromInfo(env) if self.mask_in_info else env
+        if self.stacks_frames and not isinstance(env, gymnasium.Env):
+            raise UserError("GymEnv.frame_stack is for Gymnasium, not gym.")
+        return StackFrames(env, self.frame_stack) if self.stacks_frames else env
 
     def _make_registered(self, kwargs: dict[str, Any]) -> Any:
         module, _, name = self.id.strip().rpartition(":")
@@ -87,7 +88,8 @@ class GymEnv(GymAdapter):
             raise UserError(f"GymEnv.id = {self.id!r} could not be made: {cause}") from None
         raise UserError(
             f"GymEnv.id = {self.id!r} is not a registered environment."
-            + (did_you_mean(name, gymnasium.registry) or " Write 'my_module:Name-v0' for your own.")
+            f"{did_you_mean(name, gymnasium.registry)} If a package or a module of yours registers "
+            f"it, import that first, or write 'the_module:{name}'."
         )
 
     def _caution_if_hidden(self, name: str) -> None:

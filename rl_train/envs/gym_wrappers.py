@@ -1,7 +1,6 @@
 """Gymnasium wrappers that put observations in the forms that the loop knows."""
 
 import copy
-from collections.abc import Iterator
 from typing import Any
 
 import gymnasium
@@ -9,16 +8,9 @@ import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
-from rl_train.components.masks import MASK
 from rl_train.errors import UserError
+from rl_train.vector.attributes import layers
 from rl_train.vector.host_checks import conformer
-
-
-def layers(env: Any) -> Iterator[Any]:
-    """An environment of either library and all that it wraps, from the outside in."""
-    yield env
-    if env.unwrapped is not env and hasattr(env, "env"):
-        yield from layers(env.env)
 
 
 def copy_remembered_frames(env: Any) -> None:
@@ -65,35 +57,3 @@ class StackFrames(gymnasium.wrappers.TransformObservation):
 
 def _frames_last(stack: np.ndarray) -> np.ndarray:
     return np.stack(tuple(stack), axis=-1)
-
-
-class MaskFromInfo(gymnasium.Wrapper):
-    def __init__(self, env: gymnasium.Env) -> None:
-        super().__init__(env)
-        match env.action_space:
-            case spaces.Discrete(n=count):
-                flags = spaces.MultiBinary(int(count))
-            case spaces.MultiDiscrete(nvec=counts):
-                flags = spaces.MultiBinary(int(counts.sum()))
-            case spaces.MultiBinary(shape=shape):
-                flags = spaces.MultiBinary(2 * int(np.prod(shape)))
-            case _:
-                raise UserError("GymEnv.mask_in_info needs discrete actions.")
-        self.observation_space = spaces.Dict({"observation": env.observation_space, MASK: flags})
-
-    def reset(self, **options: Any) -> Any:
-        observation, info = self.env.reset(**options)
-        return _joined(observation, info), info
-
-    def step(self, action: Any) -> Any:
-        observation, *outcome, info = self.env.step(action)
-        return _joined(observation, info), *outcome, info
-
-
-def _joined(observation: Any, info: dict[str, Any]) -> dict[str, Any]:
-    if MASK not in info:
-        raise UserError(f"GymEnv.mask_in_info is set, but the environment's info has no {MASK!r}.")
-    mask = info[MASK]
-    # Gymnasium writes a multi-discrete mask as a tuple, with an array for each choice.
-    is_parts = isinstance(mask, tuple | list) and np.ndim(mask[0]) > 0
-    return {"observation": observation, MASK: np.concatenate(mask) if is_parts else mask}

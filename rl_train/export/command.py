@@ -13,7 +13,7 @@ from rl_train.configuration.checks import local_path
 from rl_train.errors import UserError
 from rl_train.mirror import copies
 from rl_train.runtime import startup
-from rl_train.storage.stored_run import StoredRun
+from rl_train.storage.stored_run import RECOMMENDED, StoredRun
 
 FORMATS = ("saved_model", "tflite", "numpy")
 
@@ -25,7 +25,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     add("--mirror", metavar="URL", help="the run's mirror, which is fetched to --root_dir if given")
     add("--format", required=True, choices=FORMATS)
     add("--output", required=True, metavar="P", help="a new file for tflite, else a new folder")
-    add("--checkpoint", default="latest", metavar="C", help="latest (default), best or a step")
+    add(
+        "--checkpoint",
+        default=RECOMMENDED,
+        metavar="C",
+        help="recommended (default), latest, best or a step",
+    )
+    add("--accept_changes", action="store_true", help="also if it acts otherwise than in training")
     return cli.execute(parser, _export, arguments)
 
 
@@ -54,7 +60,9 @@ def _write(folder: Path, flags: argparse.Namespace, output: Path) -> None:
     startup.import_tensorflow()  # It takes seconds, so only now.
     from rl_train.export import exporter, policy
 
-    facts = exporter.export(policy.load(folder, step), flags.format, output)
+    facts = exporter.export(
+        policy.load(folder, step, None, flags.accept_changes), flags.format, output
+    )
     print(f"Exported step {step:,} to {output}")
     for name, text in facts:
         print(f"  {name:<12}{text}")

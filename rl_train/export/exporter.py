@@ -15,7 +15,7 @@ import tensorflow as tf
 from rl_train.actions import DiscreteActions, RealActions
 from rl_train.errors import TrainingError, UserError
 from rl_train.export import formats
-from rl_train.export.inputs import Named, StateInputs, inputs_for
+from rl_train.export.inputs import Named, ObservationInputs, StateInputs, inputs_for
 from rl_train.export.policy import Policy
 from rl_train.storage import files
 
@@ -24,6 +24,7 @@ OBSERVATIONS = 1_000
 PERCENTILES = (50, 90, 95, 99)
 TOLERANCE = 1e-4
 """Of an action's range, or of a row's largest score: what float32 rounding may explain."""
+_TOO_FINE = " Its observations may need float64, which saved_model has and tflite lacks."
 
 
 def vocabulary_path(output: Path) -> Path:
@@ -36,6 +37,10 @@ def export(policy: Policy, kind: str, output: Path) -> list[tuple[str, str]]:
     if policy._signature.encoder and kind != "numpy" and vocabulary_path(output).exists():
         raise UserError(f"{vocabulary_path(output)} exists. Choose another --output.")
     raw, named = inputs.sample(OBSERVATIONS, np.random.default_rng(0))
+    met = 0
+    if policy._met is not None and isinstance(inputs, ObservationInputs):
+        raw, named = inputs.starting_with(policy._met, raw)
+        met = len(tf.nest.flatten(policy._met)[0])
     memory = StateInputs(policy._actor.state_spec, inputs)
     named |= (state := memory.sample(OBSERVATIONS, np.random.default_rng(1)))
     # TensorFlow reads paths as glob patterns, so it works in a folder with a plain name.
@@ -50,7 +55,7 @@ def export(policy: Policy, kind: str, output: Path) -> list[tuple[str, str]]:
                 served = formats.write_saved_model(policy, inputs, draft)
             outputs = served(named)
         states = (memory.packed(state), memory.packed(outputs)) if policy.has_memory else None
-        agreement = compare(policy, raw, outputs["action"], states)
+        agreement = compare(policy, raw, outputs["action"], states, met)
         size = sum(path.stat().st_size for path in [draft, *draft.rglob("*")] if path.is_file())
         facts = [("check", agreement), ("size", f"{size / 1e3:,.1f} kB"), *_timings(served, named)]
         try:
@@ -75,11 +80,16 @@ def export(policy: Policy, kind: str, output: Path) -> list[tuple[str, str]]:
 
 
 def compare(
-    policy: Policy, raw: Any, actions: np.ndarray, states: tuple[Any, Any] | None = None
+    policy: Policy,
+    raw: Any,
+    actions: np.ndarray,
+    states: tuple[Any, Any] | None = None,
+    met: int = 0,
 ) -> str:
     """Raises unless the export acts as the live policy does, near-ties aside.
 
-    `states` are the memory that it was given, and the one that it gave.
+    `states` are the memory that it was given, and the one that it gave. The first `met`
+    observations are from training.
     """
     signature = policy._signature
     if states:
@@ -109,8 +119,14 @@ def compare(
         raise TrainingError(
             f"The export differs from the live policy on {wrong.sum():,} of {len(live):,} "
             "observations, so it was not written."
+            + (
+                _TOO_FINE
+                if any(leaf.dtype == np.float64 for leaf in tf.nest.flatten(raw) if met)
+                else ""
+            )
         )
-    return f"acts as the live policy on {len(live):,} random observations ({detail})"
+    which = f"observations, {met} of them from training" if met else "random observations"
+    return f"acts as the live policy on {len(live):,} {which} ({detail})"
 
 
 def _write_numpy(policy: Policy, path: Path) -> formats.Served:

@@ -79,6 +79,12 @@ class ObservationInputs(Inputs):
                 part[np.arange(count), random.integers(part.shape[1], size=count)] = 1
         return observation, inputs
 
+    def starting_with(self, first: Nest, sampled: Nest) -> tuple[Any, Named]:
+        """As `sample`, with other first rows. The loaded policy sees them as they were."""
+        raw = tf.nest.map_structure(lambda a, b: np.concatenate([a, b[len(a) :]]), first, sampled)
+        pairs = zip(self.specs.items(), tf.nest.flatten(raw), strict=True)
+        return raw, {name: rows.astype(spec.dtype.as_numpy_dtype) for (name, spec), rows in pairs}
+
 
 class StateInputs:
     """A policy's memory, as inputs and as outputs of the same names. There may be none."""

@@ -14,13 +14,16 @@ from rl_train import specs
 from rl_train.components import masks, wrappers
 from rl_train.components.actor import Actor
 from rl_train.configuration.python_terms import python_terms
-from rl_train.errors import UserError, import_tf_agents
+from rl_train.errors import UserError, import_tf_agents, warn
 from rl_train.export.command import checked_output
 from rl_train.interfaces import Agent
 from rl_train.keys import Keys
 from rl_train.mirror import copies
 from rl_train.specs import Nest
-from rl_train.storage.stored_run import POLICY_PARTS, StoredRun, acting_weights
+from rl_train.storage import provenance
+from rl_train.storage.checkpoints import EXAMPLES
+from rl_train.storage.stored_run import POLICY_PARTS, RECOMMENDED, StoredRun, acting_weights
+from rl_train.training import examples
 from rl_train.training.gin_plan import GinPlan
 from rl_train.training.setup import assign_all, make_agent
 from rl_train.training.signature import Signature
@@ -29,26 +32,32 @@ from rl_train.training.signature import Signature
 @python_terms()
 def load_policy(
     root_dir: str | Path | None = None,
-    checkpoint: str | int = "latest",
+    checkpoint: str | int = RECOMMENDED,
     *,
     agent: Callable[..., Agent] | None = None,
     mirror: str | None = None,
+    accept_changes: bool = False,
 ) -> "Policy":
-    """The greedy policy of a run's checkpoint: 'latest', 'best' or a step.
+    """The greedy policy of a run's checkpoint: 'recommended', 'latest', 'best' or a step.
 
     `agent` is what `train_eval` was given, for a run whose agent cannot be found by name.
     A `mirror` is fetched first, to `root_dir` if that is given. Its URL may also stand for that.
+    A policy that no longer acts as it did in training is refused, unless you `accept_changes`.
     """
     with contextlib.ExitStack() as stack:
-        policy = load(stack.enter_context(copies.readable(root_dir, mirror)), checkpoint, agent)
+        folder = stack.enter_context(copies.readable(root_dir, mirror))
+        policy = load(folder, checkpoint, agent, accept_changes)
         weakref.finalize(policy, stack.pop_all().close)  # An export reads the folder again.
     return policy
 
 
 def load(
-    root_dir: str | Path, checkpoint: str | int, given: Callable[..., Agent] | None = None
+    root_dir: str | Path,
+    checkpoint: str | int,
+    given: Callable[..., Agent] | None = None,
+    accept_changes: bool = False,
 ) -> "Policy":
-    folder, stored = StoredRun(root_dir).load(checkpoint, POLICY_PARTS)
+    folder, stored = StoredRun(root_dir).load(checkpoint, (*POLICY_PARTS, EXAMPLES))
     signature = Signature.stored_in(folder)
     weights, step = acting_weights(stored), stored.step
 
@@ -63,7 +72,20 @@ def load(
         policy._rebuild = build
         return policy
 
-    return build(signature)
+    policy = build(signature)
+    if kept := stored.parts.get(EXAMPLES):
+        policy._met = examples.observations(kept, signature.observation_spec)
+        now = examples.take(policy._agent, policy._actor, policy._met, step)
+        if (count := examples.differing(kept, now)) and not accept_changes:
+            raise UserError(
+                f"The policy of {folder.path} acts otherwise than it did in training, on {count} "
+                f"of {len(kept['action'])} observations that it met. The code of its agent or "
+                "network has changed, or `act` reads something that policy_variables() lacks. To "
+                "use it all the same, give --accept_changes."
+            )
+    elif changed := provenance.changes_since(folder.whole_header(), {}):
+        warn(f"This has changed since {folder.path} was trained: {provenance.listed(changed)}.")
+    return policy
 
 
 class Policy:
@@ -80,6 +102,8 @@ class Policy:
     ) -> None:
         self._agent, self._signature = agent, signature
         self._rebuild: Callable[[Signature], Policy] | None = None
+        self._met: Nest | None = None
+        """Observations from training."""
         self._actor = Actor(agent, budget)
         self.has_memory = self._actor.has_memory
         self.step = step
@@ -223,7 +247,8 @@ def _as_batch(spec: Nest, observation: Any, gaps: bool = False) -> tuple[Nest, b
                 *(_as_batch(spec[key], observation[key]) for key in keys), strict=True
             )
         except (KeyError, IndexError, TypeError):
-            raise UserError(f"The observation must have the parts {list(keys)}.") from None
+            hint = f" This policy keeps to the environment's {masks.MASK}." * masks.has_mask(spec)
+            raise UserError(f"The observation must have the parts {list(keys)}.{hint}") from None
         return (dict(zip(keys, parts, strict=True)) if isinstance(spec, dict) else parts), all(
             singles
         )

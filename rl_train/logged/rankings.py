@@ -45,7 +45,8 @@ class PositionColumn:
 
 def without_gaps(rows: Rows) -> np.ndarray:
     """The rows' positions, less those that no row has, as when an advert fills a place."""
-    assert rows.positions is not None and rows.offer_places is not None
+    assert rows.positions is not None
+    assert rows.offer_places is not None
     positions = np.unique(rows.positions, return_inverse=True)[1]
     offered = rows.offers.sum(axis=1)[rows.offer_places]
     if (short := np.flatnonzero(positions >= offered)).size:

@@ -53,7 +53,7 @@ class ReplayBuffer:
         self._discount = discount
         self._n_step = n_step
         self._spec = frames.numbered(spec) if stacks_frames else spec
-        self._extras_spec = extras_spec
+        self._extras_spec, self._observation_bytes = extras_spec, _bytes(spec.observation)
         size = self.capacity * (_bytes([self._spec, extras_spec]) + 9 * bool(priorities))
         if stacks_frames:
             stack = spec.observation
@@ -119,6 +119,13 @@ class ReplayBuffer:
     def in_order(self) -> Batch:
         """Every row. They are in time order whenever the step is a multiple of the capacity."""
         return self._with_frames(self._batch(tf.range(self.capacity)))
+
+    def some_observations(self, step: int, most_rows: int, most_bytes: int) -> specs.Nest:
+        """Spread evenly over the rows filled so far."""
+        filled = min(step, self.capacity)
+        count = min(filled, most_rows, max(1, most_bytes // max(1, self._observation_bytes)))
+        index = np.linspace(0, filled - 1, count).astype(np.int32)
+        return self._with_frames(self._batch(tf.constant(index))).observation
 
     def report_errors(self, batch: Batch, errors: tf.Tensor) -> None:
         if not self._priorities:

@@ -79,7 +79,7 @@ def examine(problem: Problem) -> Findings:
     verdicts = _verdicts(pairs)
     if pairs and not all(all_finished(entry.runs) for entry in rows.values()):
         verdicts.append("This is provisional: some of the runs compared have not finished.")
-    verdicts += [*troubles.random_return(problem), *_caveats(problem)]
+    verdicts += [*troubles.random_return(problem), *_caveats(problem), *troubles.mixtures(problem)]
     return Findings(
         problem,
         subtitle,

@@ -15,6 +15,7 @@ from rl_train.errors import UserError
 from rl_train.report import naming, ranking
 from rl_train.report.results import Comparison, Entry, Problem, Run, State, all_finished
 from rl_train.storage.figure_names import EVAL_SUCCESS, SUCCESS
+from rl_train.storage.provenance import changes
 from rl_train.storage.run_folder import RunFolder, is_finished
 from rl_train.storage.study_folder import StudyFolder, Variant, is_rule
 
@@ -128,7 +129,11 @@ def _study_entry(study: StudyFolder, variant: Variant) -> Entry:
         ]
 
     return Entry(
-        variant.values, read(variant.seeds), read(variant.fresh_seeds), ranked_by=variant.ranked_by
+        variant.values,
+        read(variant.seeds),
+        read(variant.fresh_seeds),
+        ranked_by=variant.ranked_by,
+        accepted_changes=variant.accepted_changes,
     )
 
 
@@ -143,8 +148,10 @@ def _read_run(
     if summary and is_finished(summary, steps):
         run = Run(seed, State.FINISHED, rows, summary, planned_steps=steps)
         with contextlib.suppress(UserError):
+            header = folder.header() or {}
             # Release 1, which did not read `info`, is known by its lack of digests.
-            run.reads_info = "code" in (folder.header() or {})
+            run.reads_info = bool({"code", "provenance"} & header.keys())
+            run.provenance = header.get("provenance", {})
         return run
     try:
         failure = folder.failure_path.read_text(encoding="utf-8", errors="replace")
@@ -170,10 +177,11 @@ def _loose_comparisons(folders: list[RunFolder]) -> list[Comparison]:
         rule = header["ranked_by"] if is_rule(header.get("ranked_by")) else None
         budget = header.get("budget") if follows_budget(settings) else None
         alike = groups[_key(str(path.parent), settings, header["problem"], steps, budget)]
-        # A copy of a run is no further evidence, so a repeated seed stays apart.
+        # A copy of a run is no further evidence, so a repeated seed stays apart. So does a run
+        # of other code or data.
         for comparison in alike:
             runs = comparison.entries[0].runs
-            if all(other.seed != seed for other in runs):
+            if not any(o.seed == seed or changes(o.provenance, run.provenance) for o in runs):
                 runs[:] = sorted([*runs, run], key=lambda each: each.seed)
                 comparison.entries[0].ranked_by = comparison.entries[0].ranked_by or rule
                 comparison.experiment, comparison.source = path.parent.name, path.parent.parent.name

@@ -58,6 +58,7 @@ class Run:
     planned_steps: int = 0
     reads_info: bool = False
     """Whether it would have logged `is_success`, had its environment set that."""
+    provenance: dict[str, Any] = field(default_factory=dict)
 
     @property
     def stretch(self) -> float:
@@ -98,6 +99,7 @@ class Entry:
     setting: str = ""
     """The swept values in a few words."""
     ranked_by: dict[str, str] | None = None
+    accepted_changes: list[str] = field(default_factory=list)
 
 
 @dataclass(eq=False)

@@ -1,9 +1,11 @@
 """What runs said of themselves as they finished, gathered over seeds and settings."""
 
+import itertools
 import statistics
 
 from rl_train.documents import wording
 from rl_train.report.results import EVALUATION_RETURN, Comparison, Problem
+from rl_train.storage import provenance
 
 _MOST_SETTINGS = 4
 
@@ -16,6 +18,33 @@ def random_return(problem: Problem) -> list[str]:
     mean = statistics.fmean(summary["random_return"] for summary in summaries)
     note = ", in episodes that were cut off" * any("random_cut_at" in each for each in summaries)
     return [f"A random policy returns {wording.number(mean)}{note}."]
+
+
+def mixtures(problem: Problem) -> list[str]:
+    """Sentences, where the runs were not all made alike or scored whole."""
+    changed: set[str] = set()
+    shown = [each.shown.runs[0].provenance for each in problem.comparisons if each.shown.runs]
+    for comparison in problem.comparisons:
+        for entry in comparison.entries:
+            runs = [run for run in (*entry.runs, *entry.fresh_runs) if run.summary]
+            changed.update(entry.accepted_changes)
+            for run in runs:
+                accepted = run.summary.get("accepted_changes", ())
+                changed.update(name for each in accepted for name in each["changed"])
+                changed.update(provenance.changes(runs[0].provenance, run.provenance))
+    for first, second in itertools.combinations(shown, 2):
+        differing = provenance.changes(first, second)
+        changed.update(name for name in differing if not name.startswith(provenance.AGENT))
+    found = []
+    if changed:
+        names = wording.printable(provenance.listed(sorted(changed)))
+        found.append(f"These results mix runs from before and after a change in: {names}.")
+    if cuts := [run.summary["eval_cut_at"] for run in problem.runs if "eval_cut_at" in run.summary]:
+        found.append(
+            f"In {wording.counted(len(cuts), 'run')}, evaluation episodes were cut off after "
+            f"{min(cuts):,} steps."
+        )
+    return found
 
 
 def lines(comparison: Comparison) -> list[str]:

@@ -1,6 +1,7 @@
 """A run from gin files, in any mode."""
 
 import contextlib
+import dataclasses
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,7 +18,7 @@ from rl_train.run.fine_tuning import FineTuner, beginning_of
 from rl_train.runtime import machine
 from rl_train.storage.beginning import Beginning
 from rl_train.storage.run_folder import RunFolder
-from rl_train.storage.stored_run import StoredRun
+from rl_train.storage.stored_run import RECOMMENDED, StoredRun
 from rl_train.training.display import OnRow, display_for
 from rl_train.training.gin_plan import GinPlan
 from rl_train.training.loop import OnEvaluation
@@ -38,6 +39,7 @@ def run_experiment(
     timeout: float | None = None,
     video: str | Path | None = None,
     mirror: str | None = None,
+    accept_changes: bool = False,
     on_row: OnRow | None = None,
     on_evaluation: OnEvaluation | None = None,
     quiet: bool = False,
@@ -84,12 +86,12 @@ def run_experiment(
         ):
             if mode == "eval":
                 return evaluating.evaluate_one(
-                    evaluator, "latest" if checkpoint is None else checkpoint, video
+                    evaluator, RECOMMENDED if checkpoint is None else checkpoint, video
                 )
             return (
                 evaluating.evaluate_all(evaluator)
                 if mode == "eval_all"
-                else evaluating.follow(evaluator, timeout)
+                else evaluating.follow(evaluator, timeout, accept_changes)
             )
 
     if source_dir is not None and mode != "continuous_finetune":
@@ -109,7 +111,7 @@ def run_experiment(
         beginning = beginning_of(folder) if mode == "continuous_finetune" else Beginning.of(folder)
         if source_dir is not None and beginning == Beginning():
             # The source's weights fit the networks that the shipped files made in its day.
-            beginning = Beginning(Beginning.of(RunFolder(source_dir)).shipped)
+            beginning = dataclasses.replace(Beginning.of(RunFolder(source_dir)), budget=None)
         with GinPlan.open(paths, bindings, (), beginning) as gin_plan:
             plan = gin_plan.plan
             if checkpoint is not None and plan.warm_start.source_dir is None:
@@ -127,6 +129,7 @@ def run_experiment(
                 ) as experiment,
             ):
                 warn_if_retuned(experiment.beginning.shipped, "run", source_dir is not None)
+                experiment.accepts_changes = accept_changes
                 if mode != "continuous_finetune":
                     return experiment.run(folder, seed, display, on_evaluation)
                 assert source_dir is not None

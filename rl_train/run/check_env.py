@@ -33,13 +33,17 @@ def check_env(plan: Plan, display: Display) -> dict[str, list[str]]:
     """Plays random actions. Returns the warnings, and raises if there is a fault."""
     with contextlib.closing(Setup(plan, eval_episodes=0)) as setup:
         env, found = setup.env, _Findings()
+        found.faults += filter(None, [setup.probe.fault])
+        if setup.probe.shares_simulator:
+            found.warnings.append("Its copies disturb each other, so a process can step only one.")
         if isinstance(env, HostEnv):
             if not masks.has_mask(env.observation_spec):  # It would play forbidden actions.
                 _ask_gymnasium(getattr(env, "inner", None), found)
             with found.attempt("Playing failed"):
                 rows = _play_on_host(env, seed=0)
                 _inspect(env, rows, found)
-                _check_restart(env, plan, found)
+                if not setup.probe.shares_simulator:
+                    _check_restart(env, plan, found)
         else:
             with found.attempt("It does not run in a compiled loop"):
                 _inspect(env, _play_compiled(env), found)

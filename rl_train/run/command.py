@@ -18,7 +18,7 @@ from rl_train.mirror.urls import is_url
 from rl_train.run.arguments import GIN_MODES, MODES, TRAINING_MODES, check_arguments, default_parent
 from rl_train.runtime import signals, startup
 from rl_train.storage.run_folder import RunFolder
-from rl_train.storage.stored_run import StoredRun
+from rl_train.storage.stored_run import RECOMMENDED, StoredRun
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -45,7 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     add(
         "--checkpoint",
         metavar="C",
-        help="to evaluate or warm-start from: latest (default), best or a step",
+        help="recommended (default to evaluate), latest (default to warm-start), best or a step",
     )
     add("--source_dir", metavar="D", help="the run to warm-start from, or to follow and fine-tune")
     add(
@@ -56,6 +56,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     add("--video", metavar="P", help="with --mode=eval: write an episode to this .gif or .mp4")
     add("--mirror", metavar="URL", help="keep a copy of the run here, such as s3://bucket/name")
+    add("--accept_changes", action="store_true", help="go on though code or data has been edited")
     add("--list", action="store_true", help="list the shipped experiments")
     return cli.execute(parser, _run, arguments)
 
@@ -97,7 +98,8 @@ def _check_files(flags: argparse.Namespace, paths: list[Path]) -> None:
     source = None if flags.source_dir is None else StoredRun(flags.source_dir)
     with warnings.catch_warnings(action="ignore"):  # The run will give them.
         if flags.mode in ("eval", "eval_all"):
-            StoredRun(root).find("latest" if flags.checkpoint is None else flags.checkpoint)
+            default = RECOMMENDED if flags.mode == "eval" else "latest"
+            StoredRun(root).find(default if flags.checkpoint is None else flags.checkpoint)
         elif source and is_new and flags.mode != "continuous_finetune":
             source.find("latest" if flags.checkpoint is None else flags.checkpoint)
     if flags.mode in TRAINING_MODES and any(path.is_file() for path in (root, *root.parents)):

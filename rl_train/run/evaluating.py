@@ -1,27 +1,29 @@
 """The evaluating modes: eval, eval_all and continuous_eval."""
 
 import contextlib
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
 from rl_train import redaction
+from rl_train.components import wrappers
 from rl_train.configuration import audit
 from rl_train.configuration.cycles import refusing_cycles
-from rl_train.errors import RunWarning, UserError
+from rl_train.errors import UserError, warn
 from rl_train.run.arguments import check_video_path
 from rl_train.run.following import new_checkpoints, result_line, skipping, write_results
-from rl_train.storage import selection
+from rl_train.storage import provenance, selection
 from rl_train.storage.checkpoints import Unreadable
 from rl_train.storage.figure_names import EVAL_SUCCESS, EVALUATION, SUCCESS, info_figures
 from rl_train.storage.run_folder import Row, RunFolder, locked
 from rl_train.storage.stored_run import (
     POLICY_PARTS,
+    RECOMMENDED,
     RESULT_KEYS,
     StoredRun,
     acting_weights,
     read_results,
 )
+from rl_train.training import run_code
 from rl_train.training.display import Display
 from rl_train.training.gin_plan import GinPlan
 from rl_train.training.loop import OnEvaluation
@@ -49,11 +51,14 @@ class CheckpointEvaluator:
         shown = redaction.masked({str(n): line for n, line in enumerate(bindings)}).values()
         self.overrides = [*shown, *([] if seed is None else [f"--seed={seed}"])]
         """How these evaluations differ from the run's own."""
+        self.refuses_changes = False
         self._open = contextlib.ExitStack()
         self._built_for: Path | None = None
 
-    def evaluate(self, folder: RunFolder, step: int) -> Row:
-        """Raises Unreadable if the checkpoint is damaged or has been pruned."""
+    def evaluate(self, folder: RunFolder, step: int, seed: int | None = None) -> Row:
+        """Raises Unreadable if the checkpoint is damaged or has been pruned. The user's seed wins
+        over `seed`, and that over the run's.
+        """
         weights = acting_weights(folder.checkpointer.load(step, POLICY_PARTS))
         if self._built_for != folder.path:
             self._build(folder)
@@ -61,6 +66,7 @@ class CheckpointEvaluator:
         assert self.setup.evaluator is not None
         info = self.setup.evaluator.info
         info.expects_success = info.expects_success or info.saw_success or self._expects(folder)
+        self.seed = next(s for s in (self._seed, seed, self.setup.plan.seed) if s is not None)
         figures = self.setup.evaluator.evaluate(self.setup.plan.seed, step, self.seed)
         row = {"step": step, **figures, "overrides": self.overrides}
         self.display.say(result_line(f"step {step:,}", row))
@@ -82,8 +88,7 @@ class CheckpointEvaluator:
         self.close()
         gin_plan = self._open.enter_context(GinPlan.of_run(folder, self._bindings))
         plan = gin_plan.plan
-        header = folder.whole_header()
-        data = header.get("eval_data") if plan.eval_env else header["problem"]["data"]
+        header, name = folder.whole_header(), run_code.EVAL_ENV if plan.eval_env else run_code.ENV
         # With the training environment left unbuilt, a binding that reaches only it is refused.
         plan.env, plan.eval_env = plan.eval_env or plan.env, None
         with refusing_cycles():
@@ -93,19 +98,23 @@ class CheckpointEvaluator:
         idle = audit.ineffective(gin_plan.source)
         given = {binding.strip() for binding in self._bindings}
         audit.object_to({origin: why for origin, why in idle.items() if origin[1] in given})
-        names_other_data = any(
-            each.parameter in ("env", "eval_env", "path", "builtin", "label", "features")
-            for each in gin_plan.source.bindings
-            if each.argument in given
+        now = run_code.of_env(name, plan.env, setup.env, setup.probe)
+        now |= run_code.code_of(plan.agent, wrappers.core(setup.agent))
+        bound = {each.parameter for each in gin_plan.source.bindings if each.argument in given}
+        is_other_task = bound - {"eval_episodes", "epsilon", "info_metrics"}
+        changed = provenance.changes_since(
+            header, provenance.code_alone(now) if is_other_task else now
         )
-        if data not in (None, setup.env.fingerprint) and not names_other_data:
-            warnings.warn(
-                f"The data of {setup.env.name or type(setup.env).__name__} has changed since "
-                f"{folder.path} was trained. These results are for the data as it is now.",
-                RunWarning,
-                stacklevel=1,
+        is_own_table = name == run_code.ENV and not is_other_task
+        if is_own_table and header["problem"]["data"] != setup.env.fingerprint:
+            changed.append(f"the data of {setup.env.name or type(setup.env).__name__}")
+        if changed and self.refuses_changes:
+            raise provenance.refusal(changed, f"{folder.path} was trained")
+        if changed:
+            warn(
+                f"This has changed since {folder.path} was trained: {provenance.listed(changed)}. "
+                "These results are for how it is now."
             )
-        self.seed = plan.seed if self._seed is None else self._seed
         self._built_for = folder.path
 
 
@@ -114,8 +123,10 @@ def evaluate_one(evaluator: CheckpointEvaluator, which: str | int, video: str | 
 
     path = None if video is None else check_video_path(video)
     folder, step = evaluator.run.find(which)
+    # On the episodes that gave the summary its figure.
+    seed = evaluator.run.summary().get("eval_seed") if which == RECOMMENDED else None
     try:
-        row = evaluator.evaluate(folder, step)
+        row = evaluator.evaluate(folder, step, seed)
     except Unreadable as error:
         raise UserError(f"{error} Name another with --checkpoint.") from None
     if path:
@@ -147,8 +158,9 @@ def evaluate_all(evaluator: CheckpointEvaluator) -> Row:
     return {"results": results, "best_step": best}
 
 
-def follow(evaluator: CheckpointEvaluator, timeout: float) -> Row:
+def follow(evaluator: CheckpointEvaluator, timeout: float, accept_changes: bool) -> Row:
     root = evaluator.run.root
+    evaluator.refuses_changes = not accept_changes  # Its results join those of earlier commands.
     path = root.eval_path / "continuous_eval.jsonl"
     with contextlib.ExitStack() as stack:
         results = None

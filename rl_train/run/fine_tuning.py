@@ -2,7 +2,6 @@
 
 import shutil
 
-from rl_train.configuration import user_code
 from rl_train.errors import UserError
 from rl_train.run.following import (
     FIGURES,
@@ -12,12 +11,13 @@ from rl_train.run.following import (
     skipping,
     write_results,
 )
-from rl_train.storage import files
+from rl_train.storage import files, provenance
 from rl_train.storage.beginning import Beginning
 from rl_train.storage.checkpoints import Unreadable
 from rl_train.storage.figure_names import info_figures
 from rl_train.storage.run_folder import Row, RunFolder, locked
 from rl_train.storage.stored_run import StoredRun, read_results
+from rl_train.training import guard
 from rl_train.training.display import Display
 from rl_train.training.experiment import Runnable
 from rl_train.training.loop import OnEvaluation
@@ -74,8 +74,8 @@ class FineTuner:
             "train_eval.num_steps": self._experiment.num_steps,
             "source_dir": str(source.root.path),
         }
-        data, code = self._experiment.description()["problem"]["data"], self._experiment.code
-        beginning = self._experiment.beginning
+        data, now = self._experiment.description()["problem"]["data"], self._experiment.provenance
+        beginning, stored = self._experiment.beginning, {}
         if path.exists():
             stored = files.read_json(path, FORMAT_VERSION)
             if not stored.keys() >= {"settings", *length}:
@@ -90,22 +90,21 @@ class FineTuner:
             if stored.get("data", data) != data:
                 changed.append("the environment's data")
             self._folder.refuse_if_any(config.differences(stored["settings"]) + changed)
-            user_code.warn_of_edits(
-                stored.get("code", {}),
-                code,
-                f"{self._folder.path} began",
-                "The results so far are from the earlier code.",
-            )
-            code, beginning = code | stored.get("code", {}), began
+            if (
+                changed := provenance.changes_since(stored, now)
+            ) and not self._experiment.accepts_changes:
+                raise provenance.refusal(changed, f"{self._folder.path} began")
+            beginning = began
         elif (
             self._scratch.exists()
             or self._results_path.exists()
             or self._folder.config_path.exists()
         ):
             raise UserError(f"{self._folder.path} is in other use. Choose another --root_dir.")
-        held = {"settings": config.identity(), **length, "data": data, "code": code}
-        held |= beginning.to_json()
-        files.write_json(path, {"format_version": FORMAT_VERSION, **held})
+        step = max(source.checkpoints(), default=0)
+        held = guard.renewed(stored, now, step) | beginning.to_json()
+        held |= {"settings": config.identity(), **length, "data": data}
+        files.write_json(path, held | {"format_version": FORMAT_VERSION})
         files.write_text(self._folder.config_path, config.text())
 
     def _fine_tune(self, source: StoredRun, step: int) -> Row:

@@ -15,9 +15,15 @@ from rl_train.storage.run_folder import Row, RunFolder
 from rl_train.storage.stored_run import StoredRun
 from rl_train.training.display import Display
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 3
 POLL_SECONDS = 0.2
-FIGURES = ("eval_return", "eval_return_sd", "cumulative_regret", "suboptimal_arm_rate")
+FIGURES = (
+    "eval_return",
+    "eval_return_sd",
+    "eval_cut_at",
+    "cumulative_regret",
+    "suboptimal_arm_rate",
+)
 
 
 def new_checkpoints(

@@ -34,6 +34,7 @@ def train_eval(
     root_dir: str | Path,
     threads: int | None = None,
     mirror: str | None = None,
+    accept_changes: bool = False,
     info_metrics: Sequence[str] = (),
     on_row: OnRow | None = None,
     on_evaluation: OnEvaluation | None = None,
@@ -47,7 +48,7 @@ def train_eval(
     environment they are laid over the agent's template, such as `ppo_gym`, and `info_metrics` lists
     the keys of `info` to log. `on_row` is called with every metric row, and `on_evaluation` with
     those that hold an evaluation. The same call again continues the run, on any machine if it is
-    given the URL of a `mirror`.
+    given the URL of a `mirror`, and after an edit of its code or data with `accept_changes`.
     """
     given: dict[str, Any] = {"env": env, "agent": agent}
     settings |= {name: value for name, value in given.items() if value is not None}
@@ -65,6 +66,7 @@ def train_eval(
             warn_if_retuned(experiment.beginning.shipped, "run")
             for name, reason in idle_settings(experiment.trainer).items():
                 warn(f"{name} has no effect, because {reason}.")
+            experiment.accepts_changes = accept_changes
             return experiment.run(folder, experiment.trainer.plan.seed, display, on_evaluation)
 
 

@@ -10,8 +10,7 @@ import gymnasium
 
 from rl_train.components import wrappers
 from rl_train.components.devices import Devices
-from rl_train.configuration import fingerprints
-from rl_train.configuration.operative_config import OperativeConfig, config_from_objects
+from rl_train.configuration.operative_config import config_from_objects
 from rl_train.envs import GymEnv
 from rl_train.envs.gym_function import GymFunction
 from rl_train.errors import UserError, did_you_mean
@@ -37,11 +36,14 @@ class PythonExperiment(Experiment):
     ) -> None:
         trainer, shipped = _trainer(settings, info_metrics, beginning)
         folders = [str(Path.cwd()), *_script_folder()]
-        super().__init__(trainer, _config(trainer), threads, folders, shipped)
-        self._agent = python_agent.remember(trainer.plan.agent)
+        config = config_from_objects(trainer.plan, trainer.env, wrappers.core(trainer.agent))
+        beginning = dataclasses.replace(beginning, shipped=shipped)
+        super().__init__(trainer, config, threads, folders, beginning)
 
     def check_folder(self, folder: RunFolder, seed: int) -> dict[str, Any]:
-        return super().check_folder(folder, seed) | {"python_agent": self._agent}
+        header = super().check_folder(folder, seed)
+        record = python_agent.remember(self.trainer.plan.agent, header.get("python_agent"))
+        return header | {"python_agent": record}
 
 
 def hosts_in(settings: dict[str, Any]) -> int:
@@ -81,7 +83,7 @@ def _trainer(
         if plan.stages:
             raise UserError("Stages are lines of gin. Run them with run_experiment.")
         try:
-            trainer = Trainer(plan)
+            trainer = Trainer(plan, is_probed=beginning.is_probed)
         except MakesGymEnv as error:
             if not (names := {name for name in envs if envs[name] is error.factory}):
                 raise
@@ -135,15 +137,3 @@ def _factory(env: Any, is_for_gym: bool, info_metrics: Any) -> Any:
     if more and isinstance(cls, type) and issubclass(cls, GymEnv):
         return functools.partial(env, **more)
     return env
-
-
-def _config(trainer: Trainer) -> OperativeConfig:
-    plan = trainer.plan
-    config = config_from_objects(plan, trainer.env, wrappers.core(trainer.agent))
-    for scope, factory in (("", plan.env), ("eval_env/", plan.eval_env)):
-        name = f"{scope}GymFunction.make"
-        if getattr(factory, "func", None) is GymFunction and config.values[name].startswith("<"):
-            # All lambdas have one name, so a restart is held to what is in it.
-            digest = fingerprints.of_call(factory.keywords["make"])  # type: ignore[union-attr]
-            config.values[name] = f"{config.values[name][:-1]}, digest {digest}>"
-    return config

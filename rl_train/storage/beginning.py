@@ -20,6 +20,8 @@ class Beginning:
     """The text of each shipped gin file that was read, by its path among them."""
     budget: int | None = None
     """The steps that a `Share` is a share of."""
+    is_probed: bool = True
+    """A run that began without a probe takes up no mask that one finds, and is not refused."""
 
     @classmethod
     def of(cls, folder: RunFolder) -> "Beginning":
@@ -36,10 +38,10 @@ class Beginning:
             raise UserError(f"{path} is damaged: it has no valid 'shipped'.")
         if not (budget is None or (isinstance(budget, int) and budget > 0)):
             raise UserError(f"{path} is damaged: it has no valid 'budget'.")
-        return cls(shipped, budget)
+        return cls(shipped, budget, bool(record.get("is_probed")))
 
     def to_json(self) -> dict[str, Any]:
-        return {"budget": self.budget, "shipped": self.shipped}
+        return {"budget": self.budget, "shipped": self.shipped, "is_probed": self.is_probed}
 
     def differences(self, now: "Beginning") -> list[str]:
         """Only the user's own binding gives a run that has begun another budget."""

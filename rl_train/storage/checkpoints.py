@@ -27,8 +27,10 @@ from rl_train.errors import UserError, warn
 from rl_train.runtime.hosts import ALONE, Hosts
 from rl_train.storage import files
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 3
 PARTS = ("policy", "average", "learner", "loop", "replay")
+EXAMPLES = "examples"
+"""A part that training does not need, and that checkpoints before version 3 lack."""
 REPLAYS_KEPT = 2
 _DIRECTORY_ENTRY = b"PK\x01\x02"
 
@@ -99,6 +101,7 @@ class Checkpointer:
             if run and manifest.get("run") not in (None, run):
                 raise ValueError("it is from another run or seed, or run.json has changed")
             digests = manifest.get("parts", {})
+            parts = [part for part in parts if part != EXAMPLES or part in digests]
             loaded = {part: _read_arrays(path / f"{part}.npz", digests.get(part)) for part in parts}
             if loaded.get("loop", {}).get("step", step) != step:
                 raise ValueError("loop.npz is from another checkpoint")

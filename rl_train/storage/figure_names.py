@@ -10,13 +10,14 @@ EVAL_SUCCESS = EVALUATION + SUCCESS
 
 IN_ROWS = frozenset(
     {"step", "updates", "episodes", "return", "episode_length", "steps_per_second", "wall_time"}
-    | {"eval_return", "eval_return_sd", "eval_episode_length"}
+    | {"eval_return", "eval_return_sd", "eval_episode_length", "eval_cut_at"}
     | {"cumulative_regret", "uniform_regret", "suboptimal_arm_rate", "stopped_early", "warm_start"}
 )
 IN_RESULTS = frozenset(
     {"format_version", "agent", "env", "seed", "steps", "parameters_sha256", "threads", "versions"}
     | {"experiment", "overrides", "source_step"}
     | {"random_return", "random_cut_at", "best_step", "best_eval_return", "findings"}
+    | {"recommended_step", "last_eval_return", "eval_seed", "accepted_changes"}
 )
 
 

@@ -13,7 +13,7 @@ from rl_train.errors import UserError
 from rl_train.storage import files, locks
 from rl_train.storage.checkpoints import Checkpointer
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 3
 
 Row = dict[str, Any]
 """A line of `metrics.jsonl`."""
@@ -22,7 +22,8 @@ _ANY_HEADER = {"agent": str, "problem": dict, "settings": dict, "threads": int}
 _TRAINERS_HEADER = {"versions": dict, "import_folders": list, "signature": dict, "best": dict}
 _HEADER_PARTS = {"problem": ("name", "settings", "data"), "best": ("metric", "direction")}
 # A summary repeats these from the last metric row.
-_FIGURES = ("updates", "eval_return", "eval_return_sd", "cumulative_regret", "uniform_regret")
+_RETURN = "eval_return"
+_FIGURES = ("updates", _RETURN, "cumulative_regret", "uniform_regret")
 _FINDING_PARTS = ("name", "title", "detail", "advice")
 _TAIL_BYTES = 2**16
 
@@ -63,7 +64,8 @@ class RunFolder:
         """What this is a run of: its settings, thread count and versions. None for a new folder."""
         if (header := _read_if_there(self.header_path)) is None:
             return None
-        kinds = _ANY_HEADER | _TRAINERS_HEADER | {"code": dict, "stages": int, "python_agent": dict}
+        kinds = _ANY_HEADER | _TRAINERS_HEADER | {"stages": int, "accepted_changes": list}
+        kinds |= dict.fromkeys(("code", "provenance", "python_agent"), dict)
         _require(self.header_path, header, {key: kinds[key] for key in kinds if key in header})
         for name, parts in _HEADER_PARTS.items():
             if name in header:
@@ -146,10 +148,10 @@ class RunFolder:
             )
 
     def write_header(self, header: dict[str, Any]) -> None:
-        files.write_json(self.header_path, {"format_version": FORMAT_VERSION, **header})
+        files.write_json(self.header_path, header | {"format_version": FORMAT_VERSION})
 
     def write_summary(self, summary: dict[str, Any]) -> dict[str, Any]:
-        summary = {"format_version": FORMAT_VERSION, **summary}
+        summary = summary | {"format_version": FORMAT_VERSION}
         files.write_json(self.summary_path, summary)
         return summary
 
@@ -172,7 +174,8 @@ class RunFolder:
         if not (row := self._last_row()):
             return None
         if row["step"] == summary["steps"]:
-            agrees = all(repr(row[key]) == repr(summary.get(key)) for key in _FIGURES if key in row)
+            said = summary | {_RETURN: summary.get("last_eval_return", summary.get(_RETURN))}
+            agrees = all(repr(row[key]) == repr(said.get(key)) for key in _FIGURES if key in row)
         else:
             ended_there = self.checkpointer.steps()[-1:] == [row["step"]]
             agrees = row["step"] < summary["steps"] and not ended_there

@@ -1,11 +1,13 @@
 """Which step of a run is best: a function of the metric rows alone, so a restart agrees."""
 
+import math
 from collections.abc import Collection, Iterable
 from typing import Literal
 
 from rl_train.storage.run_folder import Row
 
 Direction = Literal["max", "min"]
+BY_RETURN = ("eval_return", "max")
 
 
 def best_step(
@@ -14,6 +16,26 @@ def best_step(
     """Of `steps`, the earliest with the best value; None if none of them has a value."""
     scores = [pair for pair in signed_scores(rows, metric, direction) if pair[0] in steps]
     return max(scores, key=lambda pair: pair[1])[0] if scores else None
+
+
+def recommended_step(
+    rows: list[Row], steps: Collection[int], metric: str, direction: Direction, episodes: int
+) -> int:
+    """The last of `steps`, unless the best is ahead of it: in the user's own metric by anything,
+    and in the return of `episodes` episodes by two standard errors.
+    """
+    last, best = max(steps), best_step(rows, steps, metric, direction)
+    if best is None:
+        return last
+    judged = {row["step"]: row for row in rows if row.get(metric) is not None}
+    rivals = judged[best], judged[max(step for step in judged if step <= last)]
+    margin = 0.0
+    if (metric, direction) == BY_RETURN:
+        if "cumulative_regret" in rivals[0]:  # A bandit only gathers evidence, and may drift.
+            return last
+        margin = 2 * math.hypot(*(row["eval_return_sd"] or 0 for row in rivals))
+        margin /= math.sqrt(max(episodes, 1))
+    return best if sign_of(direction) * (rivals[0][metric] - rivals[1][metric]) > margin else last
 
 
 def sign_of(direction: Direction) -> int:

@@ -7,10 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from rl_train.errors import UserError, warn
+from rl_train.errors import UserError
 from rl_train.storage import selection
 from rl_train.storage.checkpoints import Checkpoint, Unreadable
 from rl_train.storage.run_folder import RunFolder
+
+RECOMMENDED = "recommended"
+_NAMES = (RECOMMENDED, "latest", "best")
 
 
 class StoredRun:
@@ -29,22 +32,27 @@ class StoredRun:
         return dict(sorted(found.items()))
 
     def find(self, which: str | int) -> tuple[RunFolder, int]:
-        """`which` is 'latest', 'best' or a step. The first two mean those of the last stage."""
+        """`which` is 'recommended', 'latest', 'best' or a step. A name is of the last stage."""
         checkpoints = self.checkpoints()
         if not checkpoints:
             what = "has no checkpoint yet" if self.root.header() else "is not a run's folder"
             raise UserError(f"{self.root.path} {what}.")
         for folder in set(checkpoints.values()):
             folder.whole_header()
-        if which in ("latest", "best"):
-            self._warn_if_cut_short(max(checkpoints))
-            folder = checkpoints[max(checkpoints)]
-            return folder, max(checkpoints) if which == "latest" else self._best(folder)
+        if which in _NAMES:
+            step = self._named(str(which), checkpoints[max(checkpoints)], max(checkpoints))
+            # Listed again, because the trainer may have finished just now.
+            if step not in (checkpoints := self.checkpoints()):
+                raise UserError(
+                    f"The {which} checkpoint of {self.root.path}, that of step {step:,}, is "
+                    f"missing. Name another with --checkpoint: {', '.join(map(str, checkpoints))}."
+                )
+            return checkpoints[step], step
         text = str(which).removeprefix("step_").replace(",", "").replace("_", "")
         if not text.isdecimal() or int(text) not in checkpoints:
             raise UserError(
-                f"{self.root.path} has no checkpoint {which!r}. It has 'latest', 'best' and the "
-                f"steps {', '.join(map(str, checkpoints))}."
+                f"{self.root.path} has no checkpoint {which!r}. It has 'recommended', 'latest', "
+                f"'best' and the steps {', '.join(map(str, checkpoints))}."
             )
         return checkpoints[int(text)], int(text)
 
@@ -55,16 +63,21 @@ class StoredRun:
         except Unreadable as error:
             raise UserError(f"{error} Name another with --checkpoint.") from None
 
-    def _warn_if_cut_short(self, newest: int) -> None:
-        summary = None
-        with contextlib.suppress(UserError):  # The checkpoints are of use without it.
-            summary = self.root.summary()
-        # Listed again, because the trainer may have finished just now.
-        if summary and summary["steps"] > max(self.checkpoints(), default=newest):
-            warn(
-                f"{self.root.path} finished at step {summary['steps']:,}, but that checkpoint is "
-                f"missing. The newest one there is at step {newest:,}."
-            )
+    def summary(self) -> dict[str, Any]:
+        """Empty if there is none to trust: the checkpoints are of use without it."""
+        with contextlib.suppress(UserError):
+            return self.root.summary() or {}
+        return {}
+
+    def _named(self, name: str, folder: RunFolder, newest: int) -> int:
+        summary, header = self.summary(), folder.whole_header()
+        latest = max(newest, summary.get("steps", 0))
+        if name != RECOMMENDED:
+            return latest if name == "latest" else self._best(folder)
+        if "recommended_step" in summary:
+            return summary["recommended_step"]
+        steps, episodes = {*folder.checkpointer.steps(), latest}, header.get("eval_episodes", 10)
+        return selection.recommended_step(folder.rows(), steps, **header["best"], episodes=episodes)
 
     def _best(self, folder: RunFolder) -> int:
         """By the trainer's own rows, or if they lack the metric, by later, plain evaluations."""
@@ -79,12 +92,8 @@ class StoredRun:
             step = selection.best_step(rows, folder.checkpointer.steps(), **rule)
             if step is not None:
                 record = selection.best_step(rows, {row["step"] for row in rows}, **rule)
-                if record != step and record in {row["step"] for row in own}:
-                    warn(
-                        f"{folder.path} did best at step {record:,}, but that checkpoint is "
-                        f"missing. The best one there is at step {step:,}."
-                    )
-                return step
+                # The trainer keeps its record's checkpoint, so no other may stand in for that.
+                return record if record is not None and rows is own else step
         raise UserError(
             f"No checkpoint of {folder.path} has a value of {rule['metric']}, so none is best. "
             "--mode=eval_all evaluates them."

@@ -15,7 +15,7 @@ from rl_train.storage import files
 from rl_train.storage.beginning import Beginning
 from rl_train.storage.run_folder import RunFolder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 3
 
 _REPAIR = "Delete it and repeat the study's command, which keeps the runs that have finished."
 
@@ -43,6 +43,9 @@ class Variant:
     """The `metric` and `direction` to rank by, if the user chose a figure from `info`."""
     beginning: dict[str, Any] = field(default_factory=dict)
     """A `Beginning`, which all its runs share, also those of seeds that are added later."""
+    provenance: dict[str, Any] = field(default_factory=dict)
+    """As the latest command found it. Each run has its own too."""
+    accepted_changes: list[str] = field(default_factory=list)
 
 
 class StudyFolder:
@@ -129,8 +132,14 @@ def _readable_header(folder: RunFolder) -> dict[str, Any] | None:
 def _is_whole(variant: Variant) -> bool:
     kinds: dict[type, tuple[Any, ...]] = {
         str: (variant.experiment, variant.folder, variant.agent),
-        dict: (variant.values, variant.problem, variant.settings, variant.beginning),
-        list: (variant.seeds, variant.fresh_seeds),
+        dict: (
+            variant.values,
+            variant.problem,
+            variant.settings,
+            variant.beginning,
+            variant.provenance,
+        ),
+        list: (variant.seeds, variant.fresh_seeds, variant.accepted_changes),
     }
     return (
         all(isinstance(value, kind) for kind, values in kinds.items() for value in values)

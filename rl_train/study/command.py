@@ -64,6 +64,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     add("--gpus", type=float, metavar="N", help="for each worker (default: shared out among them)")
     add("--mirror", metavar="URL", help="keep a copy of the study here, such as s3://bucket/name")
+    add("--accept_changes", action="store_true", help="go on though code or data has been edited")
     return cli.execute(parser, _study, arguments)
 
 
@@ -91,6 +92,7 @@ class _Request:
             raise UserError("--gpus must be a whole number, or a fraction from 0.001 to 1.")
         self.experiments = _by_name(flags.experiments)
         self.bindings, self.ray_address = flags.gin_bindings, flags.ray_address
+        self.accepts_changes = flags.accept_changes
         self.combinations = sweeps.combinations(flags.sweep)
         variants = len(self.experiments) * len(self.combinations)
         self.most_runs = variants * max(len(seeds), self.fresh_seeds)
@@ -119,7 +121,13 @@ def _train_and_report(request: _Request, study: StudyFolder, mirror: Client | No
     try:
         with locked(study.path), _pool(request, study, threads, mirror) as pool:
             planned = plan_study(
-                study, pool, request.experiments, request.combinations, request.bindings, threads
+                study,
+                pool,
+                request.experiments,
+                request.combinations,
+                request.bindings,
+                threads,
+                request.accepts_changes,
             )
             runner = Runner(study, pool, *planned, run_copies)
             runner.run_seeds(request.seeds)

@@ -9,10 +9,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from rl_train import redaction
-from rl_train.configuration import user_code
 from rl_train.configuration.catalog import warn_if_retuned
 from rl_train.configuration.operative_config import differences
 from rl_train.errors import TrainingError, UserError, warn
+from rl_train.storage import provenance
 from rl_train.storage.beginning import Beginning
 from rl_train.storage.study_folder import StudyFolder, Variant
 from rl_train.study.pool import Job, Pool
@@ -29,6 +29,7 @@ def plan_study(
     combinations: list[dict[str, str]],
     bindings: Sequence[str],
     threads: int,
+    accepts_changes: bool = False,
 ) -> tuple[list[Variant], Recipes]:
     """All variants, those of earlier commands too, and a recipe for each that this one names.
 
@@ -40,7 +41,7 @@ def plan_study(
     for name, gin_file in experiments.items():
         began = study.beginning([each for each in variants if each.experiment == name], name)
         # The budget waits until it is known which variant a recipe is of.
-        beginning = Beginning(began.shipped if began else {})
+        beginning = replace(began, budget=None) if began else Beginning()
         bases[name] = Recipe(gin_file, tuple(bindings), threads, Path.cwd(), beginning)
     described = _describe(pool, bases, combinations)
 
@@ -52,22 +53,32 @@ def plan_study(
 
     earlier, recipes = list(variants), {}
     merged = [(_merge(variants, *each), each[2]) for each in described]
-    edited: dict[str, set[str]] = defaultdict(set)
+    for variant in earlier:
+        changed = sorted({name for _, each in merged for name in _changes(study, variant, each)})
+        if changed and not accepts_changes:
+            raise provenance.refusal(changed, f"runs of {variant.experiment} began")
+        variant.accepted_changes = sorted({*variant.accepted_changes, *changed})
+        for _, each in merged:
+            variant.provenance |= {k: v for k, v in each.provenance.items() if k in changed}
     for variant, description in merged:
-        variant.ranked_by = description.ranked_by
-        recipes[variant.folder] = _recipe(study, variant, description, earlier)
-        for header in study.headers(variant):
-            for module in user_code.edited(header.get("code", {}), description.code):
-                edited[variant.experiment].add(module)
+        variant.ranked_by, variant.provenance = description.ranked_by, description.provenance
+        # Whatever an unfinished run differs in has been accepted, now or before.
+        recipe = _recipe(study, variant, description, earlier)
+        recipes[variant.folder] = replace(recipe, accepts_changes=True)
     for shipped in {v.experiment: each.beginning.shipped for v, each in merged}.values():
         warn_if_retuned(shipped, "study")
-    for name, modules in edited.items():
-        warn(
-            f"The code of {', '.join(sorted(modules))} has changed since runs of {name} began. "
-            "The report mixes their results with any from the new code. To train on the new code "
-            "alone, choose another --root_dir."
-        )
     return variants, recipes
+
+
+def _changes(study: StudyFolder, variant: Variant, described: Description) -> list[str]:
+    """Since its runs began. Other settings may well play otherwise, but they share their code."""
+    now, headers = described.provenance, list(study.headers(variant))
+    if differences(variant.settings, described.settings, described.chosen):
+        now = provenance.code_alone(now)
+    if headers and variant.provenance:
+        return provenance.changes(variant.provenance, now)
+    found = (name for header in headers for name in provenance.changes_since(header, now))
+    return [name for name in found if name not in variant.accepted_changes]
 
 
 def _recipe(

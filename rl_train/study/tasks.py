@@ -34,6 +34,7 @@ class Recipe:
     threads: int
     working_folder: Path
     beginning: Beginning = field(default_factory=Beginning)
+    accepts_changes: bool = field(default=False, compare=False)
 
 
 @dataclass
@@ -55,7 +56,7 @@ class Description:
     steps: int
     settings: dict[str, str]
     chosen: set[str]
-    code: dict[str, str]
+    provenance: dict[str, Any]
     beginning: Beginning
     binds_budget: bool
     ranked_by: dict[str, str] | None = None
@@ -96,7 +97,7 @@ class Tasks:
                     steps=experiment.num_steps,
                     settings=config.study_identity(),
                     chosen=config.chosen,
-                    code=experiment.code,
+                    provenance=experiment.provenance,
                     beginning=experiment.beginning,
                     binds_budget=self._binds_budget,
                     ranked_by=experiment.ranked_by,
@@ -109,6 +110,7 @@ class Tasks:
             folder.failure_path.unlink(missing_ok=True)
             with warnings.catch_warnings(action="ignore"):  # `describe` has passed these on.
                 experiment = self._experiment(recipe)
+            experiment.accepts_changes = recipe.accepts_changes
             # A plot can take longer than a bandit's run, and the report draws them all together.
             experiment.run(folder, seed, Display(), draws_curves=False)
         if outcome.error:

@@ -17,10 +17,7 @@ from rl_train.training.evidence import Evidence
 from rl_train.training.settings import Evaluation, Plan, Stage
 from rl_train.training.trainer import Trainer
 
-_USE_THE_BEST = (
-    "Use the best: --checkpoint=best evaluates it with --mode=eval, and exports it with "
-    "rl_train.export. In Python, it is load_policy(root_dir, 'best')."
-)
+_USE_THE_BEST = "The run recommends that one, so load_policy and export give it."
 _CHECK = "--mode=check_env tests the environment."
 _PROGRESS = "A reward for progress helps most."
 _LONG_HOLD = 16

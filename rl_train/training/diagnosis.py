@@ -45,6 +45,9 @@ def diagnose(run: Evidence) -> list[Finding]:
     """Causes come before their effects."""
     if run.rows[-1].get("updates") == 0:
         return [Finding("no_update", "The run ended before the agent's first update.")]
+    if fallen := _worse_than_best(run):  # The run hands over the best, which has learned.
+        causes = {"values_diverge": _values_diverge(run), "worse_than_best": fallen}
+        return [Finding(name, detail) for name, detail in causes.items() if detail]
     is_bandit = "cumulative_regret" in run.rows[-1]
     if is_bandit:
         details = {"no_better_than_random": _regret_of_random(run)}
@@ -55,7 +58,6 @@ def diagnose(run: Evidence) -> list[Finding]:
             if not any(details.values()) and (detail := check(run)):
                 return [Finding(name, detail)]
     if not (is_bandit or details["no_reward"]):
-        details["worse_than_best"] = _worse_than_best(run)
         details["no_better_than_random"] = _no_better_than_random(run)
         if not details["no_better_than_random"]:
             details["no_better_than_idle"] = _no_better_than_idle(run)

@@ -2,7 +2,6 @@
 
 import datetime
 import html
-import math
 import textwrap
 import time
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 from rl_train.errors import UserError
 from rl_train.runtime import notebook
 from rl_train.storage.figure_names import info_figures
+from rl_train.storage.provenance import listed
 from rl_train.storage.run_folder import Row, RunFolder
 
 PLAIN_LINE_SECONDS = 10.0
@@ -236,14 +236,21 @@ def _summary_lines(summary: Row) -> list[tuple[str, str]]:
             if spread is None
             else f" (sd {spread:{'.2g' if 0 < spread < 0.1 else ',.1f'}} over episodes)"
         )
+        if cut := summary.get("eval_cut_at"):
+            note += f" (episodes cut off after {cut:,} steps)"
         lines.append(("evaluation return", f"{_return(summary['eval_return'])}{note}"))
+    if (step := summary.get("recommended_step", summary["steps"])) != summary["steps"]:
+        last = summary.get("last_eval_return")
+        note = "" if last is None else f"; the last one returns {_return(last)}"
+        lines.append(("recommended policy", f"that of step {step:,}{note}"))
+    for change in summary.get("accepted_changes", ()):
+        lines.append(
+            ("accepted change", f"at step {change['step']:,}: {listed(change['changed'])}")
+        )
     if "random_return" in summary:
         cut = summary.get("random_cut_at")
         note = f" (episodes cut off after {cut:,} steps)" if cut else ""
         lines.append(("random policy", f"{_return(summary['random_return'])}{note}"))
-    if summary.get("best_eval_return", -math.inf) > summary.get("eval_return", math.inf):
-        where = f"at step {summary['best_step']:,} (--checkpoint=best)"
-        lines.append(("best checkpoint", f"{_return(summary['best_eval_return'])} {where}"))
     for name, value in info_figures(summary).items():
         digits = ",.2f" if value and 1 <= abs(value) < 1e15 else ".3g"
         lines.append((name, "no value" if value is None else format(value, digits)))

@@ -260,6 +260,15 @@ class HostDriver(Driver):
         super().restore(arrays)
         self._action = arrays.get("action")
         self.info.restore(arrays)
+        self.replay_open_episodes(arrays)
+        if lost := sorted(set(self._batch.lost_counters(arrays))):
+            warn(
+                f"The environment keeps {', '.join(lost[:3])} from one episode to the next, and no "
+                "checkpoint can restore that. If its episodes depend on it, as under a curriculum, "
+                "this run will differ from an unbroken one."
+            )
+
+    def replay_open_episodes(self, arrays: dict[str, np.ndarray]) -> None:
         abandoned = self._batch.restore(arrays)
         if abandoned.any():
             warn(

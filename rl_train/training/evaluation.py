@@ -4,9 +4,11 @@ Every episode is played to its end, so short ones count no more than long ones, 
 evaluation of a run starts from the same states.
 """
 
+import contextlib
 import enum
+import functools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,9 +27,9 @@ from rl_train.specs import Nest
 from rl_train.storage.figure_names import EVALUATION
 from rl_train.storage.run_folder import Row
 from rl_train.training.host_programs import HostPrograms
-from rl_train.training.settings import Evaluation
-from rl_train.vector import host_envs, info_metrics, tensor_envs
-from rl_train.vector.host_checks import CheckedEnv
+from rl_train.training.settings import Evaluation, Plan
+from rl_train.vector import attributes, host_envs, info_metrics, tensor_envs
+from rl_train.vector.host_checks import CheckedEnv, for_evaluating
 
 MAX_HOST_ENVS = 10
 EVALUATION_METRICS = ("eval_return", "eval_return_sd", "eval_episode_length")
@@ -35,6 +37,12 @@ TIME_LIMIT_ADVICE = (
     "If it never ends, set GymEnv.max_episode_steps, or a tensor environment's max_episode_steps."
 )
 _LONGEST_TIME_LIMIT = 1_000_000  # A longer one is a way of writing that there is none.
+_PATIENCE = 110_000  # For an episode that may yet end by itself: a year in steps of 5 minutes.
+
+
+def held_out_seed(seed: int) -> int:
+    """For episodes that no evaluation during the run has played."""
+    return seed ^ 1 << 48
 
 
 def time_limit(env: Env) -> int | None:
@@ -61,30 +69,40 @@ class Episodes(NamedTuple):
 
 class Evaluator(ABC):
     def __init__(
-        self, env: Env, actor: Actor, episodes: int, settings: Evaluation, side_by_side: int
+        self, env: Env, actor: Actor, episodes: int, plan: Plan, side_by_side: int
     ) -> None:
         self._actions = Actions.of(env.action_spec)
         self.knows_actions = type(self._actions) is not Actions
         self._actor = actor
         self._episodes, self._side_by_side = episodes, side_by_side
         self._memory = specs.zero_variables(specs.batched(self._actor.state_spec, side_by_side))
-        self._settings = settings
+        self._settings = settings = plan.evaluation
         self.info = info_metrics.InfoMeans(info_metrics.listed_keys(env) or ())
-        # The default is there for episodes that never end, so it yields to a time limit.
-        self._warns_of_cut = settings.max_episode_steps == Evaluation.max_episode_steps
-        limit = time_limit(env) if self._warns_of_cut else None
-        self._max_steps = max(settings.max_episode_steps, limit or 0)
+        # The default is there for episodes that never end, so it yields to those that do.
+        self._is_default_cut = settings.max_episode_steps == Evaluation.max_episode_steps
+        limit = time_limit(env) if self._is_default_cut else None
+        self._first_cut = self._max_steps = max(settings.max_episode_steps, limit or 0)
+        self._patience = min(max(plan.num_steps // plan.env_count, _PATIENCE), _LONGEST_TIME_LIMIT)
+        self._scouted: int | None = None
+        """The seed of the run in which a long episode has been followed."""
 
     def evaluate(self, run_seed: int, step: int, seed: int | None = None) -> Row:
         """`seed` draws other episodes than the run's own, of the same problem."""
+        seed = run_seed if seed is None else seed
+        play = functools.partial(self._play, run_seed, seed, step, Player.AGENT)
+        if self._scouted != run_seed:
+            self._max_steps = self._first_cut
         self.info.initialize()
-        returns, lengths, cut, _ = self._play(run_seed, run_seed if seed is None else seed, step)
-        if self._warns_of_cut and cut.any():
-            self._warns_of_cut = False
+        returns, lengths, cut, _ = play(self._max_steps, range(self._episodes))
+        if cut.any() and self._is_default_cut and self._scouted != run_seed:
+            self._scouted, scout = run_seed, int(cut.argmax())
+            if not play(self._patience, range(scout, scout + 1)).is_cut.any():
+                self._max_steps = self._patience
+                return self.evaluate(run_seed, step, seed)
             warn(
-                f"{cut.sum()} of {len(cut)} evaluation episodes had not ended after "
-                f"{self._max_steps:,} steps, so eval_return covers only those steps. If an "
-                f"episode is longer, raise Evaluation.max_episode_steps. {TIME_LIMIT_ADVICE}"
+                f"An evaluation episode had not ended after {self._patience:,} steps, so "
+                f"eval_return covers only the first {self._max_steps:,} of each. If an episode is "
+                f"longer, raise Evaluation.max_episode_steps. {TIME_LIMIT_ADVICE}"
             )
         if not np.isfinite(returns).all():
             raise TrainingError(f"At step {step:,}, an evaluation's return was NaN or infinite.")
@@ -92,23 +110,24 @@ class Evaluator(ABC):
             "eval_return": float(np.mean(returns)),
             "eval_return_sd": float(np.std(returns, ddof=1)) if len(returns) > 1 else None,
             "eval_episode_length": float(np.mean(lengths)),
+            **({"eval_cut_at": self._max_steps} if cut.any() and self._is_default_cut else {}),
             **self.info.means(EVALUATION),
         }
 
     def sample(self, player: Player, seed: int, step: int, cut: int, group: int = 0) -> Episodes:
-        """As many episodes as are played side by side, cut off after `cut` steps at the latest.
-        Those of group 0 start as an evaluation's do.
+        """A group of episodes, cut off after `cut` steps at the latest. Those of group 0 start as
+        an evaluation's do.
         """
-        return self._play_group(seed, seed + (group << 32), step, player, min(cut, self._max_steps))
-
-    def _play(self, run_seed: int, seed: int, step: int) -> Episodes:
-        """All of an evaluation's episodes."""
-        return self._play_group(run_seed, seed, step, Player.AGENT, self._max_steps)
+        numbers = range(max(self._side_by_side, min(self._episodes, MAX_HOST_ENVS)))
+        return self._play(
+            seed, seed + (group << 32), step, player, min(cut, self._max_steps), numbers
+        )
 
     @abstractmethod
-    def _play_group(
-        self, run_seed: int, seed: int, step: int, player: Player, max_steps: int
-    ) -> Episodes: ...
+    def _play(
+        self, run_seed: int, seed: int, step: int, player: Player, max_steps: int, numbers: range
+    ) -> Episodes:
+        """The episodes with these numbers."""
 
     def _act(
         self, observation: Nest, keys: Keys, step: tf.Tensor, time: tf.Tensor, player: tf.Tensor
@@ -145,22 +164,21 @@ def _episode_keys(seed: tf.Tensor, episodes: tf.Tensor, time: tf.Tensor) -> Keys
 class TensorEvaluator(Evaluator):
     """Plays all episodes side by side, in one compiled program."""
 
-    def __init__(
-        self, env: TensorEnv | Bandit, actor: Actor, episodes: int, settings: Evaluation
-    ) -> None:
-        super().__init__(env, actor, episodes, settings, episodes)
+    def __init__(self, env: TensorEnv | Bandit, actor: Actor, episodes: int, plan: Plan) -> None:
+        super().__init__(env, actor, episodes, plan, episodes)
         self._env = env
         self._compiled_play = compiled(self._play_all)
 
-    def _play_group(
-        self, run_seed: int, seed: int, step: int, player: Player, max_steps: int
+    def _play(
+        self, run_seed: int, seed: int, step: int, player: Player, max_steps: int, numbers: range
     ) -> Episodes:
         # A bandit's seed defines the problem, so that much is shared with training.
         is_bandit = isinstance(self._env, Bandit)
         keys = Keys(run_seed).fold("problem") if is_bandit else Keys(seed).fold("evaluation start")
         state = tensor_envs.initial_state(self._env, keys, self._episodes)
         played = self._compiled_play(state, np.array([seed, step, player, max_steps]))
-        return Episodes(*(each.numpy() for each in played))
+        returns, lengths, is_cut, at_bounds = (each.numpy() for each in played)
+        return Episodes(returns[numbers], lengths[numbers], is_cut[numbers], at_bounds)
 
     def _play_all(self, state: Nest, counters: tf.Tensor) -> Episodes:
         seed, step, player, max_steps = tf.unstack(counters)
@@ -193,21 +211,24 @@ class TensorEvaluator(Evaluator):
 
 
 class HostEvaluator(Evaluator):
-    """Plays the episodes in groups, one on each environment."""
+    """Plays the episodes in groups, one on each environment. Where a copy may remember its past,
+    they are played `in_turn`, on one that `make` builds anew each time.
+    """
 
     def __init__(
         self,
         envs: Sequence[HostEnv],
+        make: Callable[[], HostEnv] | None,
         actor: Actor,
         episodes: int,
-        settings: Evaluation,
+        plan: Plan,
         programs: HostPrograms,
+        in_turn: bool,
     ) -> None:
-        super().__init__(envs[0], actor, episodes, settings, len(envs))
-        for env in envs:
-            getattr(env, "start_evaluating", lambda: None)()
-        self._envs = [CheckedEnv(env) for env in envs]
-        self._starts: dict[int, list[np.ndarray]] | None = {}
+        super().__init__(envs[0], actor, episodes, plan, len(envs))
+        self._envs = [for_evaluating(env) if make else CheckedEnv(env) for env in envs]
+        self._make, self._in_turn = make, in_turn
+        self._starts: dict[int, str] = {}
         observation, action = specs.batched(
             [envs[0].observation_spec, self._actions.spec], len(envs)
         )
@@ -215,30 +236,54 @@ class HostEvaluator(Evaluator):
             self._act_in_group, [observation, tf.TensorSpec([5], tf.int64)], action
         )
 
-    def _play(self, run_seed: int, seed: int, step: int) -> Episodes:
-        groups = []
-        for first in range(0, self._episodes, len(self._envs)):
-            groups.append(
-                self._play_group(run_seed, seed, step, Player.AGENT, self._max_steps, first)
-            )
-            for env in self._envs[: self._episodes - first]:
-                self.info.add(env.figures())
+    @global_random.borrowed()
+    def _play(
+        self, run_seed: int, seed: int, step: int, player: Player, max_steps: int, numbers: range
+    ) -> Episodes:
+        self._in_turn = self._in_turn or (player == Player.AGENT and self._has_moved_on(seed))
+        with contextlib.ExitStack() as stack:
+            envs, groups = self._envs, []
+            if self._in_turn and self._make:
+                envs = [for_evaluating(stack.enter_context(contextlib.closing(self._make())))]
+                # Of recorded days, those that are held out come after the evaluation's own.
+                for number in range(
+                    numbers.start + self._episodes * (seed == held_out_seed(run_seed))
+                ):
+                    envs[0].reset(host_envs.evaluation_seed(seed, number))
+            for first in numbers[:: len(envs)]:
+                group = envs[: numbers.stop - first]
+                groups.append(self._play_group(group, seed, step, player, max_steps, first))
+                for env in (
+                    group if len(numbers) == self._episodes and player == Player.AGENT else ()
+                ):
+                    self.info.add(env.figures())
         *each, at_bounds = zip(*groups, strict=True)
         returns, lengths, is_cut = map(np.concatenate, each)
         return Episodes(returns, lengths, is_cut, np.sum(at_bounds, axis=0))
 
-    @global_random.borrowed()
+    def _has_moved_on(self, seed: int) -> bool:
+        """Whether a copy starts otherwise than before: the probe may have been too short."""
+        observation = self._envs[0].reset(host_envs.evaluation_seed(seed, 0))
+        leaves = [leaf.tobytes() for leaf in tf.nest.flatten(observation)]
+        start = repr([leaves, attributes.counters(self._envs[0].env)])
+        return self._starts.setdefault(seed, start) != start
+
     def _play_group(
-        self, run_seed: int, seed: int, step: int, player: Player, max_steps: int, first: int = 0
+        self,
+        envs: list[CheckedEnv],
+        seed: int,
+        step: int,
+        player: Player,
+        max_steps: int,
+        first: int,
     ) -> Episodes:
         """`first` is the number of its first episode."""
+        size = len(envs)
         observations = [
             env.reset(host_envs.evaluation_seed(seed, first + index))
-            for index, env in enumerate(self._envs)
+            for index, env in enumerate(envs)
         ]
-        if first == 0 and player == Player.AGENT:
-            self._compare_start(seed, tf.nest.flatten(observations[0]))
-        size = min(len(self._envs), self._episodes - first)
+        observations += observations[:1] * (self._side_by_side - size)
         returns, lengths, open_ = np.zeros(size), np.zeros(size, int), [*range(size)]
         played: list[np.ndarray] = []
 
@@ -249,7 +294,7 @@ class HostEvaluator(Evaluator):
         def play(actions: np.ndarray) -> list[Nest] | None:
             played.append(actions[open_])
             for index in open_.copy():
-                observation, reward, *endings = self._envs[index].step(actions[index])
+                observation, reward, *endings = envs[index].step(actions[index])
                 returns[index] += reward
                 lengths[index] += 1
                 if any(endings):
@@ -262,21 +307,9 @@ class HostEvaluator(Evaluator):
         at_bounds = self._at_bounds(np.concatenate(played), np.ones(lengths.sum()))
         return Episodes(returns, lengths, np.isin(range(size), open_), at_bounds.numpy())
 
-    def _compare_start(self, seed: int, start: list[np.ndarray]) -> None:
-        """Every evaluation resets with the same seeds, which tests the environment for free."""
-        if self._starts is None:
-            return
-        if not all(map(np.array_equal, self._starts.setdefault(seed, start), start)):
-            self._starts = None
-            warn(
-                "The same seed gave the environment another first observation, so this run may "
-                "not repeat or restart exactly. It keeps state from one episode to the next, or "
-                "has a generator that `reset` does not seed."
-            )
-
     def _act_in_group(self, observation: Nest, counters: tf.Tensor) -> tf.Tensor:
         seed, step, first, time, player = tf.unstack(counters)
-        episodes = first + tf.range(len(self._envs), dtype=tf.int64)
+        episodes = first + tf.range(self._side_by_side, dtype=tf.int64)
         action = self._act(observation, _episode_keys(seed, episodes, time), step, time, player)
         return tf.cast(action, self._actions.spec.dtype)
 

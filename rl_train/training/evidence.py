@@ -52,7 +52,7 @@ class Evidence:
     collapsed_entropy: float | None = None
     """Below this, a policy over these actions has as good as no spread."""
     best_step: int | None = None
-    """Of the checkpoint that `best` names, if it is chosen by its evaluation's return."""
+    """Of an earlier policy that the run recommends for its return."""
     stopped_early: bool = False
     is_evaluated_as_trained: bool = False
     """Whether exploration is all that sets a training episode apart from an evaluation's."""

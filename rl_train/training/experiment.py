@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -9,18 +10,18 @@ from typing import Any
 import tensorflow as tf
 
 from rl_train.components import wrappers
-from rl_train.configuration import user_code
 from rl_train.configuration.operative_config import OperativeConfig
-from rl_train.errors import Interrupted, TrainingError, message_of
+from rl_train.errors import Interrupted, TrainingError, message_of, warn
 from rl_train.runtime import compilation_cache, machine, signals
 from rl_train.runtime.hosts import Hosts
-from rl_train.storage import files
+from rl_train.storage import files, provenance
 from rl_train.storage.beginning import Beginning
+from rl_train.storage.provenance import Provenance
 from rl_train.storage.run_folder import RunFolder, locked
 from rl_train.training import agreement, guard
 from rl_train.training.display import Display
 from rl_train.training.loop import Loop, OnEvaluation
-from rl_train.training.run_code import code_of
+from rl_train.training.run_code import provenance_of
 from rl_train.training.signature import Signature
 from rl_train.training.summary import Summary, figures
 from rl_train.training.trainer import Trainer
@@ -34,8 +35,9 @@ class Runnable(ABC):
     num_steps: int
     beginning: Beginning
     hosts: Hosts
-    code: user_code.Digests
-    """Of the user's own modules that it runs."""
+    provenance: Provenance
+    accepts_changes: bool = False
+    """Whether a run goes on though its provenance has changed."""
     ranked_by: dict[str, str] | None = None
     """The `metric` and `direction` of its best checkpoint, if that is a figure from `info`."""
 
@@ -88,18 +90,20 @@ class Experiment(Runnable):
         config: OperativeConfig,
         threads: int,
         import_folders: Sequence[str],
-        shipped: dict[str, str],
+        beginning: Beginning,
     ) -> None:
         self.trainer, self.hosts = trainer, trainer.hosts
         self.config = config
         self.num_steps = trainer.plan.rounded(trainer.plan.num_steps)
-        self.beginning = Beginning(shipped, budget := trainer.plan.budget_steps)
+        self.beginning = dataclasses.replace(
+            beginning, budget=(budget := trainer.plan.budget_steps)
+        )
         # Stated only where it must be, so that a copy of config.gin suits another num_steps.
         is_stated = config.follows_budget() and budget != trainer.plan.num_steps
         config.values["train_eval.budget"] = str(budget if is_stated else None)
         self._threads = threads
         self._import_folders = list(import_folders)
-        self.code = code_of(trainer, config)
+        self.provenance = provenance_of(trainer)
         rule = trainer.plan.checkpoints
         self._best = {"metric": rule.best_metric, "direction": rule.best_direction}
         if rule.best_metric in trainer.info_names():
@@ -138,7 +142,9 @@ class Experiment(Runnable):
             self._check_hosts_agree(seed, threads=self._threads, evaluates=evaluates)
             header = self.check_folder(folder, seed)
             summary = self.finished_summary(folder)
-            guard.warn_of_changes(folder, header, self.trainer, self.code, summary is not None)
+            guard.warn_of_losses(folder, summary is not None)
+            if summary and (changed := provenance.changes_since(header, self.provenance)):
+                warn(f"Its results are from before this changed: {provenance.listed(changed)}.")
             if summary:
                 display.finish(folder, summary, trained=False)
                 return summary
@@ -146,9 +152,9 @@ class Experiment(Runnable):
             if (reached := max(folder.checkpointer.steps(), default=0)) > self.num_steps:
                 folder.refuse_if_any([f"it is at step {reached:,}, past train_eval.num_steps"])
             header.pop("ranked_by", None)
-            header |= {"best": self._best} | self._ranking()
-            # A run from release 1 has no digests, and takes today's.
-            folder.write_header(header | {"code": self.code | header.get("code", {})})
+            header |= {"best": self._best, "eval_episodes": self.trainer.plan.eval_episodes}
+            header |= self._ranking()
+            folder.write_header(guard.renewed(header, self.provenance, reached))
             files.write_text(folder.config_path, self.config_for(seed).text())
             loop = Loop(self.trainer, folder, seed, display, on_evaluation)
             last_row = loop.run(stop, warm_start or self.trainer.plan.warm_start)
@@ -180,13 +186,16 @@ class Experiment(Runnable):
     def check_folder(self, folder: RunFolder, seed: int) -> dict[str, Any]:
         """Checks that the folder is new or is this run's, and returns its header."""
         config = self.config_for(seed)
-        return guard.stored_header(folder, self.trainer, config, self.beginning) or {
+        header = guard.stored_header(folder, self.trainer, config, self.beginning)
+        changed = header and provenance.changes_since(header, self.provenance)
+        if changed and not self.accepts_changes:
+            raise provenance.refusal(changed, f"{folder.path} began")
+        return header or {
             **self.description(),
             "settings": config.identity(),
             **self._machine(),
             "import_folders": self._import_folders,
             "signature": Signature.of(self.trainer.env).to_json(),
-            "eval_data": guard.eval_data(self.trainer),
             **self.beginning.to_json(),
         }
 
@@ -206,6 +215,7 @@ class Experiment(Runnable):
                 "env": about["problem"]["name"],
                 "seed": seed,
                 **figures(self.trainer, folder, seed, last_row),
+                **guard.accepted_changes(folder),
                 "parameters_sha256": self.trainer.parameters_sha256(),
                 **self._machine(),
                 **({"hosts": self.hosts.count} if self.hosts.count > 1 else {}),

@@ -1,11 +1,12 @@
 """From gin files to something that runs."""
 
 import contextlib
+import dataclasses
 import importlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from rl_train.configuration import audit, gin_files, registry, stored_config, user_code
+from rl_train.configuration import audit, gin_files, registry, stored_config
 from rl_train.configuration.cycles import refusing_cycles
 from rl_train.configuration.operative_config import config_as_written, config_from_gin
 from rl_train.errors import UserError, warn
@@ -28,14 +29,15 @@ class GinPlan:
         source: gin_files.Source,
         paths: Sequence[Path],
         bindings: Sequence[str],
-        budget: int | None,
+        beginning: Beginning,
     ) -> None:
         audit.check_names(source)
         self.source, self._paths, self._bindings = source, paths, bindings
         with registry.recording() as self._built:
             self.plan = Plan()
         self.bound_budget = self.plan.budget
-        self.plan.budget = self.plan.budget or budget
+        self.plan.budget = self.plan.budget or beginning.budget
+        self._beginning = beginning
 
     @classmethod
     @contextlib.contextmanager
@@ -49,7 +51,7 @@ class GinPlan:
         """`beginning` is that of a run which is to go on."""
         beginning = beginning or Beginning()
         with gin_files.configured(paths, bindings, import_folders, beginning.shipped) as source:
-            yield cls(source, paths, bindings, beginning.budget)
+            yield cls(source, paths, bindings, beginning)
 
     @classmethod
     @contextlib.contextmanager
@@ -78,15 +80,6 @@ class GinPlan:
         bindings, beginning = ["\n".join(lines), *bindings], Beginning.of(folder)
         with cls.open(paths, bindings, header["import_folders"], beginning) as gin_plan:
             gin_plan.plan.agent = agent or gin_plan.plan.agent
-            code = header.get("code", {})
-            if is_inside_a_run:  # An opponent may be loaded for every episode, and has no env.
-                code = {n: code[n] for n in user_code.digests(gin_plan.source.imports) if n in code}
-            user_code.warn_of_edits(
-                code,
-                user_code.digests(code),
-                f"{folder.path} was trained",
-                "Its weights were learned with the earlier code.",
-            )
             yield gin_plan
 
     def build(self, threads: int, evaluates: bool = True) -> Runnable:
@@ -110,9 +103,10 @@ class GinPlan:
 
     def _build_one(self, threads: int, evaluates: bool) -> Experiment:
         with refusing_cycles(), registry.recording() as built:
-            trainer = Trainer(self.plan, evaluates)
+            trainer = Trainer(self.plan, evaluates, self._beginning.is_probed)
             config = config_from_gin(self.source, self._built + built)
-        return Experiment(trainer, config, threads, self.source.import_folders, self.source.shipped)
+        beginning = dataclasses.replace(self._beginning, shipped=self.source.shipped)
+        return Experiment(trainer, config, threads, self.source.import_folders, beginning)
 
     def _build_stages(self, threads: int, evaluates: bool) -> StagedExperiment:
         for binding in self.source.bindings:
@@ -125,7 +119,7 @@ class GinPlan:
         unused: list[dict[audit.Origin, str]] = []
         ignored: list[dict[str, str]] = []
         budget = self.plan.budget or sum(stage.num_steps for stage in self.plan.stages)
-        beginning = Beginning(dict(self.source.earlier), budget)
+        beginning = Beginning(dict(self.source.earlier), budget, self._beginning.is_probed)
 
         @contextlib.contextmanager
         def open_stage(stage: Stage, end: int) -> Iterator[Experiment]:

@@ -2,10 +2,12 @@
 
 from typing import Any
 
-from rl_train.configuration import user_code
+from rl_train.components import masks
 from rl_train.configuration.operative_config import OperativeConfig
 from rl_train.errors import UserError, warn
+from rl_train.storage import provenance
 from rl_train.storage.beginning import Beginning
+from rl_train.storage.provenance import Provenance
 from rl_train.storage.run_folder import RunFolder
 from rl_train.training.signature import Signature
 from rl_train.training.trainer import Trainer
@@ -28,7 +30,11 @@ def stored_header(
     differences = config.differences(header["settings"])
     differences += Beginning.of(folder).differences(beginning)
     if not differences:
-        _keep_stored_inputs(trainer, Signature.stored_in(folder))
+        _keep_stored_inputs(trainer, stored := Signature.stored_in(folder))
+        if not (stored.encoder or stored.has_spaces_of(Signature.of(trainer.env))):
+            differences.append("the environment's observation space or action space")
+        if not stored.encodes_like(Signature.of(trainer.env)):
+            differences.append("the table's names or units")
     if header["problem"]["data"] != trainer.env.fingerprint:
         differences.append("the environment's data")
     folder.refuse_if_any(differences)
@@ -42,39 +48,33 @@ def _keep_stored_inputs(trainer: Trainer, stored: Signature) -> None:
     today = Signature.of(trainer.env)
     was, now = stored.encoder, today.encoder
     had_more = was and now and {c.name for c in was.columns} > {c.name for c in now.columns}
-    if had_more or stored.describes_arms != today.describes_arms or stored.is_as_written:
+    masked = {masks.has_mask(each.observation_spec) for each in (stored, today)}
+    is_read_otherwise = stored.describes_arms != today.describes_arms or stored.is_as_written
+    if len(masked) > 1 or had_more or is_read_otherwise:
         trainer.build_again(trained_on=stored)
 
 
-def eval_data(trainer: Trainer) -> str | None:
-    """The fingerprint of a held-out table."""
-    return trainer.eval_env.fingerprint if trainer.plan.eval_env and trainer.evaluator else None
+def renewed(header: Header, now: Provenance, step: int) -> Header:
+    """With today's provenance, and a note of what it has replaced."""
+    if changed := provenance.changes_since(header, now):
+        earlier = header.get("accepted_changes", [])
+        header = header | {"accepted_changes": [*earlier, {"step": step, "changed": changed}]}
+    elif "provenance" in header:
+        now = now | header["provenance"]
+    kept = {name: value for name, value in header.items() if name not in ("code", "eval_data")}
+    return kept | {"provenance": now}
 
 
-def warn_of_changes(
-    folder: RunFolder, header: Header, trainer: Trainer, code: user_code.Digests, is_finished: bool
-) -> None:
-    """What is no reason to refuse a run, though its results may not be what they seem."""
-    user_code.warn_of_edits(
-        header.get("code", {}),
-        code,
-        f"{folder.path} began",
-        ("Its results are from the earlier code." if is_finished else "It goes on with the new.")
-        + " To train on the new code alone, choose another --root_dir.",
-    )
-    if len({header.get("eval_data"), eval_data(trainer)} - {None}) > 1:
-        warn(f"The data of train_eval.eval_env has changed since {folder.path} began.")
-    stored, now = header["signature"], Signature.of(trainer.env).to_json()
-    if any(stored.get(part) != now[part] for part in ("encoder", "arms")):
-        warn(
-            f"The table's names or units have changed since {folder.path} began. Its policy "
-            "keeps the earlier ones."
-        )
-    if folder.summary_path.exists():
-        _warn_of_losses(folder, is_finished)
+def accepted_changes(folder: RunFolder) -> Header:
+    """For the summary, of the run or of its stages."""
+    headers = [each.header() or {} for each in (folder, *folder.stages())]
+    found = [change for header in headers for change in header.get("accepted_changes", [])]
+    return {"accepted_changes": found} if found else {}
 
 
-def _warn_of_losses(folder: RunFolder, is_finished: bool) -> None:
+def warn_of_losses(folder: RunFolder, is_finished: bool) -> None:
+    if not folder.summary_path.exists():
+        return
     try:
         steps = (folder.summary() or {}).get("steps", 0)
     except UserError as error:

@@ -12,6 +12,7 @@ import inspect
 import json
 import math
 import sys
+import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,6 @@ from typing import Any
 from rl_train import redaction
 from rl_train.components.networks import Architecture
 from rl_train.components.optimizers import UpdateRule
-from rl_train.configuration import fingerprints, user_code
 from rl_train.configuration.registry import is_own, settings_of
 from rl_train.configuration.secret_values import filled
 from rl_train.errors import UserError
@@ -36,9 +36,9 @@ class _NoRecipe(Exception):
     pass
 
 
-def remember(agent: MakeAgent) -> dict[str, Any]:
-    """Returns what `recall` takes, as JSON."""
-    _remembered[fingerprint := fingerprints.of_code(agent)] = agent
+def remember(agent: MakeAgent, earlier: dict[str, Any] | None = None) -> dict[str, Any]:
+    """Returns what `recall` takes, as JSON. `earlier` is what the same run has stored."""
+    _remembered[fingerprint := (earlier or {}).get("fingerprint") or uuid.uuid4().hex] = agent
     try:
         recipe = json.loads(redaction.masked_text(json.dumps(_recipe(agent))))
     except (_NoRecipe, json.JSONDecodeError):
@@ -65,12 +65,6 @@ def recall(record: dict[str, Any], run: Path) -> MakeAgent:
             f"The agent of {run} cannot be made as run.json describes it: {error}. "
             f"In Python, {_AS_TRAINED}."
         ) from None
-    user_code.warn_of_edits(
-        {"the agent": record["fingerprint"]},
-        {"the agent": fingerprints.of_code(agent)},
-        f"{run} was trained",
-        "Its weights were learned with the earlier code.",
-    )
     return agent
 
 

@@ -78,7 +78,7 @@ class BuiltState:
         keys = Keys(seed).fold("agent")
         if self._needs_twin is None:
             self._keep(_variables(agent).values())  # The user may have made some beforehand.
-            is_own = all(_is_from(part, ("rl_train.",)) for part in _parts(agent))
+            is_own = all(_is_from(part, ("rl_train.",)) for part in parts_of(agent))
             self._needs_twin = not is_own and self._draws_without_keys(agent, keys)
         if self.last_seed is not None:
             self.restore()
@@ -86,10 +86,10 @@ class BuiltState:
         if self._needs_twin:
             drawn = _drawn_by(make_twin, keys)
             if self.last_seed is None and (name := _differing(drawn, _drawn_by(make_twin, keys))):
+                who = " with ".join(type(part).__name__ for part in parts_of(agent))
                 warn(
-                    f"{' with '.join(type(part).__name__ for part in _parts(agent))} draws {name} "
-                    "from a generator that no seed reaches, so this run cannot be repeated. Draw "
-                    "weights in `initialize`, from its keys."
+                    f"{who} draws {name} from a generator that no seed reaches, so this run cannot "
+                    "be repeated. Draw weights in `initialize`, from its keys."
                 )
             specs.assign(_variables(agent), drawn)
         self.last_seed = seed
@@ -136,7 +136,7 @@ def _differing(first: dict[str, np.ndarray], second: dict[str, np.ndarray]) -> s
     return next((name.partition("/")[2] for name in names), None)
 
 
-def _parts(agent: Agent) -> list[object]:
+def parts_of(agent: Agent) -> list[object]:
     """The agent inside its wrappers, and its architectures."""
     settings = vars(core := wrappers.core(agent)).values()
     return [core, *(each for each in settings if isinstance(each, Architecture))]

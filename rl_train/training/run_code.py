@@ -1,79 +1,71 @@
-"""Which of the user's own code a run is made of."""
+"""Gathers a run's provenance: the user's code and data that it is made of."""
 
 import functools
+import hashlib
 import inspect
-import sys
+from collections.abc import Iterator
 from typing import Any
 
-import gymnasium
-
 from rl_train.components import wrappers
-from rl_train.components.networks import Architecture
-from rl_train.configuration import fingerprints, user_code
-from rl_train.configuration.gin_files import PYTHON_OBJECT
-from rl_train.configuration.operative_config import OperativeConfig
+from rl_train.configuration import definitions, user_code
 from rl_train.configuration.registry import is_own, settings_of
-from rl_train.runtime import notebook
-from rl_train.training.trainer import Trainer
+from rl_train.storage.provenance import AGENT, CODE, EVAL_DATA, Provenance
+from rl_train.training.setup import Setup
+from rl_train.vector import attributes
+from rl_train.vector.probe import Probe
+
+ENV, EVAL_ENV = "the environment", "the evaluation environment"
 
 
-def code_of(trainer: Trainer, config: OperativeConfig) -> user_code.Digests:
-    plan, env = trainer.plan, trainer.env
-    made = [env, wrappers.core(trainer.agent)]
-    definitions: list[Any] = [each for instance in made for each in type(instance).__mro__]
-    waiting: list[Any] = [plan.env, plan.eval_env, plan.agent, *made]
-    while waiting:
-        value = waiting.pop()
+def provenance_of(setup: Setup) -> Provenance:
+    plan, agent = setup.plan, wrappers.core(setup.agent)
+    found = code_of(plan.agent, agent) | of_env(ENV, plan.env, setup.env, setup.probe)
+    if setup.eval_probe:
+        found |= of_env(EVAL_ENV, plan.eval_env, setup.eval_env, setup.eval_probe)
+    # Gin has no words for these, so they are not among the settings.
+    given = attributes.plain(dict(attributes.read_by(plan.agent)))
+    found |= {AGENT + path: text for path, text in given.items()}
+    return found | _of_lambda(f"{AGENT}lambda", plan.agent)
+
+
+def of_env(name: str, factory: Any, env: Any, probe: Probe) -> Provenance:
+    make = getattr(env, "make", factory)
+    named = [value for _, value in attributes.read_by(make) if callable(value)]
+    found = code_of(factory, *named, *attributes.layers(env)) | _of_lambda(
+        f"the lambda that makes {name}", make
+    )
+    found |= {f"{path} in {name}": digest for path, digest in probe.data.items()}
+    if name == EVAL_ENV and env.fingerprint:
+        found[EVAL_DATA] = env.fingerprint
+    return found | ({f"what {name} plays": probe.record} if probe.repeats else {})
+
+
+def code_of(*values: Any) -> Provenance:
+    found = definitions.digests({id(each): each for each in _definitions(list(values))}.values())
+    return {CODE + name: digest for name, digest in found.items()}
+
+
+def _definitions(waiting: list[Any]) -> Iterator[Any]:
+    """The classes and functions that these values are, or hold."""
+    for value in waiting:
         if isinstance(value, functools.partial):
             waiting += [value.func, *value.args, *value.keywords.values()]
-        elif is_own(value):
+        elif is_own(value) and not user_code.is_users(type(value).__module__):
             waiting += settings_of(value).values()
         elif isinstance(value, list | tuple):
-            waiting += value
-        else:
-            definitions.append(
-                value if inspect.isroutine(value) or inspect.isclass(value) else type(value)
-            )
-    # An id with no module in it was registered by an import that may be anywhere.
-    if registered := gymnasium.registry.get(str(getattr(env, "id", ""))):
-        definitions.append(registered.entry_point)
-    texts = [*config.values.values(), str(registered and registered.entry_point)]
-    named = user_code.modules_named_in(" ".join(texts))
-    digests = user_code.digests([*config.imports, *named], definitions)
-    return digests | _without_files(trainer, PYTHON_OBJECT in config.text(), registered)
+            waiting += value[:100]
+        elif inspect.isroutine(value) or inspect.isclass(value):
+            yield from getattr(value, "__mro__", [value])
+        elif hasattr(value, "__dict__"):
+            yield from type(value).__mro__
+            for _, held in attributes.of(value):
+                yield held if inspect.isroutine(held) or inspect.isclass(held) else type(held)
 
 
-def _without_files(trainer: Trainer, has_objects: bool, registered: Any) -> user_code.Digests:
-    """For what no module's source covers: a notebook's definitions, and the values in objects."""
-    plan, env, agent = trainer.plan, trainer.env, wrappers.core(trainer.agent)
-    architectures = [type(each) for each in vars(agent).values() if isinstance(each, Architecture)]
-    parts: dict[str, list[Any]] = {
-        "the environment": [_made_of(plan.env), type(env), getattr(env, "wrappers", None)],
-        "the evaluation environment": [_made_of(plan.eval_env)],
-        "the agent": [plan.agent, type(agent), architectures],
-    }
-    # An id may be registered again, with another class or with other arguments.
-    spec = registered or getattr(
-        getattr(getattr(env, "inner", None), "unwrapped", None), "spec", None
-    )
-    entry_point = getattr(spec, "entry_point", None)
-    if isinstance(entry_point, str) and entry_point.startswith("__main__:"):
-        entry_point = getattr(sys.modules["__main__"], entry_point.partition(":")[2], None)
-    if spec := gymnasium.registry.get(getattr(spec, "id", "")):
-        parts["the environment"].append([entry_point, spec.kwargs, spec.max_episode_steps])
-    found = {
-        name: fingerprints.of_code(part)
-        for name, part in parts.items()
-        if has_objects or fingerprints.reaches_main(part)
-    }
-    if spec and notebook.is_interactive():
-        found["the environment"] = fingerprints.of_code(parts["the environment"])
-    return found
-
-
-def _made_of(factory: Any) -> Any:
-    """What is logged of an environment is no part of its code."""
-    if not isinstance(factory, functools.partial):
-        return factory
-    keywords = {name: value for name, value in factory.keywords.items() if name != "info_metrics"}
-    return functools.partial(factory.func, *factory.args, **keywords)
+def _of_lambda(name: str, function: Any) -> Provenance:
+    """It has no source of its own, so it is known by its names and constants."""
+    if getattr(function, "__name__", "") != "<lambda>":
+        return {}
+    code = function.__code__
+    words = [each for each in code.co_consts if isinstance(each, int | float | str)], code.co_names
+    return {name: hashlib.sha256(repr(words).encode()).hexdigest()[:16]}

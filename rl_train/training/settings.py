@@ -95,6 +95,8 @@ class Plan:
     """Of several, the first that divides the budget, so that the run ends on its very step."""
     workers: Workers = field(default_factory=Workers)
     normalize_observations: bool | Literal["auto"] = False
+    action_masks: bool = True
+    """Whether to use those that a Gymnasium environment gives by a method or in `info`."""
     exploration_hold: Count | tuple[Count, ...] = 1
     """An environment's exploration draws the same random numbers for this many steps running.
     Several counts are dealt out among the environments, which pass them on from time to time.

@@ -1,6 +1,7 @@
 """Builds an agent, its environment and its evaluator from a plan."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,13 +14,16 @@ from rl_train.components.devices import Devices, among_hosts
 from rl_train.components.schedules import with_budget
 from rl_train.errors import UserError, warn
 from rl_train.interfaces import Agent, Bandit, Env, HostEnv, TensorEnv
-from rl_train.runtime import global_random, gpus
+from rl_train.runtime import entropy, global_random, gpus
 from rl_train.specs import Nest, Variables
 from rl_train.training.evaluation import MAX_HOST_ENVS, Evaluator, HostEvaluator, TensorEvaluator
 from rl_train.training.host_programs import HostPrograms
 from rl_train.training.settings import Plan
 from rl_train.training.signature import Signature
+from rl_train.vector import attributes, probe
 from rl_train.vector.gym_kinds import is_gym_env
+from rl_train.vector.host_checks import GENERATORS
+from rl_train.vector.probe import Probe
 
 
 class MakesGymEnv(UserError):
@@ -33,6 +37,10 @@ class MakesGymEnv(UserError):
 class Setup:
     """An agent, its environment and its evaluator, with no replay. It must be closed."""
 
+    probe: Probe
+    eval_probe: Probe | None = None
+    """Of `plan.eval_env`, if that is evaluated on."""
+
     def __init__(
         self,
         plan: Plan,
@@ -43,9 +51,17 @@ class Setup:
         self.plan = plan
         self._open_envs = contextlib.ExitStack()
         self._cautions: set[str] = set()
-        self._simulators: list[Any] = []
+        self._last_simulator: Any = None
+        self._uses_masks: bool | None = None
         with self._closing_on_error():
-            self.env = self._make_env(plan.env)
+            env = self._new_env(plan.env)
+            if not hasattr(self, "probe"):  # A second build has the first one's.
+                self.probe, env = self._probed(env, plan.env, plan.num_steps)
+            if trained_on:
+                self._uses_masks = masks.has_mask(trained_on.observation_spec) or None
+            elif plan.action_masks:
+                self._uses_masks = self.probe.offers_masks
+            self.env = self._kept(env)
             if trained_on:
                 trained_on.impose_on(self.env)
             plan.fit_to(self.env)
@@ -66,10 +82,31 @@ class Setup:
             self.close()
             raise
 
+    def _probed(self, env: Any, factory: Callable[[], Env], steps: int) -> tuple[Probe, Any]:
+        """And a copy that nothing has played."""
+        make = functools.partial(self._new_env, factory)
+        if isinstance(env, HostEnv):
+            workers = self.plan.workers
+            return probe.of_host(env, make, steps, workers.processes and workers.timeout), make()
+        return (Probe(), env) if attributes.is_stock(env) else (probe.of_tensor(env), make())
+
     def _make_env(self, factory: Callable[[], Env]) -> Any:
+        return self._kept(self._new_env(factory))
+
+    def _kept(self, env: Any) -> Any:
+        if isinstance(env, HostEnv):
+            self._open_envs.callback(env.close)
+        return self._with_masks(env)
+
+    def _with_masks(self, env: Any) -> Any:
+        if self._uses_masks is not None and hasattr(env, "use_masks"):
+            env.use_masks() if self._uses_masks else env.expect_no_mask()
+        return env
+
+    def _new_env(self, factory: Callable[[], Env]) -> Any:
         if _is_class_of(factory, Agent):
             raise UserError("train_eval.env must make an environment, not an agent.")
-        with global_random.fixed():
+        with global_random.fixed(), entropy.fixed() as generators:
             env: Any = factory()
         if not isinstance(env, TensorEnv | Bandit | HostEnv):
             if is_gym_env(env):
@@ -77,14 +114,15 @@ class Setup:
                 raise MakesGymEnv(factory, env)
             raise UserError(_not_an_env(env))
         if (simulator := getattr(env, "made_by_function", None)) is not None:
-            if any(simulator is other for other in self._simulators):
+            if simulator is self._last_simulator:
                 raise UserError(
                     "The function returns the same environment every time, and a run needs "
                     "several. Make it inside the function, as in lambda: gymnasium.make(...)."
                 )
-            self._simulators.append(simulator)
+            self._last_simulator = simulator
         if isinstance(env, HostEnv):
-            self._open_envs.callback(env.close)
+            generators.find_in(env)
+            vars(env)[GENERATORS] = generators
         for spec in ("observation_spec", "action_spec"):
             if not all(
                 isinstance(leaf, tf.TensorSpec)
@@ -102,9 +140,14 @@ class Setup:
     def _make_evaluator(self, episodes: int) -> Evaluator:
         plan = self.plan
         factory = plan.eval_env or plan.env
-        # A tensor environment has no state, so it can be shared.
-        shared = plan.eval_env is None and not isinstance(self.env, HostEnv)
-        self.eval_env = env = self.env if shared else self._make_env(factory)
+        # A tensor environment has no state, and a second copy would drive the same simulator.
+        shared = not plan.eval_env and (
+            self.probe.shares_simulator or not isinstance(self.env, HostEnv)
+        )
+        env = self.env if shared else self._new_env(factory)
+        if plan.eval_env and not self.eval_probe:
+            self.eval_probe, env = self._probed(env, factory, steps=0)
+        self.eval_env = env if shared else self._kept(env)
         Signature.of(self.env).impose_on(env)
         if _layout(env) != _layout(self.env):
             raise UserError(
@@ -112,10 +155,14 @@ class Setup:
                 f"it has {_layout(env)}, not {_layout(self.env)}."
             )
         if not isinstance(env, HostEnv):
-            return TensorEvaluator(env, self.actor, episodes, plan.evaluation)
-        others = [self._make_env(factory) for _ in range(min(episodes, MAX_HOST_ENVS) - 1)]
+            return TensorEvaluator(env, self.actor, episodes, plan)
+        # Copies side by side are faster, and right only where the probe has shown them to be.
+        in_turn = shared or self.probe.may_remember or plan.eval_env
+        count = 1 if in_turn else min(episodes, MAX_HOST_ENVS)
+        copies = [env, *(self._make_env(factory) for _ in range(count - 1))]
+        make = None if shared else lambda: self._with_masks(self._new_env(factory))
         programs = HostPrograms(plan, self.agent)
-        return HostEvaluator([env, *others], self.actor, episodes, plan.evaluation, programs)
+        return HostEvaluator(copies, make, self.actor, episodes, plan, programs, bool(in_turn))
 
 
 def make_agent(plan: Plan, signature: Signature, devices: Devices | None = None) -> Agent:

@@ -2,6 +2,7 @@
 
 import functools
 import json
+from collections import namedtuple
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -55,6 +56,15 @@ class Signature:
             return True
         return (self.encoder.columns, self.arms) == (other.encoder.columns, other.arms)
 
+    def has_spaces_of(self, other: "Signature") -> bool:
+        return self._spaces() == other._spaces()
+
+    def _spaces(self) -> list[Any]:
+        leaves = specs.named("", [self.observation_spec, self.action_spec])
+        stored = {path: _spec_to_json(leaf) for path, leaf in leaves.items()}
+        parts = ("shape", "dtype", "minimum", "maximum")
+        return [self.first_action, {path: [*map(each.get, parts)] for path, each in stored.items()}]
+
     def impose_on(self, env: Any) -> None:
         """Makes another table's rows mean to the agent what those of its own table do."""
         if has_arm_features(self.observation_spec) and not self.describes_arms:
@@ -87,7 +97,8 @@ def _spec_to_json(spec: Nest) -> dict[str, Any]:
     if isinstance(spec, dict):
         return {"dict": [[key, _spec_to_json(part)] for key, part in spec.items()]}
     if isinstance(spec, tuple | list):
-        return {"tuple": list(map(_spec_to_json, spec))}
+        named = {"fields": spec._fields} if hasattr(spec, "_fields") else {}
+        return {"tuple": list(map(_spec_to_json, spec)), **named}
     stored = {"shape": list(spec.shape), "dtype": spec.dtype.name}
     if isinstance(spec, specs.BoundedTensorSpec):
         for name, bound in (("minimum", spec.minimum), ("maximum", spec.maximum)):
@@ -101,11 +112,18 @@ def _spec_to_json(spec: Nest) -> dict[str, Any]:
 
 def _spec_from_json(stored: dict[str, Any]) -> Nest:
     if "dict" in stored:
-        return {key: _spec_from_json(part) for key, part in stored["dict"]}
+        return {
+            tuple(key) if isinstance(key, list) else key: _spec_from_json(part)
+            for key, part in stored["dict"]
+        }
     if "tuple" in stored:
-        return tuple(map(_spec_from_json, stored["tuple"]))
+        parts = tuple(map(_spec_from_json, stored["tuple"]))
+        return namedtuple("Parts", stored["fields"])(*parts) if "fields" in stored else parts
     if "minimum" not in stored:
         return tf.TensorSpec(stored["shape"], stored["dtype"])
-    bounds = (np.array(stored[name]).astype(stored["dtype"]) for name in ("minimum", "maximum"))
+    texts = (np.array(stored[name]) for name in ("minimum", "maximum"))
+    bounds = (
+        t == "True" if stored["dtype"] == "bool" else t.astype(stored["dtype"]) for t in texts
+    )
     spec = specs.BoundedTensorSpec(stored["shape"], stored["dtype"], *bounds, stored.get("name"))
     return spec if stored.get("lacks_a_bound") else specs.as_written(spec)

@@ -1,6 +1,7 @@
 """Progressive training: a chain of ordinary runs, each warm-started from the one before."""
 
 import contextlib
+import dataclasses
 import json
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,8 +9,8 @@ from typing import Any
 from rl_train.configuration.operative_config import OperativeConfig
 from rl_train.errors import warn
 from rl_train.storage import files
-from rl_train.storage.beginning import Beginning
 from rl_train.storage.run_folder import RunFolder, locked
+from rl_train.training import guard
 from rl_train.training.advice import for_stage
 from rl_train.training.display import Display
 from rl_train.training.experiment import Experiment, Runnable, Summary
@@ -37,7 +38,7 @@ class StagedExperiment(Runnable):
         self._stages, self._open_stage, self._threads = stages, open_stage, threads
         self.config = config
         # Building each stage now finds a mistake in the last one before the first has trained.
-        self.num_steps, self.code = 0, {}
+        self.num_steps, self.provenance = 0, {}
         shipped: dict[str, str] = {}
         for number, stage in enumerate(stages, start=1):
             with open_stage(stage, self.num_steps + stage.num_steps) as experiment:
@@ -46,10 +47,11 @@ class StagedExperiment(Runnable):
                     require_update(agent, plan, self.num_steps, f"the num_steps of stage {number}")
                 self.num_steps = experiment.num_steps
                 self._description = experiment.description()
-                self.code |= experiment.code
+                own = experiment.provenance
+                self.provenance |= {f"{name}, in stage {number}": own[name] for name in own}
                 self.ranked_by, self.hosts = experiment.ranked_by, experiment.hosts
                 shipped |= experiment.beginning.shipped
-        self.beginning = Beginning(shipped, experiment.beginning.budget)
+        self.beginning = dataclasses.replace(experiment.beginning, shipped=shipped)
 
     def description(self) -> dict[str, Any]:
         return self._description
@@ -77,7 +79,7 @@ class StagedExperiment(Runnable):
                 "settings": {"train_eval.seed": str(seed)},
                 "threads": self._threads,
                 **self._ranking(),
-                "code": self.code | (header or {}).get("code", {}),
+                "provenance": (header or {}).get("provenance", self.provenance),
             }
             if header and folder.stages():
                 own |= {name: header[name] for name in self.beginning.to_json() if name in header}
@@ -115,7 +117,7 @@ class StagedExperiment(Runnable):
         }
         for finding in summary.get("findings", ()):
             finding["advice"] = for_stage(finding["advice"], self._stages[-1])
-        return folder.write_summary(summary | totals)
+        return folder.write_summary(summary | totals | guard.accepted_changes(folder))
 
     def _check_lost_stages(self, folder: RunFolder, seed: int) -> None:
         """A lost stage's settings are lost with it, so only the same command may train it again."""
@@ -143,10 +145,16 @@ class StagedExperiment(Runnable):
         for number, stage in enumerate(self._stages, start=1):
             own = folder.stage(number)
             with self._open_stage(stage, step + stage.num_steps) as experiment:
+                experiment.accepts_changes = self.accepts_changes
                 finished = experiment.finished_summary(own)
                 if finished and finished["steps"] > experiment.num_steps:
                     folder.refuse_if_any([f"stage {number} is shorter here"])
                 is_finished = finished is not None
+                if finished and self.accepts_changes:  # The stages after it build on its results.
+                    header = experiment.check_folder(own, seed)
+                    own.write_header(
+                        guard.renewed(header, experiment.provenance, finished["steps"])
+                    )
                 if not is_finished:
                     # If it has lost only its summary, it has its last checkpoint.
                     if number < begun and experiment.num_steps not in own.checkpointer.steps():

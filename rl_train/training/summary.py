@@ -13,6 +13,7 @@ from rl_train.training import diagnosis
 from rl_train.training.advice import advice, note_setting
 from rl_train.training.evaluation import Episodes, Player
 from rl_train.training.evidence import Evidence, Saturation, Score
+from rl_train.training.recommendation import recommend
 from rl_train.training.trainer import Trainer
 
 Summary = dict[str, Any]
@@ -23,6 +24,7 @@ _FROM_THE_LAST_ROW = (
     "wall_time",
     "eval_return",
     "eval_return_sd",
+    "eval_cut_at",
     "cumulative_regret",
     "uniform_regret",
     "suboptimal_arm_rate",
@@ -36,8 +38,19 @@ _SHORTEST_CUT, _CUT_IN_AGENTS_EPISODES = 2_000, 5
 
 def figures(trainer: Trainer, folder: RunFolder, seed: int, last_row: Row) -> Summary:
     """`last_row` is what the loop returned."""
-    rows = folder.rows()
-    run = _evidence(trainer, folder, rows, seed, bool(last_row["stopped_early"]))
+    rows, recommended = folder.rows(), recommend(trainer, folder, seed, last_row)
+    run = _evidence(trainer, rows, seed, bool(last_row["stopped_early"]))
+    rule, best = trainer.plan.checkpoints, None
+    if (rule.best_metric, rule.best_direction) == selection.BY_RETURN:
+        best = selection.best_step(rows, folder.checkpointer.steps(), *selection.BY_RETURN)
+    record = (
+        {} if best is None else {"best_step": best, "best_eval_return": run.evaluations[best].mean}
+    )
+    if best is not None and best == recommended["recommended_step"] != last_row["step"]:
+        run.best_step, scored = best, recommended.get
+        run.evaluations[best] = run.evaluations[best]._replace(
+            mean=scored("eval_return", 0), sd=scored("eval_return_sd")
+        )
     note_setting(run, trainer, seed, last_row["warm_start"])
     found = {
         "steps": last_row["step"],
@@ -45,11 +58,15 @@ def figures(trainer: Trainer, folder: RunFolder, seed: int, last_row: Row) -> Su
         **_info_figures(trainer, rows, last_row),
         **{name: last_row[name] for name in ("stopped_early", "warm_start") if last_row[name]},
     }
+    if "eval_return" in last_row:
+        found["last_eval_return"] = last_row["eval_return"]
+    if "eval_seed" in recommended:
+        found.pop("eval_cut_at", None)
+    found |= {name: value for name, value in recommended.items() if name != "eval_episode_length"}
     if run.random:
         found["random_return"] = run.random.mean
         found |= {"random_cut_at": run.random.cut_at} if run.random.cut_at else {}
-    if best := run.evaluations.get(run.best_step or -1):
-        found |= {"best_step": run.best_step, "best_eval_return": best.mean}
+    found |= record
     found["findings"] = [
         {
             "name": name,
@@ -62,15 +79,10 @@ def figures(trainer: Trainer, folder: RunFolder, seed: int, last_row: Row) -> Su
     return found
 
 
-def _evidence(
-    trainer: Trainer, folder: RunFolder, rows: list[Row], seed: int, stopped_early: bool
-) -> Evidence:
+def _evidence(trainer: Trainer, rows: list[Row], seed: int, stopped_early: bool) -> Evidence:
     plan, actions = trainer.plan, Actions.of(trainer.env.action_spec)
     run = Evidence(rows, plan.eval_episodes, trainer.agent.discount, stopped_early=stopped_early)
     run.collapsed_entropy = _collapsed_entropy(actions)
-    rule = plan.checkpoints.best_metric, plan.checkpoints.best_direction
-    if rule == ("eval_return", "max"):
-        run.best_step = selection.best_step(rows, folder.checkpointer.steps(), "eval_return", "max")
     if trainer.evaluator and run.last and trainer.evaluator.knows_actions:
         try:
             _add_episodes(run, trainer, actions, seed)
@@ -80,7 +92,8 @@ def _evidence(
 
 
 def _add_episodes(run: Evidence, trainer: Trainer, actions: Actions, seed: int) -> None:
-    assert trainer.evaluator is not None and run.last is not None
+    assert trainer.evaluator is not None
+    assert run.last is not None
     cut = max(_SHORTEST_CUT, math.ceil(_CUT_IN_AGENTS_EPISODES * run.last.length))
     run.random = _score(trainer, Player.RANDOM, seed, cut)
     if run.random.mean < run.last.mean <= 0 and not trainer.env.has_regret:

@@ -1,9 +1,11 @@
 """A setup and its driver, and all their state as the parts of a checkpoint."""
 
+import contextlib
 import functools
 import gc
 import hashlib
 import warnings
+from collections.abc import Iterator
 
 import numpy as np
 import tensorflow as tf
@@ -11,14 +13,14 @@ import tensorflow as tf
 from rl_train import specs
 from rl_train.components import wrappers
 from rl_train.components.normalization import NORMALIZER
-from rl_train.errors import TrainingError, UserError, did_you_mean
+from rl_train.errors import TrainingError, UserError, did_you_mean, warn
 from rl_train.interfaces import Bandit, HostEnv
 from rl_train.runtime import multi_worker
 from rl_train.specs import Variables
-from rl_train.storage.checkpoints import Parts
+from rl_train.storage.checkpoints import EXAMPLES, Parts
 from rl_train.storage.figure_names import EVAL_SUCCESS, EVALUATION, SUCCESS
 from rl_train.storage.run_folder import Row
-from rl_train.training import reuse, warm_start
+from rl_train.training import examples, reuse, warm_start
 from rl_train.training.agreement import SameWeights
 from rl_train.training.driver import Driver, HostDriver, TensorDriver
 from rl_train.training.evaluation import EVALUATION_METRICS
@@ -26,7 +28,7 @@ from rl_train.training.metrics import metrics_row
 from rl_train.training.settings import Checkpoints, Plan
 from rl_train.training.setup import Setup, assign_all, make_agent
 from rl_train.training.signature import Signature
-from rl_train.vector import info_metrics
+from rl_train.vector import attributes, info_metrics
 from rl_train.vector.host_envs import HostVectorEnv
 from rl_train.vector.worker_envs import WorkerVectorEnv
 
@@ -34,7 +36,10 @@ from rl_train.vector.worker_envs import WorkerVectorEnv
 class Trainer(Setup):
     """It serves any number of seeds, and compiles once unless its environment must be made anew."""
 
-    def __init__(self, plan: Plan, evaluates: bool = True) -> None:
+    def __init__(self, plan: Plan, evaluates: bool = True, is_probed: bool = True) -> None:
+        """`is_probed` is that of the run's `Beginning`."""
+        self._is_probed = is_probed
+        plan.action_masks &= is_probed
         self.hosts = multi_worker.current(plan.devices.hosts)
         plan.devices.reserve()
         self._trained_on: Signature | None = None
@@ -86,12 +91,37 @@ class Trainer(Setup):
         return transfer
 
     def evaluate(self, seed: int) -> Row:
+        """In the middle of training."""
+        row = self.evaluate_weights(None, self.driver.step, seed, seed)
+        if self.probe.shares_simulator:  # The evaluation has taken it from its open episode.
+            assert isinstance(self.driver, HostDriver)
+            self.driver.replay_open_episodes(self.driver.snapshot())
+        return row
+
+    def evaluate_weights(
+        self, weights: dict[str, np.ndarray] | None, step: int, run_seed: int, seed: int
+    ) -> Row:
         assert self.evaluator is not None
-        with self.driver.average.in_place():
-            row = self.evaluator.evaluate(seed, self.driver.step)
+        with self.acting_with(weights):
+            row = self.evaluator.evaluate(run_seed, step, seed)
         if self.driver.info.saw_success and not self.plan.eval_env:
             row.setdefault(EVAL_SUCCESS, 0.0)
         return row
+
+    @contextlib.contextmanager
+    def acting_with(self, weights: dict[str, np.ndarray] | None) -> Iterator[None]:
+        """A checkpoint's, or with None the present ones, averaged if the run keeps an average."""
+        if weights is None:
+            with self.driver.average.in_place():
+                yield
+            return
+        variables = self.agent.policy_variables()
+        live = _values(variables)
+        assign_all(variables, weights)
+        try:
+            yield
+        finally:
+            assign_all(variables, live)
 
     def info_names(self) -> list[str]:
         """The figures from `info` that this run's rows can hold."""
@@ -112,7 +142,11 @@ class Trainer(Setup):
             replay = self.driver.replay.snapshot(self.driver.own_steps)
         except MemoryError:
             raise TrainingError("No memory is left to copy the replay for a checkpoint.") from None
-        return parts | {"loop": self.driver.snapshot(), "replay": replay}
+        return parts | {
+            "loop": self.driver.snapshot(),
+            "replay": replay,
+            EXAMPLES: self._examples(parts),
+        }
 
     def restore(self, parts: Parts) -> None:
         parts = wrappers.upgraded(self.agent, parts)
@@ -139,6 +173,25 @@ class Trainer(Setup):
         with warnings.catch_warnings(action="ignore"):  # The first build has given them.
             self._build(self.plan, self._eval_episodes)
 
+    def _examples(self, weights: Parts) -> examples.Examples:
+        """None where acting is no function of the observation, or cannot run op by op."""
+        if not (self.agent.learns and self.driver.own_steps):
+            return {}
+        limits = examples.MOST_ROWS, examples.MOST_BYTES
+        met = self.driver.replay.some_observations(self.driver.own_steps, *limits)
+        take = functools.partial(examples.take, self.agent, self.actor, met, self.driver.step)
+        if all(map(attributes.is_stock, reuse.parts_of(self.agent))):
+            with self.acting_with(None):
+                return take()
+        try:
+            with self.acting_with(None):
+                return {} if examples.differing(first := take(), take()) else first
+        except Exception:
+            return {}
+        finally:  # The user's agent may count its calls, and a save must change nothing.
+            for part, variables in self._weights().items():
+                assign_all(variables, weights[part])
+
     def _weights(self) -> dict[str, Variables]:
         return {
             "policy": self.agent.policy_variables(),
@@ -160,6 +213,7 @@ class Trainer(Setup):
                 )
             return TensorDriver(self.env, self.agent, plan)
         make = functools.partial(self._make_env, plan.env)
+        self._heed_probes()
         if not plan.workers.processes:
             others = [make() for _ in range(plan.env_count - 1)]
             return HostDriver(self.env, HostVectorEnv([self.env, *others]), self.agent, plan)
@@ -167,6 +221,25 @@ class Trainer(Setup):
         workers = WorkerVectorEnv(make, plan.env_count, plan.workers)
         self._open_envs.callback(workers.close)
         return HostDriver(self.env, workers, self.agent, plan)
+
+    def _heed_probes(self) -> None:
+        found = [each.fault for each in (self.probe, self.eval_probe) if each and each.fault]
+        copies = self.plan.env_count
+        if self.probe.shares_simulator and copies > max(self.plan.workers.processes, 1):
+            found.append(
+                "Copies of the environment disturb each other: they share one simulator, or state "
+                "in a class or a module. Set train_eval.num_envs = 1, or give each copy a process "
+                f"of its own with Workers.processes = {copies}."
+            )
+        if found and self._is_probed:
+            raise UserError(found[0])
+        if not self.probe.repeats:
+            found.append(
+                "The same seed and actions gave the environment another episode, so this run may "
+                "not repeat or restart exactly. Each evaluation plays in turn on a new copy."
+            )
+        for message in found:
+            warn(message)
 
     def _check_watched_metrics(self) -> None:
         totals = self.driver.totals() | {"timed_steps": 0, "seconds": 0}

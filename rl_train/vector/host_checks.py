@@ -20,6 +20,8 @@ from rl_train.vector import info_metrics
 _FIRST_STEPS, _BOUNDS_EVERY = 256, 31
 _BOUNDS_SLACK = 0.01
 _SEQUENCES = (tuple, list)
+GENERATORS = "_rl_train_generators"
+"""The attribute for those that an environment's constructor made with no seed."""
 
 
 class CheckedEnv:
@@ -32,6 +34,7 @@ class CheckedEnv:
     def __init__(self, env: HostEnv, warns: bool = False) -> None:
         self.env = env
         self._streams = global_random.Streams()
+        self._generators = vars(env).get(GENERATORS)
         self._observation = conformer(env.observation_spec)
         self._has_mask = masks.has_mask(env.observation_spec)
         self._actions = Actions.of(env.action_spec)
@@ -41,6 +44,8 @@ class CheckedEnv:
 
     def reset(self, seed: int) -> Nest:
         self._streams.seed(seed)
+        if self._generators:
+            self._generators.seed(seed)
         return self._to_act_on(self.env.reset(seed))
 
     def step(self, action: np.ndarray) -> tuple[Nest, float, bool, bool]:
@@ -57,7 +62,10 @@ class CheckedEnv:
         reward, terminated, truncated = plain_outcome(reward, terminated, truncated)
         if terminated or truncated:
             # Nothing acts on it, and many a sound environment steps just past its last state.
-            return self._observation(raw, is_last=True), reward, terminated, truncated
+            last = self._observation(raw, is_last=True)
+            if truncated and self._has_mask and not self._actions.allows_any(last[masks.MASK]):
+                last[masks.MASK][...] = 1  # Its value is that of an episode that could go on.
+            return last, reward, terminated, truncated
         return self._to_act_on(raw), reward, False, False
 
     def figures(self) -> info_metrics.Figures:
@@ -90,6 +98,12 @@ class CheckedEnv:
         if words := self._observation.out_of_bounds(observation):
             self._watches_bounds = False
             warn(f"The environment's {words} Correct the space: inputs may be scaled by it.")
+
+
+def for_evaluating(env: HostEnv) -> CheckedEnv:
+    """With rewards in the task's own units."""
+    getattr(env, "start_evaluating", lambda: None)()
+    return CheckedEnv(env)
 
 
 EMPTY_MASK = (

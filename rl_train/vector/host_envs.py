@@ -1,5 +1,6 @@
 """Parallel copies of a host environment, with auto-reset, that can be saved and restored."""
 
+import json
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,10 +10,12 @@ from rl_train import specs
 from rl_train.interfaces import HostEnv, Transition
 from rl_train.runtime import global_random
 from rl_train.specs import Nest
+from rl_train.vector import attributes
 from rl_train.vector.host_checks import CheckedEnv
 from rl_train.vector.info_metrics import Figures
 
-_TRAINING, _EVALUATION = 0, 1
+_TRAINING, _EVALUATION, _PROBE = 0, 1, 2
+_COUNTERS = "counters"
 
 
 def training_seed(seed: int, env_index: int, episode: int) -> int:
@@ -21,6 +24,10 @@ def training_seed(seed: int, env_index: int, episode: int) -> int:
 
 def evaluation_seed(seed: int, episode: int) -> int:
     return _episode_seed(seed, _EVALUATION, 0, episode)
+
+
+def probe_seed(episode: int) -> int:
+    return _episode_seed(0, _PROBE, 0, episode)
 
 
 def _episode_seed(seed: int, *stream: int) -> int:
@@ -114,6 +121,7 @@ class HostVectorEnv:
         episodes = {
             index: {"number": np.array(episode.number), "actions": np.array(episode.actions)}
             | episode.outcome()
+            | {_COUNTERS: np.array(json.dumps(attributes.counters(self._envs[index].env)))}
             for index, episode in self._episodes.items()
         }
         return specs.named("episode", episodes)
@@ -135,6 +143,15 @@ class HostVectorEnv:
             )
         self._observe()
         return np.array(abandoned)
+
+    def lost_counters(self, arrays: dict[str, np.ndarray]) -> np.ndarray:
+        """The names of the environments' numbers that `restore` did not bring back."""
+        lost = set()
+        for index, env in self._envs.items():
+            now = attributes.counters(env.env)
+            stored = json.loads(str(arrays.get(f"episode/{index}/{_COUNTERS}", "{}")))
+            lost |= {name for name, value in stored.items() if now.get(name, value) != value}
+        return np.array(sorted(lost), str)
 
     def _observe(self) -> None:
         self.observation = stack([episode.observation for episode in self._episodes.values()])

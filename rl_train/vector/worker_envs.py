@@ -75,6 +75,9 @@ class WorkerVectorEnv:
         patience = 1 + steps / _REPLAYED_STEPS_PER_TIMEOUT
         return _joined(self._call("restore", [(arrays,)] * len(self._shares), patience))
 
+    def lost_counters(self, arrays: dict[str, np.ndarray]) -> np.ndarray:
+        return _joined(self._call("lost_counters", [(arrays,)] * len(self._shares)))
+
     def close(self) -> None:
         for connection in self._connections:
             connection.close()

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from rl_train.configuration import user_code
+from rl_train.storage.provenance import changes_since
 
 FILES = {
     "world/__init__.py": "",
@@ -40,11 +41,11 @@ def test_imports_are_followed_through_the_users_modules_and_no_further():
     }
 
 
-def test_an_edit_is_named_and_other_line_endings_are_no_edit():
+def test_an_edit_since_release_2_is_named_and_other_line_endings_are_no_edit():
     before = user_code.digests(["world.env"])
     Path("world/rewards.py").write_bytes(b"\xef\xbb\xbffrom constants import PAY\r\n")
     Path("constants.py").write_text("PAY = 250\n")
-    assert user_code.edited(before, user_code.digests(before)) == ["constants"]
+    assert changes_since({"code": before}, {}) == ["the code of constants"]
 
 
 def test_a_library_that_is_installed_on_the_path_is_not_the_users_code(tmp_path, monkeypatch):

@@ -53,6 +53,7 @@ def test_kwargs_and_wrappers_reach_the_environment():
     [
         ({}, "GymEnv.id is not set"),
         ({"id": "Cartpole-v1"}, "Did you mean 'CartPole-v1'"),
+        ({"id": "highway-v0"}, "import that first, or write 'the_module:highway-v0'"),
         ({"id": "no_such_module:Env-v0"}, "No module named 'no_such_module'"),
         ({"id": "CartPole-v1", "kwargs": {"mass": 1}}, "could not be made.*mass"),
         ({"id": "toy_envs:Joystick-v0"}, "No agent fits the action space Dict"),

@@ -18,15 +18,12 @@ from rl_train.report import ranking
 from rl_train.storage.run_folder import RunFolder
 from rl_train.storage.stored_run import StoredRun
 from rl_train.storage.study_folder import StudyFolder, Variant
-from rl_train.study.planning import plan_study
-from rl_train.study.tasks import Tasks
 from rl_train.training import setup
 from rl_train.training.display import Display
 from rl_train.training.gin_plan import GinPlan
 
 TABLE = "size,kind\n1,herb\n2,herb\n8,tree\n9,tree\n"
 GIN = """\
-import garden
 include 'linucb_dataset.gin'
 DatasetBandit.path = 'plants.csv'
 DatasetBandit.label = 'kind'
@@ -43,7 +40,7 @@ train_eval.eval_episodes = 0
 def original(tmp_path_factory):
     """Seeds 0 and 1, and the compiled experiment that made them."""
     home = tmp_path_factory.mktemp("original")
-    files = {"mine.gin": GIN, "plants.csv": TABLE, "garden.py": "import soil\n", "soil.py": ""}
+    files = {"mine.gin": GIN, "plants.csv": TABLE}
     for name, text in files.items():
         (home / name).write_text(text)
     with contextlib.chdir(home), GinPlan.open([home / "mine.gin"], []) as plan:
@@ -120,10 +117,11 @@ def test_a_copy_with_only_the_summary_is_held_to_its_settings(again):
         assert again()["steps"] == 8
 
 
-def test_a_copy_without_its_last_checkpoint_says_that_latest_is_an_earlier_one(again):
+def test_a_copy_without_its_last_checkpoint_hands_over_no_other_unasked(again):
     shutil.rmtree(RunFolder("run").checkpointer.path(8))
-    with pytest.warns(RunWarning, match="finished at step 8, but that checkpoint is missing"):
-        assert StoredRun("run").find("latest")[1] == 4
+    for name in ("latest", "recommended"):
+        with pytest.raises(UserError, match=f"The {name} checkpoint .* step 8, is missing.*0, 4"):
+            StoredRun("run").find(name)
 
 
 @pytest.mark.parametrize("name", ["settings", "threads", "signature", "best", "import_folders"])
@@ -148,7 +146,7 @@ def test_what_config_gin_has_lost_comes_from_the_header_and_an_edit_is_named(aga
     path = Path("run/config.gin")
     path.write_text(path.read_text().replace("alpha = 3.0", "alpha = 5.0"))
     with pytest.warns(RunWarning, match="LinUCB.alpha: 3.0 there, 5.0 here"):
-        rl_train.load_policy("run")
+        assert rl_train.load_policy("run")._agent.alpha == 3
     path.write_text("")
     with pytest.warns(RunWarning, match="config.gin is damaged or cut short"):
         assert rl_train.load_policy("run")._agent.alpha == 3
@@ -157,18 +155,10 @@ def test_what_config_gin_has_lost_comes_from_the_header_and_an_edit_is_named(aga
         rl_train.load_policy("run")
 
 
-def test_an_edit_of_a_module_imported_in_turn_is_named_by_training_and_loading(again, original):
-    with edited(original[0] / "soil.py", "PAY = 250\n"):
-        with pytest.warns(RunWarning, match="code of soil has changed.*from the earlier code"):
-            run("mine.gin")
-        with pytest.warns(RunWarning, match="code of soil has changed"):
-            rl_train.load_policy("run")
-
-
 def test_evaluating_on_a_changed_table_warns(again, original):
     with (
         edited(original[0] / "plants.csv", TABLE.replace("1,herb", "1,tree")),
-        pytest.warns(RunWarning, match="data of plants.csv has changed"),
+        pytest.warns(RunWarning, match="changed since .*: the data of plants.csv"),
     ):
         rl_train.run_experiment(root_dir="run", mode="eval", quiet=True)
 
@@ -206,12 +196,6 @@ def test_an_environment_that_loads_a_policy_leaves_the_runs_record_alone(again, 
     assert record() == alone
 
 
-class InProcess:
-    def run(self, jobs):
-        with contextlib.closing(Tasks()) as tasks:
-            return [(job, getattr(tasks, job.method)(*job.arguments)) for job in jobs]
-
-
 @pytest.fixture
 def study(again, original):
     study, experiment = StudyFolder("study"), original[1]
@@ -244,14 +228,6 @@ def test_a_damaged_study_json_is_refused_with_its_remedy(study, spoilt):
     study.manifest_path.write_text(study.manifest_path.read_text().replace(spoilt, '"x"'))
     with pytest.raises(UserError, match=r"study\.json is damaged.*Delete it"):
         study.variants()
-
-
-def test_a_study_names_a_module_that_was_edited_after_its_runs(study, original):
-    with (
-        edited(original[0] / "soil.py", "PAY = 250\n"),
-        pytest.warns(RunWarning, match="code of soil has changed since runs of mine began"),
-    ):
-        plan_study(study, InProcess(), {"mine": "mine.gin"}, [{}], [], 1)
 
 
 def test_a_run_that_took_a_data_frames_index_for_a_feature_goes_on_with_it(monkeypatch):

@@ -11,7 +11,6 @@ import pytest
 import rl_train
 from rl_train import UserError, load_policy, run_experiment, show_curves, train_eval
 from rl_train.agents import DQN, PPO, SAC, LinUCB, Uniform
-from rl_train.configuration import fingerprints
 from rl_train.envs import GymEnv
 from rl_train.errors import RunWarning
 from rl_train.run.templates import plan_over_template
@@ -19,6 +18,7 @@ from rl_train.storage.run_folder import RunFolder
 from rl_train.training import python_agent
 
 SHORT = {"root_dir": "run", "num_steps": 40, "eval_episodes": 0, "quiet": True}
+LAZY = SHORT | {"agent": Uniform, "num_steps": 2}
 CELL = """
 import gin, gymnasium, numpy as np, rl_train
 from rl_train.agents import LinUCB
@@ -57,7 +57,10 @@ def cell(monkeypatch):
     main = types.ModuleType("__main__")
     monkeypatch.setitem(sys.modules, "__main__", main)
 
+    main._ih = []
+
     def run(source):
+        main._ih.append(source)
         with gin.config.interactive_mode():
             exec(source, vars(main))
         return main
@@ -137,10 +140,10 @@ def test_a_notebooks_classes_are_trained_loaded_and_held_to_their_code(cell, rec
     assert not [each for each in recwarn if each.category is RunWarning]
 
     cell(CELL.replace("* action", "* -action"))
-    with pytest.warns(RunWarning, match=r"the environment has changed.*another root_dir=\."):
+    with pytest.raises(UserError, match=r"the code of NotebookCoin.*another root_dir=, or"):
         train()
-    cell("prize = 3.0")
-    with pytest.raises(UserError, match=r"another root_dir=\.\n  GymFunction.make"):
+    cell(CELL + "prize = 3.0")
+    with pytest.raises(UserError, match="prize in the environment"):
         train()
 
     python_agent._remembered.clear()
@@ -158,7 +161,6 @@ def test_a_network_is_made_again_from_its_name_and_arguments(cell):
     python_agent._remembered.clear()
     keywords = python_agent.recall(record, "run").keywords
     assert (keywords["network"].width, keywords["optimizer"].learning_rate) == (7, 0.5)
-    assert fingerprints.of_code(main.Wide(7)) != fingerprints.of_code(main.Wide(8))
 
 
 def test_a_recipe_calls_nothing_but_parts_of_agents():
@@ -170,14 +172,28 @@ def test_a_recipe_calls_nothing_but_parts_of_agents():
 @pytest.mark.parametrize(
     ("first", "second"),
     [
-        ("f = lambda: gymnasium.make('A-v0')", "f = lambda: gymnasium.make('B-v0')"),
         ("f = lambda: NotebookCoin(1, 2)", "f = lambda: NotebookCoin(2, 1)"),
         ("c = {'prize': 1}; f = lambda: NotebookCoin(**c)", "c['prize'] = 2"),
+        ("m = 'easy'; f = lambda: NotebookCoin(m)", "m = 'hard'"),
         ("a = np.zeros(3); f = lambda: NotebookCoin(a)", "a[1] = 1"),
         ("f = lambda n=1: NotebookCoin(n)", "f = lambda n=2: NotebookCoin(n)"),
     ],
 )
 def test_lambdas_that_make_different_environments_differ(cell, first, second):
-    before = fingerprints.of_call(cell(CELL + first).f)
-    assert fingerprints.of_call(cell(CELL + first).f) == before
-    assert fingerprints.of_call(cell(second).f) != before
+    train_eval(
+        cell(
+            CELL + "NotebookCoin.__init__ = lambda *_, **k: None\nNotebookCoin.prize = 1\n" + first
+        ).f,
+        **LAZY,
+    )
+    train_eval(cell(first).f, **LAZY)
+    with pytest.raises(UserError, match="This has changed"):
+        train_eval(cell(second).f, **LAZY)
+
+
+def test_a_scripts_other_settings_may_change(cell):
+    main = cell(CELL + "import argparse\nflags = argparse.Namespace(prize=1, steps=40)")
+    cell("f = lambda: NotebookCoin(flags.prize)")
+    train_eval(main.f, Uniform, **SHORT)
+    main.flags.steps = 80
+    assert train_eval(main.f, Uniform, **SHORT | {"num_steps": 80})["steps"] == 80

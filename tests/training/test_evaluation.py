@@ -11,6 +11,7 @@ from rl_train.envs import CartPole, GymEnv, LinearBandit, MountainCar
 from rl_train.errors import RunWarning
 
 HOST = partial(GymEnv, "toy_envs:HostCounter-v0")
+YEAR = partial(HOST, max_episode_steps=10**9)
 
 
 def evaluate(env, agent=Uniform, steps=0, **settings):
@@ -60,23 +61,29 @@ def test_an_episode_within_its_time_limit_is_played_whole():
     assert evaluate(host, eval_episodes=1)["eval_return"] == 10_001
 
 
-def test_an_episode_that_the_default_cuts_off_is_reported():
-    with pytest.warns(RunWarning, match="2 of 2 evaluation episodes had not ended after 10,000"):
-        evaluate(partial(Forever, 10_001, terminates=True), eval_episodes=2)
+@pytest.mark.filterwarnings("error::rl_train.errors.RunWarning")
+@pytest.mark.parametrize(
+    "env", [partial(Forever, 10_100, terminates=True), partial(YEAR, kwargs={"lengths": [10_100]})]
+)
+def test_a_long_episode_that_ends_by_itself_is_played_whole(env):
+    assert evaluate(env, eval_episodes=1) == {
+        "eval_return": 10_100,
+        "eval_return_sd": None,
+        "eval_episode_length": 10_100,
+    }
 
 
-def test_an_environment_that_ignores_its_seed_is_reported():
-    trainer = trained(partial(GymEnv, "toy_envs:Unrepeatable-v0"), Uniform, 0, eval_episodes=1)
-    trainer.evaluate(0)
-    with pytest.warns(RunWarning, match="The same seed gave the environment another"):
-        trainer.evaluate(0)
+def test_episodes_that_never_end_are_cut_off_and_marked():
+    with pytest.warns(RunWarning, match="not ended after 110,000 steps.*first 10,000"):
+        result = evaluate(partial(Forever, 10**7, terminates=True), eval_episodes=2)
+    assert result["eval_return"] == result["eval_cut_at"] == 10_000
 
 
 def test_statistics_in_wrappers_are_reported_once_and_scores_keep_the_tasks_units():
     wrappers = gymnasium.wrappers
     clip = partial(wrappers.ClipReward, max_reward=0.5)
-    env = partial(HOST, wrappers=[wrappers.NormalizeObservation, wrappers.NormalizeReward, clip])
+    env = partial(HOST, wrappers=[wrappers.NormalizeReward, clip])
     with pytest.warns(RunWarning) as caught:
         assert evaluate(env, eval_episodes=3)["eval_return"] == 200
     said = [str(each.message).split()[2] for each in caught]
-    assert said == ["NormalizeReward", "NormalizeObservation"]
+    assert said == ["NormalizeReward"]

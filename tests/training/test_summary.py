@@ -121,22 +121,20 @@ def test_a_run_that_is_too_short_is_still_improving(train):
     assert found(train(steps=192, follow=1)) == ["still_improving"]
 
 
-def test_a_policy_that_has_fallen_is_offered_its_best_on_the_screen_and_in_the_report(
-    train, capsys
-):
+def test_a_record_that_no_longer_holds_is_not_offered(train, capsys):
     summary = train(
         steps=4 * STEPS, display=RunDisplay(), aim_with=1, at_the_end={"aim_against": 1}
     )
-    assert found(summary)[:2] == ["no_better_than_random", "worse_than_best"]
+    assert found(summary)[0] == "no_better_than_random"
+    assert "worse_than_best" not in found(summary)
     assert summary["best_eval_return"] > -0.5 > summary["random_return"] > summary["eval_return"]
     screen = capsys.readouterr().out
-    assert f"at step {summary['best_step']:,} (--checkpoint=best)" in screen
     assert "random policy" in screen
 
     assert report.main(["run"]) == 0
     page = RunFolder("run").path.joinpath("report.html").read_text("utf-8")
     for shown in (screen, capsys.readouterr().out, page):
-        assert "The last policy is much worse than the best" in shown
+        assert "No better than random" in shown
     assert "A random policy returns" in page
 
 
@@ -230,6 +228,6 @@ def test_the_random_policy_keeps_to_the_mask_is_cut_off_and_cannot_fail_a_run(mo
     summary = run(root_dir="a")
     assert summary["random_return"] == pytest.approx(100, abs=25)
     assert (summary["random_cut_at"], summary["findings"]) == (200, [])
-    monkeypatch.setattr(Gate, "breaks_at", Gate.steps + 300)
+    monkeypatch.setattr(Gate, "breaks_at", Gate.steps + 1_300)
     with pytest.warns(RunWarning, match="could not be compared.*jammed"):
         assert "random_return" not in run(root_dir="b")
