@@ -15,6 +15,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 _ANY = "\x01"
 _MOST_PATTERNS, _DEEPEST = 500, 30
@@ -41,21 +42,27 @@ class _Use(enum.IntEnum):
     READ = 3
 
 
-def named_paths(
-    modules: Collection[Path], settings: Sequence[tuple[str, str]]
-) -> tuple[set[Path], set[Path]]:
-    """The files and whole folders that may be read, and the folders that new files are opened in.
-    `settings` are gin's strings, each after the name of its parameter or key.
-    """
-    (found, homes), named = _named_in(_Code(modules, settings)), set[Path]()
+class Named(NamedTuple):
+    needed: set[Path]
+    """Files, and whole folders."""
+    optional: set[Path]
+    """Those that a node may have itself, and whose lack it would notice."""
+    homes: set[Path]
+    """The folders that new files may be opened in."""
+
+
+def named_paths(modules: Collection[Path], settings: Sequence[tuple[str, str]]) -> Named:
+    """`settings` are gin's strings, each after the name of its parameter or key."""
+    (found, homes), needed, optional = _named_in(_Code(modules, settings)), set[Path](), set[Path]()
     for name, text in settings:
         use = _Use.READ if _PATH_NAME.search(name) else _Use.PASSED
         text = re.sub("^~(?=/)", lambda _: str(Path.home()), text)
-        named.update(_matches(text, use, [Path.cwd()]))
-    if any(map(Path.is_dir, named)):  # If the code picks files from one, only those are needed.
+        is_whole = text.startswith("/") or os.path.lexists(text)
+        (optional if is_whole else needed).update(_matches(text, use, [Path.cwd()]))
+    if any(map(Path.is_dir, optional)):  # If the code picks files from one, only those are needed.
         picked = found - _named_in(_Code(modules, ()))[0]
-        named -= {folder for path in picked for folder in path.parents}
-    return found | named, homes
+        optional -= {folder for path in picked for folder in path.parents}
+    return Named((found | needed) - optional, optional, homes)
 
 
 def _named_in(code: "_Code") -> tuple[set[Path], set[Path]]:

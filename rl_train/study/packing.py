@@ -22,7 +22,7 @@ from rl_train.configuration import catalog, gin_files, secret_values, user_code
 from rl_train.configuration.bindings import Unresolving
 from rl_train.errors import UserError, warn
 from rl_train.mirror import contents
-from rl_train.study.named_paths import named_paths
+from rl_train.study.named_paths import Named, named_paths
 
 MAX_BYTES = 500 * 10**6
 """Ray takes a package of up to 512 MiB."""
@@ -50,13 +50,14 @@ def pack(experiments: Sequence[Path], bindings: Sequence[str], archive: Path) ->
     with gin_files.on_path([str(Path.cwd()), *beside]):
         modules = _modules(imports)
 
-    named, folders = named_paths(modules.values(), settings)
+    named = named_paths(modules.values(), settings)
     code = {*map(Path, [*links, *links.values()]), *map(_tidy, modules.values())}
     roots = {str(_import_folder(name, path)) for name, path in modules.items()}
     sent = sorted(_within_limit(code, named))
     with zipfile.ZipFile(archive, "w", strict_timestamps=False) as written:
         written.writestr(INDEX, json.dumps({"import_folders": sorted(roots), "links": links}))
-        for folder in {Path.cwd()} | folders - {above for path in sent for above in path.parents}:
+        empty = named.homes - {above for path in sent for above in path.parents}
+        for folder in {Path.cwd(), *empty}:
             written.writestr(f"{COPIES}{folder}/.keep", "")
         for path in sent:
             written.write(path, f"{COPIES}{path}")
@@ -92,20 +93,25 @@ def _import_folder(name: str, path: Path) -> Path:
     return path.parents[name.count(".") + (path.stem == "__init__")]
 
 
-def _within_limit(files: set[Path], named: Iterable[Path]) -> set[Path]:
-    """The smallest go first. What is too large may well be on storage that the nodes share."""
+def _within_limit(code: set[Path], named: Named) -> set[Path]:
+    """What a setting names may well be on storage that the nodes share, so the largest of that can
+    stay behind. Code that found only some of its files would go on with those.
+    """
+    limit = f"Ray carries at most {MAX_BYTES // 10**6} MB"
+    advice = "give its full path, and put it there on every node"
+    files = code.union(*map(_files_in, named.needed))
     if _size(files) > MAX_BYTES:
-        raise UserError(f"The study's code is over {MAX_BYTES // 10**6} MB, too much for Ray.")
-    groups = {path: set(_files_in(path)) for path in sorted(named)}
+        largest = max(files, key=lambda path: _size([path]))
+        raise UserError(f"{limit}, and the study needs more. For data such as {largest}, {advice}.")
+    groups, left = {path: set(_files_in(path)) for path in sorted(named.optional)}, set[Path]()
+    sent = set(files)
     for path in sorted(groups, key=lambda path: _size(groups[path])):
-        if _size(files | groups[path]) <= MAX_BYTES:
-            files = files | groups[path]
+        if _size(sent | groups[path]) <= MAX_BYTES:
+            sent |= groups[path]
         else:
-            warn(
-                f"{path} stays behind, because Ray carries at most {MAX_BYTES // 10**6} MB. If the "
-                "study reads it, give its full path, and put it there on every node."
-            )
-    return files
+            left |= groups[path]  # Or a part of it would hide the node's own.
+            warn(f"{path} stays behind, because {limit}. If the study reads it, {advice}.")
+    return files | (sent - left)
 
 
 def _mentions(texts: Iterable[str]) -> tuple[list[str], list[tuple[str, str]]]:

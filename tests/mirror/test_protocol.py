@@ -130,6 +130,9 @@ def test_a_users_files_with_names_like_a_runs_are_not_copied():
     reported("run", "figures/overview.svg")
     own |= {".report_files", "report.html", "results.csv", "figures/overview.svg"}
     assert copier("run", Watched(), 2)().keys() == own
+    Path("run/stages/1/summary.json").unlink()
+    own |= {f"stages/1/{name}" for name in files_of(advance("run/stages/1", 2))}
+    assert copier("run", Watched(), 3)().keys() == own
 
 
 def test_beside_a_study_the_names_of_a_runs_files_are_the_users():

@@ -12,6 +12,7 @@ import pytest
 from fake_runs import advance, files_of
 from harness import rows, run
 
+from rl_train import UserError
 from rl_train.configuration import gin_files, relocation
 from rl_train.storage.run_folder import RunFolder
 from rl_train.study import packing
@@ -207,6 +208,14 @@ def test_a_string_in_code_brings_only_the_files_that_it_is_used_to_open(code, se
 )
 def test_a_string_in_gin_brings_files_only_where_it_is_a_path(code, bindings, sent):
     assert sent_for(code, *bindings) == sent
+
+
+def test_files_that_match_a_pattern_go_all_or_the_study_is_refused(monkeypatch):
+    write({f"parts/{n}.csv": "x" * 600 for n in range(2)})
+    monkeypatch.setattr(packing, "MAX_BYTES", 1000)
+    for study in (["glob('parts/*.csv')"], ["", "DatasetBandit.path = 'parts/*.csv'"]):
+        with pytest.raises(UserError, match="the study needs more"):
+            sent_for(*study)
 
 
 def test_a_warm_starts_source_goes_without_the_users_files_and_all_that_goes_is_listed(capsys):
