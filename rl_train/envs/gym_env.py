@@ -74,9 +74,9 @@ class GymEnv(GymAdapter):
         elif ".mujoco." in str(getattr(gymnasium.registry.get(name), "entry_point", "")):
             mujoco = import_extra("mujoco", "mujoco", name)
             mujoco.set_mju_user_warning(mujoco.get_mju_user_warning() or _mujoco_warning)
+        self._refuse_if_hidden(name)
         try:
             if self.library != "gym" and name in gymnasium.registry:
-                self._caution_if_hidden(name)
                 # Gymnasium's passive checker would warn once for every copy.
                 return gymnasium.make(
                     name, self.max_episode_steps, disable_env_checker=True, **kwargs
@@ -92,15 +92,15 @@ class GymEnv(GymAdapter):
             f"it, import that first, or write 'the_module:{name}'."
         )
 
-    def _caution_if_hidden(self, name: str) -> None:
+    def _refuse_if_hidden(self, name: str) -> None:
         """A module that registers with gym can use an id that Gymnasium has too."""
-        if self.library is None and "gym" in sys.modules:
+        if self.library is None and "gym" in sys.modules and name in gymnasium.registry:
             theirs = {spec.id: spec for spec in sys.modules["gym"].envs.registry.all()}.get(name)
             is_stock = str(gymnasium.registry[name].entry_point).startswith("gymnasium.")
             if is_stock and theirs and not str(theirs.entry_point).startswith("gym."):
-                self.cautions.append(
-                    f"This is Gymnasium's own {name}. For the one that was registered with gym, "
-                    "set GymEnv.library = 'gym'."
+                raise UserError(
+                    f"Gymnasium has a {name}, and another was registered with gym. Say which is "
+                    "meant: GymEnv.library = 'gym' or 'gymnasium'."
                 )
 
     def _make_old_gym(self, name: str) -> Any:

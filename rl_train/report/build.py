@@ -6,8 +6,13 @@ from pathlib import Path
 
 from rl_train.configuration.checks import local_path
 from rl_train.documents import wording
+from rl_train.errors import UserError
 from rl_train.report import findings, formats, gallery, page, reading
 from rl_train.storage import files, locks
+
+_CSV = b"experiment,seed"
+_HTML = b'<!DOCTYPE html>\n<html lang="en"><head><meta'
+_STARTS = {"results.csv": _CSV, "confirmation.csv": _CSV, "report.html": _HTML}
 
 
 @dataclass
@@ -31,6 +36,7 @@ def write_report(folders: Sequence[Path], output: Path | None = None) -> Report:
     sources = reading.find_sources(folders)
     output = folders[0] if output is None else local_path(output)
     with locks.locked(output, use="hold a report", name=".report.lock"):
+        _spare_users_files(output)
         # Read under the lock, so that the last report to be written has the newest runs.
         problems = reading.read_problems(sources)
         sections = [findings.examine(problem) for problem in problems]
@@ -46,6 +52,17 @@ def write_report(folders: Sequence[Path], output: Path | None = None) -> Report:
         files.write_text(report.html_path, html)
         _remove_stale(output, written)
     return report
+
+
+def _spare_users_files(output: Path) -> None:
+    for name, start in _STARTS.items():
+        if (path := output / name).is_file():
+            with path.open("rb") as file:
+                if not start.startswith(file.read(len(start))):
+                    raise UserError(
+                        f"{path} is not a report's, and would be written over. Move it, or give "
+                        "rl_train.report another --output."
+                    )
 
 
 def _remove_stale(output: Path, written: list[Path]) -> None:

@@ -37,6 +37,7 @@ def as_csv(problems: list[Problem], fresh: bool) -> str:
         | {name: naming.value_text(value) for name, value in entry.values.items()}
         | {name: value for name, value in run.summary.items() if name not in _NOT_FIGURES}
         | ({"findings": " ".join(run.findings)} if "findings" in run.summary else {})
+        | ({"accepted_changes": True} if "accepted_changes" in run.summary else {})
         for comparison, entry in entries
         for run in (entry.fresh_runs if fresh else entry.runs)
         if run.state == State.FINISHED

@@ -84,8 +84,8 @@ class StoredRun:
         rule = folder.whole_header()["best"]
         later = [
             row
-            for path in sorted(self.root.eval_path.glob("*.jsonl"))
-            for row in read_results(path, RESULT_KEYS)
+            for mode in ("continuous_eval", "eval_all")
+            for row in read_results(self.root.eval_path / f"{mode}.jsonl", RESULT_KEYS)
         ]
         own = folder.rows()
         for rows in (own, [row for row in later if not row["overrides"]]):

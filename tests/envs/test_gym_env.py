@@ -93,3 +93,11 @@ def test_a_minigrid_id_names_the_extra_that_it_needs(monkeypatch):
     monkeypatch.setitem(sys.modules, "minigrid", None)
     with pytest.raises(UserError, match=r"needs minigrid.*\[minigrid\]"):
         GymEnv("MiniGrid-Absent-v0")
+
+
+def test_an_id_that_both_libraries_know_as_different_tasks_is_refused(monkeypatch):
+    import gym
+
+    monkeypatch.setattr(gym.spec("CartPole-v1"), "entry_point", "toy_envs:OldWalk")
+    with pytest.raises(UserError, match="Say which is meant"):
+        GymEnv("CartPole-v1")

@@ -1,7 +1,9 @@
 import csv
+import shutil
 import subprocess
 import sys
 from html.parser import HTMLParser
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -115,3 +117,10 @@ def test_bad_input_gets_one_line_and_status_2(study, tmp_path, capsys, arguments
     (line,) = capsys.readouterr().err.splitlines()
     assert words in line
     assert not (tmp_path / "missing").exists() and not any((tmp_path / "empty").iterdir())
+
+
+def test_a_report_writes_over_no_file_of_the_users():
+    shutil.copytree(Path(__file__).parents[1] / "stored/2/study", "study")
+    Path("study/results.csv").write_text("customer,spend\n")
+    assert main(["study"]) == 2
+    assert Path("study/results.csv").read_text() == "customer,spend\n"
