@@ -65,6 +65,15 @@ class NeuralLinear(RewardNetworkAgent, Refitting):
     def normalize_with(self, normalize: Callable[[Nest], Nest], renew: Callable[[], None]) -> None:
         self._normalize, self._renew_normalization = normalize, renew
 
+    def expect_raw(self, spec: Nest) -> None:
+        def kept(raw: tf.TensorSpec, seen: tf.TensorSpec) -> tf.TensorSpec:
+            is_finer = raw.dtype != seen.dtype and specs.exceeds_float32(raw.dtype)
+            return tf.TensorSpec(raw.shape, tf.float64) if is_finer else seen
+
+        rows = tf.nest.map_structure(kept, spec, self.observation_spec)
+        self._row_spec["observation"] = rows
+        self._recent["observation"] = specs.zero_variables(specs.batched(rows, self.window))
+
     def initialize(self, keys: Keys) -> None:
         super().initialize(keys)
         specs.assign(self._frozen.variables, self._network.variables)

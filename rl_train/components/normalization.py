@@ -152,12 +152,12 @@ class InputMoments(Moments):
             is_far = (offset > specs.LARGE_OFFSET) & ~_fits_float32(exact)
             is_far = tf.broadcast_to(is_far, tf.shape(rows))  # TFLite would not.
             differences = tf.where(is_far, specs.less(rows, exact), differences)
-        deviations = differences * scale
+        # TFLite would fold a product with 0 into a constant that has no batch axis.
+        deviations = differences * tf.maximum(scale, 1e-30)
         # An input that barely varied is as good as constant, for a change that is slight beside
         # its size and yet far beyond any that was learned from.
         size = tf.abs(deviations)
-        is_ignored = ((size > _UNSEEN) & (size < _NUDGE * offset)) | (scale == 0)
-        return tf.where(is_ignored, 0.0, deviations)
+        return tf.where((size > _UNSEEN) & (size < _NUDGE * offset), 0.0, deviations)
 
 
 def _fits_float32(values: tf.Tensor) -> tf.Tensor:

@@ -122,6 +122,9 @@ class Refitting(Agent):
     def normalize_with(self, normalize: Callable[[Nest], Nest], renew: Callable[[], None]) -> None:
         """`normalize`, which also applies to acting, stands still until `renew` is called."""
 
+    def expect_raw(self, spec: Nest) -> None:
+        """`spec` is that of the raw rows, which may be finer than the normalised ones."""
+
 
 class Normalized(Wrapper):
     """Each input that `applies` less its mean over all steps so far, in standard deviations."""
@@ -137,6 +140,7 @@ class Normalized(Wrapper):
                 "keeps sums over its past inputs, so their scale must stand still."
             )
         if isinstance(agent := core(self), Refitting):
+            agent.expect_raw(spec)
             agent.normalize_with(self._seen, self._normalizer.renew)
 
     def _seen(self, observation: Nest) -> Nest:

@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +11,12 @@ import tensorflow as tf
 from harness import built
 
 from rl_train import MLP, Keys, specs
-from rl_train.agents import DQN
+from rl_train.agents import DQN, NeuralLinear
 from rl_train.components import wrappers
 from rl_train.components.normalization import Normalizer, is_quantity
 from rl_train.export import exporter
 from rl_train.export.policy import Policy
+from rl_train.interfaces import Transition
 from rl_train.specs import BoundedTensorSpec
 from rl_train.training.signature import Signature
 
@@ -40,7 +42,8 @@ def test_a_change_to_an_input_that_was_constant_or_only_jittered_does_not_show(d
     rows = np.tile([9.81, 0, 9.81, 0], (300, 1))
     rows[:, 2:] += np.tile([[1e-6, 1], [-1e-6, -1]], (150, 1))
     normalize = fitted(rows.astype(dtype), rows.astype(dtype))
-    assert normalize([[9.80665, 0.01, 9.80665, 0.5]]).tolist() == [[0, 0, 0, 0.5]]
+    found = normalize([[9.80665, 0.01, 9.80665, 0.5]])
+    np.testing.assert_allclose(found, [[0, 0, 0, 0.5]], atol=1e-20)
 
 
 def test_an_input_that_was_constant_counts_once_it_varies():
@@ -66,19 +69,32 @@ def test_statistics_that_were_stored_in_float32_give_what_they_gave():
     assert normalizer(np.array([[1000.1]])).numpy() == 0
 
 
+def test_neural_linear_keeps_its_raw_window_unrounded():
+    make = partial(NeuralLinear, action_spec=specs.discrete_spec(2), window=1)
+    agent = wrappers.normalized(make, tf.TensorSpec([1], tf.float64), True)
+    agent.initialize(Keys(0))
+    time, no = tf.constant([[1.7e9 + 1]], tf.float64), tf.constant([False])
+    step = Transition(time, tf.constant([0]), tf.zeros([1], tf.float64), time, no, no)
+    agent.observe(step, tf.constant(0, tf.int64))
+    assert agent.learner_variables()["recent/raw_observation"].numpy().item() == 1.7e9 + 1
+
+
 def test_tflite_tells_large_integers_apart():
-    spec, actions = {"time": tf.TensorSpec([1], tf.int64)}, specs.discrete_spec(2)
+    spec = {"time": tf.TensorSpec([1], tf.int64), "unchanging": tf.TensorSpec([1])}
+    actions = specs.discrete_spec(2)
     agent = wrappers.normalized(lambda seen: DQN(seen, actions, network=MLP(())), spec, "auto")
     agent.initialize(Keys(0))
     weights, now = agent.policy_variables(), 1_700_000_000_000
     weights["normalizer/observation/time/shift"].assign([now + 0.5])
+    weights["normalizer/observation/unchanging/scale"].assign([0])
     specs.assign(
-        [weights["q/output/kernel"], weights["q/output/bias"]], [np.eye(1, 2, 1), np.zeros(2)]
+        [weights["q/output/kernel"], weights["q/output/bias"]], [np.eye(2, 2, 1), np.zeros(2)]
     )
     exporter.export(Policy(agent, Signature(spec, actions), 0), "tflite", Path("policy"))
     with warnings.catch_warnings(action="ignore"):
         runner = tf.lite.Interpreter("policy").get_signature_runner()
-    assert runner(time=np.array([[now], [now + 1]]))["action"].tolist() == [0, 1]
+    inputs = {"time": np.array([[now], [now + 1]]), "unchanging": np.ones((2, 1), np.float32)}
+    assert runner(**inputs)["action"].tolist() == [0, 1]
 
 
 @pytest.mark.parametrize(
