@@ -33,7 +33,7 @@ def layers(env: Any) -> Iterator[Any]:
 
 def is_stock(value: Any) -> bool:
     """Whether its class is Gymnasium's, gym's or this package's."""
-    return type(value).__module__.partition(".")[0] in _STOCK
+    return getattr(type(value), "__module__", "").partition(".")[0] in _STOCK
 
 
 def of(layer: Any) -> Attributes:
@@ -130,6 +130,8 @@ def _parts(path: str, parts: Mapping[Any, Any], depth: int) -> Attributes:
         yield (own := f"{path}.{name}".lstrip(".")), value
         inner = value if type(value) is dict else inspect.getattr_static(value, "__dict__", None)
         is_opaque = callable(value) or inspect.ismodule(value) or is_stock(value)
-        is_library = type(value).__module__.startswith(("pandas", "tensorflow", "logging"))
+        is_library = getattr(type(value), "__module__", "").startswith(
+            ("pandas", "tensorflow", "logging")
+        )
         if depth > 1 and inner is not None and not (is_opaque or is_library):
             yield from _parts(own, value if inner is value else vars(value), depth - 1)
