@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from rl_train import samplers
 from rl_train.keys import Keys
+from rl_train.samplers import Once, Sampler, Transitions
 from rl_train.specs import Nest, Variables
 
 
@@ -101,9 +101,9 @@ class Agent(ABC):
     """What `update` reports. Each is logged, and training stops if one is not finite."""
 
     @functools.cached_property
-    def sampler(self) -> samplers.Sampler:
+    def sampler(self) -> Sampler:
         """How it is fed. Unless it is set, `Transitions(batch_size)`, or `Once()` without one."""
-        return samplers.default_for(self.batch_size)
+        return Once() if self.batch_size is None else Transitions(self.batch_size)
 
     @abstractmethod
     def initialize(self, keys: Keys) -> None:

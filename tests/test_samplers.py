@@ -7,7 +7,7 @@ from harness import trained
 from toy_envs import Forever
 
 import rl_train
-from rl_train import Once, Replay, Rounds, Transitions, UserError, samplers
+from rl_train import Once, Replay, Rounds, Transitions, UserError
 from rl_train.envs import GymEnv
 from rl_train.errors import RunWarning
 
@@ -78,12 +78,16 @@ def test_a_warm_up_that_would_take_the_whole_run_ends_halfway():
 
 def test_the_sampler_follows_from_the_batch_size_unless_it_is_set():
     def sampler_of(**members):
-        return samplers.sampler_of(type("Mine", (Auditor,), members)(None, None))
+        return type("Mine", (Auditor,), members)(None, None).sampler
 
     assert sampler_of() == Once()
     assert sampler_of(batch_size=8) == Transitions(8)
     assert sampler_of(batch_size=8, sampler=Transitions(2)) == Transitions(2)
-    assert sampler_of(batch_size=8, sampler=np.random.default_rng()) == Transitions(8)
+
+
+def test_a_sampler_that_is_something_else_is_refused():
+    with pytest.raises(UserError, match=r"Auditor.sampler must be Transitions.*another name"):
+        trained(Forever, partial(Auditor, sampler=np.random.default_rng()), 0)
 
 
 def test_extras_need_a_row_for_each_environment():

@@ -11,6 +11,12 @@ from rl_train import UserError
 from rl_train.envs import TFAgentsEnv
 
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
+# The samplers' methods, which only the loop called.
+UNDOCUMENTED = tuple(
+    f"{sampler}.{member}"
+    for sampler in ("Once", "Rollout", "Sequences", "Transitions")
+    for member in ("capacity", "run_updates", "stores_frames_once")
+)
 
 
 @pytest.fixture(params=["1", "2"])
@@ -51,8 +57,9 @@ def test_each_kind_of_break_is_noticed():
 @pytest.mark.parametrize("part", ["names", "gin_names"])
 def test_released_names_take_the_same_arguments(part, released):
     now = getattr(surface, part)()
-    assert released[part].keys() - now.keys() == set()
-    found = {name: breaks(old, now[name]) for name, old in released[part].items()}
+    kept = {name: old for name, old in released[part].items() if not name.endswith(UNDOCUMENTED)}
+    assert kept.keys() - now.keys() == set()
+    found = {name: breaks(old, now[name]) for name, old in kept.items()}
     assert {name: each for name, each in found.items() if each} == {}
 
 

@@ -1,12 +1,11 @@
 """Acting with memory. Training, evaluation, video and export all act through this."""
 
-import inspect
-
 import tensorflow as tf
 
 from rl_train import specs
 from rl_train.components import wrappers
 from rl_train.components.schedules import with_budget
+from rl_train.errors import UserError
 from rl_train.interfaces import Agent, Decision
 from rl_train.keys import Keys
 from rl_train.specs import Nest
@@ -17,10 +16,7 @@ class Actor:
 
     def __init__(self, agent: Agent, budget: int | None = None) -> None:
         self._agent, self._budget = agent, budget
-        core = wrappers.core(agent)
-        # An agent that is older than memory may use the name `state_spec` for something else.
-        takes_state = "state" in inspect.signature(core.act).parameters
-        self.state_spec: Nest = core.state_spec if takes_state else ()
+        self.state_spec: Nest = wrappers.core(agent).state_spec
         self.has_memory = bool(tf.nest.flatten(self.state_spec))
 
     def initial_state(self, size: int | tf.Tensor) -> Nest:
@@ -33,7 +29,13 @@ class Actor:
     ) -> Decision:
         memory = {"state": specs.cast_like(self.state_spec, state)} if self.has_memory else {}
         with with_budget(self._budget):
-            return self._agent.act(observation, keys, step, explore=explore, **memory)
+            decision = self._agent.act(observation, keys, step, explore=explore, **memory)
+        if self.has_memory and not tf.nest.flatten(decision.state):
+            raise UserError(
+                f"{wrappers.name_of(self._agent)}.state_spec declares a memory, so `act` must "
+                "return Decision(action, state=...). If it is something else, give it another name."
+            )
+        return decision
 
     def carried(self, state: Nest, starts: tf.Tensor) -> Nest:
         """The state to act on next: the initial one in each row where an episode `starts`."""

@@ -28,7 +28,7 @@ class Wrapper(Agent):
     def __init__(self, inner: Agent) -> None:
         self.inner = inner
         self.batch_size, self.discount = inner.batch_size, inner.discount
-        self.sampler = samplers.sampler_of(inner)
+        self.sampler = inner.sampler
         self.learns, self.statistic_names = inner.learns, inner.statistic_names
 
     def _seen(self, observation: Nest) -> Nest:

@@ -6,7 +6,6 @@ from typing import Any
 
 import tensorflow as tf
 
-from rl_train import samplers
 from rl_train.components import wrappers
 from rl_train.components.normalization import is_picture, is_quantity
 from rl_train.components.schedules import Linear, Share
@@ -44,7 +43,7 @@ def note_setting(run: Evidence, trainer: Trainer, seed: int, warm_start: Row | N
 
 def advice(finding: str, trainer: Trainer, run: Evidence) -> str:
     plan, core = trainer.plan, wrappers.core(trainer.agent)
-    needed, cure = samplers.sampler_of(trainer.agent).first_update(plan)
+    needed, cure = trainer.driver.learner.first_update()
     longer = list(_longer(plan, run, needed))
     if finding == "no_update":
         return f"It comes after {needed:,} steps. Let the run go on for longer, or {cure}."

@@ -25,8 +25,8 @@ from rl_train.runtime.host_call import HostCall
 from rl_train.runtime.xla import as_one_task, compiled, repeat
 from rl_train.specs import Nest
 from rl_train.training.host_programs import HostPrograms
-from rl_train.training.learner import Learner
-from rl_train.training.metrics import Metrics, Totals
+from rl_train.training.learner import LearnerSettings, learner_class
+from rl_train.training.metrics import Totals
 from rl_train.training.settings import Plan
 from rl_train.vector import info_metrics, tensor_checks, tensor_envs
 from rl_train.vector.host_envs import HostVectorEnv
@@ -40,16 +40,21 @@ class Driver(ABC):
         self._num_envs, self._part = plan.env_count, functools.partial(run_part, plan.devices)
         with with_budget(plan.budget_steps):
             self._holds = exploration.Holds(plan.exploration_hold, plan.hold_until)
-        # A variable, so that another seed needs no new compilation.
-        self._seed = specs.zero_variable(dtype=tf.int64)
         self._step = specs.zero_variable(dtype=tf.int64)
-        statistic_names = agent.statistic_names if agent.learns else ()
-        self.metrics = Metrics(plan.env_count, statistic_names)
         self.info = info_metrics.InfoMeans(info_metrics.listed_keys(env) or ())
         self._extras_spec = _extras_spec(self._actor, env, plan.env_count)
-        self._learner = Learner(env, agent, plan, self.metrics, self._seed, self._extras_spec)
-        self.replay, self.average = self._learner.replay, self._learner.average
-        self.ensure_update = self._learner.ensure_update
+        settings = LearnerSettings(
+            plan.budget_steps,
+            plan.env_count,
+            plan.rounds,
+            plan.replay,
+            plan.devices,
+            plan.weight_averaging,
+        )
+        self.learner = learner = learner_class(agent.sampler)(
+            agent, tensor_envs.transition_spec(env), settings, self._extras_spec, env.stacks_frames
+        )
+        self.replay, self.average, self.metrics = learner.replay, learner.average, learner.metrics
         # Those of the actions whose outcome is not yet known.
         self._extras = specs.zero_variables(specs.batched(self._extras_spec, plan.env_count))
         # The memory before those actions and after. Acting again therefore changes nothing.
@@ -59,9 +64,9 @@ class Driver(ABC):
         )
         self._variables = {
             "step": self._step,
-            "first_step": self._learner.first_step,
-            "skipped_warmup": self._learner.skipped_warmup,
-            "updates": self._learner.updates,
+            "first_step": self.learner.first_step,
+            "skipped_warmup": self.learner.skipped_warmup,
+            "updates": self.learner.updates,
             **specs.named("metrics", self.metrics.variables),
             **specs.named("extras", self._extras),
             **specs.named("memory", self._memory),
@@ -75,18 +80,17 @@ class Driver(ABC):
     @property
     def own_steps(self) -> int:
         """The steps that this run has taken itself."""
-        return self.step - int(self._learner.first_step.numpy())
+        return self.step - int(self.learner.first_step.numpy())
 
     @abstractmethod
     def run(self, num_steps: int) -> None:
         """Takes `num_steps` steps, a multiple of the number of environments."""
 
     def initialize(self, seed: int, first_step: int = 0) -> None:
-        specs.assign([self._seed, self._step], [seed, first_step])
+        self._step.assign(first_step)
         specs.clear([self._extras, self._memory, self._next_memory])
-        self.metrics.initialize()
         self.info.initialize()
-        self._learner.initialize(first_step)
+        self.learner.initialize(seed, first_step)
 
     def start_window(self) -> None:
         self.metrics.start_window()
@@ -96,7 +100,7 @@ class Driver(ABC):
         counts = {
             "step": self.step,
             "scored_steps": self.own_steps,
-            "updates": int(self._learner.updates.numpy()),
+            "updates": int(self.learner.updates.numpy()),
         }
         return counts | self.metrics.totals()
 
@@ -117,7 +121,7 @@ class Driver(ABC):
             variable.assign(arrays[name])
 
     def _keys(self, stream: str) -> Keys:
-        return Keys(self._seed).fold(stream)
+        return Keys(self.learner.seed).fold(stream)
 
     def _next_steps(self) -> tf.Tensor:
         """The number of each environment's next step."""
@@ -142,7 +146,7 @@ class Driver(ABC):
         ended = transition.terminated | transition.truncated
         specs.assign(self._memory, self._actor.carried(self._next_memory, ended))
         extras = specs.cast_like(self._extras_spec, self._extras)
-        return self._learner.store(transition, extras, step), step
+        return self.learner.store(transition, extras, step), step
 
 
 def _extras_spec(actor: Actor, env: Env, num_envs: int) -> Nest:
@@ -194,7 +198,7 @@ class TensorDriver(Driver):
         repeat(count, self._advance)
 
     def _advance(self) -> None:
-        self._learner.learn(*self._part(self._collect))
+        self.learner.learn(*self._part(self._collect))
 
     def _collect(self) -> tuple[Transition, tf.Tensor]:
         steps = self._next_steps()
@@ -299,5 +303,5 @@ class HostDriver(Driver):
         return tf.cast(super()._act(observation), self._actions.spec.dtype)
 
     def _step_body(self, observation: Nest, *outcome: Nest) -> tf.Tensor:
-        self._learner.learn(*self._part(lambda: self._record(*outcome)))
+        self.learner.learn(*self._part(lambda: self._record(*outcome)))
         return self._part(lambda: self._act(observation))

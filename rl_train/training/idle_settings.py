@@ -7,7 +7,7 @@ from rl_train.agents import LinUCB
 from rl_train.components import wrappers
 from rl_train.configuration.registry import is_own, settings_of
 from rl_train.interfaces import Bandit
-from rl_train.samplers import Once, Rollout, sampler_of
+from rl_train.samplers import Once, Rollout
 from rl_train.training.setup import Setup
 
 _Idle = tuple[Any, tuple[str, ...], str]
@@ -38,12 +38,12 @@ def _candidates(setup: Setup) -> Iterator[_Idle]:
             yield plan.evaluation, ("max_episode_steps",), reason
     if agent.discount == 0:
         yield plan.replay, ("n_step",), f"{name} has a discount of 0"
-    if isinstance(sampler_of(agent), Once):
+    if isinstance(agent.sampler, Once):
         reason = f"{name} learns from every step once, and keeps no replay"
         yield plan.replay, ("capacity",), reason
         if plan.round_steps == plan.env_count:
             yield plan.replay, ("n_step",), reason
-    if isinstance(sampler_of(agent), Rollout):
+    if isinstance(agent.sampler, Rollout):
         reason = f"{name} learns from whole rollouts"
         yield plan.replay, ("capacity",), reason
         yield plan.rounds, ("steps",), reason

@@ -129,7 +129,7 @@ class Loop:
         if checkpoint is None:
             if warm_start.source_dir:
                 self._warm_start(warm_start)
-            self._trainer.driver.ensure_update()
+            self._trainer.ensure_update()
             return []
         self._trainer.restore(checkpoint.parts)
         self._trainer.same_weights.check(checkpoint.step)

@@ -42,6 +42,12 @@ class Rounds:
         steps, warmup = steps_of(self.steps), steps_of(self.warmup_steps)
         return tf.maximum(step // steps - warmup // steps, 0) * self.updates
 
+    def whole_steps(self, num_envs: int) -> int:
+        """The fewest steps that end on a whole round and a whole step of every environment."""
+        if isinstance(self.steps, Share):
+            return num_envs  # It may come to any number, which must not stretch the run.
+        return math.lcm(self.steps, num_envs)
+
 
 @configurable
 class Evaluation:
@@ -147,10 +153,7 @@ class Plan:
 
     @property
     def round_steps(self) -> int:
-        """The fewest steps that end on a whole round and a whole step of every environment."""
-        if isinstance(self.rounds.steps, Share):
-            return self.env_count  # It may come to any number, which must not stretch the run.
-        return math.lcm(self.rounds.steps, self.env_count)
+        return self.rounds.whole_steps(self.env_count)
 
     @property
     def budget_steps(self) -> int:

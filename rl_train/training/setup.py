@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,6 +16,7 @@ from rl_train.components.schedules import with_budget
 from rl_train.errors import UserError, warn
 from rl_train.interfaces import Agent, Bandit, Env, HostEnv, TensorEnv
 from rl_train.runtime import entropy, global_random, gpus
+from rl_train.samplers import Sampler
 from rl_train.specs import Nest, Variables
 from rl_train.training.evaluation import MAX_HOST_ENVS, Evaluator, HostEvaluator, TensorEvaluator
 from rl_train.training.host_programs import HostPrograms
@@ -177,6 +179,7 @@ def make_agent(plan: Plan, signature: Signature, devices: Devices | None = None)
             agent = plan.agent(spec, actions)
         if not isinstance(agent, Agent):
             raise UserError(f"train_eval.agent must make an Agent, not {type(agent).__name__}.")
+        _check_reserved_names(agent)
         return agent
 
     def placed(spec: Nest) -> Agent:
@@ -194,6 +197,19 @@ def make_agent(plan: Plan, signature: Signature, devices: Devices | None = None)
         else:
             agent = normalized(observation_spec)
     return among_hosts(devices, agent) if devices else agent
+
+
+def _check_reserved_names(agent: Agent) -> None:
+    name, advice = type(agent).__name__, "If it is something else, give it another name."
+    if not isinstance(agent.sampler, Sampler):
+        raise UserError(f"{name}.sampler must be Transitions, Sequences, Rollout or Once. {advice}")
+    if tf.nest.flatten(agent.state_spec):
+        try:
+            inspect.signature(agent.act).bind_partial(state=None)
+        except TypeError:
+            raise UserError(
+                f"{name}.state_spec declares a memory, so `act` must take `state`. {advice}"
+            ) from None
 
 
 def assign_all(variables: Variables, arrays: dict[str, np.ndarray]) -> None:

@@ -14,7 +14,6 @@ from rl_train.training import guard
 from rl_train.training.advice import for_stage
 from rl_train.training.display import Display
 from rl_train.training.experiment import Experiment, Runnable, Summary
-from rl_train.training.learner import require_update
 from rl_train.training.loop import OnEvaluation
 from rl_train.training.settings import Stage
 from rl_train.training.warm_start import WarmStart
@@ -43,8 +42,9 @@ class StagedExperiment(Runnable):
         for number, stage in enumerate(stages, start=1):
             with open_stage(stage, self.num_steps + stage.num_steps) as experiment:
                 if is_new:
-                    agent, plan = experiment.trainer.agent, experiment.trainer.plan
-                    require_update(agent, plan, self.num_steps, f"the num_steps of stage {number}")
+                    experiment.trainer.driver.learner.require_update(
+                        experiment.num_steps - self.num_steps, f"the num_steps of stage {number}"
+                    )
                 self.num_steps = experiment.num_steps
                 self._description = experiment.description()
                 own = experiment.provenance

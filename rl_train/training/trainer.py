@@ -90,6 +90,11 @@ class Trainer(Setup):
         self.driver.initialize(self.hosts.own_seed(seed), first_step)
         return transfer
 
+    def ensure_update(self) -> None:
+        """As a run begins, unless it is the start of a longer one, and must do as that would."""
+        if (plan := self.plan).num_steps >= plan.budget_steps:
+            self.driver.learner.ensure_update(plan.rounded(plan.num_steps) - self.driver.step)
+
     def evaluate(self, seed: int) -> Row:
         """In the middle of training."""
         row = self.evaluate_weights(None, self.driver.step, seed, seed)

@@ -12,7 +12,6 @@ from toy_envs import Forever
 
 import rl_train
 from rl_train import UserError, export, load_policy
-from rl_train.components.actor import Actor
 from rl_train.envs import GymEnv
 from rl_train.envs.gym_adapter import GymAdapter
 
@@ -71,12 +70,20 @@ def test_memory_starts_with_each_episode_in_training_and_evaluation_and_is_saved
     assert trainer.evaluate(0)["eval_return"] == trainer.evaluate(0)["eval_return"] == 3
 
 
-def test_an_older_agent_may_use_the_name_state_spec_for_something_else():
-    class Older(Clock):
-        def act(self, observation, keys, step, *, explore=False, mask=None):
-            raise NotImplementedError
+class TakesNoState(Clock):
+    def act(self, observation, keys, step, *, explore=False, mask=None):
+        raise NotImplementedError
 
-    assert not Actor(Older(None, None)).has_memory
+
+class GivesNoState(Clock):
+    def act(self, observation, keys, step, **options):
+        return rl_train.Decision(keys.integers(2))
+
+
+@pytest.mark.parametrize("agent", [TakesNoState, GivesNoState])
+def test_a_state_spec_that_is_no_memory_is_refused(agent):
+    with pytest.raises(UserError, match=r"NoState.state_spec declares a memory.*another name"):
+        trained(Forever, agent, 0)
 
 
 def test_dqn_recalls_a_cue_and_its_policy_and_exports_carry_the_memory():
