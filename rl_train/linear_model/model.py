@@ -23,7 +23,7 @@ from rl_train.tables import cells, values
 from rl_train.tables.encoder import Encoder
 
 FORMAT_VERSION = 2
-"""Version 2 adds 'auto', positions and arms' features. A model with none is written as 1."""
+"""Version 1 is the same without 'auto', positions and arms' features, and so is read as it is."""
 FILE_NAME = "model.npz"
 MAX_ARMS = 1_000
 """In use at one time. Retired arms do not count."""
@@ -141,9 +141,8 @@ class Model:
         self.check()
         if isinstance(self.sums, SharedSums) and self.settings.prior_weight == "auto":
             shared_fit.choose_priors(self.sums)  # They are stored, so that no server has to search.
-        arrays = self._arrays()
         record = {
-            "format_version": 1 if tuple(arrays) == kept(Settings()) else FORMAT_VERSION,
+            "format_version": FORMAT_VERSION,
             "agent": self.agent,
             "settings": asdict(self.settings),
             "arms": self.arms,
@@ -156,7 +155,7 @@ class Model:
             record["catalogue"] = {"key": self.catalogue.key, "encoder": encoder}
         text = np.frombuffer(json.dumps(record).encode(), np.uint8)
         with files.replacing(folder / FILE_NAME) as partial, partial.open("wb") as file:
-            np.savez(file, allow_pickle=False, json=text, **arrays)
+            np.savez(file, allow_pickle=False, json=text, **self._arrays())
         files.sync(folder)
 
     @classmethod

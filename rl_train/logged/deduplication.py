@@ -15,8 +15,9 @@ from pathlib import Path
 
 import numpy as np
 
-from rl_train.errors import TrainingError, UserError, warn
+from rl_train.errors import TrainingError, UserError
 from rl_train.linear_model.model import Model
+from rl_train.logged import migrations
 from rl_train.storage import files
 from rl_train.tables.parts import Part
 
@@ -29,17 +30,6 @@ _SCHEMA = (
     "id_column TEXT, folder_keys TEXT)",
     "CREATE TABLE ids (id TEXT, generation INTEGER, PRIMARY KEY (id, generation)) WITHOUT ROWID",
     f"PRAGMA user_version = {FORMAT_VERSION}",
-)
-# Format 1 held one line of updates, each of one file, and no digests.
-_FROM_FORMAT_1 = (
-    "ALTER TABLE logs RENAME TO old_logs",
-    "ALTER TABLE ids RENAME TO old_ids",
-    *_SCHEMA,
-    "INSERT INTO updates SELECT generation, generation - 1, NULL FROM old_logs",
-    "INSERT INTO logs SELECT *, '{}' FROM old_logs",
-    "INSERT INTO ids SELECT * FROM old_ids",
-    "DROP TABLE old_logs",
-    "DROP TABLE old_ids",
 )
 _LINEAGE = """
     INSERT INTO lineage WITH RECURSIVE line (generation) AS (
@@ -135,7 +125,7 @@ def opened(folder: Path, model: Model) -> Iterator[SeenRows]:
             database.execute("BEGIN IMMEDIATE")
             (version,) = database.execute("PRAGMA user_version").fetchone()
             files.check_version(path, version, FORMAT_VERSION)
-            for statement in {0: _SCHEMA, 1: _FROM_FORMAT_1}.get(version, ()):
+            for statement in migrations.statements(version, _SCHEMA):
                 database.execute(statement)
             if model.generation:
                 _check_belongs(database, path, model)
@@ -149,28 +139,11 @@ def opened(folder: Path, model: Model) -> Iterator[SeenRows]:
 def _check_belongs(database: sqlite3.Connection, path: Path, model: Model) -> None:
     query = "SELECT model_digest FROM updates WHERE generation = ?"
     entry = database.execute(query, (model.generation,)).fetchone()
-    is_undigested = entry == (None,)
-    if not (_counts_fit(database, path, model) if is_undigested else entry == (model.digest(),)):
+    if entry != (model.digest(),) and not (
+        entry == (None,) and migrations.counts_fit(database, path, model)
+    ):
         raise UserError(f"{path} is older than the model or belongs to another, {_ADVICE}")
     _enter_digest(database, model)
-
-
-def _counts_fit(database: sqlite3.Connection, path: Path, model: Model) -> bool:
-    """All that can be checked of an update from format 1."""
-    ids, logs_without_ids = database.execute(
-        "SELECT (SELECT count(*) FROM ids WHERE generation <= :last), "
-        "(SELECT count(*) FROM logs WHERE generation <= :last AND id_column IS NULL)",
-        {"last": model.generation},
-    ).fetchone()
-    rows = int(model.sums.counts.sum())
-    if rows > ids and not logs_without_ids:
-        message = (
-            f"The model has learnt from {rows:,} rows, and {path} lists {ids:,}. That is right if "
-            f"the model began as an export of a run. If not, rows may be skipped or counted "
-            f"twice: fit a new model."
-        )
-        warn(message)
-    return rows >= ids
 
 
 def _enter_digest(database: sqlite3.Connection, model: Model) -> None:

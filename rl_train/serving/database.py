@@ -8,37 +8,24 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from rl_train.errors import UserError
-from rl_train.serving import forks
+from rl_train.serving import forks, migrations
 from rl_train.storage import files
 
 FORMAT_VERSION = 2
-"""A log stays in format 1, which every release reads, until a decision needs more."""
 
 T = TypeVar("T")
 
 _APPLICATION_ID = int.from_bytes(b"rlDL")
-_SCHEMA = """
-    CREATE TABLE decisions (
+_SCHEMA = (
+    """CREATE TABLE decisions (
         id TEXT NOT NULL UNIQUE, time REAL NOT NULL, closes REAL NOT NULL, arm TEXT NOT NULL,
         propensity REAL NOT NULL, allowed TEXT NOT NULL, features TEXT NOT NULL,
-        reward REAL NOT NULL, rewarded INTEGER NOT NULL DEFAULT 0)
-"""
-_TO_FORMAT_2 = (
-    "ALTER TABLE decisions ADD position INTEGER",
-    "ALTER TABLE decisions ADD ranking TEXT",
+        reward REAL NOT NULL, rewarded INTEGER NOT NULL DEFAULT 0, position INTEGER, ranking TEXT)
+    """,
     "CREATE TABLE offers (name TEXT PRIMARY KEY, arms TEXT NOT NULL)",
-    "PRAGMA user_version = 2",
+    f"PRAGMA application_id = {_APPLICATION_ID}",
+    f"PRAGMA user_version = {FORMAT_VERSION}",
 )
-
-
-def version(connection: sqlite3.Connection) -> int:
-    return connection.execute("PRAGMA user_version").fetchone()[0]
-
-
-def upgrade(connection: sqlite3.Connection) -> None:
-    """Within a transaction, so that one process does it, and does all of it."""
-    for statement in _TO_FORMAT_2 if version(connection) == 1 else ():
-        connection.execute(statement)
 
 
 class Database(forks.Lock):
@@ -107,12 +94,14 @@ class Database(forks.Lock):
         with connection:
             connection.execute("BEGIN IMMEDIATE")
             if not connection.execute("SELECT 1 FROM sqlite_master").fetchone():
-                connection.execute(_SCHEMA)
-                connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-                connection.execute("PRAGMA user_version = 1")
-        if connection.execute("PRAGMA application_id").fetchone() != (_APPLICATION_ID,):
-            raise UserError(f"{self.path} is a database, but not a decision log.")
-        files.check_version(self.path, version(connection), FORMAT_VERSION)
+                for statement in _SCHEMA:
+                    connection.execute(statement)
+            if connection.execute("PRAGMA application_id").fetchone() != (_APPLICATION_ID,):
+                raise UserError(f"{self.path} is a database, but not a decision log.")
+            (version,) = connection.execute("PRAGMA user_version").fetchone()
+            files.check_version(self.path, version, FORMAT_VERSION)
+            for statement in migrations.STATEMENTS.get(version, ()):
+                connection.execute(statement)
         # This fails at once while another process opens the file; that one then sets the mode.
         with contextlib.suppress(sqlite3.OperationalError):
             connection.execute("PRAGMA journal_mode = WAL")

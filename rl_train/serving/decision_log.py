@@ -14,8 +14,8 @@ import numpy as np
 
 from rl_train.configuration.checks import NonNegative, checked, local_path
 from rl_train.errors import UserError
-from rl_train.serving.database import Database, upgrade, version
-from rl_train.serving.offers import Offer, split_arms  # noqa: F401
+from rl_train.serving.database import Database
+from rl_train.serving.offers import Offer
 from rl_train.storage import files
 from rl_train.tables import cells, values
 from rl_train.tables.values import MAX_TEXT
@@ -28,9 +28,8 @@ MAX_REWARD = 1e100
 
 _MAX_NUMBER = 1e130  # A column's variance then cannot overflow.
 _PAGE_ROWS = 256
-_ENTRY = "id, arm, propensity, time, closes, allowed, features, reward"
-_INSERT = f"INSERT INTO decisions ({_ENTRY}) VALUES ({'?, ' * 7}?)"
-_INSERT_RANKED = f"INSERT INTO decisions ({_ENTRY}, position, ranking) VALUES ({'?, ' * 9}?)"
+_ENTRY = "id, arm, propensity, time, closes, allowed, features, reward, position, ranking"
+_INSERT = f"INSERT INTO decisions ({_ENTRY}) VALUES ({'?, ' * 9}?)"
 _SPELLING = "SELECT arms FROM offers WHERE name = ?"
 
 
@@ -92,21 +91,21 @@ class DecisionLog:
         )
         return changed.rowcount == 1
 
-    def _present(self, database: sqlite3.Connection) -> tuple[float, int, int]:
-        """The time, the last row and the format."""
+    def _present(self, database: sqlite3.Connection) -> tuple[float, int]:
+        """The time and the last row."""
         (last,) = database.execute("SELECT ifnull(max(rowid), 0) FROM decisions").fetchone()
-        return float(self._clock()), last, version(database)
+        return float(self._clock()), last
 
     def _closed_rows(self, since: float) -> Iterator[dict[str, Any]]:
         # As a writer, since a reward that was in time is then on disk.
-        now, last, format_version = self._database.write(self._present)
-        places = "NULL, NULL" if format_version == 1 else "position, ranking"
+        now, last = self._database.write(self._present)
         spelt_out: set[str] = set()
         # A page at a time, so that neither decisions nor forks wait for the whole export.
         for start in range(0, last, _PAGE_ROWS):
             for *own, allowed, position, ranking, features in self._database.read(
-                f"SELECT id, arm, propensity, reward, allowed, {places}, features FROM decisions "
-                "WHERE rowid > ? AND rowid <= ? AND closes <= ? AND time >= ? ORDER BY rowid",
+                "SELECT id, arm, propensity, reward, allowed, position, ranking, features FROM "
+                "decisions WHERE rowid > ? AND rowid <= ? AND closes <= ? AND time >= ? "
+                "ORDER BY rowid",
                 *(start, min(start + _PAGE_ROWS, last), now, since),
             ):
                 if (name := Offer.read(allowed).name) and name not in spelt_out:
@@ -130,19 +129,15 @@ class DecisionLog:
         features: str,
         ranked: bool,
     ) -> None:
-        if ranked or offer.name:
-            upgrade(database)
         known = "SELECT 1 FROM offers WHERE name = ?"
         if offer.name and not database.execute(known, (offer.name,)).fetchone():
             database.execute("INSERT INTO offers VALUES (?, ?)", offer)
         now = float(self._clock())
         shared = (now, now + self._window, offer.name or offer.text, features, self._default_reward)
         for position, choice in enumerate(choices, 1):
-            row = (choice.decision_id, choice.arm, choice.probability, *shared)
-            if ranked:
-                database.execute(_INSERT_RANKED, (*row, position, choices[0].decision_id))
-            else:
-                database.execute(_INSERT, row)
+            place = (position, choices[0].decision_id) if ranked else (None, None)
+            row = (choice.decision_id, choice.arm, choice.probability, *shared, *place)
+            database.execute(_INSERT, row)
 
 
 def check_feature_names(names: Iterable[str], reserved: Sequence[str] = COLUMNS) -> None:

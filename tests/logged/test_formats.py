@@ -1,4 +1,4 @@
-"""Release 1's model does what it did, and what that release could not read says so by a version."""
+"""Release 1's model does what it did, and every file says which format it has."""
 
 import contextlib
 import json
@@ -41,44 +41,23 @@ def test_release_1s_model_serves_and_updates_with_the_figures_that_release_1_gav
         "b": pytest.approx((0.7674087705485575, 0.8120484564777156), rel=1e-12),
         "c": pytest.approx((0.0, 1.7084472325210178), rel=1e-12),
     }
-    assert stored_model() == (before | {"arms": list("abc"), "generation": 2}, arrays)
+    changed = {"format_version": 2, "arms": list("abc"), "generation": 2}
+    assert stored_model() == (before | changed, arrays)
 
 
 @pytest.mark.parametrize(
-    ("keywords", "version"),
+    ("path", "use"),
     [
-        ({"agent": "LinUCB"}, 1),
-        ({}, 2),
-        ({"gin_bindings": "LinUCB.alpha=auto"}, 2),
-        ({"agent": "LinUCB", "position": "x"}, 2),
-        (
-            {
-                "gin_bindings": ["LinUCB.alpha=1", "LinUCB.prior_weight=1"],
-                "arms": pd.DataFrame({"arm": ["a", "b"], "price": [3, 5]}),
-            },
-            2,
-        ),
-    ],
-    ids=["as in release 1", "auto", "one auto", "positions", "catalogue"],
-)
-def test_a_model_has_format_2_only_if_format_1_cannot_hold_it(keywords, version):
-    logged.fit(LOG, **FLAGS, **keywords)
-    assert stored_model()[0]["format_version"] == version
-
-
-@pytest.mark.parametrize(
-    ("path", "version", "use"),
-    [
-        ("model/seen.sqlite", 2, lambda: logged.update(LOG, **FLAGS)),
-        ("decisions.sqlite", 1, lambda: DecisionLog("decisions.sqlite", window=1)),
+        ("model/seen.sqlite", lambda: logged.update(LOG, **FLAGS)),
+        ("decisions.sqlite", lambda: DecisionLog("decisions.sqlite", window=1)),
     ],
     ids=["seen ids", "decision log"],
 )
-def test_a_database_has_a_version_and_a_later_one_is_refused(path, version, use):
+def test_a_database_has_a_version_and_a_later_one_is_refused(path, use):
     logged.fit(LOG, **FLAGS)
     DecisionLog("decisions.sqlite", window=1).close()
     with contextlib.closing(sqlite3.connect(path)) as database:
-        assert database.execute("PRAGMA user_version").fetchone() == (version,)
+        assert database.execute("PRAGMA user_version").fetchone() == (2,)
         database.execute("PRAGMA user_version = 3")
     with pytest.raises(UserError, match="format version 3, and this release reads up to 2"):
         use()

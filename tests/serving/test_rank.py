@@ -60,7 +60,7 @@ def test_a_ranking_that_cannot_be_made_is_refused_and_not_logged(model_of, k, wo
     assert exported(log) == []
 
 
-def test_release_1s_log_stays_in_its_format_until_a_ranking_and_then_loses_nothing():
+def test_release_1s_log_is_converted_as_it_is_opened_and_loses_nothing():
     shutil.copytree(STORED / "model", "model")
     shutil.copy(STORED / "decisions.sqlite", "log.sqlite")
     now = [4e9]
@@ -68,7 +68,6 @@ def test_release_1s_log_stays_in_its_format_until_a_ranking_and_then_loses_nothi
     before, request = exported(other), {"x": 1, "plan": "pro"}
     server = Server("model", log=log)
     server.decide(request)
-    assert version_of("log.sqlite") == 1
     top, second = server.rank(request, 2)
     assert version_of("log.sqlite") == 2
     assert other.reward(second.decision_id, 1)
