@@ -9,17 +9,19 @@ ROOT = Path("runs/linucb_reference")
 
 
 def main():
+    textbook = "LinUCB.alpha = 1\nLinUCB.prior_weight = 1"
     files = {
         "linear": "include 'linucb_linear.gin'",
         "wheel": "include 'linucb_wheel.gin'",
-        "digits": "include 'linucb_digits.gin'",
+        "digits": f"include 'linucb_digits.gin'\n{textbook}",
         "forgetting": "include 'linucb_drifting.gin'\nLinUCB.alpha = 10",
         "remembering": "include 'linucb_drifting.gin'\nLinUCB.alpha = 10\nLinUCB.half_life = None",
     }
     for name, problem in problems().items():
         if name in ("mushroom", "shuttle"):
             files[name] = (
-                f"{problem.gin}\ntrain_eval.num_steps = {problem.steps}\ntrain_eval.agent = @LinUCB"
+                f"{problem.gin}\ntrain_eval.num_steps = {problem.steps}\n"
+                f"train_eval.agent = @LinUCB\n{textbook}"
             )
     ROOT.mkdir(parents=True, exist_ok=True)
     for name, text in files.items():

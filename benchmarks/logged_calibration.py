@@ -29,7 +29,8 @@ DIGITS = load_digits()
 FEATURES = Encoder.for_numbers(DIGITS.feature_names, DIGITS.data).encode_matrix(DIGITS.data)
 PAYS = np.eye(10)[DIGITS.target]
 ALL_ARMS = np.ones(PAYS.shape, bool)
-AGENTS = candidates(["Uniform", "LinUCB", "LinTS"])
+FIXED = [f"{agent}.{name}=1" for agent in ("LinUCB", "LinTS") for name in ("alpha", "prior_weight")]
+AGENTS = candidates(["Uniform", "LinUCB", "LinTS"], FIXED)
 RIVALS = candidates(
     ["LinUCB", "LinTS"],
     swept=[
@@ -164,7 +165,8 @@ def shaped_log(shape, count, lift, random, logged=False):
 
 def count_verdicts(flags):
     warnings.simplefilter("ignore")
-    chosen = candidates(flags.agents.split(","))
+    names = flags.agents.split(",")
+    chosen = candidates(names, [each for each in FIXED if each.partition(".")[0] in names])
     for shape in flags.only or SHAPES:
         for lift in flags.lifts:
             winners, differences = 0, []

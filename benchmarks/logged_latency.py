@@ -28,7 +28,8 @@ def contenders(agent, folder):
     rewards = (random.random(5000) < 0.3).astype(float)
     encoder, sums = Encoder.for_numbers(NAMES, features), Sums.zeros(10, 21)
     sums.append(Settings().inputs(encoder.encode_matrix(features)), arms, rewards, 1.0)
-    save_model(folder, agent, {}, range(10), encoder, sums.gram, sums.moment, sums.counts)
+    fixed = {"alpha": 1, "prior_weight": 1}  # As MABWiser has them.
+    save_model(folder, agent, fixed, range(10), encoder, sums.gram, sums.moment, sums.counts)
     peer = MAB(list(range(10)), getattr(LearningPolicy, agent)(alpha=1.0))
     peer.fit(arms, rewards, features)
     named = [dict(zip(NAMES, row, strict=True)) for row in features[:200].tolist()]

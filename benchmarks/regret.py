@@ -51,7 +51,6 @@ def catalogues():
             f"include 'base/catalogue.gin'\nCatalogueBandit.bilinear = {bilinear}",
             18_000,
             reward_scale=0.3,
-            for_linear="{agent}.alpha = 'auto'\n{agent}.prior_weight = 'auto'",
             for_neural="Rounds.steps = 8",
             is_auto=True,
         )
@@ -101,6 +100,7 @@ def write_gin(folder, name, problem, agent, setting=""):
         lines += [f"include 'base/{agent.lower()}.gin'", problem.for_neural]
     elif agent.startswith("Lin"):
         lines.append(problem.for_linear.format(agent=agent))
+        lines.append("" if problem.is_auto else f"{agent}.prior_weight = 1")
     if agent == "NeuralLinear":
         lines.append(f"NeuralLinear.refit_every = {problem.steps // 100}")
     lines.append(setting)

@@ -117,15 +117,14 @@ def cell(regrets):
 
 def measure(table):
     """Regrets by learner, each with a remark."""
-    auto = {"alpha": "auto", "prior_weight": "auto"}
     peers = itertools.product(EXPLORERS, COSTS)
     (explorer, _), peer = best({p: table.vowpal_wabbit(EXPLORERS[p[0]], p[1]) for p in peers})
-    with table.trainer(partial(LinUCB, **auto)) as trainer:
+    with table.trainer(LinUCB) as trainer:
         own, own_rescaled = table.regrets(trainer), table.regrets(trainer, RESCALED)
-    with table.trainer(FixedAlpha) as trainer:
+    with table.trainer(partial(FixedAlpha, alpha=1, prior_weight=1)) as trainer:
         grid = {alpha: table.regrets(trainer, alpha=alpha) for alpha in GRID}
         rescaled = table.regrets(trainer, RESCALED)
-    with table.trainer(partial(LinTS, **auto)) as trainer:
+    with table.trainer(LinTS) as trainer:
         sampling = table.regrets(trainer)
     alpha, tuned = best(grid)
     return {

@@ -17,14 +17,15 @@ from rl_train.configuration.checks import NonNegative, Positive
 from rl_train.errors import warn
 from rl_train.interfaces import Agent, Batch, Decision, Update
 from rl_train.keys import Keys
+from rl_train.linear_model.ridge import Settings
 from rl_train.linear_model.tuning import Auto
 from rl_train.specs import Nest, Variables
 
 
 @dataclass(eq=False)
 class LinearAgent(Agent):
-    """`alpha` scales exploration. It and `prior_weight` may be 'auto', to follow from the rewards
-    seen. After `half_life` steps a row counts half, for every arm.
+    """`alpha` scales exploration. Where it or `prior_weight` is 'auto', it follows from the
+    rewards seen. After `half_life` steps a row counts half, for every arm.
 
     Each arm has a regression of its own, unless the observation has `arm_features`. Then all
     share one.
@@ -33,10 +34,10 @@ class LinearAgent(Agent):
     observation_spec: Nest
     action_spec: Nest
     _: KW_ONLY
-    alpha: NonNegative | Auto = 1.0
-    prior_weight: Positive | Auto = 1.0
-    intercept: bool = True
-    half_life: Positive | None = None
+    alpha: NonNegative | Auto = Settings.alpha
+    prior_weight: Positive | Auto = Settings.prior_weight
+    intercept: bool = Settings.intercept
+    half_life: Positive | None = Settings.half_life
 
     def __post_init__(self) -> None:
         self._ridge = self._regression(

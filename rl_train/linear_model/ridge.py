@@ -11,7 +11,6 @@ from rl_train.configuration.checks import NonNegative, Positive, checked
 from rl_train.errors import UserError, did_you_mean
 from rl_train.linear_model import positions as by_position
 from rl_train.linear_model import tuning
-from rl_train.linear_model.policy import LARGEST_INPUT as LARGEST_INPUT
 from rl_train.linear_model.policy import Policy
 from rl_train.linear_model.positions import padded
 from rl_train.linear_model.tuning import Auto
@@ -21,10 +20,10 @@ AGENTS = ("LinUCB", "LinTS")
 
 @dataclass(frozen=True)
 class Settings:
-    """Those of `LinearAgent`, which cannot be imported without TensorFlow."""
+    """The settings of LinUCB and LinTS and their defaults, in a simulation, on a log and served."""
 
-    alpha: NonNegative | Auto = 1.0
-    prior_weight: Positive | Auto = 1.0
+    alpha: NonNegative | Auto = "auto"
+    prior_weight: Positive | Auto = "auto"
     intercept: bool = True
     half_life: Positive | None = None
 

@@ -11,38 +11,15 @@ from rl_train.configuration import catalog, sweeps
 from rl_train.configuration.bindings import Unresolved, value_of
 from rl_train.errors import UserError, did_you_mean
 from rl_train.linear_model.ridge import AGENTS, Settings
-from rl_train.linear_model.tuning import Auto
 from rl_train.logged.linear import Linear
 from rl_train.logged.policies import BestArm, Candidate, Uniform
 
-AUTO: Auto = "auto"
 MAX_CANDIDATES = 200
+BUILT_IN = (Uniform.name, BestArm.name, *AGENTS)
 
 _SIMULATED = (Uniform.name, *AGENTS)
-_AUTOMATIC = {f"{agent} {AUTO}": agent for agent in AGENTS}
-_KNOWN = (Uniform.name, BestArm.name, *AGENTS, *_AUTOMATIC)
 # A shell takes the quotes off 'auto'.
-_BARE_AUTO = re.compile(rf"(?<![\w'\"%@]){AUTO}(?![\w'\"])")
-
-
-def default_candidates(
-    bindings: Sequence[str] = (), swept: Sequence[str] = (), shared: bool = False
-) -> list[Candidate]:
-    """The baselines and the agents. One whose settings are left alone is also tried on 'auto'."""
-    uniform, *agents = candidates(_SIMULATED, bindings, swept, shared)
-    tuned = {each.strip().partition(".")[0] for each in (*bindings, *swept)}
-    automatic = [_base(name) for name, agent in _AUTOMATIC.items() if agent not in tuned]
-    return [uniform, BestArm(), *agents, *automatic * (not shared)]
-
-
-def to_fit(source: str | None, bindings: Sequence[str] = (), shared: bool = False) -> Linear:
-    """Told nothing at all, LinUCB with its settings on 'auto'."""
-    if source is None:
-        source = "LinUCB" if bindings else f"LinUCB {AUTO}"
-    (candidate,) = candidates([source], bindings, shared=shared)
-    if not isinstance(candidate, Linear):
-        raise UserError(f"{candidate.name} is only a baseline. Fit LinUCB or LinTS.")
-    return candidate
+_BARE_AUTO = re.compile(r"(?<![\w'\"%@])auto(?![\w'\"])")
 
 
 def candidates(
@@ -51,21 +28,20 @@ def candidates(
     swept: Sequence[str] = (),
     shared: bool = False,
 ) -> list[Candidate]:
-    """A binding or sweep applies to the candidates whose agent it names.
-
-    With `shared`, the arms have features, and an agent's settings start from 'auto'.
+    """A binding or sweep applies to the candidates whose agent it names. With `shared`, the arms
+    have features.
     """
     names = dict.fromkeys(filter(None, map(str.strip, sources)))
-    bases = [_base(name, shared) for name in names]
+    bases = list(map(_base, names))
     if not bases:
-        raise UserError(f"Name an agent: {', '.join(_KNOWN)}, or a gin file.")
+        raise UserError(f"Name an agent: {', '.join(BUILT_IN)}, or a gin file.")
     fixed = {}
     for binding in bindings:
         name, equals, text = binding.partition("=")
         if not equals:
             raise UserError(f"The binding {binding!r} must be like LinUCB.alpha=0.5.")
         fixed[name.strip()] = text.strip()
-    grid = sweeps.combinations([_BARE_AUTO.sub(repr(AUTO), sweep) for sweep in swept])
+    grid = sweeps.combinations([_BARE_AUTO.sub("'auto'", sweep) for sweep in swept])
     for name in (*fixed, *grid[0]):
         _check_effect(name, [base.agent for base in bases if isinstance(base, Linear)])
 
@@ -89,7 +65,7 @@ def _bound(base: Linear, fixed: dict[str, str], swept: dict[str, str]) -> Linear
             values[name.removeprefix(prefix)] = value = _literal(name, text)
             shown[name] = f"{name}={value}"
     labels = [shown[name].removeprefix(prefix) for name in swept if name in shown]
-    settings, bindings = Settings.of(base.agent, values), (*base.bindings, *shown.values())
+    settings, bindings = Settings.of(base.agent, values), tuple(shown.values())
     return Linear(" ".join([base.name, *labels]), base.agent, settings, base.source, bindings)
 
 
@@ -103,29 +79,24 @@ def _check_effect(name: str, agents: list[str]) -> None:
 def _literal(name: str, text: str) -> Any:
     with contextlib.suppress(ValueError):
         # Gin has no plus sign, but these flags take one.
-        value = value_of(f"value = {_BARE_AUTO.sub(repr(AUTO), text.removeprefix('+'))}")
+        value = value_of("value = " + _BARE_AUTO.sub("'auto'", text.removeprefix("+")))
         if not isinstance(value, Unresolved):
             return value
-    raise UserError(f"{name} must be a number, True, False or None, or {AUTO}, not {text!r}.")
+    raise UserError(f"{name} must be a number, True, False or None, or auto, not {text!r}.")
 
 
-def _base(source: str, shared: bool = False) -> Candidate:
+def _base(source: str) -> Candidate:
     if source in (Uniform.name, BestArm.name):
         return Uniform() if source == Uniform.name else BestArm()
-    if source in AGENTS:
-        return Linear(source, source, Settings(AUTO, AUTO) if shared else Settings(), source)
-    if agent := _AUTOMATIC.get(source):
-        automatic: dict[str, str] = {
-            f"{agent}.{setting}": AUTO for setting in ("alpha", "prior_weight")
-        }
-        return _bound(Linear(source, agent, source=agent), automatic, {})
+    if (agent := source.removesuffix(" auto")) in AGENTS:
+        return Linear(source, agent, source=agent)
     try:
         path = catalog.find_experiment(source)
     except UserError:
-        hint = did_you_mean(source, [*_KNOWN, *catalog.shipped_experiments()])
+        hint = did_you_mean(source, [*BUILT_IN, *catalog.shipped_experiments()])
         raise UserError(
             f"{source!r} is neither a gin file nor an agent that can work from a log: "
-            f"{', '.join(_KNOWN)}.{hint}"
+            f"{', '.join(BUILT_IN)}.{hint}"
         ) from None
     return _from_gin(source, path)
 

@@ -11,7 +11,8 @@ import numpy as np
 from rl_train.errors import UserError
 from rl_train.linear_model import model as models
 from rl_train.linear_model.model import Model
-from rl_train.linear_model.ridge import LARGEST_INPUT, Sums
+from rl_train.linear_model.policy import LARGEST_INPUT
+from rl_train.linear_model.ridge import Sums
 from rl_train.linear_model.shared_sums import SharedSums
 from rl_train.logged import arm_table, deduplication, leaks
 from rl_train.logged.arm_table import ArmTable

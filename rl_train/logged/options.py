@@ -29,7 +29,7 @@ def repeated(words: str, metavar: str = "COL") -> Any:
 
 
 def _bindings() -> Any:
-    return repeated("an agent's setting, like LinUCB.alpha=0.5 or LinUCB.alpha=auto", "B")
+    return repeated("an agent's setting, like LinUCB.alpha=0.5", "B")
 
 
 @dataclass(frozen=True)
@@ -91,9 +91,7 @@ class Evaluate(Columns):
     )
     cluster: str | None = flag("what joins rows that are not independent, such as a user's id")
     agents: str | Repeated | None = flag(
-        "agents' names or gin files (default: Uniform, BestArm, and LinUCB and LinTS both as they "
-        "are and with their settings on 'auto'; with --arms, on 'auto' alone)",
-        "A,B",
+        "agents' names or gin files (default: Uniform,BestArm,LinUCB,LinTS)", "A,B"
     )
     gin_bindings: Repeated = _bindings()
     sweep: Repeated = repeated("Name.setting=[values]", "S")
@@ -118,11 +116,7 @@ class Evaluate(Columns):
 class Fit(Columns):
     """fit a model that rl_train.serving can serve"""
 
-    agent: str | None = flag(
-        "LinUCB, LinTS or a gin file (default: LinUCB, with its settings on 'auto' unless one is "
-        "bound; with --arms, every setting that is not bound)",
-        "A",
-    )
+    agent: str = flag("LinUCB, LinTS or a gin file (default: LinUCB)", "A", "LinUCB")
     gin_bindings: Repeated = _bindings()
     model: Path = flag("the new model's folder", "P", MISSING)
 

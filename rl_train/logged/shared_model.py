@@ -11,7 +11,7 @@ from rl_train.linear_model.shared_fit import SharedFit
 from rl_train.linear_model.shared_sums import SharedSums
 from rl_train.logged.rows import Rows
 
-_AUTO = Settings("auto", "auto")
+_AUTO = Settings()
 
 
 def no_sums(rows: Rows) -> SharedSums:

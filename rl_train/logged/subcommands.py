@@ -57,15 +57,13 @@ def evaluate(given: Paths, options: Evaluate) -> list[dict[str, Any]]:
 
 
 def fit(given: Paths, options: Fit) -> dict[str, int]:
-    candidate = candidates.to_fit(options.agent, options.gin_bindings, options.arms is not None)
+    shared = options.arms is not None
+    (candidate,) = candidates.candidates([options.agent], options.gin_bindings, shared=shared)
+    if not isinstance(candidate, Linear):
+        raise UserError(f"{candidate.name} is only a baseline. Fit LinUCB or LinTS.")
     with threadpool_limits(1):
         learnt = learning.fit(_sources(given), options, candidate, options.model)
     print(f"Fitted {candidate.agent} on {_counted(learnt)}.")
-    if options.agent is None and not options.gin_bindings:
-        print("No agent or setting was given, so alpha and prior_weight are 'auto'.")
-    elif options.arms is not None:
-        settings = candidate.settings
-        print(f"Its alpha is {settings.alpha!r}, and its prior_weight {settings.prior_weight!r}.")
     if (model := learnt.model).settings.is_auto and isinstance(model.sums, Sums):
         policy = LinearPolicy(model.agent, model.settings, model.sums)
         print(f"For now alpha is {policy.alpha:.3g} and prior_weight is {policy.prior_weight:g}.")
@@ -126,14 +124,12 @@ def _check_folder(folder: Path, logs: list[Path]) -> None:
 
 
 def _agents(options: Evaluate) -> list[Candidate]:
-    names, settings = options.agents, (options.gin_bindings, options.sweep)
-    shared = options.arms is not None
-    if names is None:
-        return candidates.default_candidates(*settings, shared)
+    names = candidates.BUILT_IN if options.agents is None else options.agents
+    settings = options.gin_bindings, options.sweep
     if (options.policy or options.policy_probability) and not (names or any(settings)):
         return []
     sources = names.split(",") if isinstance(names, str) else names
-    return candidates.candidates(sources, *settings, shared)
+    return candidates.candidates(sources, *settings, options.arms is not None)
 
 
 def _counted(learnt: learning.Learnt) -> str:

@@ -68,7 +68,7 @@ def test_an_agent_picks_the_best_item_wherever_it_stands_and_is_exported(case):
     ids=["shared", "own"],
 )
 def test_auto_goes_on_from_a_checkpoint_to_the_same_bits(env):
-    trainer = trained(env, partial(LinTS, alpha="auto", prior_weight="auto"), 200, num_envs=4)
+    trainer = trained(env, LinTS, 200, num_envs=4)
     saved = trainer.snapshot()
     trainer.driver.run(200)
     unbroken = trainer.snapshot()

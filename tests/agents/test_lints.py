@@ -13,9 +13,8 @@ from rl_train.envs import LinearBandit
 
 @pytest.fixture
 def act():
-    agent = built(
-        LinTS, tf.TensorSpec([1], tf.float64), specs.discrete_spec(2), alpha=2, intercept=False
-    )
+    both = tf.TensorSpec([1], tf.float64), specs.discrete_spec(2)
+    agent = built(LinTS, *both, alpha=2, prior_weight=1, intercept=False)
     agent.update(batch_of(np.ones((3, 1)), [0, 0, 0], [0, 1, 2]), Keys(0), STEP)
     return lambda seed=0, **options: agent.act(
         np.ones((20_000, 1)), row_keys(20_000, seed), STEP, **options
@@ -41,6 +40,6 @@ def test_a_masked_arm_is_never_played(act):
 
 
 def test_recovers_the_weights_of_the_arms_that_matter():
-    agent = trained(LinearBandit, partial(LinTS, alpha=0.1), 8000, num_envs=8).agent
+    agent = trained(LinearBandit, partial(LinTS, alpha=0.1, prior_weight=1), 8000, num_envs=8).agent
     weights = agent.policy_variables()["ridge/weights"].numpy()
     np.testing.assert_allclose(weights[4], [*range(4, 19), 0], atol=0.01)

@@ -23,7 +23,7 @@ SPECS = (tf.TensorSpec([1], tf.float64), specs.discrete_spec(2))
     ],
 )
 def test_the_bounds_equal_hand_computed_ones_and_acting_is_greedy_unless_asked(alpha, options, arm):
-    agent = built(LinUCB, *SPECS, alpha=alpha, intercept=False)
+    agent = built(LinUCB, *SPECS, alpha=alpha, prior_weight=1, intercept=False)
     update = agent.update(batch_of(np.ones((3, 1)), [0, 0, 0], [0, 1, 2]), Keys(0), STEP)
     assert update.statistics["loss"].numpy() == pytest.approx(5 / 3)
     assert agent.act(np.ones((1, 1)), row_keys(1), STEP, **options).action[0] == arm

@@ -18,7 +18,6 @@ SPEC = {
     "arm_features": tf.TensorSpec([SLOTS, 3], tf.float64),
 }
 ACTIONS = specs.discrete_spec(SLOTS)
-AUTO = {"alpha": "auto", "prior_weight": "auto"}
 
 
 class Shop:
@@ -62,8 +61,8 @@ class Shop:
     ("agent_class", "values", "ids"),
     [
         (LinUCB, {"alpha": 0.5, "prior_weight": 2}, False),
-        (LinUCB, {"half_life": 50}, True),
-        (LinTS, AUTO, True),
+        (LinUCB, {"alpha": 1, "prior_weight": 1, "half_life": 50}, True),
+        (LinTS, {}, True),
     ],
 )
 def test_the_shared_model_scores_as_numpys_does_wherever_an_item_stands(agent_class, values, ids):
@@ -81,7 +80,7 @@ def test_an_arm_that_loses_its_place_still_counts_for_the_shared_weights(monkeyp
     monkeypatch.setattr(shared_ridge, "REMEMBERED_ARMS", 1)
     shop = Shop(40, ids=True)
     shop.rows["arm_ids"] = np.arange(40 * SLOTS).reshape(40, SLOTS)  # No item comes back.
-    agent = built(LinUCB, shop.spec, ACTIONS, prior_weight=2)
+    agent = built(LinUCB, shop.spec, ACTIONS, alpha=1, prior_weight=2)
     list(shop.feed(agent))
     inputs = agent._features(shop.rows).inputs().numpy()[np.arange(40), shop.slots]
     rows = np.hstack([inputs, np.eye(40)])

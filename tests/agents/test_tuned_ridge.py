@@ -1,5 +1,3 @@
-from functools import partial
-
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -12,7 +10,6 @@ from rl_train.linear_model.ridge import LinearPolicy, Settings, Sums
 from rl_train.training.warm_start import transfer
 
 SPECS = (tf.TensorSpec([4], tf.float64), specs.discrete_spec(3))
-AUTO = {"alpha": "auto", "prior_weight": "auto"}
 
 
 def compiled_update(agent):
@@ -35,9 +32,9 @@ def drawn(size):
 @pytest.mark.parametrize(
     ("agent_class", "share", "values"),
     [
-        (LinUCB, 0.8, AUTO),
-        (LinTS, 0.4, AUTO | {"half_life": 100, "intercept": False}),
-        (LinUCB, 0.8, {"alpha": "auto", "prior_weight": 3}),
+        (LinUCB, 0.8, {}),
+        (LinTS, 0.4, {"half_life": 100, "intercept": False}),
+        (LinUCB, 0.8, {"prior_weight": 3}),
     ],
 )
 def test_after_every_update_auto_scores_as_numpy_does(agent_class, share, values):
@@ -56,7 +53,7 @@ def test_after_every_update_auto_scores_as_numpy_does(agent_class, share, values
 
 
 def test_auto_plays_the_same_arms_in_any_units_and_leaves_out_a_row_that_is_not_finite():
-    agent = LinUCB(*SPECS, **AUTO)
+    agent = LinUCB(*SPECS)
     update = compiled_update(agent)
     act = tf.function(lambda x: agent.act(x, row_keys(1), STEP, explore=True).action)
     classes = np.random.default_rng(0).integers(4, size=80)
@@ -76,7 +73,7 @@ def test_auto_plays_the_same_arms_in_any_units_and_leaves_out_a_row_that_is_not_
 
 
 def test_auto_finds_the_wheels_rare_rewards_though_the_noise_is_tiny():
-    trainer = trained(WheelBandit, partial(LinUCB, **AUTO), 20_000, num_envs=32)
+    trainer = trained(WheelBandit, LinUCB, 20_000, num_envs=32)
     for seed in range(8):
         trainer.initialize(seed)
         trainer.driver.run(20_000)
@@ -86,19 +83,20 @@ def test_auto_finds_the_wheels_rare_rewards_though_the_noise_is_tiny():
 
 def warm_started(source, **settings):
     source.update(batch_of(*drawn(400)), Keys(0), STEP)
-    agent = built(LinUCB, *SPECS, **AUTO, **settings)
+    agent = built(LinUCB, *SPECS, **settings)
     transfer(agent.policy_variables(), {n: v.numpy() for n, v in source.policy_variables().items()})
     agent.after_warm_start()
     return agent
 
 
 def test_auto_goes_on_from_an_agent_with_fixed_settings_and_says_what_it_guesses():
-    source, contexts = built(LinUCB, *SPECS, prior_weight=1e-3, half_life=1e9), drawn(50)[0]
+    fixed = {"alpha": 1, "prior_weight": 1e-3, "half_life": 1e9}
+    source, contexts = built(LinUCB, *SPECS, **fixed), drawn(50)[0]
     with pytest.warns(match="kept no measure of its noise"):
         agent = warm_started(source)
     np.testing.assert_allclose(agent.scores(contexts)[:, 0], source.scores(contexts)[:, 0], 0.02)
     with pytest.raises(UserError, match="Bind alpha and prior_weight to numbers"):
-        warm_started(built(LinUCB, *SPECS, intercept=False, half_life=1e9), intercept=False)
+        warm_started(built(LinUCB, *SPECS, **fixed, intercept=False), intercept=False)
 
 
 def test_another_word_than_auto_is_refused():

@@ -49,7 +49,7 @@ def test_auto_finds_the_prior_weight_and_noise_that_made_the_rewards(prior_weigh
     assert policy.alpha == pytest.approx(0.8 * 3, rel=0.02)
 
 
-@pytest.mark.parametrize("settings", [AUTO, Settings("auto"), Settings(0.5, "auto")])
+@pytest.mark.parametrize("settings", [AUTO, Settings(prior_weight=1), Settings(0.5)])
 def test_learning_row_by_row_equals_solving_the_sums(settings):
     inputs, arms, rewards = rows(200)
     online = LinearPolicy("LinUCB", settings, summed(inputs[:50], arms[:50], rewards[:50]))

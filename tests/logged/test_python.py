@@ -17,7 +17,7 @@ import surface
 from rl_train import UserError, logged
 from rl_train.linear_model.model import Model
 from rl_train.linear_model.ridge import Settings
-from rl_train.logged.candidates import candidates, default_candidates
+from rl_train.logged.candidates import candidates
 
 COLUMNS = {"action": "arm", "reward": "reward"}
 FRAMES = [pd.DataFrame, pl.DataFrame, pl.LazyFrame, pa.Table.from_pylist]
@@ -34,6 +34,7 @@ def test_every_flag_is_a_keyword():
         assert {f"--{each}" for each in keywords} == flags[f"logged {name}"].keys() - {
             "-h",
             "--help",
+            "--version",
         }
 
 
@@ -117,25 +118,21 @@ logged.update(model="model", add_arm=4)
     ("flags", "settings"),
     [
         ("", Settings("auto", "auto")),
-        ("--agent=LinUCB", Settings()),
-        ("--gin_bindings=LinUCB.half_life=9", Settings(half_life=9)),
-        ("--gin_bindings=LinUCB.alpha=auto", Settings("auto")),
-        ("--agent=LinTS --gin_bindings=LinTS.prior_weight='auto'", Settings(1, "auto")),
+        ("--agent=LinTS", Settings("auto", "auto")),
+        ("--gin_bindings=LinUCB.half_life=9", Settings("auto", "auto", half_life=9)),
+        ("--gin_bindings=LinUCB.alpha=2", Settings(2, "auto")),
+        ("--agent=lints_linear --gin_bindings=LinTS.alpha=auto", Settings("auto", 1)),
     ],
 )
-def test_only_a_fit_that_is_told_nothing_picks_auto_and_an_update_keeps_the_settings(
+def test_a_fit_is_on_auto_for_what_is_not_bound_and_an_update_keeps_the_settings(
     run, decisions, flags, settings
 ):
-    said = run("fit", decisions(30), *flags.split())[1]
-    assert ("alpha and prior_weight are 'auto'" in said) == (not flags)
+    assert run("fit", decisions(30), *flags.split())[0] == 0
     assert run("update", decisions(30, seed=1))[0] == 0 and model().settings == settings
 
 
-def test_an_agent_whose_settings_are_left_alone_is_also_tried_on_auto():
-    found = {each.name: each for each in default_candidates(["LinTS.alpha=2"])}
-    assert list(found) == ["Uniform", "BestArm", "LinUCB", "LinTS", "LinUCB auto"]
-    assert found["LinUCB"].settings == Settings()
-    assert found["LinUCB auto"].settings == Settings("auto", "auto")
+def test_auto_may_be_spelt_out_with_quotes_or_without():
+    assert candidates(["LinTS auto"])[0].settings == Settings("auto", "auto")
     swept = candidates(["LinUCB"], swept=["LinUCB.alpha=[auto,'auto',1]"])
     assert [each.name for each in swept] == ["LinUCB alpha=auto", "LinUCB alpha=1"]
 
@@ -146,10 +143,10 @@ def test_the_winners_fit_command_runs_in_a_shell_whatever_the_names(decisions, c
     frame.to_csv("my log;.csv", index=False)
     Path("out/model").mkdir(parents=True)
     columns = {"action": odd["arm"], "reward": odd["reward"], "categorical": odd["plan"]}
-    others = {"policy": "mine", "cluster": "user", "agents": "LinUCB auto", "replay_steps": 0}
+    others = {"policy": "mine", "cluster": "user", "agents": "LinUCB", "replay_steps": 0}
     logged.evaluate("my log;.csv", **columns, **others, time="", root_dir="out")
     *_, words, command, verdict = capsys.readouterr().out.splitlines()
-    assert words == "To serve the winner, fit it with:" and "LinUCB auto is better" in verdict
+    assert words == "To serve the winner, fit it with:" and "LinUCB is better" in verdict
     subprocess.run(["bash", "-c", f"cd {shlex.quote(sys.prefix)}; {command}"], check=True)
     fitted = model("out/model-2")
     assert [column.name for column in fitted.encoder.columns] == ["x", odd["plan"]]

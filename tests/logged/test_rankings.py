@@ -57,7 +57,7 @@ def test_an_arm_gets_no_credit_for_its_position_and_rows_may_share_an_id(arms, f
 @pytest.mark.parametrize("arms", [None, TABLE], ids=["apart", "shared"])
 def test_candidates_are_judged_by_the_rankings_that_they_would_show(arms, capsys):
     log = rankings(1500).assign(mine=lambda log: 4 - log.slot)
-    agents = ["Uniform", "BestArm", "LinUCB auto"]
+    agents = ["Uniform", "BestArm", "LinUCB"]
     found = judged(log, position="slot", policy="mine", arms=arms, agents=agents)
     best, even = PAYS[1:].mean(), PAYS.mean()
     for name, pays in zip(found, (even, best, 0.95 * best + 0.05 * even, best), strict=True):

@@ -30,7 +30,7 @@ def test_the_settings_and_defaults_are_the_same(name):
     ("name", "settings"),
     [
         ("LinUCB", {"alpha": 0.3, "prior_weight": 5.0}),
-        ("LinTS", {"half_life": 20.0, "intercept": False}),
+        ("LinTS", {"alpha": 1.0, "prior_weight": 1.0, "half_life": 20.0, "intercept": False}),
     ],
 )
 def test_served_scores_equal_the_agents(run, decisions, name, settings):
@@ -58,7 +58,7 @@ def test_served_scores_equal_the_agents(run, decisions, name, settings):
 
 
 def test_learning_a_row_at_a_time_equals_solving_with_a_raw_timestamp():
-    random, settings = np.random.default_rng(0), Settings()
+    random, settings = np.random.default_rng(0), Settings(1, 1)
     times = 1.7e9 + 1e4 * np.arange(200)
     inputs = settings.inputs(np.column_stack([times, random.integers(2, size=200)]))
     rewards, sums = inputs[:, 1] + random.normal(size=200), Sums.zeros(1, 3)

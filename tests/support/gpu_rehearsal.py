@@ -49,7 +49,7 @@ def plans():
     convolving = partial(agents.DQN, network=CNN(((2, 2, 1),), ()))
     sac = partial(agents.SAC, actor=MLP(()), critic=MLP(()))
     prioritized = Replay(64, n_step=2, priorities=Priorities())
-    auto = {"alpha": "auto", "prior_weight": "auto"}
+    fixed = {"alpha": 1, "prior_weight": 1}
     plan = partial(
         Plan,
         num_envs=2,
@@ -63,9 +63,13 @@ def plans():
         plan(envs.Acrobot, partial(agents.C51, network=small), weight_averaging=0.9),
         plan(envs.Pendulum, sac, normalize_observations=True),
         plan(envs.MountainCar, agents.PPO, rounds=Rounds()),
-        plan(partial(envs.DatasetBandit, builtin="digits"), agents.LinUCB, rounds=Rounds()),
-        plan(envs.DriftingLinearBandit, partial(agents.LinTS, **auto), rounds=Rounds()),
-        plan(envs.CatalogueBandit, partial(agents.LinUCB, **auto), rounds=Rounds()),
+        plan(
+            partial(envs.DatasetBandit, builtin="digits"),
+            partial(agents.LinUCB, **fixed),
+            rounds=Rounds(),
+        ),
+        plan(envs.DriftingLinearBandit, agents.LinTS, rounds=Rounds()),
+        plan(envs.CatalogueBandit, agents.LinUCB, rounds=Rounds()),
         plan(envs.WheelBandit, agents.NeuralLinear),
         plan(envs.LinearBandit, agents.NeuralEpsilonGreedy),
         plan(pictures, convolving, replay=prioritized),

@@ -39,7 +39,9 @@ class Spoilt(Sorter):
 
 def train(env, **settings):
     defaults = {"num_steps": 200, "eval_every": 40, "root_dir": "run", "quiet": True}
-    return train_eval(env, partial(LinUCB, half_life=10), **defaults | settings)
+    return train_eval(
+        env, partial(LinUCB, alpha=1, prior_weight=1, half_life=10), **defaults | settings
+    )
 
 
 @pytest.mark.parametrize(
