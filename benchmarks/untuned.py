@@ -46,7 +46,7 @@ class Dealt(DatasetBandit):
 
     def __post_init__(self):
         super().__post_init__()
-        self.num_rows = None  # The peers are scored on copies of a row too.
+        self.rows_before_repeat = None  # The peers are scored on copies of a row too.
 
     def initial_state(self, keys):
         return ORDER.value()
@@ -90,7 +90,7 @@ class Table:
 
     def vowpal_wabbit(self, flags, costs):
         contexts, found = self.env._contexts.numpy(), []
-        arms = range(len(self.env.arms))
+        arms = range(len(self.env.table_arm_names))
         for seed, order in zip(SEEDS, self.orders, strict=True):
             draws, mistakes = random.Random(seed), 0
             with Workspace(f"--cb_explore_adf -q sa --quiet {flags}") as learner:

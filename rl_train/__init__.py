@@ -50,6 +50,7 @@ if TYPE_CHECKING:
         TensorEnv,
         Transition,
         Update,
+        VectorEnv,
     )
     from rl_train.keys import Keys
     from rl_train.replay import Priorities, Replay
@@ -98,6 +99,7 @@ __all__ = [
     "Transitions",
     "Update",
     "UserError",
+    "VectorEnv",
     "WarmStart",
     "Workers",
     "discrete_spec",

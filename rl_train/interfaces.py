@@ -5,16 +5,21 @@ Tensors have a leading batch axis, written B.
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from rl_train.keys import Keys
+from rl_train.runtime.entropy import Generators
 from rl_train.samplers import Once, Sampler, Transitions
 from rl_train.specs import Nest, Variables
+from rl_train.tables.encoder import Encoder
+
+Figures = dict[str, float | str]
+"""From one episode's `info`. In place of a value that cannot be used, the words that say why."""
 
 
 class Transition(NamedTuple):
@@ -168,6 +173,10 @@ class NeuralAgent(Agent):
 
 
 class Env(ABC):
+    """All that the package reads from an environment is declared here or in a subclass below. The
+    rarer members have long names, so that a user's own attributes do not fall on them.
+    """
+
     observation_spec: Nest
     action_spec: tf.TensorSpec
 
@@ -184,6 +193,40 @@ class Env(ABC):
     """Whether the observation's last axis holds the latest frames, oldest first, with an episode's
     first frame repeated at its start. The replay then stores each frame once.
     """
+
+    known_time_limit: int | None = None
+    """The most steps in an episode, if the environment applies a limit itself."""
+
+    first_action_number: int = 0
+    """What the agent's action 0 is called in a loaded policy and an export."""
+
+    startup_warnings: Sequence[str] = ()
+    """Shown once in a run, however many copies it makes."""
+
+    logged_info_keys: tuple[str, ...] | None = None
+    """The keys of `info` to log beside `is_success`. None if there is no `info`."""
+
+    wrapped_gym_env: Any = None
+    """The Gymnasium or gym environment inside, for the probe and `check_env` to look into."""
+
+    simulator_factory: Callable[..., Any] | None = None
+    """The user's function that made the simulator inside. A restart compares its code."""
+
+    arm_features_are_context: bool = False
+    """Whether the agent is to take an observation's `arm_features` as any other key."""
+
+    table_encoder: Encoder | None = None
+    """For a table: from raw columns to the observation."""
+
+    table_arm_names: list[str] | None = None
+    """For a table: the name of each action."""
+
+    table_is_matrix: bool = False
+    """Whether a table's columns come as one array of numbers, as an image's pixels do."""
+
+    def encode_with(self, encoder: Encoder, arms: list[str]) -> None:
+        """With a `table_encoder`: takes over another table's, to judge an agent trained there."""
+        raise NotImplementedError
 
 
 class TensorEnv(Env):
@@ -227,7 +270,7 @@ class Bandit(Env):
 
     has_regret = True
 
-    num_rows: int | None = None
+    rows_before_repeat: int | None = None
     """For a table: the decisions after which rows repeat, and no longer count towards regret."""
 
     def initial_state(self, keys: Keys) -> Nest:
@@ -249,6 +292,12 @@ class HostEnv(Env):
     A restart replays the open episode's seed and actions, so an episode should depend on no more.
     """
 
+    forgets_at_reset: bool = False
+    """Whether a seeded reset surely leaves nothing behind, so that a copy can serve many seeds."""
+
+    unseeded_generators: Generators | None = None
+    """Those that the constructor made with no seed. The run finds them, and seeds each episode."""
+
     @abstractmethod
     def reset(self, seed: int) -> Nest:
         """The first observation of an episode."""
@@ -261,6 +310,20 @@ class HostEnv(Env):
         """With `has_regret`: what each action would pay now, on average."""
         raise NotImplementedError
 
+    def info_to_log(self) -> Any:
+        """With `logged_info_keys`: the `info` of the latest step."""
+        return None
+
+    def mask_outside_observation(self) -> Any:
+        """The actions that are allowed now, if the simulator tells them in another way."""
+        return None
+
+    def put_masks_in_observation(self, is_wanted: bool) -> None:
+        """Called before training, with whether the agent is to get those masks."""
+
+    def start_evaluating(self) -> None:
+        """Called on a copy that only evaluates. Its rewards are then in the task's own units."""
+
     def start_rendering(self) -> None:
         """Called before `reset` if the episode will be rendered."""
 
@@ -270,3 +333,44 @@ class HostEnv(Env):
 
     def close(self) -> None:
         """Releases whatever the environment holds."""
+
+
+class VectorEnv(ABC):
+    """B rows of episodes that are stepped together from Python, with NumPy values.
+
+    A row whose episode ends begins the next in the same step, so every step is a transition. The
+    arrays that it gives may be shared, so do not write to them. Whoever made it closes it.
+    """
+
+    single_env: Env
+    """Describes one row: its specs, and all else that `Env` declares."""
+
+    observation: Nest
+    """[B, ...]: what to act on next."""
+
+    final_figures: Sequence[Figures] = ()
+    """Of the episodes that the latest step ended, in the order of their rows."""
+
+    @abstractmethod
+    def initialize(self, seed: int) -> None:
+        """Begins every row's first episode."""
+
+    @abstractmethod
+    def step(self, actions: np.ndarray) -> Transition:
+        """One step of every row. Rewards are float64."""
+
+    def expected_rewards(self) -> np.ndarray:
+        """With `has_regret`, [B, actions] float64: what each would pay now, on average."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def snapshot(self) -> dict[str, np.ndarray]:
+        """What a checkpoint needs of the open episodes, under names that start with `episode/`."""
+
+    @abstractmethod
+    def restore(self, arrays: dict[str, np.ndarray]) -> np.ndarray:
+        """After `initialize`. Returns [B] bool: the rows that had to begin a new episode."""
+
+    def lost_counters(self, arrays: dict[str, np.ndarray]) -> Sequence[str]:
+        """The names of the simulators' numbers that `restore` did not bring back."""
+        return ()

@@ -40,6 +40,7 @@ class Atari(GymAdapter):
             raise UserError(f"Atari has no game {self.game!r}.{did_you_mean(self.game, games)}")
         self.name = self.game
         self._open()
+        self.known_time_limit = self.max_episode_steps
 
     def _make(self, **more: Any) -> Any:
         env: Any = gymnasium.make(

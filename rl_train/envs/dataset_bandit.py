@@ -49,7 +49,7 @@ class DatasetBandit(Bandit):
         if (self.path is None) == (self.builtin is None):
             raise UserError("Set one of DatasetBandit.path and DatasetBandit.builtin.")
         self.name = self.path.name if self.path else self.builtin
-        self.takes_matrix = self.builtin is not None
+        self.table_is_matrix = self.builtin is not None
         encoder, self._encode, self._labels = (
             self._read_digits() if self.builtin else self._read_file()
         )
@@ -62,25 +62,24 @@ class DatasetBandit(Bandit):
         self._load(encoder, classes)
 
     def encode_with(self, encoder: Encoder, arms: list[str]) -> None:
-        """Takes over another table's encoding and arms, to judge an agent trained there."""
         classes = np.unique(self._labels).tolist()
         self._load(encoder, classes if self.rewards else arms + sorted(set(classes) - set(arms)))
-        if self.arms != arms:
-            raise UserError(f"{self.name} has the arms {self.arms}, and the agent's are {arms}.")
+        if (own := self.table_arm_names) != arms:
+            raise UserError(f"{self.name} has the arms {own}, and the agent's are {arms}.")
 
     def _load(self, encoder: Encoder, classes: list[str]) -> None:
         contexts = np.ascontiguousarray(self._encode(encoder))
         numbers = {name: number for number, name in enumerate(classes)}
         class_of_row = np.array([numbers[label] for label in self._labels], np.int64)
         self._table = RewardTable(classes, self.rewards)
-        self.encoder, self.arms = encoder, self._table.arms
+        self.table_encoder, self.table_arm_names = encoder, self._table.arms
         self.observation_spec = tf.TensorSpec([encoder.width], tf.float64)
-        self.action_spec = specs.discrete_spec(len(self.arms))
+        self.action_spec = specs.discrete_spec(len(self._table.arms))
         digest = hashlib.sha256(contexts.data)
         digest.update(class_of_row.data)
         self.fingerprint = digest.hexdigest()
         self._is_copy = _copies(contexts, class_of_row, encoder)
-        self.num_rows = int((~self._is_copy).sum())
+        self.rows_before_repeat = int((~self._is_copy).sum())
         # Variables, because XLA would copy a constant into the compiled program.
         self._contexts = tf.Variable(contexts, trainable=False)
         self._class_of_row = tf.Variable(class_of_row, trainable=False)

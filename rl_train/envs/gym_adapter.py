@@ -29,6 +29,20 @@ _STEP = "step must return five values: (observation, reward, terminated, truncat
 _OLD_STEP = "step must return four values under gym 0.23: (observation, reward, done, info)"
 _LARGEST_CHOICE = 100_000
 _MASK_NAMES = (MASK, "action_masks")
+# Simulators and wrappers in which a seeded reset leaves nothing of the episodes before.
+_FORGETFUL_SIMULATORS = (
+    "gymnasium.envs.classic_control.",
+    "gymnasium.envs.toy_text.",
+    "gymnasium.envs.mujoco.",
+    "ale_py.",
+)
+_FORGETFUL_WRAPPERS = (
+    "gymnasium.wrappers.common.",
+    "gymnasium.wrappers.atari_preprocessing.",
+    "gymnasium.wrappers.stateful_observation.FrameStackObservation",
+    "gymnasium.wrappers.transform_observation.",
+    "rl_train.envs.",
+)
 
 
 class GymAdapter(HostEnv):
@@ -40,7 +54,8 @@ class GymAdapter(HostEnv):
     _expects_no_mask = False
 
     def _open(self) -> None:
-        self.cautions: list[str] = []
+        self.startup_warnings: list[str] = []
+        self.logged_info_keys = tuple(self.info_metrics)
         self._tap: RewardTap | None = None
         self._adopt(env := self._make())
         left_out: list[str] = []
@@ -50,17 +65,20 @@ class GymAdapter(HostEnv):
                 f"No network can take {left_out[0] if left_out else 'an empty observation'}: use "
                 "Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of them."
             )
-        self.cautions += [f"No network can take {part}, so it is left out." for part in left_out]
+        self.startup_warnings += [
+            f"No network can take {part}, so it is left out." for part in left_out
+        ]
         self.action_spec = _action_spec(env.action_space)
         self._is_discrete = _kind(env.action_space) == "Discrete"
-        self.first_action = int(env.action_space.start) if self._is_discrete else 0
+        self.first_action_number = int(env.action_space.start) if self._is_discrete else 0
         self._action_dtype = env.action_space.dtype
         limits = [vars(layer).get("_max_episode_steps") for layer in layers(env)]
-        self.time_limit = min(map(int, filter(None, limits)), default=None)
-        self.cautions += _cautions(env)
+        self.known_time_limit = min(map(int, filter(None, limits)), default=None)
+        self.forgets_at_reset = is_stock(self) and _forgets(env)
+        self.startup_warnings += _cautions(env)
 
     def _adopt(self, env: Any) -> None:
-        self.inner = env
+        self.inner = self.wrapped_gym_env = env
         self._is_old_gym = not isinstance(env, gymnasium.Env)
         for name in ("observation_space", "action_space"):
             if getattr(env, name, None) is None:
@@ -74,7 +92,7 @@ class GymAdapter(HostEnv):
     def _make(self, **more: Any) -> Any:
         """The environment with all its wrappers. `more` goes to its constructor."""
 
-    def use_masks(self, insists: bool = False) -> None:
+    def _use_masks(self, insists: bool = False) -> None:
         """From now on, the observation is a dict that also holds the allowed actions."""
         if (shape := Actions.of(self.action_spec).mask_shape) is None:
             raise UserError("GymEnv.mask_in_info needs discrete actions.")
@@ -83,12 +101,16 @@ class GymAdapter(HostEnv):
             self.observation_spec = {MASK: flags, "observation": self.observation_spec}
             self._all_allowed, self._insists = np.ones(shape, np.int8), insists
 
-    def expect_no_mask(self) -> None:
-        """One that turns up later cannot be used, and must not be ignored."""
-        is_choice = not self.action_spec.dtype.is_floating
-        self._expects_no_mask = is_choice and not has_mask(self.observation_spec)
+    def put_masks_in_observation(self, is_wanted: bool) -> None:
+        if is_wanted:
+            self._use_masks()
+        elif not self.action_spec.dtype.is_floating:  # One that turns up must not be ignored.
+            self._expects_no_mask = not has_mask(self.observation_spec)
 
-    def offered_mask(self) -> Any:
+    def info_to_log(self) -> Any:
+        return self.last_info
+
+    def mask_outside_observation(self) -> Any:
         """The allowed actions, if a method or the latest `info` gives them."""
         if self.action_spec.dtype.is_floating:
             return None
@@ -103,7 +125,7 @@ class GymAdapter(HostEnv):
         assert self._all_allowed is not None
         mask: Any = None
         try:
-            mask = self.offered_mask()
+            mask = self.mask_outside_observation()
         except Exception:
             if not is_last:  # Past its end, many a sound environment has nowhere to look one up.
                 raise
@@ -146,7 +168,7 @@ class GymAdapter(HostEnv):
 
     def step(self, action: Nest) -> tuple[Nest, float, bool, bool]:
         if self._is_discrete:
-            action = int(action) + self.first_action
+            action = int(action) + self.first_action_number
         else:
             action = np.asarray(action, self._action_dtype)
         try:
@@ -208,6 +230,13 @@ class GymAdapter(HostEnv):
 
     def close(self) -> None:
         self.inner.close()
+
+
+def _forgets(env: Any) -> bool:
+    kind = f"{type(env).__module__}.{type(env).__name__}"
+    if isinstance(env, gymnasium.Wrapper):
+        return kind.startswith(_FORGETFUL_WRAPPERS) and _forgets(env.env)
+    return kind.startswith(_FORGETFUL_SIMULATORS)
 
 
 def _own_spaces(env: Any) -> list[Any]:

@@ -47,8 +47,9 @@ class GymEnv(GymAdapter):
         self.name = self.id
         self.stacks_frames = self.frame_stack > 1
         self._open()
+        self.forgets_at_reset &= not self.wrappers  # A stock one may hold a user's function.
         if self.mask_in_info:
-            self.use_masks(insists=True)
+            self._use_masks(insists=True)
 
     def _make(self, **more: Any) -> Any:
         env = self._make_registered((self.kwargs or {}) | more)
@@ -113,7 +114,7 @@ class GymEnv(GymAdapter):
         if self.library is None and str(spec.entry_point).startswith("gym."):
             stem = name.rpartition("-v")[0]
             newer = [other for other in gymnasium.registry if other.rpartition("-v")[0] == stem]
-            self.cautions.append(
+            self.startup_warnings.append(
                 f"Gymnasium has no {name}, so this is the one from the old gym 0.23. "
                 + (f"Gymnasium's is {newer[-1]}. " if newer else "")
                 + "GymEnv.library = 'gym' says that the old one is meant."

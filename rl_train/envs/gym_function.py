@@ -24,6 +24,7 @@ class GymFunction(GymAdapter):
 
     def __post_init__(self) -> None:
         check_keys(self.info_metrics)
+        self.simulator_factory = self.make
         self._open()
 
     def _make(self, **more: Any) -> Any:
@@ -35,5 +36,4 @@ class GymFunction(GymAdapter):
         if not is_gym_env(env):
             raise UserError(f"The function must make a Gymnasium environment, not {env!r:.80}.")
         self.name = getattr(env.unwrapped.spec, "id", None) or type(env.unwrapped).__name__
-        self.made_by_function = env.unwrapped
         return env

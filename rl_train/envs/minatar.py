@@ -25,7 +25,7 @@ class MinAtar(HostEnv):
         minatar = import_extra("minatar", "minatar", "MinAtar")
         self._game = minatar.Environment(self.game, self.sticky_actions)
         self._actions = self._game.minimal_action_set()
-        self.name = f"MinAtar {self.game}"
+        self.name, self.known_time_limit = f"MinAtar {self.game}", self.max_episode_steps
         self.observation_spec = tf.TensorSpec(self._game.state_shape(), tf.bool)
         self.action_spec = specs.discrete_spec(len(self._actions))
 

@@ -57,8 +57,8 @@ class TFAgentsEnv(HostEnv):
                 f"suite_gym cannot lift {self.name}'s time limit above {limit}. Use GymEnv, with "
                 "GymEnv.max_episode_steps."
             )
-        self.time_limit = getattr(env, "duration", None) or limit
-        self.has_regret = self.arm_means is not None
+        self.known_time_limit = getattr(env, "duration", None) or limit
+        self.simulator_factory, self.has_regret = self.make, self.arm_means is not None
         self.observation_spec = _without_lists(tensor_spec.from_spec(env.observation_spec()))
         self.action_spec = self._their_actions = tensor_spec.from_spec(env.action_spec())
         if tf.nest.is_nested(self.action_spec):
@@ -68,9 +68,9 @@ class TFAgentsEnv(HostEnv):
         if self.action_spec.dtype.is_integer and not hasattr(self.action_spec, "minimum"):
             raise UserError("An integer action must have bounds.")
         if self.action_spec.dtype.is_integer and self.action_spec.shape.num_elements() == 1:
-            self.first_action = self.action_spec.minimum.item()
+            self.first_action_number = self.action_spec.minimum.item()
             last = self.action_spec.maximum.item()
-            self.action_spec = specs.discrete_spec(last - self.first_action + 1)
+            self.action_spec = specs.discrete_spec(last - self.first_action_number + 1)
         elif self.has_regret:
             raise UserError("TFAgentsEnv.arm_means needs discrete actions.")
 
@@ -83,7 +83,7 @@ class TFAgentsEnv(HostEnv):
 
     def step(self, action: Nest) -> tuple[Nest, float, bool, bool]:
         spec = self._their_actions
-        action = np.asarray(action + getattr(self, "first_action", 0), spec.dtype.as_numpy_dtype)
+        action = np.asarray(action + self.first_action_number, spec.dtype.as_numpy_dtype)
         with self._own_generator():
             result = self._env.step(action.reshape([1] * self._env.batched + list(spec.shape)))
         ended = bool(np.all(result.is_last()))

@@ -22,6 +22,7 @@ from rl_train.specs import Nest
 from rl_train.training.display import Display
 from rl_train.training.settings import Plan
 from rl_train.training.setup import Setup
+from rl_train.training.time_limits import time_limit
 from rl_train.vector import tensor_envs
 from rl_train.vector.host_envs import HostVectorEnv
 
@@ -38,7 +39,7 @@ def check_env(plan: Plan, display: Display) -> dict[str, list[str]]:
             found.warnings.append("Its copies disturb each other, so a process can step only one.")
         if isinstance(env, HostEnv):
             if not masks.has_mask(env.observation_spec):  # It would play forbidden actions.
-                _ask_gymnasium(getattr(env, "inner", None), found)
+                _ask_gymnasium(env.wrapped_gym_env, found)
             with found.attempt("Playing failed"):
                 rows = _play_on_host(env, seed=0)
                 _inspect(env, rows, found)
@@ -98,7 +99,7 @@ def _random_actions(batch: HostVectorEnv, env: HostEnv, seed: int) -> Iterator[n
 def _play_on_host(env: HostEnv, seed: int) -> Transition:
     batch = HostVectorEnv([env])
     batch.initialize(seed)
-    return _joined([batch.step(action)[0] for action in _random_actions(batch, env, seed)])
+    return _joined([batch.step(action) for action in _random_actions(batch, env, seed)])
 
 
 def _check_restart(used: HostEnv, plan: Plan, found: _Findings) -> None:
@@ -173,7 +174,7 @@ def _inspect(env: Any, rows: Transition, found: _Findings) -> None:
     is_stack = env.stacks_frames and not tf.nest.is_nested(seen)
     if is_stack and (rows.observation[..., 1:] != rows.next_observation[..., :-1]).any():
         found.faults.append("It has stacks_frames, but its last axis is no stack of frames.")
-    if not (rows.terminated | rows.truncated).any() and not getattr(env, "max_episode_steps", None):
+    if not (rows.terminated | rows.truncated).any() and not time_limit(env):
         found.warnings.append(
             "No episode ended. Without a time limit no return is logged, and a restart replays "
             "the whole run."

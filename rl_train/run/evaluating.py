@@ -29,7 +29,6 @@ from rl_train.training.gin_plan import GinPlan
 from rl_train.training.loop import OnEvaluation
 from rl_train.training.setup import Setup, assign_all
 from rl_train.training.signature import Signature
-from rl_train.vector.info_metrics import listed_keys
 
 DEFAULT_EPISODES = 100
 """For a run that was trained with evaluation off."""
@@ -79,7 +78,7 @@ class CheckpointEvaluator:
 
     def _expects(self, folder: RunFolder) -> bool:
         """Whether episodes without `is_success` are failures, as the trainer's rows can show."""
-        if listed_keys(self.setup.eval_env) is not None:
+        if self.setup.eval_env.logged_info_keys is not None:
             with contextlib.suppress(UserError):  # The checkpoints are of use without the rows.
                 return any(SUCCESS in row or EVAL_SUCCESS in row for row in folder.rows())
         return False

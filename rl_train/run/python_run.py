@@ -89,7 +89,7 @@ def _trainer(
                 raise
             for_gym |= names
             continue
-        if info_metrics and not getattr(trainer.env, "info_metrics", None):
+        if info_metrics and not trainer.env.logged_info_keys:
             trainer.close()
             raise UserError(
                 "info_metrics= is for a Gymnasium environment, given by its id or by a function."

@@ -29,12 +29,12 @@ def note_setting(run: Evidence, trainer: Trainer, seed: int, warm_start: Row | N
     cut = plan.evaluation.max_episode_steps
     is_cut = cut != Evaluation.max_episode_steps and any(s.length >= cut for s in run.scores)
     run.is_evaluated_as_trained = not (plan.eval_env or plan.weight_averaging or is_cut)
-    if not (isinstance(env, Bandit) and env.num_rows):
+    if not (isinstance(env, Bandit) and env.rows_before_repeat):
         return
-    run.table_rows = env.num_rows
+    run.table_rows = env.rows_before_repeat
     if trainer.evaluator and trainer.eval_env.fingerprint != env.fingerprint:
         return
-    run.scores_seen_rows = step + plan.eval_episodes > env.num_rows
+    run.scores_seen_rows = step + plan.eval_episodes > env.rows_before_repeat
     source = warm_start and RunFolder(warm_start["source_dir"]).header()
     if source and source["problem"]["data"] == env.fingerprint:
         is_same_order = source["settings"]["train_eval.seed"] == str(seed)
@@ -129,7 +129,7 @@ def _about_schedule(core: Any) -> str:
 
 def _about_environment(trainer: Trainer) -> str:
     env = trainer.env
-    if isinstance(env, Bandit) and env.num_rows:
+    if isinstance(env, Bandit) and env.rows_before_repeat:
         return "The table may have too few rows, or its columns may say little about the label."
     return _CHECK if isinstance(env, HostEnv) or not is_own(env) else ""
 
@@ -153,7 +153,7 @@ def _normalization(trainer: Trainer, core: Any) -> Iterator[str]:
     if _setting(core, "optimizer") is None:
         return
     is_done = trainer.plan.normalize_observations or _setting(core, "normalize_observations")
-    is_table = getattr(trainer.env, "num_rows", None)  # Its encoder standardises it.
+    is_table = trainer.env.table_encoder  # Its encoder standardises it.
     leaves = tf.nest.flatten(core.observation_spec)
     if not (is_done or is_table) and any(is_quantity(x) and not is_picture(x) for x in leaves):
         yield "train_eval.normalize_observations = 'auto'"

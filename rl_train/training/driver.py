@@ -18,7 +18,7 @@ from rl_train.components.actor import Actor
 from rl_train.components.devices import is_one_program, run_part
 from rl_train.components.schedules import with_budget
 from rl_train.errors import UserError, warn
-from rl_train.interfaces import Agent, Bandit, Env, HostEnv, TensorEnv, Transition
+from rl_train.interfaces import Agent, Bandit, Env, TensorEnv, Transition, VectorEnv
 from rl_train.keys import Keys
 from rl_train.runtime import global_random
 from rl_train.runtime.host_call import HostCall
@@ -29,8 +29,6 @@ from rl_train.training.learner import LearnerSettings, learner_class
 from rl_train.training.metrics import Totals
 from rl_train.training.settings import Plan
 from rl_train.vector import info_metrics, tensor_checks, tensor_envs
-from rl_train.vector.host_envs import HostVectorEnv
-from rl_train.vector.worker_envs import WorkerVectorEnv
 
 
 class Driver(ABC):
@@ -41,7 +39,7 @@ class Driver(ABC):
         with with_budget(plan.budget_steps):
             self._holds = exploration.Holds(plan.exploration_hold, plan.hold_until)
         self._step = specs.zero_variable(dtype=tf.int64)
-        self.info = info_metrics.InfoMeans(info_metrics.listed_keys(env) or ())
+        self.info = info_metrics.InfoMeans(env.logged_info_keys or ())
         self._extras_spec = _extras_spec(self._actor, env, plan.env_count)
         settings = LearnerSettings(
             plan.budget_steps,
@@ -171,7 +169,7 @@ class TensorDriver(Driver):
         self._state_spec = tf.nest.map_structure(tf.TensorSpec.from_tensor, self._initial_state())
         self._state = specs.zero_variables(self._state_spec)
         self._variables |= specs.named("state", self._state)
-        self._num_rows = env.num_rows if isinstance(env, Bandit) else None
+        self._num_rows = env.rows_before_repeat if isinstance(env, Bandit) else None
         self._scored_until = specs.zero_variable(dtype=tf.int64)
         if self._num_rows:
             self._variables["scored_until"] = self._scored_until
@@ -217,12 +215,11 @@ class TensorDriver(Driver):
 
 
 class HostDriver(Driver):
-    def __init__(
-        self, env: HostEnv, batch: HostVectorEnv | WorkerVectorEnv, agent: Agent, plan: Plan
-    ) -> None:
+    def __init__(self, envs: VectorEnv, agent: Agent, plan: Plan) -> None:
+        env = envs.single_env
         with plan.devices.loop_device():
             super().__init__(env, agent, plan)
-        self._batch = batch
+        self._envs, self._has_regret = envs, env.has_regret
         # The next action is saved, not worked out again: a program that only acts could round
         # differently from the one that learns and then acts.
         self._action: np.ndarray | None = None
@@ -243,7 +240,7 @@ class HostDriver(Driver):
     def run(self, num_steps: int) -> None:
         action = self._action
         if action is None:
-            action = self._act_alone(self._batch.observation)
+            action = self._act_alone(self._envs.observation)
         self._steps_left = num_steps // self._num_envs
         while self._steps_left:
             if not self._is_sound(action):
@@ -253,19 +250,19 @@ class HostDriver(Driver):
 
     def initialize(self, seed: int, first_step: int = 0) -> None:
         super().initialize(seed, first_step)
-        self._batch.initialize(seed)
+        self._envs.initialize(seed)
         self._action = None
 
     def snapshot(self) -> dict[str, np.ndarray]:
         pending = {} if self._action is None else {"action": self._action}
-        return super().snapshot() | self._batch.snapshot() | self.info.snapshot() | pending
+        return super().snapshot() | self._envs.snapshot() | self.info.snapshot() | pending
 
     def restore(self, arrays: dict[str, np.ndarray]) -> None:
         super().restore(arrays)
         self._action = arrays.get("action")
         self.info.restore(arrays)
         self.replay_open_episodes(arrays)
-        if lost := sorted(set(self._batch.lost_counters(arrays))):
+        if lost := sorted(set(self._envs.lost_counters(arrays))):
             warn(
                 f"The environment keeps {', '.join(lost[:3])} from one episode to the next, and no "
                 "checkpoint can restore that. If its episodes depend on it, as under a curriculum, "
@@ -273,7 +270,7 @@ class HostDriver(Driver):
             )
 
     def replay_open_episodes(self, arrays: dict[str, np.ndarray]) -> None:
-        abandoned = self._batch.restore(arrays)
+        abandoned = self._envs.restore(arrays)
         if abandoned.any():
             warn(
                 f"Replaying the seed and actions did not reproduce {abandoned.sum()} of "
@@ -290,11 +287,12 @@ class HostDriver(Driver):
 
     def _play(self, action: np.ndarray) -> list[Nest]:
         """Steps the environments, and gives the arguments of `_step_body`."""
-        outcome = self._batch.step(action)
-        for figures in self._batch.ended:
+        means = [self._envs.expected_rewards()] if self._has_regret else []
+        transition = self._envs.step(action)
+        for figures in self._envs.final_figures:
             self.info.add(figures)
         self._steps_left -= 1
-        return [self._batch.observation, *outcome]
+        return [self._envs.observation, transition, *means]
 
     def _play_on(self, action: np.ndarray) -> list[Nest] | None:
         return self._play(action) if self._steps_left and self._is_sound(action) else None

@@ -28,27 +28,18 @@ from rl_train.storage.figure_names import EVALUATION
 from rl_train.storage.run_folder import Row
 from rl_train.training.host_programs import HostPrograms
 from rl_train.training.settings import Evaluation, Plan
+from rl_train.training.time_limits import LONGEST_TIME_LIMIT, TIME_LIMIT_ADVICE, time_limit
 from rl_train.vector import attributes, host_envs, info_metrics, tensor_envs
 from rl_train.vector.host_checks import CheckedEnv, for_evaluating
 
 MAX_HOST_ENVS = 10
 EVALUATION_METRICS = ("eval_return", "eval_return_sd", "eval_episode_length")
-TIME_LIMIT_ADVICE = (
-    "If it never ends, set GymEnv.max_episode_steps, or a tensor environment's max_episode_steps."
-)
-_LONGEST_TIME_LIMIT = 1_000_000  # A longer one is a way of writing that there is none.
 _PATIENCE = 110_000  # For an episode that may yet end by itself: a year in steps of 5 minutes.
 
 
 def held_out_seed(seed: int) -> int:
     """For episodes that no evaluation during the run has played."""
     return seed ^ 1 << 48
-
-
-def time_limit(env: Env) -> int | None:
-    """The most steps that an episode can have, where the environment says."""
-    limit = getattr(env, "time_limit", None) or getattr(env, "max_episode_steps", None)
-    return limit if isinstance(limit, int) and limit <= _LONGEST_TIME_LIMIT else None
 
 
 class Player(enum.IntEnum):
@@ -77,12 +68,12 @@ class Evaluator(ABC):
         self._episodes, self._side_by_side = episodes, side_by_side
         self._memory = specs.zero_variables(specs.batched(self._actor.state_spec, side_by_side))
         self._settings = settings = plan.evaluation
-        self.info = info_metrics.InfoMeans(info_metrics.listed_keys(env) or ())
+        self.info = info_metrics.InfoMeans(env.logged_info_keys or ())
         # The default is there for episodes that never end, so it yields to those that do.
         self._is_default_cut = settings.max_episode_steps == Evaluation.max_episode_steps
         limit = time_limit(env) if self._is_default_cut else None
         self._first_cut = self._max_steps = max(settings.max_episode_steps, limit or 0)
-        self._patience = min(max(plan.num_steps // plan.env_count, _PATIENCE), _LONGEST_TIME_LIMIT)
+        self._patience = min(max(plan.num_steps // plan.env_count, _PATIENCE), LONGEST_TIME_LIMIT)
         self._scouted: int | None = None
         """The seed of the run in which a long episode has been followed."""
 

@@ -20,9 +20,9 @@ from rl_train.storage.run_folder import Row, RunFolder
 from rl_train.storage.stored_run import StoredRun
 from rl_train.training import resuming
 from rl_train.training.display import Display
-from rl_train.training.endless import EndlessEpisodes
 from rl_train.training.metrics import Totals, metrics_row
 from rl_train.training.signature import Signature
+from rl_train.training.time_limits import EndlessEpisodes
 from rl_train.training.trainer import Trainer
 from rl_train.training.warm_start import WarmStart
 
@@ -106,7 +106,7 @@ class Loop:
             self._attend_to_intervals()
             compilation_cache.save()
             caller.give_way()
-            self._endless.look(self._trainer.driver)
+            self._endless.check(self._trainer.driver.metrics)
             self._display.update(self._step, self._log.rows)
 
     def _reason_to_stop(self) -> str | None:

@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-import gymnasium
 import numpy as np
 import tensorflow as tf
 
@@ -12,40 +11,10 @@ from rl_train import specs
 from rl_train.components import wrappers
 from rl_train.components.networks import Architecture
 from rl_train.errors import warn
-from rl_train.interfaces import Agent, Env, HostEnv
+from rl_train.interfaces import Agent
 from rl_train.keys import Keys
 from rl_train.runtime import global_random
-
-# Simulators and wrappers in which a seeded reset leaves nothing of the episodes before.
-_FORGETFUL_SIMULATORS = (
-    "gymnasium.envs.classic_control.",
-    "gymnasium.envs.toy_text.",
-    "gymnasium.envs.mujoco.",
-    "ale_py.",
-)
-_FORGETFUL_WRAPPERS = (
-    "gymnasium.wrappers.common.",
-    "gymnasium.wrappers.atari_preprocessing.",
-    "gymnasium.wrappers.stateful_observation.FrameStackObservation",
-    "gymnasium.wrappers.transform_observation.",
-    "rl_train.envs.",
-)
-
-
-def may_remember(env: Env) -> bool:
-    """Whether it may keep state in Python, such as a curriculum, that only a new one is free of."""
-    if not isinstance(env, HostEnv):
-        return False
-    if not _is_from(env, ("rl_train.",)) or getattr(env, "wrappers", None):
-        return True
-    inner = getattr(env, "inner", None)
-    while isinstance(inner, gymnasium.Wrapper) and _is_from(inner, _FORGETFUL_WRAPPERS):
-        inner = inner.env
-    return not _is_from(inner, _FORGETFUL_SIMULATORS)
-
-
-def _is_from(value: object, prefixes: tuple[str, ...]) -> bool:
-    return f"{type(value).__module__}.{type(value).__name__}".startswith(prefixes)
+from rl_train.vector.attributes import is_stock
 
 
 class BuiltState:
@@ -78,7 +47,7 @@ class BuiltState:
         keys = Keys(seed).fold("agent")
         if self._needs_twin is None:
             self._keep(_variables(agent).values())  # The user may have made some beforehand.
-            is_own = all(_is_from(part, ("rl_train.",)) for part in parts_of(agent))
+            is_own = all(map(is_stock, parts_of(agent)))
             self._needs_twin = not is_own and self._draws_without_keys(agent, keys)
         if self.last_seed is not None:
             self.restore()

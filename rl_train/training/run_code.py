@@ -29,7 +29,7 @@ def provenance_of(setup: Setup) -> Provenance:
 
 
 def of_env(name: str, factory: Any, env: Any, probe: Probe) -> Provenance:
-    make = getattr(env, "make", factory)
+    make = env.simulator_factory or factory
     named = [value for _, value in attributes.read_by(make) if callable(value)]
     found = code_of(factory, *named, *attributes.layers(env)) | _of_lambda(
         f"the lambda that makes {name}", make

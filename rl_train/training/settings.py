@@ -138,7 +138,7 @@ class Plan:
 
     def fit_to(self, env: Env) -> None:
         """Unless its length is given, a run ends before a table's rows repeat."""
-        rows = env.num_rows if isinstance(env, Bandit) else None
+        rows = env.rows_before_repeat if isinstance(env, Bandit) else None
         # A run that began with the full default goes on to it.
         if rows and isinstance(self.num_steps, Unset) and self.budget != self.num_steps:
             # An evaluation plays the rows that come next, so the last one needs some too.

@@ -24,7 +24,6 @@ from rl_train.training.settings import Plan
 from rl_train.training.signature import Signature
 from rl_train.vector import attributes, probe
 from rl_train.vector.gym_kinds import is_gym_env
-from rl_train.vector.host_checks import GENERATORS
 from rl_train.vector.probe import Probe
 
 
@@ -101,8 +100,8 @@ class Setup:
         return self._with_masks(env)
 
     def _with_masks(self, env: Any) -> Any:
-        if self._uses_masks is not None and hasattr(env, "use_masks"):
-            env.use_masks() if self._uses_masks else env.expect_no_mask()
+        if self._uses_masks is not None and isinstance(env, HostEnv):
+            env.put_masks_in_observation(self._uses_masks)
         return env
 
     def _new_env(self, factory: Callable[[], Env]) -> Any:
@@ -115,8 +114,8 @@ class Setup:
                 env.close()
                 raise MakesGymEnv(factory, env)
             raise UserError(_not_an_env(env))
-        if (simulator := getattr(env, "made_by_function", None)) is not None:
-            if simulator is self._last_simulator:
+        if env.simulator_factory and env.wrapped_gym_env is not None:
+            if (simulator := env.wrapped_gym_env.unwrapped) is self._last_simulator:
                 raise UserError(
                     "The function returns the same environment every time, and a run needs "
                     "several. Make it inside the function, as in lambda: gymnasium.make(...)."
@@ -124,7 +123,7 @@ class Setup:
             self._last_simulator = simulator
         if isinstance(env, HostEnv):
             generators.find_in(env)
-            vars(env)[GENERATORS] = generators
+            object.__setattr__(env, "unseeded_generators", generators)  # It may be frozen.
         for spec in ("observation_spec", "action_spec"):
             if not all(
                 isinstance(leaf, tf.TensorSpec)
@@ -133,7 +132,7 @@ class Setup:
                 raise UserError(
                     f"{type(env).__name__}.{spec} must be set, and made of TensorSpecs."
                 )
-        for caution in getattr(env, "cautions", ()):
+        for caution in env.startup_warnings:
             if caution not in self._cautions:  # Once, not for every copy.
                 self._cautions.add(caution)
                 warn(caution)

@@ -33,13 +33,17 @@ class Signature:
 
     @classmethod
     def of(cls, env: Env) -> "Signature":
-        optional = ("first_action", "encoder", "takes_matrix", "arms", "describes_arms")
-        given = {name: getattr(env, name) for name in optional if hasattr(env, name)}
-        given.setdefault("describes_arms", has_arm_features(env.observation_spec))
         actions = Actions.of(env.action_spec)
-        if actions.spec is not actions.env_spec:
-            given["first_action"] = actions.env_spec.minimum.tolist()
-        return cls(env.observation_spec, actions.spec, **given)
+        is_shifted = actions.spec is not actions.env_spec
+        return cls(
+            env.observation_spec,
+            actions.spec,
+            actions.env_spec.minimum.tolist() if is_shifted else env.first_action_number,
+            env.table_encoder,
+            env.table_is_matrix,
+            env.table_arm_names,
+            has_arm_features(env.observation_spec) and not env.arm_features_are_context,
+        )
 
     @functools.cached_property
     def actions(self) -> Actions:
@@ -68,7 +72,7 @@ class Signature:
     def impose_on(self, env: Any) -> None:
         """Makes another table's rows mean to the agent what those of its own table do."""
         if has_arm_features(self.observation_spec) and not self.describes_arms:
-            env.describes_arms = False
+            env.arm_features_are_context = True
         if self.is_as_written:
             both = env.observation_spec, env.action_spec
             env.observation_spec, env.action_spec = tf.nest.map_structure(specs.as_written, both)

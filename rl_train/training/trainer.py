@@ -66,7 +66,8 @@ class Trainer(Setup):
 
     def initialize(self, seed: int) -> None:
         envs = [self.env, self.eval_env] if self.evaluator else [self.env]
-        if self._built.last_seed is not None and any(map(reuse.may_remember, envs)):
+        may_remember = any(isinstance(env, HostEnv) and not env.forgets_at_reset for env in envs)
+        if self._built.last_seed is not None and may_remember:
             self.build_again()
         signature = Signature.of(self.env)
         self._built.initialize(self.agent, seed, lambda: make_agent(self.plan, signature))
@@ -130,8 +131,8 @@ class Trainer(Setup):
 
     def info_names(self) -> list[str]:
         """The figures from `info` that this run's rows can hold."""
-        names = [] if info_metrics.listed_keys(self.env) is None else [*self.driver.info.names]
-        if self.evaluator and info_metrics.listed_keys(self.eval_env) is not None:
+        names = [] if self.env.logged_info_keys is None else [*self.driver.info.names]
+        if self.evaluator and self.eval_env.logged_info_keys is not None:
             names += [EVALUATION + name for name in self.evaluator.info.names]
         return names
 
@@ -221,11 +222,11 @@ class Trainer(Setup):
         self._heed_probes()
         if not plan.workers.processes:
             others = [make() for _ in range(plan.env_count - 1)]
-            return HostDriver(self.env, HostVectorEnv([self.env, *others]), self.agent, plan)
+            return HostDriver(HostVectorEnv([self.env, *others]), self.agent, plan)
         # Before the replay is made, or each forked worker would hold on to a copy of it.
-        workers = WorkerVectorEnv(make, plan.env_count, plan.workers)
+        workers = WorkerVectorEnv(self.env, make, plan.env_count, plan.workers)
         self._open_envs.callback(workers.close)
-        return HostDriver(self.env, workers, self.agent, plan)
+        return HostDriver(workers, self.agent, plan)
 
     def _heed_probes(self) -> None:
         found = [each.fault for each in (self.probe, self.eval_probe) if each and each.fault]
@@ -249,7 +250,7 @@ class Trainer(Setup):
     def _check_watched_metrics(self) -> None:
         totals = self.driver.totals() | {"timed_steps": 0, "seconds": 0}
         logged = [*metrics_row(totals, {}, self.env.has_regret), "wall_time"]
-        info_metrics.check_keys(info_metrics.listed_keys(self.env) or (), taken=logged)
+        info_metrics.check_keys(self.env.logged_info_keys or (), taken=logged)
         logged += [*EVALUATION_METRICS, *self.info_names()]
         evaluates = self.evaluator and self.plan.eval_every
         if not evaluates:

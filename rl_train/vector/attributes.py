@@ -26,7 +26,7 @@ _NUMBER: tuple[Any, ...] = (int, float, np.number, np.bool_)
 def layers(env: Any) -> Iterator[Any]:
     """An environment of any library and all that it wraps, from the outside in."""
     yield env
-    inner = vars(env).get("inner" if isinstance(env, Env) else "env")
+    inner = env.wrapped_gym_env if isinstance(env, Env) else vars(env).get("env")
     if is_gym_env(inner) and (isinstance(env, Env) or env.unwrapped is not env):
         yield from layers(inner)
 
@@ -52,7 +52,7 @@ def data(env: Env) -> dict[str, str]:
     function or its registration hands to it.
     """
     tables: dict[str, Any] = {}
-    given = dict(read_by(getattr(env, "make", None)))
+    given = dict(read_by(env.simulator_factory))
     for layer in layers(env):
         if spec := vars(layer).get("spec"):
             given |= _parts("kwargs", getattr(spec, "kwargs", None) or {}, _DEPTH)
@@ -61,7 +61,7 @@ def data(env: Env) -> dict[str, str]:
             tables |= _parts(type(layer).__name__, members, _DEPTH)
             tables |= (pair for member in members.values() for pair in read_by(member))
             tables |= of(layer)
-    given["the time limit"] = getattr(env, "time_limit", None) or 0
+    given["the time limit"] = env.known_time_limit or 0
     digests = {path: digest(value) for path, value in (tables | given).items()}
     digests |= plain(given)
     return {path: each for path, each in digests.items() if each}

@@ -11,7 +11,7 @@ from rl_train import specs
 from rl_train.actions import Actions, DiscreteActions
 from rl_train.components import masks
 from rl_train.errors import UserError, warn
-from rl_train.interfaces import HostEnv
+from rl_train.interfaces import Figures, HostEnv
 from rl_train.runtime import global_random
 from rl_train.specs import Nest
 from rl_train.vector import info_metrics
@@ -20,8 +20,6 @@ from rl_train.vector import info_metrics
 _FIRST_STEPS, _BOUNDS_EVERY = 256, 31
 _BOUNDS_SLACK = 0.01
 _SEQUENCES = (tuple, list)
-GENERATORS = "_rl_train_generators"
-"""The attribute for those that an environment's constructor made with no seed."""
 
 
 class CheckedEnv:
@@ -34,13 +32,12 @@ class CheckedEnv:
     def __init__(self, env: HostEnv, warns: bool = False) -> None:
         self.env = env
         self._streams = global_random.Streams()
-        self._generators = vars(env).get(GENERATORS)
+        self._generators = env.unseeded_generators
         self._observation = conformer(env.observation_spec)
         self._has_mask = masks.has_mask(env.observation_spec)
         self._actions = Actions.of(env.action_spec)
         self._watches_bounds = warns
         self._steps = 0
-        self._info_keys = info_metrics.listed_keys(env)
 
     def reset(self, seed: int) -> Nest:
         self._streams.seed(seed)
@@ -68,11 +65,10 @@ class CheckedEnv:
             return last, reward, terminated, truncated
         return self._to_act_on(raw), reward, False, False
 
-    def figures(self) -> info_metrics.Figures:
+    def figures(self) -> Figures:
         """Those in the latest step's `info`."""
-        if self._info_keys is None:
-            return {}
-        return info_metrics.figures_of(getattr(self.env, "last_info", None), self._info_keys)
+        keys = self.env.logged_info_keys
+        return {} if keys is None else info_metrics.figures_of(self.env.info_to_log(), keys)
 
     def expected_rewards(self) -> np.ndarray:
         self._streams.put_in_place()
@@ -102,7 +98,7 @@ class CheckedEnv:
 
 def for_evaluating(env: HostEnv) -> CheckedEnv:
     """With rewards in the task's own units."""
-    getattr(env, "start_evaluating", lambda: None)()
+    env.start_evaluating()
     return CheckedEnv(env)
 
 

@@ -7,12 +7,11 @@ import numpy as np
 import tensorflow as tf
 
 from rl_train import specs
-from rl_train.interfaces import HostEnv, Transition
+from rl_train.interfaces import HostEnv, Transition, VectorEnv
 from rl_train.runtime import global_random
 from rl_train.specs import Nest
 from rl_train.vector import attributes
 from rl_train.vector.host_checks import CheckedEnv
-from rl_train.vector.info_metrics import Figures
 
 _TRAINING, _EVALUATION, _PROBE = 0, 1, 2
 _COUNTERS = "counters"
@@ -69,25 +68,20 @@ class _Episode:
         }
 
 
-class HostVectorEnv:
+class HostVectorEnv(VectorEnv):
     """`first` is the number of the first of these environments among all of the run's.
 
-    Call `step` inside `global_random.borrowed()`, which is too slow to enter at every step. The
-    arrays that it gives may be shared, so do not write to them.
+    Call `step` inside `global_random.borrowed()`, which is too slow to enter at every step.
     """
-
-    observation: Nest
 
     def __init__(self, envs: Sequence[HostEnv], first: int = 0) -> None:
         self._envs = {
             index: CheckedEnv(env, warns=index == 0) for index, env in enumerate(envs, first)
         }
-        self._has_regret = envs[0].has_regret
+        self.single_env = envs[0]
         self._no_endings = (np.zeros(len(envs), bool),) * 2
         self._seed = 0
         self._episodes: dict[int, _Episode] = {}
-        self.ended: list[Figures] = []
-        """Of the episodes that the latest step ended, in the order of their environments."""
 
     @global_random.borrowed()
     def initialize(self, seed: int) -> None:
@@ -95,27 +89,27 @@ class HostVectorEnv:
         self._episodes = {index: self._begin(index, 0) for index in self._envs}
         self._observe()
 
-    def step(self, actions: np.ndarray) -> list[Nest]:
-        """The transition, followed by each action's expected reward where that is known."""
-        observation, means = self.observation, []
-        if self._has_regret:
-            means = [np.array([env.expected_rewards() for env in self._envs.values()])]
-        results, self.ended = [], []
+    def step(self, actions: np.ndarray) -> Transition:
+        observation, results, ended = self.observation, [], []
         # By index: an array ends its iteration with an IndexError, whose message is slow to make.
         for place, (index, episode) in enumerate(self._episodes.items()):
             results.append(result := episode.step(actions[place]))
             if result[2] or result[3]:
-                self.ended.append(self._envs[index].figures())
+                ended.append(self._envs[index].figures())
                 self._episodes[index] = self._begin(index, episode.number + 1)
         next_observations, rewards, terminated, truncated = zip(*results, strict=True)
         next_observation = stack(next_observations)
-        if self.ended:
+        self.final_figures = ended
+        if ended:
             self._observe()
             endings = np.array(terminated, bool), np.array(truncated, bool)
         else:
             self.observation, endings = next_observation, self._no_endings
         reward = np.array(rewards, np.float64)
-        return [Transition(observation, actions, reward, next_observation, *endings), *means]
+        return Transition(observation, actions, reward, next_observation, *endings)
+
+    def expected_rewards(self) -> np.ndarray:
+        return np.array([env.expected_rewards() for env in self._envs.values()])
 
     def snapshot(self) -> dict[str, np.ndarray]:
         episodes = {
@@ -128,7 +122,7 @@ class HostVectorEnv:
 
     @global_random.borrowed()
     def restore(self, arrays: dict[str, np.ndarray]) -> np.ndarray:
-        """Replays each open episode. Returns which ones came out differently and were dropped."""
+        """Replays each open episode. One that comes out differently is dropped."""
         abandoned = []
         for index in self._envs:
             prefix = f"episode/{index}/"
@@ -144,14 +138,13 @@ class HostVectorEnv:
         self._observe()
         return np.array(abandoned)
 
-    def lost_counters(self, arrays: dict[str, np.ndarray]) -> np.ndarray:
-        """The names of the environments' numbers that `restore` did not bring back."""
+    def lost_counters(self, arrays: dict[str, np.ndarray]) -> list[str]:
         lost = set()
         for index, env in self._envs.items():
             now = attributes.counters(env.env)
             stored = json.loads(str(arrays.get(f"episode/{index}/{_COUNTERS}", "{}")))
             lost |= {name for name, value in stored.items() if now.get(name, value) != value}
-        return np.array(sorted(lost), str)
+        return list(lost)
 
     def _observe(self) -> None:
         self.observation = stack([episode.observation for episode in self._episodes.values()])

@@ -9,17 +9,10 @@ from typing import Any
 import numpy as np
 
 from rl_train.errors import UserError, did_you_mean, warn
+from rl_train.interfaces import Figures
 from rl_train.storage.figure_names import EVALUATION, IN_ROWS, SUCCESS
 
-Figures = dict[str, float | str]
-"""One episode's, by key. In place of a value that cannot be used, the words that say why."""
-
 _LARGEST = 1e300  # A window's sum of such values is still finite.
-
-
-def listed_keys(env: object) -> tuple[str, ...] | None:
-    """None for an environment that has no `info`."""
-    return tuple(getattr(env, "info_metrics", ())) if hasattr(env, "last_info") else None
 
 
 def check_keys(keys: Sequence[str], taken: Collection[str] = IN_ROWS) -> None:

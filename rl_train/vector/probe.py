@@ -212,7 +212,7 @@ class _Prober:
         rows = [(_checksum(observation), 0.0, False)]
         while not rows[-1][2]:
             self.beat()
-            mask = getattr(env.env, "offered_mask", lambda: None)()
+            mask = env.env.mask_outside_observation()
             self._found.offers_masks |= mask is not None
             if len(rows) > steps:
                 break

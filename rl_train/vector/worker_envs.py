@@ -1,4 +1,4 @@
-"""A HostBatch spread over processes. It gives the same results as one in a single process.
+"""A HostVectorEnv spread over processes. It gives the same results as one in a single process.
 
 Workers are forked, so they have the user's modules and gin's bindings without importing
 TensorFlow again. A forked process has lost TensorFlow's threads, so it can run ops only eagerly.
@@ -20,11 +20,10 @@ import tensorflow as tf
 from rl_train.configuration.checks import CountOrZero, Positive
 from rl_train.configuration.registry import configurable
 from rl_train.errors import TrainingError, UserError, message_of, unfinished
-from rl_train.interfaces import HostEnv
+from rl_train.interfaces import Env, HostEnv, Transition, VectorEnv
 from rl_train.runtime import signals
 from rl_train.specs import Nest
 from rl_train.vector.host_envs import HostVectorEnv
-from rl_train.vector.info_metrics import Figures
 
 _REPLAYED_STEPS_PER_TIMEOUT = 1_000
 _SECONDS_TO_CLOSE = 2.0
@@ -40,15 +39,16 @@ class Workers:
     timeout: Positive = 120.0
 
 
-class WorkerVectorEnv:
-    def __init__(self, make_env: Callable[[], HostEnv], num_envs: int, settings: Workers) -> None:
+class WorkerVectorEnv(VectorEnv):
+    def __init__(
+        self, single_env: Env, make_env: Callable[[], HostEnv], num_envs: int, settings: Workers
+    ) -> None:
         if settings.processes > num_envs:
             raise UserError(f"Workers.processes must be at most train_eval.num_envs, {num_envs}.")
-        self._timeout = settings.timeout
+        self.single_env, self._timeout = single_env, settings.timeout
         self._shares = np.array_split(np.arange(num_envs), settings.processes)
         self._connections: list[Connection] = []
         self._processes: list[Any] = []
-        self.ended: list[Figures] = []
         context = multiprocessing.get_context("fork")
         for share in self._shares:
             ours, theirs = context.Pipe()
@@ -63,8 +63,11 @@ class WorkerVectorEnv:
     def initialize(self, seed: int) -> None:
         self._call("initialize", [(seed,)] * len(self._shares))
 
-    def step(self, actions: np.ndarray) -> list[Nest]:
+    def step(self, actions: np.ndarray) -> Transition:
         return _joined(self._call("step", [(actions[share],) for share in self._shares]))
+
+    def expected_rewards(self) -> np.ndarray:
+        return _joined(self._call("expected_rewards", [()] * len(self._shares)))
 
     def snapshot(self) -> dict[str, np.ndarray]:
         parts = self._call("snapshot", [()] * len(self._shares))
@@ -75,8 +78,9 @@ class WorkerVectorEnv:
         patience = 1 + steps / _REPLAYED_STEPS_PER_TIMEOUT
         return _joined(self._call("restore", [(arrays,)] * len(self._shares), patience))
 
-    def lost_counters(self, arrays: dict[str, np.ndarray]) -> np.ndarray:
-        return _joined(self._call("lost_counters", [(arrays,)] * len(self._shares)))
+    def lost_counters(self, arrays: dict[str, np.ndarray]) -> list[str]:
+        parts = self._call("lost_counters", [(arrays,)] * len(self._shares))
+        return [name for part in parts for name in part]
 
     def close(self) -> None:
         for connection in self._connections:
@@ -99,7 +103,7 @@ class WorkerVectorEnv:
             *(self._answer(number, timeout) for number in range(len(self._shares))), strict=True
         )
         self.observation = _joined(observations)
-        self.ended = [figures for share in ended for figures in share]
+        self.final_figures = [figures for share in ended for figures in share]
         return list(results)
 
     def _answer(self, number: int, timeout: float) -> Any:
@@ -154,7 +158,7 @@ def _serve(
                     envs = [make_env() for _ in share]
                     batch = HostVectorEnv(envs, share[0])
                 result = getattr(batch, method)(*arguments)
-                answer: Any = result, batch.observation, batch.ended
+                answer: Any = result, batch.observation, batch.final_figures
             except UserError as error:
                 answer = UserError(message_of(error))
             except SystemExit as error:

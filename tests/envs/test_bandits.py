@@ -79,7 +79,7 @@ def test_a_table_with_categories_and_gaps_is_dealt_once_a_pass(tmp_path):
     (tmp_path / "t.csv").write_text(TABLE)
     env = DatasetBandit("t.csv", "kind")
     contexts, means, rewards = draws(env, 8)
-    assert env.arms == ["a", "b", "c"]
+    assert env.table_arm_names == ["a", "b", "c"]
     assert np.isfinite(contexts).all()
     assert len(np.unique(contexts[:4], axis=0)) == 4
     np.testing.assert_array_equal(means[:4].sum(0), [1, 2, 1])
@@ -112,9 +112,9 @@ def test_copies_of_a_row_come_last_and_rows_that_are_equal_by_chance_are_no_copi
     random = np.random.default_rng(0)
     fine, coarse = random.normal(size=(50, 5)), random.choice(["u", "v", "w"], (200, 5))
     oversampled = table([*fine] * 4, ["p", "q"] * 100)
-    assert oversampled.num_rows == len(np.unique(draws(oversampled, 50)[0], axis=0)) == 50
-    assert table([*fine] * 4, ["p"] * 100 + ["q"] * 100).num_rows == 200
-    assert table(coarse, coarse[:, 0]).num_rows == 200
+    assert oversampled.rows_before_repeat == len(np.unique(draws(oversampled, 50)[0], axis=0)) == 50
+    assert table([*fine] * 4, ["p"] * 100 + ["q"] * 100).rows_before_repeat == 200
+    assert table(coarse, coarse[:, 0]).rows_before_repeat == 200
 
 
 COSTS = {"pass": 0, "eat": {"a": 5, "b": [5, -35], "c": [1, 2, 6]}}
@@ -124,7 +124,7 @@ def test_a_reward_table_gives_exact_means_and_rewards_at_equal_odds(tmp_path):
     (tmp_path / "t.csv").write_text(TABLE)
     env = DatasetBandit("t.csv", "kind", rewards=COSTS)
     _, means, rewards = draws(env, 4000)
-    assert env.arms == ["pass", "eat"]
+    assert env.table_arm_names == ["pass", "eat"]
     assert not np.any([means[:, 0], rewards[:, 0]])
     for mean, outcomes in ((5, {5}), (-15, {5, -35}), (3, {1, 2, 6})):
         paid = rewards[means[:, 1] == mean, 1]

@@ -84,9 +84,9 @@ def test_stacked_frames_survive_an_environment_that_reuses_its_array():
 
 
 def test_falling_back_on_the_old_gym_is_said_unless_it_was_asked_for():
-    assert "Gymnasium's is Taxi-v4" in GymEnv("Taxi-v3").cautions[0]
-    assert GymEnv("Taxi-v3", library="gym").cautions == []
-    assert GymEnv("toy_envs:OldWalk-v0").cautions == []
+    assert "Gymnasium's is Taxi-v4" in GymEnv("Taxi-v3").startup_warnings[0]
+    assert GymEnv("Taxi-v3", library="gym").startup_warnings == []
+    assert GymEnv("toy_envs:OldWalk-v0").startup_warnings == []
 
 
 def test_a_minigrid_id_names_the_extra_that_it_needs(monkeypatch):

@@ -45,7 +45,7 @@ def play(batch, steps):
     seen = []
     for _ in range(steps):
         with global_random.borrowed():
-            seen.append(batch.step(np.zeros(2, np.int32))[0].next_observation)
+            seen.append(batch.step(np.zeros(2, np.int32)).next_observation)
     return np.array(seen)
 
 
@@ -69,7 +69,7 @@ def test_a_restart_and_workers_draw_the_same_numbers():
     np.testing.assert_array_equal(play(restarted, 5), unbroken[3:])
 
     built = global_random.fixed()(partial(GymEnv, "Careless-v0"))
-    workers = WorkerVectorEnv(built, 2, Workers(2))
+    workers = WorkerVectorEnv(built(), built, 2, Workers(2))
     try:
         workers.initialize(3)
         np.testing.assert_array_equal(play(workers, 8), unbroken)

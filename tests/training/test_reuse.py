@@ -14,7 +14,6 @@ from rl_train import Architecture, HostEnv, Network, Replay, specs
 from rl_train.agents import NeuralEpsilonGreedy, Uniform
 from rl_train.envs import GymEnv
 from rl_train.errors import RunWarning
-from rl_train.training import reuse
 from rl_train.training.settings import Plan
 from rl_train.training.trainer import Trainer
 
@@ -97,6 +96,6 @@ def test_only_environments_that_are_known_to_forget_are_kept():
     class Counting(gymnasium.Wrapper):
         pass
 
-    assert not reuse.may_remember(GymEnv("CartPole-v1", frame_stack=2))
-    assert reuse.may_remember(GymEnv("CartPole-v1", wrappers=(Counting,)))
-    assert reuse.may_remember(GymEnv("toy_envs:Sign-v0"))
+    assert GymEnv("CartPole-v1", frame_stack=2).forgets_at_reset
+    assert not GymEnv("CartPole-v1", wrappers=(Counting,)).forgets_at_reset
+    assert not GymEnv("toy_envs:Sign-v0").forgets_at_reset
