@@ -10,11 +10,13 @@ import numpy as np
 import tensorflow as tf
 
 from rl_train import specs
+from rl_train.configuration.checks import checked
 from rl_train.configuration.registry import configurable
-from rl_train.envs.reward_table import RewardTable
-from rl_train.errors import UserError
+from rl_train.errors import UserError, did_you_mean
 from rl_train.interfaces import Bandit, Draw
 from rl_train.keys import Keys
+from rl_train.runtime import memory
+from rl_train.tables.cells import category
 from rl_train.tables.encoder import Encoder
 
 MAX_CLASSES = 1_000
@@ -71,7 +73,7 @@ class DatasetBandit(Bandit):
         contexts = np.ascontiguousarray(self._encode(encoder))
         numbers = {name: number for number, name in enumerate(classes)}
         class_of_row = np.array([numbers[label] for label in self._labels], np.int64)
-        self._table = RewardTable(classes, self.rewards)
+        self._table = _RewardTable(classes, self.rewards)
         self.table_encoder, self.table_arm_names = encoder, self._table.arms
         self.observation_spec = tf.TensorSpec([encoder.width], tf.float64)
         self.action_spec = specs.discrete_spec(len(self._table.arms))
@@ -142,3 +144,47 @@ def _copies(contexts: np.ndarray, classes: np.ndarray, encoder: Encoder) -> np.n
         expected *= np.bincount(values)[values] / len(first)
     disagreements = np.bincount(group, classes != classes[first[group]])
     return is_repeat & ((expected < _COINCIDENCE) & (disagreements == 0))[group]
+
+
+class _RewardTable:
+    """What each arm pays for each class. Without `rewards`, a class pays 1 for its own rows."""
+
+    def __init__(self, classes: list[str], rewards: dict[Any, Any] | None) -> None:
+        self.arms = classes if rewards is None else list(map(str, rewards))
+        self._is_identity = rewards is None
+        if rewards is None:
+            return
+        if len(rewards) < 2:
+            raise UserError("DatasetBandit.rewards needs at least two arms.")
+        cells = [_outcomes_by_class(str(arm), pay, classes) for arm, pay in rewards.items()]
+        counts = np.array([list(map(len, arm)) for arm in cells], np.int32).T
+        memory.require(8 * counts.size * int(counts.max()), "DatasetBandit.rewards")
+        outcomes = np.zeros((*counts.shape, counts.max()))
+        for row, arm in np.ndindex(counts.shape):
+            outcomes[row, arm, : counts[row, arm]] = cells[arm][row]
+        self._counts, self._outcomes, self._means = counts, outcomes, outcomes.sum(axis=2) / counts
+
+    def draw(self, classes: tf.Tensor, keys: Keys) -> tuple[tf.Tensor, tf.Tensor]:
+        """Expected and actual rewards [B, arms], for class numbers [B]."""
+        if self._is_identity:
+            return (tf.one_hot(classes, len(self.arms), dtype=tf.float64),) * 2
+        drawn = keys.fold("outcome").integers(tf.gather(self._counts, classes), [len(self.arms)])
+        rewards = tf.gather(tf.gather(self._outcomes, classes), drawn, batch_dims=2)
+        return tf.gather(self._means, classes), rewards
+
+
+def _outcomes_by_class(arm: str, pay: Any, classes: list[str]) -> list[tuple[float, ...]]:
+    name = f"DatasetBandit.rewards[{arm!r}]"
+    if isinstance(pay, dict):
+        pay = {category(str(key)): value for key, value in pay.items()}
+    else:
+        pay = dict.fromkeys(classes, pay)
+    if unknown := sorted(pay.keys() - set(classes)):
+        hint = did_you_mean(unknown[0], classes)
+        raise UserError(f"{name} names the class {unknown[0]!r}, which the table lacks.{hint}")
+    if missing := [each for each in classes if pay.get(each) in (None, [], ())]:
+        raise UserError(f"{name} has no reward for the class {missing[0]!r}.")
+    outcomes = [
+        checked(f"{name}[{each!r}]", pay[each], float | tuple[float, ...]) for each in classes
+    ]
+    return [each if isinstance(each, tuple) else (each,) for each in outcomes]

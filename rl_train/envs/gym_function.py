@@ -8,7 +8,7 @@ from typing import Any
 from rl_train.configuration.registry import REQUIRED, configurable
 from rl_train.envs.gym_adapter import GymAdapter
 from rl_train.errors import UserError
-from rl_train.vector.gym_kinds import is_gym_env
+from rl_train.vector.attributes import is_gym_env
 from rl_train.vector.info_metrics import check_keys
 
 

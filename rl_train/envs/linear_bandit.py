@@ -8,7 +8,6 @@ import tensorflow as tf
 from rl_train import specs
 from rl_train.configuration.checks import Count, NonNegative
 from rl_train.configuration.registry import configurable
-from rl_train.envs.gaussian_rewards import noisy_draw
 from rl_train.interfaces import Bandit, Draw
 from rl_train.keys import Keys
 
@@ -39,3 +38,8 @@ class LinearBandit(Bandit):
     def draw(self, state: tf.Tensor, steps: tf.Tensor, keys: Keys) -> tuple[tf.Tensor, Draw]:
         context = tf.cast(keys.fold("context").integers(20, [self.num_features]) - 10, tf.float64)
         return state, noisy_draw(context, context @ state, self.noise_sd, keys)
+
+
+def noisy_draw(context: tf.Tensor, means: tf.Tensor, noise_sd: float, keys: Keys) -> Draw:
+    noise = keys.fold("noise").normal([means.shape[1]], tf.float64)
+    return Draw(context=context, expected_rewards=means, rewards=means + noise_sd * noise)

@@ -6,7 +6,7 @@ import tensorflow as tf
 from rl_train import specs
 from rl_train.configuration.checks import Fraction, NonNegative
 from rl_train.configuration.registry import configurable
-from rl_train.envs.gaussian_rewards import noisy_draw
+from rl_train.envs.linear_bandit import noisy_draw
 from rl_train.interfaces import Bandit, Draw
 from rl_train.keys import Keys
 from rl_train.specs import Nest

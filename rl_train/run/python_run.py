@@ -23,7 +23,7 @@ from rl_train.training.experiment import Experiment
 from rl_train.training.settings import Plan
 from rl_train.training.setup import MakesGymEnv
 from rl_train.training.trainer import Trainer
-from rl_train.vector.gym_kinds import is_gym_env
+from rl_train.vector.attributes import is_gym_env
 
 _ENVS = ("env", "eval_env")
 

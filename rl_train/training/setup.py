@@ -23,7 +23,6 @@ from rl_train.training.host_programs import HostPrograms
 from rl_train.training.settings import Plan
 from rl_train.training.signature import Signature
 from rl_train.vector import attributes, probe
-from rl_train.vector.gym_kinds import is_gym_env
 from rl_train.vector.probe import Probe
 
 
@@ -110,7 +109,7 @@ class Setup:
         with global_random.fixed(), entropy.fixed() as generators:
             env: Any = factory()
         if not isinstance(env, TensorEnv | Bandit | HostEnv):
-            if is_gym_env(env):
+            if attributes.is_gym_env(env):
                 env.close()
                 raise MakesGymEnv(factory, env)
             raise UserError(_not_an_env(env))

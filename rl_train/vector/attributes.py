@@ -8,12 +8,12 @@ import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import gymnasium
 import numpy as np
 import tensorflow as tf
 
 from rl_train import redaction
 from rl_train.interfaces import Env
-from rl_train.vector.gym_kinds import is_gym_env
 
 Attributes = Iterator[tuple[str, Any]]
 
@@ -21,6 +21,13 @@ _STOCK = ("gym", "gymnasium", "ale_py", "rl_train")
 _DEPTH, _MOST_PARTS = 3, 200
 _MOST_NUMBERS = 2**26  # Of a larger array, every so many stand for all.
 _NUMBER: tuple[Any, ...] = (int, float, np.number, np.bool_)
+
+
+def is_gym_env(value: Any) -> bool:
+    """Of Gymnasium, or of the old gym, which is not imported to find out."""
+    return isinstance(value, gymnasium.Env) or any(
+        (kind.__module__, kind.__name__) == ("gym.core", "Env") for kind in type(value).__mro__
+    )
 
 
 def layers(env: Any) -> Iterator[Any]:
