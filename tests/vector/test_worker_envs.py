@@ -1,11 +1,16 @@
 import signal
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
-from harness import is_alive, rows, run, run_and_die, start_process, wait_until
+import tensorflow as tf
+from harness import is_alive, rows, run, run_and_die, start_process, trained, wait_until
 
+import rl_train
 from rl_train import TrainingError
+from rl_train.agents import Uniform
+from rl_train.vector.host_envs import training_seed
 
 APEX = [
     "GymEnv.id = 'CartPole-v1'",
@@ -63,3 +68,30 @@ def test_hung_workers_do_not_outlive_a_killed_trainer(tmp_path):
     trainer.join()
     assert (len(workers), trainer.exitcode) == (2, -signal.SIGKILL)
     wait_until(lambda: not any(map(is_alive, workers)))
+
+
+class Drawn(rl_train.HostEnv):
+    observation_spec, action_spec = tf.TensorSpec([1]), rl_train.discrete_spec(2)
+    has_regret = True
+
+    def reset(self, seed):
+        self.means = np.random.default_rng(seed).random(2)
+        return self.means[:1]
+
+    def step(self, action):
+        return self.means[:1], self.means[action], True, False
+
+    def expected_rewards(self):
+        return self.means
+
+
+def test_regret_is_that_of_the_step_taken_also_in_workers():
+    def totals(processes):
+        trainer = trained(Drawn, Uniform, 30, num_envs=3, workers=rl_train.Workers(processes))
+        trainer.close()
+        return trainer.driver.totals()
+
+    seeds = [training_seed(0, row, episode) for row in range(3) for episode in range(10)]
+    best = sum(np.random.default_rng(seed).random(2).max() for seed in seeds)
+    assert (found := totals(2)) == totals(0)
+    assert found["regret"] == pytest.approx(best - found["return"])
