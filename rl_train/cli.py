@@ -3,13 +3,11 @@
 import argparse
 import importlib
 import io
-import os
 import signal
 import sys
 import traceback
 import warnings
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, NoReturn
 
 from rl_train import __version__, redaction
@@ -70,7 +68,6 @@ def execute(
     """Runs `action` on the parsed flags, and returns the exit status."""
     from rl_train.runtime import signals  # Windows cannot import it, and is told so before this.
 
-    _leave_ascii()
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors != "backslashreplace":
         # A name that the terminal cannot show must not cost the result.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -99,18 +96,6 @@ def execute(
     except SystemExit as error:
         print(f"Error: {unfinished(error)}", file=sys.stderr)
         return FAILED
-
-
-def _leave_ascii() -> None:
-    """Starts the command again in Python's UTF-8 mode, where the locale knows only ASCII.
-
-    Python could otherwise neither match a flag to the column `größe`, nor open such a file.
-    """
-    spec = getattr(sys.modules["__main__"], "__spec__", None)
-    is_command = spec.name.startswith("rl_train.") if spec else Path(sys.argv[0]).name == "rl-train"
-    if is_command and sys.getfilesystemencoding() == "ascii" and "utf8" not in sys._xoptions:
-        arguments = [sys.executable, "-X", "utf8", *sys.orig_argv[1:]]
-        os.execve(sys.executable, arguments, os.environ | {"PYTHONUTF8": "1"})
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

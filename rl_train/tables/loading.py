@@ -193,7 +193,10 @@ class LoadedFile:
         try:
             yield
         except UnicodeDecodeError:
-            raise UserError(f"{self.path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+            raise UserError(
+                f"{self.path} is not UTF-8 text. Save it as 'CSV UTF-8', or, if it is compressed, "
+                "end its name in .gz, .bz2, .xz, .zst or .zip."
+            ) from None
         except OSError as error:
             raise UserError(f"{self.path} cannot be read: {error.strerror}.") from None
         except duckdb.Error as error:

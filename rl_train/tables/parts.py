@@ -24,7 +24,19 @@ _FORMATS: dict[str, Format] = {
     ".pq": "parquet",
 }
 _NOT_TABLES = (
-    *(".xlsx", ".xls", ".ods", ".pkl", ".pickle", ".npy", ".npz", ".feather", ".orc", ".avro"),
+    *(
+        ".xlsx",
+        ".xlsm",
+        ".xls",
+        ".ods",
+        ".pkl",
+        ".pickle",
+        ".npy",
+        ".npz",
+        ".feather",
+        ".orc",
+        ".avro",
+    ),
     *(".7z", ".rar", ".lz4", ".snappy", ".deflate"),
 )
 # Such a folder keeps deleted rows in its files, and only its journal says which those are.
@@ -126,16 +138,15 @@ def _parts_of_file(
         )
     is_member = file != path
     file = unpacking.decompressed(path, file, scratch)
-    if unpacking.is_archive(file):
+    if unpacking.is_archive(path):
         if is_member:
             raise UserError(f"{path} is an archive within an archive. Unpack the outer one.")
         files = unpacking.members(path, file, scratch)
-        if "[Content_Types].xml" in files:
-            raise UserError(f"{path} is a workbook. Save it as 'CSV UTF-8'.")
         for part in _parts_among(path, files, scratch):
             yield Part(part.path, part.file, part.format, keys | part.keys, part.stamp)
         return
-    start = unpacking.first_bytes(file)
+    with file.open("rb") as stream:
+        start = stream.read(5)
     unnamed: Format = "delimited"
     if start.startswith(b"PAR1\x15"):
         unnamed = "parquet"

@@ -1,22 +1,20 @@
 """Unpacks compressed files and archives into a temporary folder."""
 
-import bz2
-import gzip
 import itertools
-import lzma
 import re
 import shutil
-import sys
 import tarfile
 import tempfile
 import weakref
 import zipfile
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
+
+from fsspec.compression import compr
+from fsspec.utils import infer_compression
 
 from rl_train.errors import UserError
 
@@ -53,28 +51,23 @@ class Scratch:
 
 
 def decompressed(path: Path, file: Path, scratch: Scratch) -> Path:
-    """The file's content, or the file itself if it is not compressed. Messages call it `path`.
-
-    Its first bytes decide, since names mislead: pandas' manual calls plain Parquet `.parquet.gzip`.
-    """
-    start = first_bytes(file)
-    for signature, opener in _COMPRESSIONS.items():
-        if re.match(signature, start):
-            with _explaining_damage(path), opener(file) as stream:
-                return scratch.copy(stream, path)
-    return file
+    """The file's content, or the file itself if its name, `path`, is not a compressed one's."""
+    kind = infer_compression(path.name.lower().replace(".tgz", ".tar.gz"))
+    if kind in (None, "zip"):
+        return file
+    with _explaining_damage(path), file.open("rb") as raw, compr[kind](raw, mode="rb") as stream:
+        return scratch.copy(stream, path)
 
 
-def is_archive(file: Path) -> bool:
-    start = first_bytes(file)
-    return start.startswith(_ZIP) or start[257:263] in (b"ustar\0", b"ustar ")
+def is_archive(path: Path) -> bool:
+    return bool(re.search(r"(?i)\.(zip|tgz|tar(\.(gz|bz2|xz|zst))?)$", path.name))
 
 
 def members(path: Path, file: Path, scratch: Scratch) -> dict[str, Path]:
     """An archive's files by their names in it. The names never reach the file system."""
     found = {}
     with _explaining_damage(path):
-        if first_bytes(file).startswith(_ZIP):
+        if path.suffix.lower() == ".zip":
             with zipfile.ZipFile(file) as zipped:
                 for entry in zipped.infolist():
                     if entry.flag_bits & 1:
@@ -90,42 +83,16 @@ def members(path: Path, file: Path, scratch: Scratch) -> dict[str, Path]:
     return found
 
 
-def first_bytes(file: Path) -> bytes:
-    with file.open("rb") as stream:
-        return stream.read(512)
-
-
-@contextmanager
-def _open_zstandard(file: Path) -> Iterator[Any]:
-    if sys.version_info >= (3, 14):
-        from compression import zstd
-    else:
-        from backports import zstd
-
-    try:
-        with zstd.open(file) as stream:
-            yield stream
-    except zstd.ZstdError as error:
-        raise OSError(str(error)) from None
-
-
 @contextmanager
 def _explaining_damage(path: Path) -> Iterator[None]:
-    damage = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
     try:
         yield
+    except UserError:
+        raise
     except NotImplementedError as error:
         raise UserError(f"{path} cannot be unpacked: {error}. Unpack it first.") from None
-    except (*damage, OSError) as error:
+    except Exception as error:  # Each codec has a kind of its own.
         if isinstance(error, OSError) and error.errno:
             raise UserError(f"{path} cannot be unpacked: {error.strerror}.") from None
-        raise UserError(f"{path} is damaged or cut short: {str(error).rstrip('.')}.") from None
-
-
-_ZIP = (b"PK\x03\x04", b"PK\x05\x06")
-_COMPRESSIONS: dict[bytes, Callable[[Path], Any]] = {
-    rb"\x1f\x8b": gzip.open,
-    rb"BZh\d(1AY&SY|\x17rE8P)": bz2.open,
-    rb"\xfd7zXZ": lzma.open,
-    rb"\(\xb5/\xfd|[P-_]\*M\x18": _open_zstandard,
-}
+        cause = str(error).rstrip(".")
+        raise UserError(f"{path} is damaged, cut short or wrongly named: {cause}.") from None

@@ -59,9 +59,13 @@ def test_every_format_is_read_in_every_compression(folder_of, tmp_path):
     assert folder_of(files).texts("x") == expected
 
 
-def test_the_content_decides_whether_a_file_is_compressed(table_of):
-    assert table_of(CSV, "plain.csv.gz").texts("y") == ["a", "b"]
-    assert table_of(gzip.compress(CSV), "packed.csv").texts("y") == ["a", "b"]
+def test_the_name_decides_whether_a_file_is_compressed_and_a_wrong_one_is_refused(table_of):
+    assert table_of(gzip.compress(CSV), "LOG[1].CSV.2.GZ").texts("y") == ["a", "b"]
+    with pytest.raises(UserError, match="wrongly named: Not a gzipped file"):
+        table_of(CSV, "plain.csv.gz")
+    for pack in (*PACKERS.values(), zipped):
+        with pytest.raises(UserError, match="if it is compressed, end its name in"):
+            table_of(pack(CSV), "packed.csv")
 
 
 def test_an_archive_is_a_folder_and_leaves_nothing_behind(table_of, tmp_path, monkeypatch):
@@ -71,21 +75,22 @@ def test_an_archive_is_a_folder_and_leaves_nothing_behind(table_of, tmp_path, mo
         for name in ("./day=2/t.csv", "../day=1/t.csv"):
             (entry := tarfile.TarInfo(name)).size = len(CSV)
             archive.addfile(entry, io.BytesIO(CSV))
-    assert sorted(table_of(buffer.getvalue(), "t.tar.gz").texts("day")) == ["1", "1", "2", "2"]
+    for name in ("t.tar.gz", "t.tgz"):
+        assert sorted(table_of(buffer.getvalue(), name).texts("day")) == ["1", "1", "2", "2"]
     gc.collect()
-    assert [path.name for path in sorted(tmp_path.rglob("*"))] == ["scratch", "t.tar.gz"]
+    assert [path.name for path in sorted(tmp_path.rglob("*"))] == ["scratch", "t.tar.gz", "t.tgz"]
 
 
-@pytest.mark.parametrize("pack", [*PACKERS.values(), zipped])
-def test_a_file_cut_short_is_refused(table_of, pack):
-    with pytest.raises(UserError, match=r"data\.csv is damaged or cut short"):
-        table_of(pack(CSV * 50)[:-9])
+@pytest.mark.parametrize(("suffix", "pack"), [*PACKERS.items(), ("zip", zipped)])
+def test_a_file_cut_short_is_refused(table_of, suffix, pack):
+    with pytest.raises(UserError, match=f"{suffix} is damaged, cut short"):
+        table_of(pack(CSV * 50)[:-9], f"data.csv.{suffix}")
 
 
 def test_unpacking_stops_before_the_disk_is_full(table_of, monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=100))
     with pytest.raises(UserError, match="half of the free space"):
-        table_of(gzip.compress(CSV * 50))
+        table_of(gzip.compress(CSV * 50), "data.csv.gz")
 
 
 def test_parts_join_by_column_name_in_natural_order(folder_of):
