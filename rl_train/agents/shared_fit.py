@@ -25,7 +25,7 @@ class Fit(NamedTuple):
     noise: tf.Tensor
 
 
-class SharedSums(NamedTuple):
+class SharedGram(NamedTuple):
     """Sums of the vector (φ, r), whose last entry but one is the constant 1."""
 
     gram: tf.Tensor

@@ -16,7 +16,7 @@ import tensorflow as tf
 from rl_train import specs
 from rl_train.agents.regression import Regression
 from rl_train.agents.ridge import finite_rows, potter, with_intercept
-from rl_train.agents.shared_fit import NUM_PRIORS, SharedSums, shrinks
+from rl_train.agents.shared_fit import NUM_PRIORS, SharedGram, shrinks
 from rl_train.components.arm_features import ArmFeatures, search_sorted
 from rl_train.errors import UserError
 from rl_train.linear_model import shared_priors, tuning
@@ -33,7 +33,7 @@ REMEMBERED_ARMS = 1_024
 _GROWTH = 8  # 'auto' chooses anew when the rows have grown by one part in this many.
 
 
-class Offer(NamedTuple):
+class OfferedArms(NamedTuple):
     context: tf.Tensor
     """(context, 1) [B, c]"""
     arms: tf.Tensor
@@ -99,16 +99,16 @@ class SharedRidge(Regression):
         self._sort_ids()
         self.solve()
 
-    def features(self, observation: Nest, dtype: tf.DType) -> Offer:
+    def features(self, observation: Nest, dtype: tf.DType) -> OfferedArms:
         arms = self._arms.rows(observation, dtype)
         context = tf.ones_like(arms[:, 0, :1])
         arms = tf.concat([arms, tf.ones_like(arms[:, :, :1])], axis=2)
         if self._shape[0] > 1:
             parts = self._arms.context(observation)
             context = with_intercept(specs.flatten(self._arms.context_spec, parts, dtype))
-        return Offer(context, arms, self._arms.ids(observation))
+        return OfferedArms(context, arms, self._arms.ids(observation))
 
-    def means(self, features: Offer) -> tf.Tensor:
+    def means(self, features: OfferedArms) -> tf.Tensor:
         dtype, sums = features.arms.dtype, self._arm_sums.value()
         own = sums[:, -1] - tf.reduce_sum(sums[:, :-1] * self._weights, axis=1)
         own *= shrinks(sums, self._priors)
@@ -116,7 +116,7 @@ class SharedRidge(Regression):
         tastes = features.context @ tf.cast(tf.reshape(self._weights, self._shape), dtype)
         return tf.reduce_sum(features.arms * tastes[:, None], axis=2) + own
 
-    def widths(self, features: Offer) -> tf.Tensor:
+    def widths(self, features: OfferedArms) -> tf.Tensor:
         size, count = features.ids.shape
         what = f"Scoring {count:,} arms for {size:,} decisions at once"
         memory.require(32 * size * count * self._width, what, "Lower train_eval.num_envs.")
@@ -134,9 +134,9 @@ class SharedRidge(Regression):
             return bounds
         return tuning.ranks(bounds, self._origin, self._noise, tf.experimental.numpy)
 
-    def add(self, features: Offer, arms: tf.Tensor, rewards: tf.Tensor) -> None:
+    def add(self, features: OfferedArms, arms: tf.Tensor, rewards: tf.Tensor) -> None:
         played, ids = (tf.gather(part, arms[:, None], batch_dims=1) for part in features[1:])
-        inputs = Offer(features.context, played, ids).inputs()[:, 0]
+        inputs = OfferedArms(features.context, played, ids).inputs()[:, 0]
         inputs, rewards, usable = finite_rows(inputs, rewards)
         has_new = tf.reduce_any(tf.gather(self._last_played, self._places(ids)) == 0)
         was_flat, size = self._gram[-1, -1] == 0, inputs.shape[0]
@@ -183,9 +183,9 @@ class SharedRidge(Regression):
         weights = fit.weights + fit.centre * intercept.astype(float)
         specs.assign((self._root, self._weights, self._noise), (fit.root, weights, fit.noise))
 
-    def _sums(self) -> SharedSums:
+    def _sums(self) -> SharedGram:
         groups = shared_priors.groups(*self._shape)
-        return SharedSums(
+        return SharedGram(
             self._gram.value(), self._arm_sums.value(), self._forgotten.value(), groups
         )
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from html import escape
 from pathlib import Path
 
-from rl_train.documents.tables import Table
+from rl_train.documents.tables import TextTable
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430; background: #fff; margin: 0 auto;
@@ -63,7 +63,7 @@ def aside(*lines: str) -> str:
     return f'<p class="quiet">{"<br>".join(map(escape, lines))}</p>'
 
 
-def table(shown: Table, kind: str = "plain") -> str:
+def table(shown: TextTable, kind: str = "plain") -> str:
     def row(tag: str, cells: list[str]) -> str:
         return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 

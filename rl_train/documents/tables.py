@@ -17,7 +17,7 @@ _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
 @dataclass
-class Table:
+class TextTable:
     """Names in the first column, and figures in the others."""
 
     header: list[str]

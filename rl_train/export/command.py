@@ -9,13 +9,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rl_train import cli
-from rl_train.configuration.checks import local_path
-from rl_train.errors import UserError
+from rl_train.export.output import FORMATS, checked_output
 from rl_train.mirror import copies
 from rl_train.runtime import startup
 from rl_train.storage.stored_run import RECOMMENDED, StoredRun
-
-FORMATS = ("saved_model", "tflite", "numpy")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -33,19 +30,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     add("--accept_changes", action="store_true", help="also if it acts otherwise than in training")
     return cli.execute(parser, _export, arguments)
-
-
-def checked_output(path: str | Path, kind: str) -> Path:
-    if kind not in FORMATS:
-        raise UserError(f"The format must be one of {', '.join(FORMATS)}, not {kind!r:.80}.")
-    output = local_path(path)
-    if output.exists() and not (output.is_dir() and kind != "tflite" and not any(output.iterdir())):
-        raise UserError(
-            f"{output} exists, and an export never writes over anything. Choose another --output."
-        )
-    if in_the_way := next((path for path in output.parents if path.is_file()), None):
-        raise UserError(f"{in_the_way} is a file, not a folder. Choose another --output.")
-    return output
 
 
 def _export(flags: argparse.Namespace) -> None:

@@ -15,8 +15,8 @@ import tensorflow as tf
 from rl_train.actions import DiscreteActions, RealActions
 from rl_train.errors import TrainingError, UserError
 from rl_train.export import formats
+from rl_train.export.formats import Exportable
 from rl_train.export.inputs import Named, ObservationInputs, StateInputs, inputs_for
-from rl_train.export.policy import Policy
 from rl_train.storage import files
 
 FORMAT_VERSION = 1
@@ -31,7 +31,7 @@ def vocabulary_path(output: Path) -> Path:
     return output.with_name(f"{output.name}.vocabulary.json")
 
 
-def export(policy: Policy, kind: str, output: Path) -> list[tuple[str, str]]:
+def export(policy: Exportable, kind: str, output: Path) -> list[tuple[str, str]]:
     """Returns what there is to say about the export, as (name, text)."""
     inputs = inputs_for(policy._signature, lite=kind == "tflite")
     if policy._signature.encoder and kind != "numpy" and vocabulary_path(output).exists():
@@ -80,7 +80,7 @@ def export(policy: Policy, kind: str, output: Path) -> list[tuple[str, str]]:
 
 
 def compare(
-    policy: Policy,
+    policy: Exportable,
     raw: Any,
     actions: np.ndarray,
     states: tuple[Any, Any] | None = None,
@@ -129,7 +129,7 @@ def compare(
     return f"acts as the live policy on {len(live):,} {which} ({detail})"
 
 
-def _write_numpy(policy: Policy, path: Path) -> formats.Served:
+def _write_numpy(policy: Exportable, path: Path) -> formats.Served:
     from rl_train.agents.linear import LinearAgent
     from rl_train.linear_model.model import Model, kept, save_model
     from rl_train.linear_model.ridge import LinearPolicy, Settings, Sums

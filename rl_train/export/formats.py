@@ -4,19 +4,39 @@ import re
 import warnings
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any, Protocol
 
 import tensorflow as tf
 
 from rl_train import specs
+from rl_train.components.actor import Actor
 from rl_train.errors import UserError
 from rl_train.export.inputs import Inputs, Named, StateInputs
-from rl_train.export.policy import Policy
+from rl_train.interfaces import Agent
 from rl_train.runtime.private_names import ConverterError
+from rl_train.specs import Nest
+from rl_train.training.signature import Signature
 
 Served = Callable[[Named], Named]
 
 
-def write_saved_model(policy: Policy, inputs: Inputs, path: Path) -> Served:
+class Exportable(Protocol):
+    """What an export needs of a loaded policy, whose own `export` method calls this package."""
+
+    arms: Any
+    has_memory: bool
+    _agent: Agent
+    _actor: Actor
+    _signature: Signature
+    _met: Nest | None
+
+    def __call__(self, observation: Any, state: Any = None) -> Any: ...
+    def _act(self, observation: Nest, state: Nest) -> tuple[tf.Tensor, Nest]: ...
+    def _encode(self, observation: Any) -> tuple[Nest, bool]: ...
+    def _in_float32(self) -> "Exportable": ...
+
+
+def write_saved_model(policy: Exportable, inputs: Inputs, path: Path) -> Served:
     memory = StateInputs(policy._actor.state_spec, inputs)
 
     def outputs(named: Named) -> Named:
@@ -37,7 +57,7 @@ def write_saved_model(policy: Policy, inputs: Inputs, path: Path) -> Served:
     return serve
 
 
-def write_tflite(policy: Policy, inputs: Inputs, path: Path, scratch: Path) -> Served:
+def write_tflite(policy: Exportable, inputs: Inputs, path: Path, scratch: Path) -> Served:
     policy = policy._in_float32()
     memory = StateInputs(policy._actor.state_spec, inputs)
 
@@ -67,7 +87,9 @@ def write_tflite(policy: Policy, inputs: Inputs, path: Path, scratch: Path) -> S
     return lambda named: runner(**named)
 
 
-def _save(policy: Policy, inputs: Inputs, outputs: Callable[[Named], Named], path: Path) -> None:
+def _save(
+    policy: Exportable, inputs: Inputs, outputs: Callable[[Named], Named], path: Path
+) -> None:
     module, memory = tf.Module(), StateInputs(policy._actor.state_spec, inputs)
     module.weights = list(policy._agent.policy_variables().values())
     named = {

@@ -15,7 +15,8 @@ from rl_train.components import masks, wrappers
 from rl_train.components.actor import Actor
 from rl_train.configuration.python_terms import python_terms
 from rl_train.errors import UserError, import_tf_agents, warn
-from rl_train.export.command import checked_output
+from rl_train.export import exporter
+from rl_train.export.output import checked_output
 from rl_train.interfaces import Agent
 from rl_train.keys import Keys
 from rl_train.mirror import copies
@@ -137,8 +138,6 @@ class Policy:
     @python_terms()
     def export(self, output: str | Path, *, format: str) -> dict[str, str]:
         """Does what `python -m rl_train.export` does, and returns what that prints, by name."""
-        from rl_train.export import exporter
-
         return dict(exporter.export(self, format, checked_output(output, format)))
 
     def as_tf_policy(self) -> Any:

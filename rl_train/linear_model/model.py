@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
@@ -12,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from rl_train.configuration.checks import local_path
-from rl_train.errors import UserError, did_you_mean
-from rl_train.linear_model import arm_names, catalogue, shared_fit
+from rl_train.errors import UserError, did_you_mean, warn
+from rl_train.linear_model import catalogue, shared_fit
 from rl_train.linear_model.catalogue import Catalogue
 from rl_train.linear_model.ridge import AGENTS, Settings, Sums
 from rl_train.linear_model.shared_sums import SharedSums
@@ -21,6 +22,7 @@ from rl_train.storage import files
 from rl_train.storage.locks import locked
 from rl_train.tables import cells, values
 from rl_train.tables.encoder import Encoder
+from rl_train.tables.values import MAX_TEXT
 
 FORMAT_VERSION = 2
 """Version 1 is the same without 'auto', positions and arms' features, and so is read as it is."""
@@ -82,7 +84,7 @@ class Model:
         before = len(self.arms_in_use)
         added, listed = (dict.fromkeys(map(self._name, arms)) for arms in (add, described))
         new = [name for name in listed | added if name not in self.indexes]
-        arm_names.check_new(new, self.arms)
+        check_new_arms(new, self.arms)
         if self.catalogue and (bare := [name for name in new if name not in listed]):
             raise UserError(
                 f"The new arm {bare[0][:60]!r} needs features, as this model's arms have. Give "
@@ -184,6 +186,19 @@ class Model:
             raise UserError(f"{path} is damaged, or is not a model of rl_train.") from None
         model.check()
         return model
+
+
+def check_new_arms(names: Sequence[str], arms: Sequence[str]) -> None:
+    spellings = {cells.likeness_key(arm): arm for arm in arms}
+    for name in names:
+        if not name:
+            raise UserError("An arm needs a name.")
+        # No log could hold such a name, and every decision's row lists the allowed arms.
+        if len(name) > MAX_TEXT or re.search(r"[\x00\ud800-\udfff]", name):
+            raise UserError(f"{name[:60]!r} cannot name an arm: it is too long, or is not text.")
+        if (other := spellings.setdefault(cells.likeness_key(name), name)) != name:
+            message = f"{name!r} is a new arm, though it looks like another spelling of {other!r}."
+            warn(f"{message} If it is a slip, retire it.")
 
 
 def kept(settings: Settings) -> tuple[str, ...]:

@@ -12,7 +12,7 @@ LARGEST_INPUT = 1e100
 """Past it, sums of squares could overflow."""
 
 
-class Policy(abc.ABC):
+class SolvedPolicy(abc.ABC):
     """An agent with its regression solved. `inputs` are [B, width], and results [B, arms]."""
 
     samples: bool

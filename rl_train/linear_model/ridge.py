@@ -11,7 +11,7 @@ from rl_train.configuration.checks import NonNegative, Positive, checked
 from rl_train.errors import UserError, did_you_mean
 from rl_train.linear_model import positions as by_position
 from rl_train.linear_model import tuning
-from rl_train.linear_model.policy import Policy
+from rl_train.linear_model.policy import SolvedPolicy
 from rl_train.linear_model.positions import padded
 from rl_train.linear_model.tuning import Auto
 
@@ -164,7 +164,7 @@ class Sums:
             self.by_position = padded(self.by_position, *self.by_position.shape[:2], num_positions)
 
 
-class LinearPolicy(Policy):
+class LinearPolicy(SolvedPolicy):
     """An agent with a regression for each arm.
 
     `prior_weight` and `alpha` are the numbers in force. With 'auto', `alpha` is that of an arm

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rl_train.linear_model import probabilities, tuning
-from rl_train.linear_model.policy import Policy
+from rl_train.linear_model.policy import SolvedPolicy
 from rl_train.linear_model.ridge import Settings
 from rl_train.linear_model.shared_fit import SharedFit, choose_priors
 from rl_train.linear_model.shared_priors import Priors
@@ -19,7 +19,7 @@ def solved(settings: Settings, sums: SharedSums) -> SharedFit:
     return SharedFit(sums, Priors(*[settings.prior_weight] * len(Priors._fields)), settings.is_auto)
 
 
-class SharedPolicy(Policy):
+class SharedPolicy(SolvedPolicy):
     """An arm's squared width is (φ − k c)ᵀ S⁻¹ (φ − k c) + k, in the terms of `shared_fit`.
 
     Multiplied out, only φᵀ S⁻¹ φ needs S⁻¹ at the time of a decision, and it is vᵀ M v for one

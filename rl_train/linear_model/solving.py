@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from rl_train.linear_model import positions, shared, tuning
-from rl_train.linear_model.policy import Policy
+from rl_train.linear_model.policy import SolvedPolicy
 from rl_train.linear_model.ridge import LinearPolicy, Settings, Sums
 from rl_train.linear_model.shared_sums import SharedSums
 
 
 def policy(
     agent: str, settings: Settings, sums: Sums | SharedSums, arms: list[int] | None = None
-) -> Policy:
+) -> SolvedPolicy:
     """`arms` are those to choose from, if not all."""
     if isinstance(sums, SharedSums):
         chosen = None if arms is None else np.array(arms)

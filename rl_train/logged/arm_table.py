@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from rl_train.errors import UserError, warn
-from rl_train.linear_model import arm_names, catalogue
+from rl_train.linear_model import catalogue
 from rl_train.linear_model.catalogue import Catalogue
-from rl_train.linear_model.model import Model
+from rl_train.linear_model.model import Model, check_new_arms
 from rl_train.logged import features
 from rl_train.logged.log import NO_TREATMENT, Log
 from rl_train.logged.options import Columns
@@ -86,7 +86,7 @@ class ArmTable:
             )
         encoder = features.fit_encoder(self.table, names, own.categorical)
         catalogue.check_size(context, encoder)
-        arm_names.check_new(self.names, ())
+        check_new_arms(self.names, ())
         return context, Catalogue(self.key, encoder)
 
     def values(self, encoder: Encoder, names: Sequence[str]) -> dict[str, Any]:

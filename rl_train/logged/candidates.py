@@ -11,13 +11,13 @@ from rl_train.configuration import catalog, sweeps
 from rl_train.configuration.bindings import Unresolved, value_of
 from rl_train.errors import UserError, did_you_mean
 from rl_train.linear_model.ridge import AGENTS, Settings
-from rl_train.logged.linear import Linear
-from rl_train.logged.policies import BestArm, Candidate, Uniform
+from rl_train.logged.linear import LinearCandidate
+from rl_train.logged.policies import BestArm, Candidate, UniformCandidate
 
 MAX_CANDIDATES = 200
-BUILT_IN = (Uniform.name, BestArm.name, *AGENTS)
+BUILT_IN = (UniformCandidate.name, BestArm.name, *AGENTS)
 
-_SIMULATED = (Uniform.name, *AGENTS)
+_SIMULATED = (UniformCandidate.name, *AGENTS)
 # A shell takes the quotes off 'auto'.
 _BARE_AUTO = re.compile(r"(?<![\w'\"%@])auto(?![\w'\"])")
 
@@ -43,13 +43,13 @@ def candidates(
         fixed[name.strip()] = text.strip()
     grid = sweeps.combinations([_BARE_AUTO.sub("'auto'", sweep) for sweep in swept])
     for name in (*fixed, *grid[0]):
-        _check_effect(name, [base.agent for base in bases if isinstance(base, Linear)])
+        _check_effect(name, [base.agent for base in bases if isinstance(base, LinearCandidate)])
 
     found: dict[str, Candidate] = {}
     for base in bases:
         for combination in grid:
-            each = _bound(base, fixed, combination) if isinstance(base, Linear) else base
-            if shared and isinstance(each, Linear) and not each.settings.intercept:
+            each = _bound(base, fixed, combination) if isinstance(base, LinearCandidate) else base
+            if shared and isinstance(each, LinearCandidate) and not each.settings.intercept:
                 raise UserError(f"With --arms, {each.agent} needs its intercept.")
             found[each.name] = each
     if len(found) > MAX_CANDIDATES:
@@ -57,7 +57,7 @@ def candidates(
     return list(found.values())
 
 
-def _bound(base: Linear, fixed: dict[str, str], swept: dict[str, str]) -> Linear:
+def _bound(base: LinearCandidate, fixed: dict[str, str], swept: dict[str, str]) -> LinearCandidate:
     """Its name shows what was swept."""
     prefix, values, shown = f"{base.agent}.", asdict(base.settings), {}
     for name, text in (fixed | swept).items():
@@ -66,7 +66,9 @@ def _bound(base: Linear, fixed: dict[str, str], swept: dict[str, str]) -> Linear
             shown[name] = f"{name}={value}"
     labels = [shown[name].removeprefix(prefix) for name in swept if name in shown]
     settings, bindings = Settings.of(base.agent, values), tuple(shown.values())
-    return Linear(" ".join([base.name, *labels]), base.agent, settings, base.source, bindings)
+    return LinearCandidate(
+        " ".join([base.name, *labels]), base.agent, settings, base.source, bindings
+    )
 
 
 def _check_effect(name: str, agents: list[str]) -> None:
@@ -86,10 +88,10 @@ def _literal(name: str, text: str) -> Any:
 
 
 def _base(source: str) -> Candidate:
-    if source in (Uniform.name, BestArm.name):
-        return Uniform() if source == Uniform.name else BestArm()
+    if source in (UniformCandidate.name, BestArm.name):
+        return UniformCandidate() if source == UniformCandidate.name else BestArm()
     if (agent := source.removesuffix(" auto")) in AGENTS:
-        return Linear(source, agent, source=agent)
+        return LinearCandidate(source, agent, source=agent)
     try:
         path = catalog.find_experiment(source)
     except UserError:
@@ -126,7 +128,7 @@ def _from_gin(source: str, path: Path) -> Candidate:
             )
         build = reference.scoped_configurable_fn
         built = build(tf.TensorSpec([1], tf.float64), specs.discrete_spec(2))
-        if agent == Uniform.name:
-            return Uniform(source)
+        if agent == UniformCandidate.name:
+            return UniformCandidate(source)
         settings = Settings.of(agent, registry.settings_of(built))
-        return Linear(source, agent, settings, str(path.absolute()))
+        return LinearCandidate(source, agent, settings, str(path.absolute()))

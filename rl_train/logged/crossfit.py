@@ -6,7 +6,7 @@ import numpy as np
 
 from rl_train.logged.estimators import Terms
 from rl_train.logged.nuisances import Predictions, reward_model
-from rl_train.logged.policies import Candidate, Folds, Policy
+from rl_train.logged.policies import Candidate, Folds, TargetPolicy
 from rl_train.logged.rows import Rows
 
 NUM_FOLDS = 5
@@ -76,7 +76,7 @@ class CrossFit:
         rewards, clusters = self._rows.rewards[indexes], self._rows.clusters_of(indexes)
         return Terms(weights, rewards, direct, self._residuals[indexes], clusters=clusters)
 
-    def policy(self, candidate: Candidate, folds: Sequence[int]) -> Policy:
+    def policy(self, candidate: Candidate, folds: Sequence[int]) -> TargetPolicy:
         return candidate.fit(self._folds, folds, self._floor)
 
     def _disagreement(self, candidate: Candidate, folds: list[int], sample: np.ndarray) -> float:
@@ -90,7 +90,7 @@ class CrossFit:
             gaps = np.bincount(clusters, gaps)
         return float(gaps @ gaps)
 
-    def _terms(self, policy: Policy, indexes: np.ndarray) -> tuple[np.ndarray, ...]:
+    def _terms(self, policy: TargetPolicy, indexes: np.ndarray) -> tuple[np.ndarray, ...]:
         """Each row's weight, the reward that the model expects there, and each arm's plays."""
         weights, direct, plays = [], [], np.zeros(self._rows.num_arms)
         for chunk in self._chunks(indexes):

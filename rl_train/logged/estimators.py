@@ -72,7 +72,7 @@ class Mean:
 
 
 @dataclass(frozen=True)
-class Estimate:
+class PolicyEstimate:
     value: Mean
     difference: Mean
     """From the logging policy, paired by row."""
@@ -115,7 +115,7 @@ class Overlap:
         )
 
 
-def estimate(terms: Terms) -> dict[str, Estimate]:
+def estimate(terms: Terms) -> dict[str, PolicyEstimate]:
     """The last is the one to decide by."""
     weights, rewards = terms.weights, terms.rewards
     mean_weight = float(weights.mean()) or math.nan
@@ -134,7 +134,9 @@ def estimate(terms: Terms) -> dict[str, Estimate]:
         gains = values - rewards
         # Or a policy that is the logger's own could be called better by its rounding errors.
         gains[np.abs(gains) < _ROUNDING * np.abs(rewards).max()] = 0
-        found[name] = Estimate(*(Mean.of(each, extra, terms.clusters) for each in (values, gains)))
+        found[name] = PolicyEstimate(
+            *(Mean.of(each, extra, terms.clusters) for each in (values, gains))
+        )
     return found
 
 

@@ -18,10 +18,10 @@ from rl_train.logged import (
     verdicts,
 )
 from rl_train.logged.changes import ArmFigures
-from rl_train.logged.estimators import Estimate, Mean, Overlap
+from rl_train.logged.estimators import Mean, Overlap, PolicyEstimate
 from rl_train.logged.leaks import Leak
 from rl_train.logged.policies import Candidate
-from rl_train.logged.replay import Replay, replay
+from rl_train.logged.replay import ReplayResult, replay
 from rl_train.logged.rows import Rows
 from rl_train.logged.verdicts import Verdict
 from rl_train.runtime import memory
@@ -35,20 +35,20 @@ _DECISIVE = (verdicts.BETTER, verdicts.WORSE)
 @dataclass(frozen=True)
 class Result:
     candidate: Candidate
-    estimates: dict[str, Estimate]
+    estimates: dict[str, PolicyEstimate]
     overlap: Overlap
     verdict: Verdict
-    replay: Replay | None
+    replay: ReplayResult | None
     by_arm: ArmFigures
 
     @property
-    def estimate(self) -> Estimate:
+    def estimate(self) -> PolicyEstimate:
         """The one that the verdict rests on."""
         return list(self.estimates.values())[-1]
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class LogEvaluation:
     logger: Mean
     logger_by_arm: ArmFigures
     results: list[Result]
@@ -79,7 +79,7 @@ def evaluate(
     seed: int = 0,
     encoder: Encoder | None = None,
     features_named: bool = False,
-) -> Evaluation:
+) -> LogEvaluation:
     """`encoder` names the columns. `features_named` says that the user vouches for them."""
     if len(rows) < MIN_ROWS:
         raise UserError(f"The log has {len(rows)} decision(s), and at least {MIN_ROWS} are needed.")
@@ -110,7 +110,7 @@ def evaluate(
     grouped = estimated and confounders.grouped_by_arm(rows)
     logger = Mean.of(rows.rewards, clusters=rows.clusters), ArmFigures.of_logger(rows)
     ranked = rows.positions is not None
-    return Evaluation(*logger, results, estimated, floor, suspects, grouped, ranked)
+    return LogEvaluation(*logger, results, estimated, floor, suspects, grouped, ranked)
 
 
 def _results(

@@ -9,14 +9,14 @@ from matplotlib.figure import Figure
 from rl_train.documents import plots, wording
 from rl_train.logged import estimators, verdicts
 from rl_train.logged.evaluation import Result
-from rl_train.logged.findings import Change, Findings, name_of
+from rl_train.logged.findings import Change, LogFindings, name_of
 from rl_train.logged.own_policies import OwnPolicy
 
 _MAX_CURVES = len(plots.COLOURS)
 _MAX_CHANGES = 3
 
 
-def save_values(findings: Findings, stem: Path) -> Path:
+def save_values(findings: LogFindings, stem: Path) -> Path:
     """Each estimator's interval for each candidate, beside the logging policy's."""
     evaluation = findings.evaluation
     results = evaluation.results
@@ -47,7 +47,7 @@ def save_values(findings: Findings, stem: Path) -> Path:
         return plots.save_both(figure, stem)
 
 
-def save_replays(findings: Findings, stem: Path) -> Path | None:
+def save_replays(findings: LogFindings, stem: Path) -> Path | None:
     """The running mean reward of the best learners."""
     runs = [
         (name_of(result), result.replay.rewards)
@@ -74,7 +74,7 @@ def save_replays(findings: Findings, stem: Path) -> Path | None:
         return plots.save_both(figure, stem)
 
 
-def save_changes(findings: Findings, stem: Path) -> Path:
+def save_changes(findings: LogFindings, stem: Path) -> Path:
     """Each arm's share and reward beside the logger's, for the candidates of most interest."""
     shown = sorted(findings.evaluation.results, key=_interest)[:_MAX_CHANGES]
     changes = list(map(findings.change, shown))

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from rl_train.documents import wording
-from rl_train.documents.tables import Table
+from rl_train.documents.tables import TextTable
 from rl_train.documents.wording import printable
 from rl_train.logged import changes, estimators, leaks, verdicts
 from rl_train.logged.changes import ArmFigures
 from rl_train.logged.estimators import Mean
-from rl_train.logged.evaluation import Evaluation, Result
+from rl_train.logged.evaluation import LogEvaluation, Result
 from rl_train.logged.own_policies import OwnPolicy
 from rl_train.logged.policies import BestArm
 
@@ -42,8 +42,8 @@ class Change:
     candidate: ArmFigures
 
 
-class Findings:
-    def __init__(self, evaluation: Evaluation, arms: Sequence[str]) -> None:
+class LogFindings:
+    def __init__(self, evaluation: LogEvaluation, arms: Sequence[str]) -> None:
         self.evaluation, self.arms = evaluation, arms
         self.label = " (estimated propensities)" if evaluation.estimated else ""
         # All figures share the decimals that show the logger's own margin.
@@ -77,7 +77,7 @@ class Findings:
     def leaks(self) -> list[str]:
         return list(map(printable, leaks.messages(self.evaluation.leaks)))
 
-    def summary(self) -> Table:
+    def summary(self) -> TextTable:
         header = ["Value", "Difference", "Effective rows", "Mean weight", "Largest row"]
         rows = [
             [
@@ -92,8 +92,8 @@ class Findings:
         ]
         return self._table(header, rows)
 
-    def estimates(self, differences: bool = False) -> Table:
-        def shown(each: estimators.Estimate | None) -> str:
+    def estimates(self, differences: bool = False) -> TextTable:
+        def shown(each: estimators.PolicyEstimate | None) -> str:
             if each is None:
                 return wording.NOTHING
             return self._shown(each.difference, "+") if differences else self._shown(each.value)
@@ -104,7 +104,7 @@ class Findings:
         ]
         return self._table(list(estimators.NAMES.values()), rows)
 
-    def replays(self) -> Table:
+    def replays(self) -> TextTable:
         rows = []
         for result in self.evaluation.results:
             if run := result.replay:
@@ -123,7 +123,7 @@ class Findings:
         labels = [*map(self._arm, arms), *[f"The other {others:,} arms"] * bool(others)]
         return Change(labels, logger.among(arms), result.by_arm.among(arms))
 
-    def change_table(self, result: Result) -> Table:
+    def change_table(self, result: Result) -> TextTable:
         change, rows = self.change(result), []
         before, after = change.logger, change.candidate
         for place, label in enumerate(change.labels):
@@ -134,7 +134,7 @@ class Findings:
             unknown = [wording.NOTHING] * 2
             rows.append(["Arms that the log lacks", "0%", _percent(blind.share), *unknown, "0"])
         header = ["Logger's share", "Its share", "Logger's reward", "Its reward", "Effective rows"]
-        return Table([f"Arm{self.label}", *header], rows)
+        return TextTable([f"Arm{self.label}", *header], rows)
 
     def change_sentence(self, result: Result) -> str:
         before, after = self.evaluation.logger_by_arm.shares, result.by_arm.shares
@@ -183,8 +183,8 @@ class Findings:
     def _arm(self, arm: int) -> str:
         return wording.shortened(printable(self.arms[arm]), 40)
 
-    def _table(self, header: list[str], rows: list[list[str]]) -> Table:
-        return Table([f"Policy{self.label}", *header], rows)
+    def _table(self, header: list[str], rows: list[list[str]]) -> TextTable:
+        return TextTable([f"Policy{self.label}", *header], rows)
 
     def _shown(self, mean: Mean, sign: str = "") -> str:
         if math.isnan(mean.value):

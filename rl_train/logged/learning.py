@@ -16,7 +16,7 @@ from rl_train.linear_model.ridge import Sums
 from rl_train.linear_model.shared_sums import SharedSums
 from rl_train.logged import arm_table, deduplication, leaks
 from rl_train.logged.arm_table import ArmTable
-from rl_train.logged.linear import Linear
+from rl_train.logged.linear import LinearCandidate
 from rl_train.logged.log import Log
 from rl_train.logged.options import Columns
 from rl_train.runtime import memory
@@ -40,7 +40,7 @@ class Learnt:
     new_arms: int = 0
 
 
-def fit(path: Paths, columns: Columns, candidate: Linear, folder: Path) -> Learnt:
+def fit(path: Paths, columns: Columns, candidate: LinearCandidate, folder: Path) -> Learnt:
     models.refuse_existing(folder)
     given = arm_table.opened(columns)
     log = Log(path, columns, arm_table=given)
@@ -56,7 +56,7 @@ def fit(path: Paths, columns: Columns, candidate: Linear, folder: Path) -> Learn
         return _learn(model, folder, log, if_unknown)
 
 
-def _separate_model(log: Log, candidate: Linear) -> Model:
+def _separate_model(log: Log, candidate: LinearCandidate) -> Model:
     arms, encoder = log.find_arms(), log.fit_encoder()
     if len(arms) > models.MAX_ARMS:
         raise UserError(
@@ -68,7 +68,7 @@ def _separate_model(log: Log, candidate: Linear) -> Model:
     return Model(candidate.agent, candidate.settings, arms, encoder, Sums.zeros(len(arms), width))
 
 
-def _shared_model(log: Log, columns: Columns, table: ArmTable, candidate: Linear) -> Model:
+def _shared_model(log: Log, columns: Columns, table: ArmTable, candidate: LinearCandidate) -> Model:
     encoder, catalogue = table.encoders(log, columns)
     context, arm, count = encoder.width + 1, catalogue.encoder.width + 1, len(table.names)
     size = _SHARED_COPIES * (context * arm) ** 2 + 3 * count * (context + arm)

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from rl_train.errors import UserError
-from rl_train.linear_model import policy as linear_policy
 from rl_train.linear_model import solving
+from rl_train.linear_model.policy import SolvedPolicy
 from rl_train.linear_model.ridge import LinearPolicy, Settings, Sums
 from rl_train.linear_model.shared import SharedPolicy
 from rl_train.linear_model.shared_sums import SharedSums
 from rl_train.logged import shared_model
-from rl_train.logged.policies import Candidate, Folds, Learner, Policy, at_positions
+from rl_train.logged.policies import Candidate, Folds, LearningPolicy, TargetPolicy, at_positions
 from rl_train.logged.rows import Rows
 
 _GROWTH = 1.25  # A shared regression is solved again when its rows have grown by this factor.
@@ -21,7 +21,7 @@ _MAX_CELLS = 2**23
 
 
 @dataclass(frozen=True)
-class Linear(Candidate):
+class LinearCandidate(Candidate):
     label: str
     agent: str
     settings: Settings = field(default_factory=Settings)
@@ -43,7 +43,7 @@ class Linear(Candidate):
             return 8 * shared_model.num_inputs(rows) ** 2
         return 8 * rows.num_arms * self.width(rows.features.shape[1]) ** 2
 
-    def fit(self, folds: Folds, numbers: Sequence[int], floor: float) -> Policy:
+    def fit(self, folds: Folds, numbers: Sequence[int], floor: float) -> TargetPolicy:
         def sum_folds() -> list:
             return [self._sum(folds.rows, each) for each in folds.indexes]
 
@@ -56,7 +56,7 @@ class Linear(Candidate):
         fit = sums.solved(self.settings, numbers)
         return _Served(self, SharedPolicy(self.agent, self.settings, fit), floor)
 
-    def learner(self, rows: Rows, floor: float) -> Learner:
+    def learner(self, rows: Rows, floor: float) -> LearningPolicy:
         return _Learning(self, self._no_sums(rows), floor)
 
     def _no_sums(self, rows: Rows) -> Sums | SharedSums:
@@ -74,7 +74,7 @@ class Linear(Candidate):
 class _Served:
     """The agent as a server plays it."""
 
-    def __init__(self, candidate: Linear, policy: linear_policy.Policy, floor: float) -> None:
+    def __init__(self, candidate: LinearCandidate, policy: SolvedPolicy, floor: float) -> None:
         self._agent, self._settings = candidate.agent, candidate.settings
         self._policy, self._floor = policy, floor
 
@@ -92,7 +92,7 @@ class _Served:
 class _Learning(_Served):
     """In a replay it is updated after each reward, if each arm has its own regression."""
 
-    def __init__(self, candidate: Linear, sums: Sums | SharedSums, floor: float) -> None:
+    def __init__(self, candidate: LinearCandidate, sums: Sums | SharedSums, floor: float) -> None:
         policy = solving.policy(candidate.agent, candidate.settings, sums)
         super().__init__(candidate, policy, floor)
         self._sums, self._waiting, self._learnt = sums, list[Rows](), 0

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from rl_train.configuration.checks import local_path
-from rl_train.logged.evaluation import Evaluation
+from rl_train.logged.evaluation import LogEvaluation
 from rl_train.logged.findings import name_of
-from rl_train.logged.linear import Linear
+from rl_train.logged.linear import LinearCandidate
 from rl_train.logged.log import Log
 from rl_train.logged.options import Columns
 
@@ -28,14 +28,16 @@ def columns_for_fit(log: Log, columns: Columns, others: Sequence[str]) -> dict[s
 
 
 def advice(
-    evaluation: Evaluation, sources: list[Any], columns: dict[str, Any], folder: Path | None
+    evaluation: LogEvaluation, sources: list[Any], columns: dict[str, Any], folder: Path | None
 ) -> list[str]:
     """No lines unless an agent that can be served is better than the logger."""
-    best = next((each for each in evaluation.better if isinstance(each.candidate, Linear)), None)
+    best = next(
+        (each for each in evaluation.better if isinstance(each.candidate, LinearCandidate)), None
+    )
     if best is None:
         return []
     agent = best.candidate
-    assert isinstance(agent, Linear)
+    assert isinstance(agent, LinearCandidate)
     # `fit` refuses a folder that holds a model.
     names = itertools.chain(["model"], map("model-{}".format, itertools.count(2)))
     model = next(path for name in names if not (path := (folder or Path.cwd()) / name).exists())

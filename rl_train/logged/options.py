@@ -82,7 +82,7 @@ class Columns:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Evaluate(Columns):
+class EvaluateOptions(Columns):
     """say whether candidates beat the policy that wrote the log"""
 
     policy: Repeated = repeated("the arm that a policy of yours would play")
@@ -113,7 +113,7 @@ class Evaluate(Columns):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fit(Columns):
+class FitOptions(Columns):
     """fit a model that rl_train.serving can serve"""
 
     agent: str = flag("LinUCB, LinTS or a gin file (default: LinUCB)", "A", "LinUCB")
@@ -122,7 +122,7 @@ class Fit(Columns):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Update(Columns):
+class UpdateOptions(Columns):
     """add a log's new rows to a model, or change its arms"""
 
     # Changing the arms needs no log.
@@ -133,7 +133,11 @@ class Update(Columns):
     retire_arm: Repeated = repeated("an arm to stop serving", "ARM")
 
 
-COMMANDS: dict[str, type[Columns]] = {"evaluate": Evaluate, "fit": Fit, "update": Update}
+COMMANDS: dict[str, type[Columns]] = {
+    "evaluate": EvaluateOptions,
+    "fit": FitOptions,
+    "update": UpdateOptions,
+}
 
 
 def _checked(name: str, value: Any, annotation: Any) -> Any:

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from rl_train.documents import html, tables
-from rl_train.documents.tables import Table
+from rl_train.documents.tables import TextTable
 from rl_train.documents.wording import printable
 from rl_train.logged import changes, figures
-from rl_train.logged.evaluation import Evaluation
-from rl_train.logged.findings import Findings
+from rl_train.logged.evaluation import LogEvaluation
+from rl_train.logged.findings import LogFindings
 from rl_train.storage import files
 
 _FROZEN = "As frozen policies: doubly robust, with 95% intervals"
@@ -38,7 +38,7 @@ _METHODS = {
 }
 
 
-def as_text(findings: Findings, about: list[str]) -> str:
+def as_text(findings: LogFindings, about: list[str]) -> str:
     blocks = ["\n".join([*about, *findings.remarks(), findings.logger()])]
     blocks += findings.assumptions()
     shown = {
@@ -52,7 +52,7 @@ def as_text(findings: Findings, about: list[str]) -> str:
     return "\n\n".join([*blocks, "\n".join(findings.verdicts())])
 
 
-def write(findings: Findings, title: str, about: list[str], folder: Path) -> Path:
+def write(findings: LogFindings, title: str, about: list[str], folder: Path) -> Path:
     """Returns the page's path."""
     _write_csv(folder / "evaluation.csv", estimate_rows(findings.evaluation))
     _write_csv(folder / "changes.csv", list(_change_rows(findings)))
@@ -87,11 +87,11 @@ def write(findings: Findings, title: str, about: list[str], folder: Path) -> Pat
     return path
 
 
-def _section(level: int, title: str, table: Table) -> list[str]:
+def _section(level: int, title: str, table: TextTable) -> list[str]:
     return [html.heading(level, title), html.table(table)]
 
 
-def estimate_rows(evaluation: Evaluation) -> list[dict[str, Any]]:
+def estimate_rows(evaluation: LogEvaluation) -> list[dict[str, Any]]:
     """Those of `evaluation.csv`."""
     rows = [
         {
@@ -115,7 +115,7 @@ def estimate_rows(evaluation: Evaluation) -> list[dict[str, Any]]:
     return list(map(_known, rows))
 
 
-def _change_rows(findings: Findings) -> Iterator[dict[str, Any]]:
+def _change_rows(findings: LogFindings) -> Iterator[dict[str, Any]]:
     logger = findings.evaluation.logger_by_arm
     names = ("share", "reward", "effective_sample_size", "logger_share", "logger_reward")
     for result in findings.evaluation.results:
@@ -129,7 +129,7 @@ def _change_rows(findings: Findings) -> Iterator[dict[str, Any]]:
             }
 
 
-def _replay_rows(evaluation: Evaluation) -> list[dict[str, Any]]:
+def _replay_rows(evaluation: LogEvaluation) -> list[dict[str, Any]]:
     rows = []
     for result in evaluation.results:
         if run := result.replay:
@@ -146,7 +146,7 @@ def _replay_rows(evaluation: Evaluation) -> list[dict[str, Any]]:
     return rows
 
 
-def _origin(evaluation: Evaluation) -> str:
+def _origin(evaluation: LogEvaluation) -> str:
     return "estimated" if evaluation.estimated else "logged"
 
 

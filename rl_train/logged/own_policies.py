@@ -10,8 +10,8 @@ import numpy as np
 from rl_train.documents import wording
 from rl_train.errors import UserError, did_you_mean, warn
 from rl_train.logged.log import Log
-from rl_train.logged.options import Evaluate
-from rl_train.logged.policies import BlindSpot, Candidate, Folds, Policy
+from rl_train.logged.options import EvaluateOptions
+from rl_train.logged.policies import BlindSpot, Candidate, Folds, TargetPolicy
 from rl_train.logged.rows import Rows, may_lack_arms
 from rl_train.tables import cells
 from rl_train.tables.reader import Table
@@ -31,7 +31,7 @@ class OwnPolicy(Candidate):
     def name(self) -> str:
         return self._column
 
-    def fit(self, folds: Folds, numbers: Sequence[int], floor: float) -> Policy:
+    def fit(self, folds: Folds, numbers: Sequence[int], floor: float) -> TargetPolicy:
         return self
 
     @abc.abstractmethod
@@ -112,7 +112,7 @@ class OwnChances(OwnPolicy):
 
 
 def read(
-    log: Log, options: Evaluate, arms: Sequence[str]
+    log: Log, options: EvaluateOptions, arms: Sequence[str]
 ) -> tuple[list[OwnPolicy], np.ndarray | None]:
     """The policies, and their columns for `Rows.policies`."""
     table = log.table

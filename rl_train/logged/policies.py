@@ -14,12 +14,12 @@ from rl_train.logged.rows import Rows, is_event
 _PRIOR_EVENTS = 5
 
 
-class Policy(Protocol):
+class TargetPolicy(Protocol):
     def chances(self, rows: Rows) -> np.ndarray:
         """[rows, arms]. In a ranking, the chances at the row's position."""
 
 
-class Learner(Policy, Protocol):
+class LearningPolicy(TargetPolicy, Protocol):
     def learn(self, row: Rows) -> None: ...
 
 
@@ -62,10 +62,10 @@ class Candidate(abc.ABC):
     def name(self) -> str: ...
 
     @abc.abstractmethod
-    def fit(self, folds: Folds, numbers: Sequence[int], floor: float) -> Policy:
+    def fit(self, folds: Folds, numbers: Sequence[int], floor: float) -> TargetPolicy:
         """Its policy, from the rows of these folds and no others."""
 
-    def learner(self, rows: Rows, floor: float) -> Learner | None:
+    def learner(self, rows: Rows, floor: float) -> LearningPolicy | None:
         """What a replay starts from, if it has one. `rows` are given only for their shape."""
         return None
 
@@ -74,16 +74,16 @@ class Candidate(abc.ABC):
         return 0
 
 
-class Uniform(Candidate):
+class UniformCandidate(Candidate):
     name, learns = "Uniform", False
 
     def __init__(self, name: str = name) -> None:
         self.name = name
 
-    def fit(self, folds: Folds, numbers: Sequence[int], floor: float) -> Policy:
+    def fit(self, folds: Folds, numbers: Sequence[int], floor: float) -> TargetPolicy:
         return self
 
-    def learner(self, rows: Rows, floor: float) -> Learner:
+    def learner(self, rows: Rows, floor: float) -> LearningPolicy:
         return self
 
     def chances(self, rows: Rows) -> np.ndarray:
@@ -98,7 +98,7 @@ class BestArm(Candidate):
 
     name = "BestArm"
 
-    def fit(self, folds: Folds, numbers: Sequence[int], floor: float) -> Policy:
+    def fit(self, folds: Folds, numbers: Sequence[int], floor: float) -> TargetPolicy:
         whole, own = folds.rows, np.concatenate([folds.indexes[number] for number in numbers])
         rewards, weights = whole.rewards[own], 1 / whole.propensities[own]
         places = np.zeros(len(own), int) if whole.positions is None else whole.positions[own]

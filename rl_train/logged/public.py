@@ -27,7 +27,7 @@ def _taking(keywords: type[options.Columns]) -> Callable[[_Function], _Function]
     return decorate
 
 
-@_taking(options.Evaluate)
+@_taking(options.EvaluateOptions)
 def evaluate(log: Any, **keywords: Any) -> list[dict[str, Any]]:
     """Says whether candidates beat the policy that wrote the log, a path or a data frame.
 
@@ -36,20 +36,20 @@ def evaluate(log: Any, **keywords: Any) -> list[dict[str, Any]]:
     """
     from rl_train.logged import subcommands
 
-    return subcommands.evaluate(log, options.Evaluate.of(keywords))
+    return subcommands.evaluate(log, options.EvaluateOptions.of(keywords))
 
 
-@_taking(options.Fit)
+@_taking(options.FitOptions)
 def fit(log: Any, **keywords: Any) -> dict[str, int]:
     """Fits a new model to the log, a path or a data frame. Counts rows `added` and `skipped`."""
     from rl_train.logged import subcommands
 
-    return subcommands.fit(log, options.Fit.of(keywords))
+    return subcommands.fit(log, options.FitOptions.of(keywords))
 
 
-@_taking(options.Update)
+@_taking(options.UpdateOptions)
 def update(log: Any = None, **keywords: Any) -> dict[str, int]:
     """Adds the log's new rows to a model, or changes its arms. Counts rows as `fit` does."""
     from rl_train.logged import subcommands
 
-    return subcommands.update(log, options.Update.of(keywords))
+    return subcommands.update(log, options.UpdateOptions.of(keywords))

@@ -1,22 +1,27 @@
 """Reads all that `evaluate` needs from a log and its table of arms, and says what it found."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from rl_train.documents.wording import counted
-from rl_train.errors import UserError
+from rl_train.errors import UserError, warn
 from rl_train.linear_model.model import MAX_ARMS
-from rl_train.logged import arm_table, clusters, next_step, own_policies, rankings
+from rl_train.logged import arm_table, next_step, own_policies, rankings
 from rl_train.logged.arm_table import ArmTable
 from rl_train.logged.features import describe_features, roll_call
 from rl_train.logged.log import Log
-from rl_train.logged.options import Evaluate
+from rl_train.logged.options import EvaluateOptions
 from rl_train.logged.own_policies import OwnPolicy
 from rl_train.logged.rows import Rows
 from rl_train.tables.encoder import Encoder
 from rl_train.tables.reader import Paths
+
+_PERSON = re.compile(r"(?i)(user|customer|visitor|session|account|member|client|u)[\s_-]?id|user")
+_NOTABLE_REPEATS = 1.5  # rows for each
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,9 @@ class Reading:
     features_named: bool
 
 
-def read(sources: Paths, options: Evaluate, has_half_life: bool, has_learners: bool) -> Reading:
+def read(
+    sources: Paths, options: EvaluateOptions, has_half_life: bool, has_learners: bool
+) -> Reading:
     others = [*options.policy, *options.policy_probability, *filter(None, [options.cluster])]
     given = arm_table.opened(options)
     log = Log(sources, options, others, given)
@@ -46,7 +53,7 @@ def read(sources: Paths, options: Evaluate, has_half_life: bool, has_learners: b
             f"arms, not {len(arms):,}. Name their column with --propensity."
         )
     own, policies = own_policies.read(log, options, arms)
-    groups = clusters.read(log, options.cluster)
+    groups = _clusters(log, options.cluster)
     encoder, catalogue = table.encoders(log, options) if table else (log.fit_encoder(), None)
     rows, counting = log.read_all(encoder, arms)
     rows.policies, rows.clusters = policies, groups
@@ -63,7 +70,7 @@ def read(sources: Paths, options: Evaluate, has_half_life: bool, has_learners: b
     lists = None
     if rows.positions is not None:
         rows.positions = rankings.without_gaps(rows)
-        served = clusters.of_served_rankings(log)
+        served = _served_rankings(log)
         lists = rankings.find(rows) if served is None else served[counting]
         about.append(_describe_rankings(rows.positions, lists, groups is None and served is None))
     if rows.clusters is None:
@@ -85,3 +92,42 @@ def _describe_rankings(positions: np.ndarray, lists: np.ndarray, are_inferred: b
     if are_inferred and length > 1:
         words += " If a ranking's rows are not next to each other, add --cluster with its id."
     return words
+
+
+def _clusters(log: Log, name: str | None) -> np.ndarray | None:
+    """Each row's cluster, numbered as they first appear. With no name, warns if one seems due."""
+    table = log.table
+    if name is None:
+        for column in filter(_PERSON.fullmatch, set(table.columns) - set(log.roles.values())):
+            _suggest_cluster(log, column)
+        return None
+    column = table.find(name)
+    for role in ("action", "reward"):
+        if column == log.roles[role]:
+            raise UserError(f"{log.path}, column {column!r} cannot be both {role} and cluster.")
+    return _numbered(id_ for rows in table.batches() for id_ in table.ids(column, rows))
+
+
+def _served_rankings(log: Log) -> np.ndarray | None:
+    """Each row's ranking, if a server logged them. A single decision is a ranking of its own."""
+    if not (column := log.roles.get("ranking")):
+        return None
+    texts = (text for rows in log.table.batches() for text in log.table.texts(column, rows))
+    return _numbered(text or row for row, text in enumerate(texts))
+
+
+def _numbered(ids: Iterable[object]) -> np.ndarray:
+    numbers: dict[object, int] = {}
+    return np.fromiter((numbers.setdefault(id_, len(numbers)) for id_ in ids), np.intp)
+
+
+def _suggest_cluster(log: Log, column: str) -> None:
+    try:
+        count = log.table.count_distinct(column)
+    except UserError:  # It is ignored, and so may be nested, or absent from some files.
+        return
+    if count > 1 and (repeats := log.table.num_rows / count) >= _NOTABLE_REPEATS:
+        warn(
+            f"Each {column!r} has {repeats:,.1f} rows on average, but the intervals take rows to "
+            f"be independent. Add --cluster={column}, or they may be too narrow."
+        )

@@ -17,7 +17,7 @@ from rl_train.logged.rows import Rows
 
 
 @dataclass(frozen=True)
-class Replay:
+class ReplayResult:
     rewards: np.ndarray
     """Of the rows kept, in order."""
     rows_read: int
@@ -40,7 +40,7 @@ class Replay:
 
 def replay(
     rows: Rows, candidate: Candidate, floor: float, max_steps: int, random: np.random.Generator
-) -> Replay | None:
+) -> ReplayResult | None:
     """None for a candidate that is no learner."""
     if (learner := candidate.learner(rows, floor)) is None:
         return None
@@ -63,7 +63,7 @@ def replay(
     clusters = rows.clusters_of(np.array(kept, np.intp))
     if clusters is not None and len(np.unique(clusters)) < verdicts.MIN_CLUSTERS:
         obstacle = obstacle or "too few clusters"
-    return Replay(rows.rewards[kept], read, obstacle, clusters)
+    return ReplayResult(rows.rewards[kept], read, obstacle, clusters)
 
 
 def _obstacle(kept: int, read: int, smallest: float, events: float) -> str:

@@ -12,8 +12,8 @@ from rl_train.errors import UserError, warn
 from rl_train.linear_model.ridge import LinearPolicy, Sums
 from rl_train.logged import candidates, learning
 from rl_train.logged.features import describe_features, roll_call
-from rl_train.logged.linear import Linear
-from rl_train.logged.options import Evaluate, Fit, Update
+from rl_train.logged.linear import LinearCandidate
+from rl_train.logged.options import EvaluateOptions, FitOptions, UpdateOptions
 from rl_train.logged.policies import Candidate
 from rl_train.storage.locks import locked
 from rl_train.tables import frames
@@ -23,7 +23,7 @@ from rl_train.tables.source import listed
 _RESULTS = ("evaluation.csv", "replay.csv", "changes.csv")
 
 
-def evaluate(given: Paths, options: Evaluate) -> list[dict[str, Any]]:
+def evaluate(given: Paths, options: EvaluateOptions) -> list[dict[str, Any]]:
     # `fit` and `update` need not wait for scikit-learn and Matplotlib.
     from rl_train.logged import evaluation, findings, next_step, outputs, reading
 
@@ -32,7 +32,7 @@ def evaluate(given: Paths, options: Evaluate) -> list[dict[str, Any]]:
         inputs = [*sources, *(() if options.arms is None else _sources(options.arms))]
         _check_folder(folder, [each for each in inputs if isinstance(each, Path)])
     agents = _agents(options)
-    linear = [each for each in agents if isinstance(each, Linear)]
+    linear = [each for each in agents if isinstance(each, LinearCandidate)]
     has_half_life = any(each.settings.half_life for each in linear)
     read = reading.read(sources, options, has_half_life, bool(agents and options.replay_steps))
     for name in {each.name for each in read.own_policies} & {each.name for each in agents}:
@@ -44,7 +44,7 @@ def evaluate(given: Paths, options: Evaluate) -> list[dict[str, Any]]:
     with threadpool_limits(1):
         how = options.floor, options.replay_steps, options.seed, read.encoder, read.features_named
         results = evaluation.evaluate(read.rows, [*agents, *read.own_policies], *how)
-        found = findings.Findings(results, read.arms)
+        found = findings.LogFindings(results, read.arms)
     print(outputs.as_text(found, about), end="\n\n")
     serving = next_step.advice(results, sources, read.columns_for_fit, folder)
     if folder:
@@ -56,10 +56,10 @@ def evaluate(given: Paths, options: Evaluate) -> list[dict[str, Any]]:
     return outputs.estimate_rows(results)
 
 
-def fit(given: Paths, options: Fit) -> dict[str, int]:
+def fit(given: Paths, options: FitOptions) -> dict[str, int]:
     shared = options.arms is not None
     (candidate,) = candidates.candidates([options.agent], options.gin_bindings, shared=shared)
-    if not isinstance(candidate, Linear):
+    if not isinstance(candidate, LinearCandidate):
         raise UserError(f"{candidate.name} is only a baseline. Fit LinUCB or LinTS.")
     with threadpool_limits(1):
         learnt = learning.fit(_sources(given), options, candidate, options.model)
@@ -74,7 +74,7 @@ def fit(given: Paths, options: Fit) -> dict[str, int]:
     return {"added": learnt.added, "skipped": learnt.skipped}
 
 
-def update(given: Paths | None, options: Update) -> dict[str, int]:
+def update(given: Paths | None, options: UpdateOptions) -> dict[str, int]:
     if given is None and options.arms is None and not (options.add_arm or options.retire_arm):
         raise UserError("Give --log, --add_arm or --retire_arm, or a table with --arms.")
     if given is not None and not (options.action and options.reward):
@@ -123,7 +123,7 @@ def _check_folder(folder: Path, logs: list[Path]) -> None:
             raise UserError(f"The results would become part of the log {path}. {advice}")
 
 
-def _agents(options: Evaluate) -> list[Candidate]:
+def _agents(options: EvaluateOptions) -> list[Candidate]:
     names = candidates.BUILT_IN if options.agents is None else options.agents
     settings = options.gin_bindings, options.sweep
     if (options.policy or options.policy_probability) and not (names or any(settings)):

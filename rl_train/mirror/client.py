@@ -43,16 +43,16 @@ class Client:
 
     def probe(self, *, leaves_mark: bool = False, patience: float = 0) -> None:
         """Refuses a store that cannot be used. With `epoch` set, it must hold that one's mark."""
-        self._send(chore="Probe", url=self.url, leaves_mark=leaves_mark, epoch=self.epoch)
+        self._send(operation="CheckAccess", url=self.url, leaves_mark=leaves_mark, epoch=self.epoch)
         self.epoch = self.wait(patience)["epoch"]
 
     def fetch(self, folder: Path, purpose: str, below: str = "", *, follows: bool = False) -> None:
         """`below` is the folder's path under the URL."""
         place = self._place(folder, below)
-        self._send(chore="Fetch", **place, purpose=purpose, follows=follows)
+        self._send(operation="Fetch", **place, purpose=purpose, follows=follows)
 
     def fetch_all_below(self, folder: Path, purpose: str) -> None:
-        self._send(chore="FetchBelow", **self._place(folder, ""), purpose=purpose)
+        self._send(operation="FetchBelow", **self._place(folder, ""), purpose=purpose)
 
     def keep(
         self,
@@ -65,7 +65,7 @@ class Client:
     ) -> None:
         """With either of the last two, `wait` waits until the copy is up to date."""
         flags = {"is_lead": is_lead, "is_flushing": is_flushing, "is_released": is_released}
-        self._send(chore="Keep", **self._place(folder, below), epoch=self.epoch, **flags)
+        self._send(operation="Keep", **self._place(folder, below), epoch=self.epoch, **flags)
 
     def wait(self, patience: float) -> dict[str, Any]:
         """For as long as the store makes progress, or `patience` seconds if it fails."""

@@ -11,7 +11,7 @@ from typing import Literal
 from rl_train.errors import UserError
 from rl_train.mirror import contents, manifests
 from rl_train.mirror.contents import Listing
-from rl_train.mirror.manifests import Manifest, Part
+from rl_train.mirror.manifests import Manifest, StoredFile
 from rl_train.mirror.store import Missing, Store
 from rl_train.mirror.upload import digest_of
 from rl_train.storage import files, locks
@@ -95,8 +95,8 @@ class Reader:
         return True
 
     def _sparing_users_files(
-        self, manifest: Manifest, wanted: dict[str, Part], here: Listing
-    ) -> dict[str, Part]:
+        self, manifest: Manifest, wanted: dict[str, StoredFile], here: Listing
+    ) -> dict[str, StoredFile]:
         """What training can do without gives way. A report does so whole, or its list would claim
         the user's file.
         """
@@ -115,13 +115,13 @@ class Reader:
             return not (contents.checkpoint_of(name) or "tensorboard/" in name)
         return self._purpose == "train" or not name.endswith(contents.REPLAY)
 
-    def _has(self, name: str, part: Part, here: Listing) -> bool:
+    def _has(self, name: str, part: StoredFile, here: Listing) -> bool:
         if name not in here or name.startswith("eval/"):  # An evaluator here writes its own.
             return name in here
         with (self._folder / name).open("rb") as file:
             return here[name].size == part.size and digest_of(file, part.size) == part.sha256
 
-    def _stage(self, part: Part) -> bool:
+    def _stage(self, part: StoredFile) -> bool:
         if (path := self._staging / part.sha256).exists():
             return True
         digest, draft = hashlib.sha256(), self._staging / "draft"
@@ -145,7 +145,7 @@ class Reader:
             elif name.endswith(("summary.json", "failure.txt", ".rl_train")):
                 (self._folder / name).unlink()
 
-    def _install(self, wanted: dict[str, Part]) -> None:
+    def _install(self, wanted: dict[str, StoredFile]) -> None:
         """In the order that a trainer writes, so a kill leaves a folder that is only behind."""
         tree = self._staging / "tree"
         shutil.rmtree(tree, ignore_errors=True)

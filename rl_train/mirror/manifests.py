@@ -35,7 +35,7 @@ class Damaged(UserError):
 
 
 @dataclass(frozen=True)
-class Part:
+class StoredFile:
     name: str
     size: int
     sha256: str
@@ -49,7 +49,7 @@ class Part:
 class Manifest:
     number: int
     """Counts the copies of all writers."""
-    files: dict[str, Part]
+    files: dict[str, StoredFile]
     identity: dict[str, str]
     progress: list[int]
 
@@ -101,7 +101,7 @@ def _decoded(data: bytes, name: str) -> Manifest | None:
         record = json.loads(data)
         files.check_version(Path(name), record["format_version"], FORMAT_VERSION)
         parts = {
-            path: Part(part["name"], int(part["size"]), part["sha256"])
+            path: StoredFile(part["name"], int(part["size"]), part["sha256"])
             for path, part in record["files"].items()
         }
         is_sound = all(

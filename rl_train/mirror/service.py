@@ -20,8 +20,8 @@ from dataclasses import dataclass
 from typing import Any, TextIO
 
 from rl_train.errors import UserError
-from rl_train.mirror import chores
-from rl_train.mirror.chores import Chore, Keep, Shared
+from rl_train.mirror import operations
+from rl_train.mirror.operations import Keep, Operation, Shared
 from rl_train.mirror.store import Store, cause_of, note_progress
 from rl_train.mirror.upload import Superseded
 
@@ -29,7 +29,10 @@ THREADS = 8
 SILENT_SECONDS = 60.0
 """A store that has not answered for this long counts as down."""
 LONGEST_PAUSE = 5.0
-_KINDS = {kind.__name__: kind for kind in (chores.Probe, chores.Fetch, chores.FetchBelow)}
+_KINDS = {
+    kind.__name__: kind
+    for kind in (operations.CheckAccess, operations.Fetch, operations.FetchBelow)
+}
 
 
 @dataclass
@@ -43,10 +46,10 @@ class _State:
 class Service:
     def __init__(self, events: TextIO) -> None:
         self._events, self._writing = events, threading.Lock()
-        self.inbox: queue.SimpleQueue[dict[str, Any] | Chore | None] = queue.SimpleQueue()
+        self.inbox: queue.SimpleQueue[dict[str, Any] | Operation | None] = queue.SimpleQueue()
         self._threads = ThreadPoolExecutor(THREADS)
         self._shared = Shared(self.inbox.put, lambda text: self._tell(warning=text))
-        self._chores: dict[Chore, _State] = {}
+        self._operations: dict[Operation, _State] = {}
         self._keeps = weakref.WeakValueDictionary[str, Keep]()
         self._patience: float | None = None
         self._waiting_since = self._busy_since = 0.0
@@ -55,7 +58,7 @@ class Service:
     def serve(self, parent: int) -> None:
         """An orphan must not write on: the command that replaces its parent may be fetching."""
         while os.getppid() == parent:
-            idle = [state.due for state in self._chores.values() if state.step is None]
+            idle = [state.due for state in self._operations.values() if state.step is None]
             pause = min([0.5, *(due - time.monotonic() for due in idle)])
             with contextlib.suppress(queue.Empty):
                 self._take(self.inbox.get(timeout=max(0, pause)))
@@ -63,43 +66,45 @@ class Service:
                     self._take(self.inbox.get_nowait())
             self._advance()
 
-    def _take(self, request: dict[str, Any] | Chore | None) -> None:
-        if isinstance(request, Chore):
-            self._chores[request] = _State()
+    def _take(self, request: dict[str, Any] | Operation | None) -> None:
+        if isinstance(request, Operation):
+            self._operations[request] = _State()
         elif request is None:  # A step has ended.
             return
         elif "wait" in request:
             self._patience, self._waiting_since = request["wait"], time.monotonic()
-        elif (kind := request.pop("chore")) != "Keep":
-            self._chores[_KINDS[kind](self._shared, **request)] = _State()
+        elif (kind := request.pop("operation")) != "Keep":
+            self._operations[_KINDS[kind](self._shared, **request)] = _State()
         else:
             # A folder has one writer, or the second would supersede the first.
             keep = self._keeps.get(request["folder"])
-            if keep is None or keep not in self._chores:
+            if keep is None or keep not in self._operations:
                 keep = self._keeps[request["folder"]] = Keep(self._shared, **request)
             keep.is_released, keep.is_flushing = request["is_released"], request["is_flushing"]
-            self._chores.setdefault(keep, _State()).due = 0.0
+            self._operations.setdefault(keep, _State()).due = 0.0
 
     def _advance(self) -> None:
         now = time.monotonic()
-        if not any(state.step for state in self._chores.values()):
+        if not any(state.step for state in self._operations.values()):
             self._busy_since = now
-        for chore, state in list(self._chores.items()):
+        for operation, state in list(self._operations.items()):
             if state.step and state.step.done():
-                self._conclude(chore, state, now)
+                self._conclude(operation, state, now)
             elif state.step is None and state.due <= now:
-                state.step = self._threads.submit(chore.step)
+                state.step = self._threads.submit(operation.step)
                 state.step.add_done_callback(lambda _: self.inbox.put(None))
-        is_busy = any(state.step for state in self._chores.values())
+        is_busy = any(state.step for state in self._operations.values())
         if is_busy and now > max(self._busy_since, Store.last_progress) + SILENT_SECONDS:
             note_progress()
-            state = next(state for state in self._chores.values() if state.step)
+            state = next(state for state in self._operations.values() if state.step)
             self._note_failure(state, "it does not answer", now - SILENT_SECONDS)
-        is_settled = not any(chore.is_awaited() for chore in self._chores) and self.inbox.empty()
+        is_settled = (
+            not any(operation.is_awaited() for operation in self._operations) and self.inbox.empty()
+        )
         if self._patience is not None and is_settled:
             self._answer(**self._shared.results)
 
-    def _conclude(self, chore: Chore, state: _State, now: float) -> None:
+    def _conclude(self, operation: Operation, state: _State, now: float) -> None:
         assert state.step is not None
         step, state.step = state.step, None
         try:
@@ -114,12 +119,12 @@ class Service:
         else:
             had_failed, state.failures, state.due = state.failures, 0, now + (pause or 0)
             state.failing_since = math.inf
-            if pause is None and chore.is_awaited():
-                del self._chores[chore]
+            if pause is None and operation.is_awaited():
+                del self._operations[operation]
             if (
                 had_failed
                 and self._is_troubled
-                and not any(s.failures for s in self._chores.values())
+                and not any(s.failures for s in self._operations.values())
             ):
                 self._is_troubled = False
                 self._tell(is_back=True)

@@ -18,7 +18,7 @@ from typing import BinaryIO
 from rl_train.errors import UserError
 from rl_train.mirror import contents, manifests
 from rl_train.mirror.contents import Listing, Stamp
-from rl_train.mirror.manifests import Manifest, Part
+from rl_train.mirror.manifests import Manifest, StoredFile
 from rl_train.mirror.store import CHUNK_BYTES, Store, StoreError, note_progress
 
 _LASTING = {*contents.HEADERS, "config.gin", "metrics.jsonl"}
@@ -53,7 +53,7 @@ class Writer:
         self._numbers = itertools.count(1)
         self._last: Manifest | None = None
         self._is_last_own = False
-        self._parts: dict[str, Part] = {}
+        self._parts: dict[str, StoredFile] = {}
         self._digests: dict[tuple[str, Stamp], str] = {}
 
     def check(self) -> dict[str, int]:
@@ -119,12 +119,12 @@ class Writer:
         }
 
     def _send_older(
-        self, files: Listing, sent: dict[str, Part], with_replays: bool
-    ) -> dict[str, Part]:
+        self, files: Listing, sent: dict[str, StoredFile], with_replays: bool
+    ) -> dict[str, StoredFile]:
         """The earlier checkpoints that are still there. A replay that the store lacks must not
         hold up a newer one, and goes with the next copy if nothing newer has come by then.
         """
-        parts: dict[str, Part] = {}
+        parts: dict[str, StoredFile] = {}
         for _, names in itertools.groupby(
             sorted(files.keys() - sent.keys()), contents.checkpoint_of
         ):
@@ -144,7 +144,7 @@ class Writer:
         return parts
 
     def _publish(
-        self, parts: dict[str, Part], identity: dict[str, str], progress: list[int]
+        self, parts: dict[str, StoredFile], identity: dict[str, str], progress: list[int]
     ) -> None:
         assert self._name is not None
         manifest = Manifest(self._last.number + 1 if self._last else 1, parts, identity, progress)
@@ -162,10 +162,12 @@ class Writer:
         for other in sorted(other for other in earlier - kept if not other.startswith(mark)):
             self._store.remove(other)
 
-    def _send(self, name: str, stamp: Stamp, file: BinaryIO) -> Part:
+    def _send(self, name: str, stamp: Stamp, file: BinaryIO) -> StoredFile:
         if (digest := self._digest(name, stamp, file)) not in self._parts:
             label = re.sub(r"[^\w.-]", "_", name.replace("/", "."), flags=re.ASCII)[-100:]
-            part = Part(f"part-{self._name}-{next(self._numbers):06d}-{label}", stamp.size, digest)
+            part = StoredFile(
+                f"part-{self._name}-{next(self._numbers):06d}-{label}", stamp.size, digest
+            )
             self._store.write(part.name, chunks_of(file, stamp.size), stamp.size)
             self._parts[digest] = part
         return self._parts[digest]

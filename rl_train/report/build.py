@@ -5,14 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rl_train.configuration.checks import local_path
-from rl_train.documents import wording
+from rl_train.documents import tables, wording
 from rl_train.errors import UserError
-from rl_train.report import findings, formats, gallery, page, reading
+from rl_train.report import findings, gallery, naming, page, reading
+from rl_train.report.results import Problem, State
 from rl_train.storage import files, locks
 
 _CSV = b"experiment,seed"
 _HTML = b'<!DOCTYPE html>\n<html lang="en"><head><meta'
 _STARTS = {"results.csv": _CSV, "confirmation.csv": _CSV, "report.html": _HTML}
+_NOT_FIGURES = ("format_version", "seed", "versions")
 
 
 @dataclass
@@ -23,11 +25,23 @@ class Report:
 
     def text(self) -> str:
         """A table and the verdicts for each problem, for a terminal."""
-        return formats.as_text(self.progress, self.sections)
+        blocks = []
+        for section in self.sections:
+            body = "".join(f"\n  {line}" for line in (*section.table.lines(), *section.sentences))
+            blocks.append(f"{section.problem.title}: {section.subtitle}{body}")
+        return "\n\n".join([*blocks, self.progress])
 
     def markdown(self) -> str:
         """The same, with a third-level heading for each problem."""
-        return formats.as_markdown(self.sections)
+        blocks = []
+        for section in self.sections:
+            blocks += [
+                f"### {tables.markdown_text(section.problem.title)}",
+                section.subtitle,
+                section.table.markdown(),
+                "\n".join(f"- {tables.markdown_text(sentence)}" for sentence in section.sentences),
+            ]
+        return "\n\n".join(filter(None, blocks)) + "\n"
 
 
 def write_report(folders: Sequence[Path], output: Path | None = None) -> Report:
@@ -41,12 +55,12 @@ def write_report(folders: Sequence[Path], output: Path | None = None) -> Report:
         problems = reading.read_problems(sources)
         sections = [findings.examine(problem) for problem in problems]
         report = Report(output / "report.html", findings.progress(problems), sections)
-        files.write_text(output / "results.csv", formats.as_csv(problems, fresh=False))
+        files.write_text(output / "results.csv", as_csv(problems, fresh=False))
         figures = gallery.draw_all(problems, output / "figures")
         written = figures.paths
         if any(e.fresh_runs for p in problems for each in p.comparisons for e in each.entries):
             written.append(output / "confirmation.csv")
-            files.write_text(written[-1], formats.as_csv(problems, fresh=True))
+            files.write_text(written[-1], as_csv(problems, fresh=True))
         names = dict.fromkeys(wording.printable(folder.resolve().name) for folder in folders)
         html = page.as_html(wording.listed(list(names)), report.progress, sections, figures)
         files.write_text(report.html_path, html)
@@ -73,3 +87,21 @@ def _remove_stale(output: Path, written: list[Path]) -> None:
         if path.relative_to(output).as_posix() in earlier and path not in written:
             path.unlink(missing_ok=True)
     files.write_text(list_path, "".join(f"{p.relative_to(output).as_posix()}\n" for p in written))
+
+
+def as_csv(problems: list[Problem], fresh: bool) -> str:
+    """A row for each finished run: those on fresh seeds, or all the others."""
+    entries = [(each, entry) for p in problems for each in p.comparisons for entry in each.entries]
+    swept = dict.fromkeys(name for _, entry in entries for name in entry.values)
+    rows = [
+        {"experiment": comparison.experiment, "seed": run.seed}
+        | {name: naming.value_text(value) for name, value in entry.values.items()}
+        | {name: value for name, value in run.summary.items() if name not in _NOT_FIGURES}
+        | ({"findings": " ".join(run.findings)} if "findings" in run.summary else {})
+        | ({"accepted_changes": True} if "accepted_changes" in run.summary else {})
+        for comparison, entry in entries
+        for run in (entry.fresh_runs if fresh else entry.runs)
+        if run.state == State.FINISHED
+    ]
+    columns = dict.fromkeys(["experiment", "seed", *swept, *(name for row in rows for name in row)])
+    return tables.as_csv(list(columns), rows)

@@ -10,29 +10,76 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from rl_train.documents import plots, wording
-from rl_train.report.curves import Curve, mean_curve
-from rl_train.report.looks import LOG_RATIO, Look, Looks
-from rl_train.report.results import REGRET, Comparison, Problem, State, all_finished
+from rl_train.report import estimates
+from rl_train.report.results import REGRET, Comparison, Metric, Problem, Run, State, all_finished
+from rl_train.report.styles import LOG_RATIO, Style, Styles
+
+_MOST_POINTS = 400  # More would only make the SVG files larger.
+
+
+@dataclass
+class Curve:
+    steps: np.ndarray
+    seconds: np.ndarray
+    """The seeds' median wall time at each step. A worker's first seed pays for compilation, so a
+    mean of the values at one moment would mix runs that are far apart."""
+    means: np.ndarray
+    margins: np.ndarray
+    seeds: np.ndarray
+    """How many seeds each point rests on."""
+    lows: np.ndarray
+    highs: np.ndarray
+    """The band: the 95% interval, or the two values where there are only two seeds. Their interval
+    is 13 times as wide, and axes that held it would flatten every mean."""
+
+
+def mean_curve(runs: list[Run], metric: Metric) -> Curve | None:
+    """Each point uses the seeds that have reached its step. Failed runs take no part."""
+    tracks = []
+    for run in runs:
+        rows = [row for row in run.rows if row.get(metric.key) is not None]
+        if rows and run.state != State.FAILED:
+            origin = [(0, 0, 0)] if metric == REGRET else []
+            points = [(row["step"], row["wall_time"], row[metric.key]) for row in rows]
+            tracks.append(np.array(origin + points, float).T)
+    if not tracks:
+        return None
+    steps = np.unique(np.concatenate([track[0] for track in tracks]))
+    if len(steps) > _MOST_POINTS:
+        steps = steps[np.linspace(0, len(steps) - 1, _MOST_POINTS).round().astype(int)]
+    seconds, values = (
+        np.array([np.interp(steps, track[0], track[part], np.nan, np.nan) for track in tracks])
+        for part in (1, 2)
+    )
+    # The median can fall where a slow seed ends, and time must not run backwards.
+    times = np.maximum.accumulate(np.nanmedian(seconds, axis=0))
+    counts = np.sum(~np.isnan(values), axis=0)
+    means, margins = estimates.means_and_margins(values)
+    reach = np.where(counts > 2, margins, np.nanmax(values, axis=0) - means)
+    lows = means - reach
+    if metric == REGRET:  # It is never negative.
+        lows = np.maximum(lows, np.minimum(means, 0))
+    return Curve(steps, times, means, margins, counts, lows, means + reach)
 
 
 @dataclass
 class Line:
     comparison: Comparison
     curve: Curve
-    look: Look
+    style: Style
 
 
-def lines_of(problem: Problem, all_looks: Looks) -> list[Line]:
+def lines_of(problem: Problem, all_styles: Styles) -> list[Line]:
     curves = ((each, mean_curve(each.shown.runs, problem.metric)) for each in problem.comparisons)
     return [
-        Line(comparison, curve, all_looks.of(comparison)) for comparison, curve in curves if curve
+        Line(comparison, curve, all_styles.of(comparison)) for comparison, curve in curves if curve
     ]
 
 
 def single(problem: Problem, lines: list[Line], against_time: bool) -> Figure:
     figure = Figure(figsize=(5.6, 3.5), layout="constrained")
     _draw_panel(figure.add_subplot(), problem, lines, against_time, title_width=48)
-    handles = [Line2D([], [], **line.look) for line in lines]
+    handles = [Line2D([], [], **line.style) for line in lines]
     plots.add_legend(
         figure, handles, [line.comparison.label() for line in lines], _note([problem], lines)
     )
@@ -55,7 +102,7 @@ def overview(panels: dict[Problem, list[Line]]) -> Figure:
     # One key cannot say both ddqn_cartpole and ddqn_acrobot, so it says ddqn.
     by_name = len({line.comparison.name for line in every_line}) == len(families)
     labels = [line.comparison.name if by_name else line.comparison.family for line in firsts]
-    handles = [Line2D([], [], **line.look) for line in firsts]
+    handles = [Line2D([], [], **line.style) for line in firsts]
     plots.add_legend(figure, handles, labels, _note(list(panels), every_line))
     return figure
 
@@ -111,9 +158,9 @@ def _draw_panel(
         x, means = x[kept], curve.means[kept]
         # Nor for a band's end at 0.
         lows = np.maximum(curve.lows[kept], axes.get_ylim()[0])
-        colour = line.look["color"]
+        colour = line.style["color"]
         axes.fill_between(x, lows, curve.highs[kept], color=colour, alpha=shade, lw=0)
-        axes.plot(x, means, lw=1.7, marker="o" if len(x) <= 3 else "", markersize=3.5, **line.look)
+        axes.plot(x, means, lw=1.7, marker="o" if len(x) <= 3 else "", markersize=3.5, **line.style)
     for axis in (axes.xaxis, axes.yaxis):
         plots.label_ticks(axis)
         if axis.get_scale() == "log":

@@ -1,29 +1,34 @@
 """What the runs show, as tables and sentences of plain text that each format escapes for itself."""
 
 import itertools
+import statistics
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from rl_train.documents import wording
-from rl_train.documents.tables import Table
+from rl_train.documents.tables import TextTable
 from rl_train.documents.wording import NOTHING
-from rl_train.report import estimates, troubles
+from rl_train.report import estimates
 from rl_train.report.results import (
+    EVALUATION_RETURN,
     REGRET,
     Comparison,
-    Entry,
     Metric,
     Problem,
+    ReportEntry,
     State,
     all_finished,
     finals,
 )
+from rl_train.storage import provenance
+
+_MOST_SETTINGS = 4
 
 
 @dataclass
 class SweepFindings:
     comparison: Comparison
-    table: Table
+    table: TextTable
     verdict: str
 
 
@@ -31,19 +36,19 @@ class SweepFindings:
 class Findings:
     problem: Problem
     subtitle: str
-    table: Table
+    table: TextTable
     verdicts: list[str]
-    pairs: Table
+    pairs: TextTable
     sweeps: list[SweepFindings]
     missing: list[str]
     """A line for each set of runs that has not finished."""
-    troubles: list[str]
+    diagnoses: list[str]
     """A line for each finding of an experiment's runs about themselves."""
 
     @property
     def sentences(self) -> list[str]:
         swept = (sweep.verdict for sweep in self.sweeps)
-        return [*self.verdicts, *swept, *self.troubles, *self.missing]
+        return [*self.verdicts, *swept, *self.diagnoses, *self.missing]
 
 
 @dataclass
@@ -79,7 +84,7 @@ def examine(problem: Problem) -> Findings:
     verdicts = _verdicts(pairs)
     if pairs and not all(all_finished(entry.runs) for entry in rows.values()):
         verdicts.append("This is provisional: some of the runs compared have not finished.")
-    verdicts += [*troubles.random_return(problem), *_caveats(problem), *troubles.mixtures(problem)]
+    verdicts += [*_random_return(problem), *_caveats(problem), *_mixtures(problem)]
     return Findings(
         problem,
         subtitle,
@@ -88,7 +93,7 @@ def examine(problem: Problem) -> Findings:
         _pairs_table(pairs),
         [_examine_sweep(sweep, problem) for sweep in problem.sweeps],
         [line for comparison in problem.comparisons for line in _missing(comparison)],
-        [line for comparison in problem.comparisons for line in troubles.lines(comparison)],
+        [line for comparison in problem.comparisons for line in _diagnoses(comparison)],
     )
 
 
@@ -109,7 +114,9 @@ def _caveats(problem: Problem) -> list[str]:
     return caveats
 
 
-def _table(heading: str, entries: dict[str, Entry], metric: Metric, figures: list[Metric]) -> Table:
+def _table(
+    heading: str, entries: dict[str, ReportEntry], metric: Metric, figures: list[Metric]
+) -> TextTable:
     """`entries` are by label, best first. Each of `figures` but the metric gets a column."""
     others = [figure for figure in figures if figure.key != metric.key]
     header = [heading, "Seeds", "Mean ± 95%", "IQM", "Of uniform", "P(beats first)", "Fresh seeds"]
@@ -132,24 +139,24 @@ def _table(heading: str, entries: dict[str, Entry], metric: Metric, figures: lis
         more = [_mean(entry, figure, len(values)) for figure in others]
         rows.append([label, seeds, *cells, _fresh_mean(entry, metric) or NOTHING, *more])
     kept = [i for i in range(len(header)) if i < 3 or any(row[i] != NOTHING for row in rows)]
-    return Table([header[i] for i in kept], [[row[i] for i in kept] for row in rows])
+    return TextTable([header[i] for i in kept], [[row[i] for i in kept] for row in rows])
 
 
-def _mean(entry: Entry, figure: Metric, seeds: int) -> str:
+def _mean(entry: ReportEntry, figure: Metric, seeds: int) -> str:
     if not (values := finals(entry.runs, figure)):
         return NOTHING
     fewer = f" ({wording.counted(len(values), 'seed')})" if len(values) < seeds else ""
     return estimates.estimate(values.values()).text() + fewer
 
 
-def _fresh_mean(entry: Entry, metric: Metric) -> str | None:
+def _fresh_mean(entry: ReportEntry, metric: Metric) -> str | None:
     values = finals(entry.fresh_runs, metric)
     if values and all_finished(entry.fresh_runs):
         return estimates.estimate(values.values()).text()
     return None
 
 
-def _pairs(entries: dict[str, Entry], metric: Metric) -> list[_Pair]:
+def _pairs(entries: dict[str, ReportEntry], metric: Metric) -> list[_Pair]:
     values = {label: finals(entry.runs, metric) for label, entry in entries.items()}
     names = list(itertools.combinations([label for label in values if values[label]], 2))
     tests = [estimates.compare(values[a], values[b], metric.sign) for a, b in names]
@@ -176,7 +183,7 @@ def _verdicts(pairs: list[_Pair]) -> list[str]:
     return verdicts
 
 
-def _pairs_table(pairs: list[_Pair]) -> Table:
+def _pairs_table(pairs: list[_Pair]) -> TextTable:
     rows = []
     for pair in pairs:
         test = pair.contrast
@@ -192,7 +199,7 @@ def _pairs_table(pairs: list[_Pair]) -> Table:
             ]
         )
     header = ["A against B", "A − B ± 95%", "Seeds", "P(A beats B)", "Adjusted p", "Verdict"]
-    return Table(header, rows)
+    return TextTable(header, rows)
 
 
 def _examine_sweep(comparison: Comparison, problem: Problem) -> SweepFindings:
@@ -249,3 +256,63 @@ def _missing(comparison: Comparison) -> list[str]:
         if parts:
             lines.append(f"{comparison.label(entry)}: {'; '.join(parts)}.")
     return lines
+
+
+def _random_return(problem: Problem) -> list[str]:
+    """A sentence, where there is a return to set it beside."""
+    summaries = [run.summary for run in problem.runs if "random_return" in run.summary]
+    if not summaries or problem.usual_metric != EVALUATION_RETURN:
+        return []
+    mean = statistics.fmean(summary["random_return"] for summary in summaries)
+    note = ", in episodes that were cut off" * any("random_cut_at" in each for each in summaries)
+    return [f"A random policy returns {wording.number(mean)}{note}."]
+
+
+def _mixtures(problem: Problem) -> list[str]:
+    """Sentences, where the runs were not all made alike or scored whole."""
+    changed: set[str] = set()
+    shown = [each.shown.runs[0].provenance for each in problem.comparisons if each.shown.runs]
+    for comparison in problem.comparisons:
+        for entry in comparison.entries:
+            runs = [run for run in (*entry.runs, *entry.fresh_runs) if run.summary]
+            changed.update(entry.accepted_changes)
+            for run in runs:
+                accepted = run.summary.get("accepted_changes", ())
+                changed.update(name for each in accepted for name in each["changed"])
+                changed.update(provenance.changes(runs[0].provenance, run.provenance))
+    for first, second in itertools.combinations(shown, 2):
+        differing = provenance.changes(first, second)
+        changed.update(name for name in differing if not name.startswith(provenance.AGENT))
+    found = []
+    if changed:
+        names = wording.printable(provenance.listed(sorted(changed)))
+        found.append(f"These results mix runs from before and after a change in: {names}.")
+    if cuts := [run.summary["eval_cut_at"] for run in problem.runs if "eval_cut_at" in run.summary]:
+        found.append(
+            f"In {wording.counted(len(cuts), 'run')}, evaluation episodes were cut off after "
+            f"{min(cuts):,} steps."
+        )
+    return found
+
+
+def _diagnoses(comparison: Comparison) -> list[str]:
+    """One for each finding, with the figures and advice of the first run that has it."""
+    entries = sorted(comparison.entries, key=lambda entry: entry is not comparison.shown)
+    names = dict.fromkeys(name for entry in entries for run in entry.runs for name in run.findings)
+    found = []
+    for name in names:
+        hit = {entry: [run for run in entry.runs if name in run.findings] for entry in entries}
+        hit = {entry: runs for entry, runs in hit.items() if runs}
+        places = [
+            f"{comparison.label(entry)} ({wording.seeds(run.seed for run in runs)})"
+            for entry, runs in hit.items()
+        ]
+        if len(places) > _MOST_SETTINGS + 1:
+            places[_MOST_SETTINGS:] = [f"{len(places) - _MOST_SETTINGS:,} more settings"]
+        first, *others = (run.findings[name] for runs in hit.values() for run in runs)
+        detail = first["detail"]
+        if others:
+            detail = f"In the first run, {detail[:1].lower()}{detail[1:]}"
+        line = f"{first['title']}: {wording.listed(places)}. {detail} {first['advice']}"
+        found.append(wording.printable(line))
+    return found

@@ -8,9 +8,9 @@ import matplotlib
 
 from rl_train.documents import plots
 from rl_train.report import curve_figures, naming
-from rl_train.report.looks import Looks
 from rl_train.report.results import Comparison, Problem
 from rl_train.report.sensitivity import sensitivity
+from rl_train.report.styles import Styles
 
 _FOR_PRINT: dict[Any, Any] = {
     "savefig.dpi": 200,
@@ -37,8 +37,8 @@ class Gallery:
 
 def draw_all(problems: list[Problem], folder: Path) -> Gallery:
     folder.mkdir(exist_ok=True)
-    looks = Looks(problems)
-    panels = {problem: curve_figures.lines_of(problem, looks) for problem in problems}
+    styles = Styles(problems)
+    panels = {problem: curve_figures.lines_of(problem, styles) for problem in problems}
     stems = naming.file_stems(problem.title for problem in problems)
     with plots.styled(), matplotlib.rc_context(_FOR_PRINT):
         gallery = Gallery(plots.save_both(curve_figures.overview(panels), folder / "overview"))
@@ -54,7 +54,7 @@ def draw_all(problems: list[Problem], folder: Path) -> Gallery:
                 )
             names = naming.file_stems(comparison.name for comparison in problem.sweeps)
             for comparison, name in zip(problem.sweeps, names, strict=True):
-                if figure := sensitivity(problem, comparison, looks.of(comparison)["color"]):
+                if figure := sensitivity(problem, comparison, styles.of(comparison)["color"]):
                     gallery.sweeps[comparison] = plots.save_both(
                         figure, folder / f"{stem}-sweep-{name}"
                     )

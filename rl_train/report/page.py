@@ -43,7 +43,7 @@ def _section(section: Findings, gallery: Gallery) -> list[str]:
         html.aside(section.subtitle),
         html.table(section.table, "ranked"),
         html.notes(section.verdicts, "verdicts"),
-        html.notes(section.troubles, "missing"),
+        html.notes(section.diagnoses, "missing"),
         html.notes(section.missing, "missing"),
     ]
     if section.pairs.rows:

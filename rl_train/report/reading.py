@@ -13,7 +13,7 @@ from rl_train import redaction
 from rl_train.configuration.operative_config import follows_budget
 from rl_train.errors import UserError
 from rl_train.report import naming, ranking
-from rl_train.report.results import Comparison, Entry, Problem, Run, State, all_finished
+from rl_train.report.results import Comparison, Problem, ReportEntry, Run, State, all_finished
 from rl_train.storage.figure_names import EVAL_SUCCESS, SUCCESS
 from rl_train.storage.provenance import changes
 from rl_train.storage.run_folder import RunFolder, is_finished
@@ -116,7 +116,7 @@ def _study_comparisons(study: StudyFolder) -> Iterator[Comparison]:
         )
 
 
-def _study_entry(study: StudyFolder, variant: Variant) -> Entry:
+def _study_entry(study: StudyFolder, variant: Variant) -> ReportEntry:
     def read(seeds: list[int]) -> list[Run]:
         return [
             _read_run(
@@ -128,7 +128,7 @@ def _study_entry(study: StudyFolder, variant: Variant) -> Entry:
             for seed in seeds
         ]
 
-    return Entry(
+    return ReportEntry(
         variant.values,
         read(variant.seeds),
         read(variant.fresh_seeds),
@@ -189,7 +189,7 @@ def _loose_comparisons(folders: list[RunFolder]) -> list[Comparison]:
         else:
             home = path.parent if re.fullmatch(r"seed_\d+", path.name) else path
             origin = (header["agent"], header["problem"], steps, home.parent.name)
-            alike.append(Comparison(home.name, *origin, [Entry({}, [run], ranked_by=rule)]))
+            alike.append(Comparison(home.name, *origin, [ReportEntry({}, [run], ranked_by=rule)]))
     return [comparison for alike in groups.values() for comparison in alike]
 
 

@@ -90,7 +90,7 @@ def all_finished(runs: list[Run]) -> bool:
 
 
 @dataclass(eq=False)
-class Entry:
+class ReportEntry:
     """The runs of one experiment at one combination of swept values."""
 
     values: dict[str, str]
@@ -112,8 +112,8 @@ class Comparison:
     steps: int
     source: str
     """The name of the folder that it came from."""
-    entries: list[Entry]
-    ranked: list[Entry] = field(default_factory=list)
+    entries: list[ReportEntry]
+    ranked: list[ReportEntry] = field(default_factory=list)
     """A sweep's complete entries, best first."""
     name: str = ""
     family: str = ""
@@ -134,7 +134,7 @@ class Comparison:
         return [name for name in names if len({e.values.get(name) for e in self.entries}) > 1]
 
     @property
-    def shown(self) -> Entry:
+    def shown(self) -> ReportEntry:
         """The entry that stands for it: the winner, or until there is one, the most advanced."""
         if self.ranked:
             return self.ranked[0]
@@ -143,7 +143,7 @@ class Comparison:
             key=lambda entry: sum(len(run.rows) for run in entry.runs if run.state != State.FAILED),
         )
 
-    def label(self, entry: Entry | None = None) -> str:
+    def label(self, entry: ReportEntry | None = None) -> str:
         return f"{self.name} {(entry or self.shown).setting}".rstrip()
 
 
@@ -201,11 +201,13 @@ class Problem:
                 return metric
         return TRAINING_RETURN
 
-    def best_first(self, entries: list[Entry], metric: Metric | None = None) -> list[Entry]:
+    def best_first(
+        self, entries: list[ReportEntry], metric: Metric | None = None
+    ) -> list[ReportEntry]:
         """By the mean of the finished runs. Entries that have none come last."""
         by = metric or self.metric
 
-        def badness(entry: Entry) -> float:
+        def badness(entry: ReportEntry) -> float:
             values = finals(entry.runs, by).values()
             return -by.sign * statistics.fmean(values) if values else float("inf")
 

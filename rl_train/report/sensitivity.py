@@ -11,8 +11,8 @@ from matplotlib.markers import CARETDOWN
 from matplotlib.transforms import offset_copy
 
 from rl_train.documents import plots, wording
-from rl_train.report import estimates, looks, naming
-from rl_train.report.results import Comparison, Entry, Problem, all_finished, finals
+from rl_train.report import estimates, naming, styles
+from rl_train.report.results import Comparison, Problem, ReportEntry, all_finished, finals
 
 _MARKERS = "osD^vPX"  # Seven against five line styles, so that pairs do not repeat.
 _LEAST_GAP = 0.045  # Of the axis. Closer than this, even slanted labels collide.
@@ -37,7 +37,7 @@ def sensitivity(problem: Problem, comparison: Comparison, colour: str) -> Figure
     _scale_results(axes, metric.name, list(results.values()))
     floor = axes.get_ylim()[0]
 
-    groups: dict[str, list[Entry]] = defaultdict(list)
+    groups: dict[str, list[ReportEntry]] = defaultdict(list)
     for entry in sorted(results, key=lambda entry: places[_value(entry, across)]):
         others = {name: _value(entry, name) for name in comparison.swept if name != across}
         groups[naming.setting_text(others)].append(entry)
@@ -48,10 +48,10 @@ def sensitivity(problem: Problem, comparison: Comparison, colour: str) -> Figure
         # Side by side, or the intervals would hide each other.
         shift = (index - (len(groups) - 1) / 2) * min(7, 30 / len(groups))
         moved = offset_copy(axes.transData, figure, x=shift, units="points")
-        look: dict[str, Any] = {"color": colour, "transform": moved}
+        style: dict[str, Any] = {"color": colour, "transform": moved}
         xs = [places[_value(entry, across)] for entry in entries]
         means = [results[entry].mean for entry in entries]
-        (line,) = axes.plot(xs, means, marker=marker, ls=dashes if ordered else "", lw=1.3, **look)
+        (line,) = axes.plot(xs, means, marker=marker, ls=dashes if ordered else "", lw=1.3, **style)
         if label:
             legend[label] = line
         for x, mean, entry in zip(xs, means, entries, strict=True):
@@ -59,14 +59,14 @@ def sensitivity(problem: Problem, comparison: Comparison, colour: str) -> Figure
                 ends = [max(mean - margin, floor), mean + margin]
                 is_cut = mean - margin < floor
                 axes.plot(
-                    [x, x], ends, marker="_", markevery=[1] if is_cut else [0, 1], lw=1, **look
+                    [x, x], ends, marker="_", markevery=[1] if is_cut else [0, 1], lw=1, **style
                 )
                 if is_cut:  # A log axis cannot reach 0.
                     (legend["Goes lower"],) = axes.plot(
-                        x, floor, marker=CARETDOWN, ls="", clip_on=False, **look
+                        x, floor, marker=CARETDOWN, ls="", clip_on=False, **style
                     )
             if not all_finished(entry.runs):
-                axes.plot(x, mean, marker=marker, markerfacecolor="white", **look)
+                axes.plot(x, mean, marker=marker, markerfacecolor="white", **style)
             if comparison.ranked and entry is comparison.ranked[0]:
                 (ring,) = axes.plot(x, mean, "o", ms=14, mfc="none", mec="black", transform=moved)
     if comparison.ranked:
@@ -80,7 +80,7 @@ def sensitivity(problem: Problem, comparison: Comparison, colour: str) -> Figure
     return figure
 
 
-def _value(entry: Entry, name: str) -> str:
+def _value(entry: ReportEntry, name: str) -> str:
     return entry.values.get(name, "default")
 
 
@@ -155,7 +155,7 @@ def _scale_results(axes: Axes, name: str, results: list[estimates.Estimate]) -> 
     low = min(result.mean - (result.margin or 0) for result in results)
     high = max(result.mean + (result.margin or 0) for result in results)
     axes.set_ylabel(plots.wrapped(name, 30))
-    if 0 < min(means) < max(means) / looks.LOG_RATIO:
+    if 0 < min(means) < max(means) / styles.LOG_RATIO:
         limits = (max(low, min(means) / 3) / 1.4, 1.4 * high)
         axes.set(yscale="log", ylim=limits, ylabel=plots.wrapped(f"{name}, log scale", 30))
     else:

@@ -28,7 +28,7 @@ _SCHEMA = (
 )
 
 
-class Database(forks.Lock):
+class LogDatabase(forks.Lock):
     """One connection, opened on first use and closed before every fork.
 
     A child inherits SQLite's record of the file locks that are held, but not the locks. Even with

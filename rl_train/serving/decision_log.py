@@ -14,7 +14,7 @@ import numpy as np
 
 from rl_train.configuration.checks import NonNegative, checked, local_path
 from rl_train.errors import UserError
-from rl_train.serving.database import Database
+from rl_train.serving.database import LogDatabase
 from rl_train.serving.offers import Offer
 from rl_train.storage import files
 from rl_train.tables import cells, values
@@ -55,7 +55,7 @@ class DecisionLog:
         self._window = checked("window", window, NonNegative)
         self._default_reward = _checked_reward("default_reward", default_reward)
         self._clock = clock
-        self._database = Database(local_path(path))
+        self._database = LogDatabase(local_path(path))
 
     def reward(self, decision_id: str, reward: float) -> bool:
         """Whether it counted. It does not if it is late, a repeat, or for an unknown id."""

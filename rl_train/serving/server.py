@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import json
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,13 +16,54 @@ from rl_train.errors import UserError
 from rl_train.linear_model import ranking, solving
 from rl_train.linear_model.model import Model
 from rl_train.linear_model.probabilities import DEFAULT_FLOOR
-from rl_train.serving import decision_log, draws, forks
+from rl_train.serving import decision_log, forks
 from rl_train.serving.decision_log import Choice, DecisionLog
-from rl_train.serving.feature_json import FeatureJson
 from rl_train.serving.offers import Offer
 from rl_train.storage.locks import locked
-from rl_train.tables.encoder import Counts
+from rl_train.tables.encoder import Counts, Encoder
 from rl_train.tables.values import RequestReader
+
+
+class FeatureJson:
+    """The text of `json.dumps(encoder.plain_row(row))`, with the names spelt out only once."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self._encoder = encoder
+        names = dict.fromkeys(column.name for column in encoder.columns)
+        keys = (json.dumps(name).replace("%", "%%") for name in names)
+        self._template = "{" + ", ".join(f"{key}: %s" for key in keys) + "}"
+
+    def of(self, row: Mapping[str, Any]) -> str:
+        values = self._encoder.plain_row(row).values()
+        # A finite float prints as JSON has it.
+        parts = [value if type(value) is float else json.dumps(value) for value in values]
+        return self._template % tuple(parts)
+
+
+def _system_random() -> float:
+    """Has no state for a fork to copy."""
+    return (int.from_bytes(os.urandom(7)) >> 3) / 2**53
+
+
+class _SeededRandom(forks.Lock):
+    """A forked child's numbers follow from the seed and from which of the forks made it."""
+
+    def __init__(self, seed: int) -> None:
+        self._start(np.random.SeedSequence(seed))
+        super().__init__()
+
+    def __call__(self) -> float:
+        with self:
+            return self._generator.random()
+
+    def before_fork(self) -> None:
+        (self._child_seeds,) = self._seeds.spawn(1)
+
+    def in_child(self) -> None:
+        self._start(self._child_seeds)
+
+    def _start(self, seeds: np.random.SeedSequence) -> None:
+        self._seeds, self._generator = seeds, np.random.default_rng(seeds)
 
 
 class _Loaded:
@@ -89,7 +131,7 @@ class Server:
             raise UserError(f"log must be a DecisionLog, as in log=DecisionLog({str(log)!r}, ...).")
         self._log = log
         seed = checked("seed", seed, CountOrZero | None)
-        self._random = draws.system_random if seed is None else draws.SeededRandom(seed)
+        self._random = _system_random if seed is None else _SeededRandom(seed)
         self._unseen: Counter[str] = Counter()
         self._counting, self._loading = forks.Lock(), forks.Lock()
         self.reload()

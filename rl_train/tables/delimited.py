@@ -22,7 +22,7 @@ _MAX_LINE = 2**24  # far more than DuckDB reads; without it, one endless line wo
 _NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,:/ TZeE+-]*")  # or a date
 
 
-class OperativeConfig(NamedTuple):
+class Record(NamedTuple):
     position: int  # among all records, empty ones included
     line: int  # as an editor shows it: a quoted value may span lines
     cells: list[str]
@@ -37,11 +37,11 @@ class Layout:
     path: Path  # what messages call it
     file: Path
     delimiter: str
-    header: OperativeConfig
+    header: Record
     num_titles: int  # rows above the header that hold anything
     header_is_data: bool  # a guess, good only for explaining what has gone wrong
 
-    def rows(self, strict: bool = False) -> Iterator[OperativeConfig]:
+    def rows(self, strict: bool = False) -> Iterator[Record]:
         records = _records(self.path, self.file, self.delimiter, strict)
         return (record for record in records if record.line > self.header.line)
 
@@ -80,11 +80,11 @@ def find_layout(path: Path, file: Path) -> Layout | None:
     return Layout(path, file, delimiter, header, num_titles, is_data)
 
 
-def _sample(path: Path, file: Path, delimiter: str) -> list[OperativeConfig]:
+def _sample(path: Path, file: Path, delimiter: str) -> list[Record]:
     return list(islice(_records(path, file, delimiter), _SAMPLE_ROWS))
 
 
-def _is_like(header: OperativeConfig, rows: list[OperativeConfig]) -> bool:
+def _is_like(header: Record, rows: list[Record]) -> bool:
     """Whether half or more of the header's cells are numbers, or come again in their column."""
     names = [name for name in header.cells if name]
     if names == [str(i) for i in range(len(names))]:  # as pandas names columns
@@ -98,13 +98,13 @@ def _is_like(header: OperativeConfig, rows: list[OperativeConfig]) -> bool:
     return 2 * alike >= len(names)
 
 
-def _agreement(sample: list[OperativeConfig]) -> int:
+def _agreement(sample: list[Record]) -> int:
     """How many rows split into the commonest number of cells, of those that split at all."""
     widths = Counter(len(record.cells) for record in sample if len(record.cells) > 1)
     return max(widths.values(), default=0)
 
 
-def _header(sample: list[OperativeConfig]) -> OperativeConfig:
+def _header(sample: list[Record]) -> Record:
     """The first row that is not a title.
 
     A row that might be either is taken as the header. If that is wrong, the rows below do not fit
@@ -120,9 +120,7 @@ def _header(sample: list[OperativeConfig]) -> OperativeConfig:
     return sample[-1]
 
 
-def _records(
-    path: Path, file: Path, delimiter: str, strict: bool = False
-) -> Iterator[OperativeConfig]:
+def _records(path: Path, file: Path, delimiter: str, strict: bool = False) -> Iterator[Record]:
     """The rows that hold anything."""
     with file.open(encoding="utf-8-sig", newline="") as text:
         lines = iter(lambda: text.readline(_MAX_LINE), "")
@@ -132,7 +130,7 @@ def _records(
             for position, raw in enumerate(reader):
                 cells = [cell.strip() for cell in raw]
                 if any(cells):
-                    yield OperativeConfig(position, line, cells)
+                    yield Record(position, line, cells)
                 line = reader.line_num + 1
         except csv.Error as error:
             raise UserError(

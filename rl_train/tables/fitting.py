@@ -5,16 +5,16 @@ import numpy as np
 
 from rl_train.errors import UserError
 from rl_train.tables import cells
+from rl_train.tables.cells import category, likeness_key
 from rl_train.tables.encoder import CategoryColumn, NumberColumn
-from rl_train.tables.source import Source
-from rl_train.tables.spellings import check_spellings
+from rl_train.tables.source import CellSource
 
 MAX_CATEGORIES = 1000
 # A column is an id if this share of its values are distinct. A few rows are no evidence of that.
 _ID_SHARE, _ID_MIN_ROWS = 0.9, 50
 
 
-def number_column(source: Source, index: int, value: str) -> NumberColumn:
+def number_column(source: CellSource, index: int, value: str) -> NumberColumn:
     """`value` is SQL for the column's numbers."""
     try:
         mean, deviation, known = source.one(
@@ -30,7 +30,7 @@ def number_column(source: Source, index: int, value: str) -> NumberColumn:
     return NumberColumn(source.names[index], mean, deviation, known < source.num_rows)
 
 
-def category_column(source: Source, index: int, is_declared: bool) -> CategoryColumn:
+def category_column(source: CellSource, index: int, is_declared: bool) -> CategoryColumn:
     name, num_rows = source.names[index], source.num_rows
     where = f"{source.path}, column {name!r}"
     (count,) = source.one(f"SELECT count(DISTINCT c{index}) FROM cells")
@@ -48,3 +48,16 @@ def category_column(source: Source, index: int, is_declared: bool) -> CategoryCo
         check_spellings(source, index, " If they do differ, list the column as categorical.")
     (texts,) = source.one(f"SELECT list(DISTINCT c{index}) FROM cells")
     return CategoryColumn(name, tuple(sorted({cells.category(text) for text in texts})))
+
+
+def check_spellings(source: CellSource, column: int, advice: str = "") -> None:
+    """Refuses `Oslo` beside `oslo` or `Oslo.`: merging them and keeping both are each a guess."""
+    query = f"SELECT c{column}, min(rowid) AS first FROM cells GROUP BY ALL ORDER BY first"
+    seen: dict[str, str] = {}
+    for text, row in source.execute(query).fetchall():
+        value = category(text)
+        if value and (earlier := seen.setdefault(likeness_key(value), value)) != value:
+            raise UserError(
+                f"{source.place(row, column)}: {value!r} looks like another spelling of the "
+                f"earlier {earlier!r}. Spell them alike.{advice}"
+            )

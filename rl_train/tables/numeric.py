@@ -2,7 +2,7 @@
 
 from rl_train.errors import UserError
 from rl_train.tables.cell_sql import is_gap, plain_number
-from rl_train.tables.source import Source
+from rl_train.tables.source import CellSource
 
 _EXPONENT = r"([eE][+-]?\d+)?"
 _DECIMAL_POINT = rf"[+-]?(\d*|[1-9]\d{{0,2}}([,'’\pZ]\d{{3}})+)(\.\d*)?{_EXPONENT}"
@@ -16,7 +16,7 @@ _NUMBER_LIKE = (
 _YES, _NO = ("true", "t", "yes", "y", "1", "1.0"), ("false", "f", "no", "n", "0", "0.0")
 
 
-def holds_numbers(source: Source, column: int) -> bool:
+def holds_numbers(source: CellSource, column: int) -> bool:
     """Whether half or more of the values, by rows or by distinct values, look like numbers.
 
     Counting both ways catches a few words among many numbers, and one word that fills most rows.
@@ -39,7 +39,7 @@ def holds_numbers(source: Source, column: int) -> bool:
     return max(by_rows, by_values) >= 0.5
 
 
-def number_expression(source: Source, column: int, advice: str = "") -> str:
+def number_expression(source: CellSource, column: int, advice: str = "") -> str:
     """SQL for the column as finite doubles, NULL for a gap. Refuses any other cell.
 
     `advice` ends the message about a cell that is not a number.
@@ -64,7 +64,7 @@ def number_expression(source: Source, column: int, advice: str = "") -> str:
     return f"(CASE WHEN NOT {is_gap(text)} THEN {value} END)"
 
 
-def truth_expression(source: Source, column: int) -> str | None:
+def truth_expression(source: CellSource, column: int) -> str | None:
     """SQL for a column of yes and no, true and false or the like, as 1, 0 and NULL for a gap.
 
     None for a column of other numbers, or of no such words.
@@ -83,7 +83,7 @@ def truth_expression(source: Source, column: int) -> str | None:
     )
 
 
-def percent_expression(source: Source, column: int) -> str | None:
+def percent_expression(source: CellSource, column: int) -> str | None:
     """SQL for a column of percentages as fractions, NULL for a gap. None if it has no % sign."""
     text = f"c{column}"
     if column in source.numbers or not _first(source, column, f"ends_with({text}, '%')"):
@@ -99,7 +99,7 @@ def percent_expression(source: Source, column: int) -> str | None:
     return value
 
 
-def _localised(source: Source, column: int) -> str:
+def _localised(source: CellSource, column: int) -> str:
     """SQL that reads the column by the one decimal mark that fits it."""
     text = f"replace(c{column}, '−', '-')"
     with_point = _reading(text, _DECIMAL_POINT, r"[,''’\pZ]")
@@ -130,7 +130,7 @@ def _reading(text: str, pattern: str, group_marks: str) -> str:
     )
 
 
-def _first(source: Source, column: int, condition: str) -> tuple:
+def _first(source: CellSource, column: int, condition: str) -> tuple:
     """The row, text and infiniteness of the first cell, gaps aside, that meets the condition."""
     text = f"c{column}"
     return source.one(

@@ -10,7 +10,7 @@ import numpy as np
 
 from rl_train.errors import UserError, did_you_mean
 from rl_train.runtime import memory
-from rl_train.tables import cells, fitting, frames, id_order, time_order
+from rl_train.tables import cells, fitting, frames, time_order
 from rl_train.tables.encoder import Column, Encoder, NumberColumn
 from rl_train.tables.numeric import (
     holds_numbers,
@@ -19,8 +19,7 @@ from rl_train.tables.numeric import (
     truth_expression,
 )
 from rl_train.tables.parts import Part
-from rl_train.tables.source import Source, listed
-from rl_train.tables.spellings import check_spellings
+from rl_train.tables.source import CellSource, listed
 from rl_train.tables.structure import check_has_header, may_be_index
 
 _BATCH_CELLS = 2**21
@@ -30,6 +29,10 @@ _ALL_ROWS = slice(None)
 
 Paths = Any
 """A path, a pandas, Polars or Arrow table, or a list of those."""
+_BATCH_ROWS = 65_536
+# `cells.category` leaves such text as it is, unless it is one of the words.
+_PLAIN = r"[!-\-/-~]+"
+_WORDS = ("true", "false", "?", "<na>")
 
 
 class Table:
@@ -54,7 +57,7 @@ class Table:
         def may_drop_text(name: str) -> bool:
             return not (wants_text(name) or may_be_index(name) or time_order.may_count_time(name))
 
-        self._source = source = Source(listed(path), frugal, frame_name, may_drop_text)
+        self._source = source = CellSource(listed(path), frugal, frame_name, may_drop_text)
         self.path, self.num_rows = source.path, source.num_rows
         self.parts: list[tuple[Part, int]] = [(file.part, file.num_rows) for file in source.files]
         """Each file, with its number of rows."""
@@ -124,7 +127,7 @@ class Table:
 
     def check_spellings(self, column: str, advice: str = "") -> None:
         """Refuses labels that differ only in case or a final full stop."""
-        check_spellings(self._source, self._index(column), advice)
+        fitting.check_spellings(self._source, self._index(column), advice)
 
     def sort_by_time(self, column: str) -> None:
         time_order.sort_by(self._source, self._index(column))
@@ -150,8 +153,8 @@ class Table:
     def sorted_ids(self, column: str, start: int) -> Iterator[tuple[np.ndarray, list[str]]] | None:
         """Batches of rows and their ids, by id and then by row. None if some id needs `ids`."""
         index = self._index(column)
-        is_plain = id_order.are_plain(self._source, index)
-        return id_order.in_order(self._source, index, start) if is_plain else None
+        is_plain = _are_plain_ids(self._source, index)
+        return _sorted_ids(self._source, index, start) if is_plain else None
 
     def texts(self, column: str, rows: slice = _ALL_ROWS) -> list[str]:
         """A column's cells as they were written, less surrounding spaces."""
@@ -280,3 +283,26 @@ class Table:
                 f"{needed / 1e9:.1f} GB, and {available / 1e9:.1f} GB is available. Use fewer "
                 f"rows or columns; {widest.name!r} makes {len(widest.feature_names):,} features."
             )
+
+
+def _are_plain_ids(source: CellSource, column: int) -> bool:
+    """Whether no id is missing, and none has a second spelling, as `12.0` has."""
+    text = f"c{column}"
+    is_word = f"strlen({text}) <= 5 AND lower({text}) IN {_WORDS!r}"
+    is_odd = f"NOT regexp_full_match({text}, ?) OR ({is_word})"
+    return not source.one(f"SELECT 1 FROM cells WHERE {is_odd} LIMIT 1", _PLAIN)
+
+
+def _sorted_ids(
+    source: CellSource, column: int, start: int
+) -> Iterator[tuple[np.ndarray, list[str]]]:
+    """Batches of rows from `start` on, with their texts, sorted by text and then by row."""
+    source.execute(
+        f"CREATE OR REPLACE TABLE ids AS SELECT rowid AS row, c{column} AS id FROM cells "
+        f"WHERE rowid >= {start} ORDER BY id, row"
+    )
+    for first in range(0, source.num_rows - start, _BATCH_ROWS):
+        query = f"FROM ids WHERE rowid >= {first} AND rowid < {first + _BATCH_ROWS}"
+        rows, ids = source.execute(query).fetchnumpy().values()
+        yield np.asarray(rows), ids.tolist()
+    source.execute("DROP TABLE ids")

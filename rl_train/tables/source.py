@@ -47,7 +47,7 @@ def listed(given: Any) -> list[Any]:
     return found
 
 
-class Source:
+class CellSource:
     """Columns are matched across files by name. `path` is what messages call the whole."""
 
     def __init__(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from rl_train.errors import UserError
 from rl_train.tables.cells import GAP_WORDS
-from rl_train.tables.source import Source
+from rl_train.tables.source import CellSource
 
 # The time of the row itself, unlike `signup_date` or `created_at`, which may be the user's.
 _OWN_TIME = re.compile(
@@ -47,7 +47,7 @@ class _Times:
         return steps >= _MIN_STEPS and max(self.rises, self.falls) >= _NEARLY_ALL * steps
 
 
-def sort_by(source: Source, column: int) -> None:
+def sort_by(source: CellSource, column: int) -> None:
     readings = _readings(source, column, numbers=True)
     if not readings:
         row, text = max(
@@ -71,7 +71,7 @@ def sort_by(source: Source, column: int) -> None:
     _sort(source, times)
 
 
-def sort_by_likely(source: Source, columns: Iterable[int]) -> tuple[str, bool] | None:
+def sort_by_likely(source: CellSource, columns: Iterable[int]) -> tuple[str, bool] | None:
     """A column that shows the rows out of time order, and whether they were sorted by it.
 
     A column is trusted if its name says that it is the row's own time, or if it runs one way.
@@ -124,14 +124,14 @@ def _is_moment(name: str, least: float) -> bool:
     return least >= _SMALLEST_EPOCH or is_serial or name in ("timestamp", "time_stamp", "ts")
 
 
-def _sort(source: Source, times: _Times) -> None:
+def _sort(source: CellSource, times: _Times) -> None:
     if times.falls:
         # Where the newest come first, so they do among the rows of one day.
         is_reversed = times.falls > times.rises and (times.has_direction or not times.rises)
         source.sort(f"{times.sql}, rowid {'DESC' if is_reversed else 'ASC'}")
 
 
-def _has_clocks(source: Source, column: int) -> bool:
+def _has_clocks(source: CellSource, column: int) -> bool:
     return bool(source.one(f"SELECT 1 FROM cells WHERE contains(c{column}, ':') LIMIT 1"))
 
 
@@ -158,7 +158,7 @@ def _expressions(column: int, numbers: bool) -> list[str]:
     return [number] * numbers + found
 
 
-def _readings(source: Source, column: int, numbers: bool) -> list[_Times]:
+def _readings(source: CellSource, column: int, numbers: bool) -> list[_Times]:
     """Those that fit every row."""
     found = []
     for number, sql in enumerate(_expressions(column, numbers)):

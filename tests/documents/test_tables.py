@@ -1,7 +1,7 @@
 from rl_train.documents import html, tables
-from rl_train.documents.tables import Table
+from rl_train.documents.tables import TextTable
 
-TABLE = Table(["Name", "Mean"], [["<b>|", "1.5"], ["猫", "-20.25"]])
+TABLE = TextTable(["Name", "Mean"], [["<b>|", "1.5"], ["猫", "-20.25"]])
 
 
 def test_a_terminal_has_names_to_the_left_and_figures_to_the_right():

@@ -197,7 +197,7 @@ def test_of_thousands_of_arms_the_most_changed_are_shown_and_the_rest_as_one():
     arms = np.tile(np.arange(3000), 2)
     rows = rows_of(arms, arms == 1234, np.full(6000, 1 / 3000), 3000)
     rows.arms[:100], rows.rewards[:100] = 1234, 1
-    found = findings.Findings(evaluate(rows, [BestArm()]), [f"item {n}" for n in range(3000)])
+    found = findings.LogFindings(evaluate(rows, [BestArm()]), [f"item {n}" for n in range(3000)])
     (result,) = found.evaluation.results
     table = found.change_table(result).rows
     assert len(table) == 13 and table[0][:3] == ["item 1234", "1.7%", "100.0%"]

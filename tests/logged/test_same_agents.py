@@ -12,7 +12,7 @@ from rl_train.configuration.registry import settings_of
 from rl_train.linear_model.model import Model, save_model
 from rl_train.linear_model.ridge import LinearPolicy, Settings, Sums
 from rl_train.logged.candidates import candidates
-from rl_train.logged.policies import Uniform
+from rl_train.logged.policies import UniformCandidate
 from rl_train.serving import Server
 
 
@@ -78,7 +78,7 @@ def test_a_gin_file_means_what_it_does_in_a_simulation():
     )
     found = candidates(["mine.gin", "uniform_linear"], swept=["LinTS.intercept=[False]"])
     assert [each.name for each in found] == ["mine.gin intercept=False", "uniform_linear"]
-    assert found[0].agent == "LinTS" and isinstance(found[1], Uniform)
+    assert found[0].agent == "LinTS" and isinstance(found[1], UniformCandidate)
     assert found[0].settings == Settings(0.3, 4.0, False, 216.0)
 
 

@@ -2,7 +2,7 @@
 
 import json
 
-from rl_train.report import findings, formats, reading
+from rl_train.report import build, findings, reading
 
 COST = "=<b>$co|st$"
 
@@ -28,7 +28,7 @@ def test_a_figure_is_shown_as_text_and_ranks_only_when_it_is_chosen(study):
     found = examined(study)
     assert (found.table.header[-1], found.table.rows[0][0]) == (COST, "A a=1")
     assert r"=\<b\>\$co\|st\$" in found.table.markdown()
-    assert f",'{COST}" in formats.as_csv([found.problem], fresh=False)
+    assert f",'{COST}" in build.as_csv([found.problem], fresh=False)
     for variant in study.variants:
         variant.ranked_by = {"metric": COST, "direction": "min"}
     found = examined(study)

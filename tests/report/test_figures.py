@@ -6,14 +6,14 @@ from figures import label_faults
 
 from rl_train.documents import plots
 from rl_train.report import curve_figures, reading
-from rl_train.report.looks import Looks
 from rl_train.report.sensitivity import sensitivity
+from rl_train.report.styles import Styles
 
 
 def panels_of(study):
     problems = reading.read_problems(reading.find_sources([study.path]))
-    looks = Looks(problems)
-    return {problem: curve_figures.lines_of(problem, looks) for problem in problems}
+    styles = Styles(problems)
+    return {problem: curve_figures.lines_of(problem, styles) for problem in problems}
 
 
 def legend_of(figure):
@@ -25,7 +25,7 @@ def test_an_agent_keeps_its_colour_and_two_experiments_of_one_agent_differ(study
         study.add("DQN", [1], experiment=experiment, env=experiment.partition("_")[2])
     study.add("Uniform", [9], env="car")
     lines = [line for lines in panels_of(study).values() for line in lines]
-    assert {line.comparison.name: line.look["color"] for line in lines} == {
+    assert {line.comparison.name: line.style["color"] for line in lines} == {
         "dqn_pole": plots.COLOURS[0],
         "DQN": plots.COLOURS[0],
         "ddqn_pole": plots.COLOURS[1],

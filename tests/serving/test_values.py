@@ -8,7 +8,7 @@ import pytest
 
 from rl_train import UserError
 from rl_train.serving import DecisionLog, Server
-from rl_train.serving.feature_json import FeatureJson
+from rl_train.serving.server import FeatureJson
 from rl_train.tables.encoder import CategoryColumn, Encoder, NumberColumn
 from rl_train.tables.values import RequestReader
 

@@ -16,7 +16,7 @@ from rl_train.mirror.download import Purpose, Reader
 from rl_train.mirror.store import FOLDER, Store, StoreError
 from rl_train.mirror.upload import Behind, Writer
 
-LOOK_SECONDS = 0.2
+SCAN_SECONDS = 0.2
 LOG_SECONDS = 30.0
 """How far the copy's metric rows may lag, between checkpoints."""
 CLAIM_SECONDS = 10.0
@@ -26,9 +26,9 @@ FOLLOW_SECONDS = 2.0
 
 @dataclass
 class Shared:
-    """What the chores of one command know together."""
+    """What the operations of one command know together."""
 
-    add: Callable[["Chore"], None]
+    add: Callable[["Operation"], None]
     warn: Callable[[str], None]
     results: dict[str, Any] = field(default_factory=dict)
     """For the answer to the next wait."""
@@ -38,7 +38,7 @@ class Shared:
 
 
 @dataclass(eq=False)
-class Chore(ABC):
+class Operation(ABC):
     shared: Shared
     url: str
 
@@ -51,7 +51,7 @@ class Chore(ABC):
 
 
 @dataclass(eq=False)
-class Probe(Chore):
+class CheckAccess(Operation):
     """Tries each permission that a writer needs, and finds an epoch later than any there.
 
     With `leaves_mark`, others can make sure that they see the same store, by `epoch`.
@@ -79,7 +79,7 @@ class Probe(Chore):
 
 
 @dataclass(eq=False)
-class Fetch(Chore):
+class Fetch(Operation):
     folder: str
     purpose: Purpose
     follows: bool = False
@@ -105,7 +105,7 @@ class Fetch(Chore):
 
 
 @dataclass(eq=False)
-class FetchBelow(Chore):
+class FetchBelow(Operation):
     """Every mirror under the URL for a report, and otherwise a study's runs."""
 
     folder: str
@@ -125,7 +125,7 @@ class FetchBelow(Chore):
 
 
 @dataclass(eq=False)
-class Keep(Chore):
+class Keep(Operation):
     """Copies a folder whenever it changes, until it is released and the copy is up to date.
 
     A command's own folder is the lead. It claims the mirror only at its first change, so a command
@@ -150,7 +150,7 @@ class Keep(Chore):
         is_last, is_wanted = self.is_released, self.is_awaited()
         started = time.thread_time()
         files = contents.listing(Path(self.folder), self._copied or None)
-        pause = max(LOOK_SECONDS, 100 * (time.thread_time() - started))
+        pause = max(SCAN_SECONDS, 100 * (time.thread_time() - started))
         if files.keys() & set(contents.HEADERS) and self._is_due(files, is_wanted):
             try:
                 self._write(files)
