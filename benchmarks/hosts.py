@@ -23,7 +23,7 @@ from pathlib import Path
 import numpy as np
 
 from rl_train import run
-from rl_train.runtime.cluster import subfolder
+from rl_train.distributed.cluster import subfolder
 from rl_train.storage.run_folder import RunFolder
 from rl_train.storage.stored_run import StoredRun
 

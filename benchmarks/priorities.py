@@ -6,9 +6,9 @@ import time
 from rl_train import Priorities, Replay, Rounds
 from rl_train.agents import DQN
 from rl_train.envs import CartPole
+from rl_train.loop.settings import Plan
+from rl_train.loop.trainer import Trainer
 from rl_train.runtime.machine import use_threads
-from rl_train.training.settings import Plan
-from rl_train.training.trainer import Trainer
 
 STEPS = 500
 

@@ -10,7 +10,7 @@ import numpy as np
 import rl_train
 from rl_train.agents import NeuralEpsilonGreedy
 from rl_train.envs import LinearBandit
-from rl_train.training.loop import Loop
+from rl_train.loop.outer import Loop
 
 CAPACITY, FEATURES = 250_000, 250  # A row is two observations of float64.
 

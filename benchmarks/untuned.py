@@ -23,8 +23,8 @@ import tensorflow as tf
 
 from rl_train.agents import LinTS, LinUCB
 from rl_train.envs import DatasetBandit
-from rl_train.training.settings import Plan
-from rl_train.training.trainer import Trainer
+from rl_train.loop.settings import Plan
+from rl_train.loop.trainer import Trainer
 
 TABLES = ("digits", "mushroom", "shuttle", "letter", "satellite", "vowel", "dna")
 """Vowel and DNA are held out: no constant of 'auto' was chosen on them."""

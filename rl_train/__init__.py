@@ -3,6 +3,8 @@
 Importing this package does not import TensorFlow: the names below load on first use.
 """
 
+# ruff: noqa: F401
+
 import contextlib
 import importlib
 import os
@@ -12,8 +14,7 @@ from rl_train.errors import TrainingError, UserError
 from rl_train.runtime import notebook as _notebook
 from rl_train.runtime import startup as _startup
 from rl_train.runtime import windows as _windows
-
-__version__ = "0.3.0"
+from rl_train.version import VERSION as __version__
 
 _windows.refuse_all_but_serving()
 
@@ -53,82 +54,45 @@ if TYPE_CHECKING:
         VectorEnv,
     )
     from rl_train.keys import Keys
+    from rl_train.loop.settings import Checkpoints, Evaluation, Rounds
+    from rl_train.loop.stopping import EarlyStopping
+    from rl_train.loop.warm_start import WarmStart
     from rl_train.replay import Priorities, Replay
-    from rl_train.run.public import run_experiment, show_curves, train_eval
+    from rl_train.run.curves import show_curves
+    from rl_train.run.public import run_experiment, train_eval
     from rl_train.samplers import Once, Rollout, Sequences, Transitions
     from rl_train.specs import BoundedTensorSpec, discrete_spec
-    from rl_train.training.settings import Checkpoints, Evaluation, Rounds
-    from rl_train.training.stopping import EarlyStopping
-    from rl_train.training.warm_start import WarmStart
     from rl_train.vector.worker_envs import Workers
 
-__all__ = [
-    "CNN",
-    "GRU",
-    "MLP",
-    "Adam",
-    "Agent",
-    "Architecture",
-    "Bandit",
-    "Batch",
-    "BoundedTensorSpec",
-    "Checkpoints",
-    "Decision",
-    "Devices",
-    "Draw",
-    "EarlyStopping",
-    "Evaluation",
-    "HostEnv",
-    "Keys",
-    "Ladder",
-    "Linear",
-    "Network",
-    "NeuralAgent",
-    "Once",
-    "Priorities",
-    "RMSProp",
-    "Replay",
-    "Rollout",
-    "Rounds",
-    "Sequences",
-    "Share",
-    "TFAgentsNetwork",
-    "TensorEnv",
-    "TrainingError",
-    "Transition",
-    "Transitions",
-    "Update",
-    "UserError",
-    "VectorEnv",
-    "WarmStart",
-    "Workers",
-    "discrete_spec",
-    "load_policy",
-    "run_experiment",
-    "show_curves",
-    "train_eval",
-]
-
-_HOMES = (
-    "interfaces",
-    "samplers",
-    "specs",
-    "keys",
-    "components.exploration",
-    "components.schedules",
-    "components.networks",
-    "components.optimizers",
-    "replay",
-    "training.settings",
-    "run.public",
-    "export.policy",
-)
+_NAMES = {
+    "components.devices": "Devices",
+    "components.exploration": "Ladder",
+    "components.networks": "CNN GRU MLP Architecture Network TFAgentsNetwork",
+    "components.optimizers": "Adam RMSProp",
+    "components.schedules": "Linear Share",
+    "export.policy": "load_policy",
+    "interfaces": "Agent Bandit Batch Decision Draw HostEnv NeuralAgent TensorEnv "
+    "Transition Update VectorEnv",
+    "keys": "Keys",
+    "replay": "Priorities Replay",
+    "run.curves": "show_curves",
+    "run.public": "run_experiment train_eval",
+    "samplers": "Once Rollout Sequences Transitions",
+    "specs": "BoundedTensorSpec discrete_spec",
+    "loop.settings": "Checkpoints Evaluation Rounds",
+    "loop.stopping": "EarlyStopping",
+    "loop.warm_start": "WarmStart",
+    "vector.worker_envs": "Workers",
+}
+_HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
+__all__ = ["TrainingError", "UserError", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:
-    if name in __all__:
-        for home in _HOMES:
-            module = importlib.import_module(f"{__name__}.{home}")
-            if hasattr(module, name):
-                return getattr(module, name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from rl_train import __version__, redaction
+from rl_train import redaction
 from rl_train.errors import (
     Interrupted,
     RunWarning,
@@ -19,6 +19,7 @@ from rl_train.errors import (
     message_of,
     unfinished,
 )
+from rl_train.version import VERSION
 
 COMMANDS = ("run", "study", "report", "export", "logged")
 DONE, FAILED, BAD_INPUT = 0, 1, 2
@@ -45,7 +46,7 @@ class _Parser(argparse.ArgumentParser):
         super().__init__(**options)
         for name in (None, "store"):
             self.register("action", name, _StoreOnce)
-        self.add_argument("--version", action="version", version=f"rl_train {__version__}")
+        self.add_argument("--version", action="version", version=f"rl_train {VERSION}")
 
     def error(self, message: str) -> NoReturn:
         super().error(redaction.hidden(message))

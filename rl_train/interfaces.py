@@ -5,9 +5,9 @@ Tensors have a leading batch axis, written B.
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -98,6 +98,9 @@ class Agent(ABC):
 
     state_spec: Nest = ()
     """One row of its memory. With one, `act` must take `state`: zeros as an episode starts."""
+
+    loop_defaults: ClassVar[Mapping[str, Any]] = {}
+    """What it wants of the loop, by gin name, such as `{"Replay.n_step": 3}`."""
 
     learns: bool = True
     """Whether `update` is called at all."""

@@ -1,4 +1,4 @@
-"""How an agent asks to be fed. These are settings only: `training/learner.py` follows them."""
+"""How an agent asks to be fed. These are settings only: `loop/learner.py` follows them."""
 
 from dataclasses import dataclass
 

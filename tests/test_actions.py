@@ -16,8 +16,8 @@ from rl_train.actions import RealActions
 from rl_train.agents import PPO, SAC
 from rl_train.export import exporter
 from rl_train.export.policy import Policy
+from rl_train.loop.signature import Signature
 from rl_train.specs import BoundedTensorSpec
-from rl_train.training.signature import Signature
 
 OBSERVATION = tf.TensorSpec([1])
 FIXED = BoundedTensorSpec([3], tf.float32, [4, 15, 0], [4, 60, 0])

@@ -8,10 +8,10 @@ from harness import built, trained
 import rl_train
 from rl_train.agents import Uniform
 from rl_train.interfaces import Env
-from rl_train.training.driver import HostDriver
-from rl_train.training.settings import Plan
-from rl_train.training.signature import Signature
-from rl_train.training.time_limits import time_limit
+from rl_train.loop.driver import HostDriver
+from rl_train.loop.settings import Plan
+from rl_train.loop.signature import Signature
+from rl_train.loop.time_limits import time_limit
 
 
 class Levers(Env):

@@ -10,13 +10,11 @@ from unittest import mock
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import rows, run, study_in_this_process
+from harness import opened, rows, run, study_in_this_process
 
 from rl_train import UserError, export, load_policy, logged, report, run_experiment
-from rl_train.configuration import catalog
 from rl_train.serving import DecisionLog, Server
 from rl_train.storage.study_folder import StudyFolder
-from rl_train.training.gin_plan import GinPlan
 
 RUN = "study/runs/s/seed_0"
 
@@ -114,9 +112,9 @@ def test_a_study_of_a_template_takes_more_steps_and_seeds_as_its_release_did():
 def test_a_template_takes_every_binding_that_it_took(template):
     def in_effect(bindings):
         with (
-            mock.patch("rl_train.training.driver.HostCall"),  # Nothing need be traced.
-            mock.patch("rl_train.training.driver.HostPrograms"),
-            GinPlan.open([catalog.find_experiment(template)], bindings) as gin_plan,
+            mock.patch("rl_train.loop.driver.HostCall"),  # Nothing need be traced.
+            mock.patch("rl_train.loop.driver.HostPrograms"),
+            opened(template, *bindings) as gin_plan,
             contextlib.closing(gin_plan.build(1, evaluates=False)) as experiment,
         ):
             return experiment.config.values

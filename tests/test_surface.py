@@ -35,8 +35,8 @@ def breaks(old, new):
             found.append(f"{name} is gone")
         elif kind in POSITIONAL and now[name][:2] != (place, kind):
             found.append(f"{name} has moved")
-        elif default not in ("<required>", now[name][2]):
-            found.append(f"{name} has another default")
+        elif default != now[name][2] == "<required>":
+            found.append(f"{name} is now required")
     known = {name for name, *_ in old}
     return found + [
         f"{name} is new and required"
@@ -50,7 +50,7 @@ def test_each_kind_of_break_is_noticed():
     assert breaks([a, b], [a, b, ["c", "KEYWORD_ONLY", "None"]]) == []
     assert breaks([a, b], [a]) == ["b is gone"]
     assert breaks([a, b], [b, a]) == ["a has moved", "b has moved"]
-    assert breaks([b], [["b", POSITIONAL[1], "2"]]) == ["b has another default"]
+    assert breaks([b], [["b", POSITIONAL[1], "<required>"]]) == ["b is now required"]
     assert breaks([], [a]) == ["a is new and required"]
 
 

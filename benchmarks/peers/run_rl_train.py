@@ -7,7 +7,7 @@ from pathlib import Path
 from protocol import EVAL_EPISODES, Stopwatch, parse_flags, report
 
 from rl_train import run
-from rl_train.training import display
+from rl_train.loop import display
 
 # A case's file in gin/speed/, and its bindings.
 CASES = {

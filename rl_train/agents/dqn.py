@@ -32,8 +32,8 @@ class DQN(QAgent, CapsPenalties):
     """
 
     _: KW_ONLY
-    loss: Literal["huber", "squared"] = "huber"
-    normalize_values: bool = False
+    loss: Literal["huber", "squared"] = "squared"
+    normalize_values: bool = True
 
     def __post_init__(self) -> None:
         network = WithOutputLayer(self.network) if self.normalize_values else self.network

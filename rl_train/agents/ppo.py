@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from rl_train import specs
 from rl_train.actions import Actions
+from rl_train.agents.defaults import HELD_EXPLORATION, falling_adam
 from rl_train.components import Optimizer, value_at
 from rl_train.components.distributions import head_for
 from rl_train.components.networks import CNN, MLP, Architecture, Network
@@ -22,11 +23,11 @@ from rl_train.components.normalization import (
     is_picture,
     is_quantity,
 )
-from rl_train.components.optimizers import Adam, Gradients, UpdateRule
+from rl_train.components.optimizers import Gradients, UpdateRule
 from rl_train.components.penalties import PENALTIES, PenaltyCap
-from rl_train.components.schedules import Linear
+from rl_train.components.schedules import Linear, Share
 from rl_train.configuration.checks import BatchSize, Count, Fraction, NonNegative, Positive
-from rl_train.configuration.registry import configurable, unless_bound
+from rl_train.configuration.registry import Default, configurable
 from rl_train.interfaces import Batch, Decision, NeuralAgent, Update
 from rl_train.keys import Keys
 from rl_train.samplers import Rollout
@@ -72,22 +73,34 @@ class PPO(NeuralAgent):
     observation_spec: Nest
     action_spec: Nest
     _: KW_ONLY
-    network: Architecture = field(default_factory=unless_bound(MLP, activation="tanh"))
+    network: Architecture = field(default_factory=Default(MLP, activation="tanh"))
     optimizer: UpdateRule = field(
-        default_factory=unless_bound(Adam, learning_rate=5e-4, clip_norm=0.5, epsilon=1e-5)
+        default_factory=falling_adam(1.5e-3, 3e-5, clip_norm=0.5, epsilon=1e-5)
     )
-    rollout_length: BatchSize = 128
-    epochs: Count = 8
-    minibatches: Count = 4
+    learning_rate: Positive | Linear | None = None
+    """In place of the optimiser's."""
+    rollout_length: BatchSize = 64
+    epochs: Count = 6
+    minibatches: Count = 8
     sequence_length: BatchSize = 16
     discount: Fraction = 0.99
     gae_lambda: Fraction = 0.95
     clip: Positive = 0.2
-    entropy_weight: NonNegative | Linear = 0.0
+    entropy_weight: NonNegative | Linear = field(
+        default_factory=Default(
+            Linear, "entropy", start=0.02, end=0.0, steps=Default(Share, "entropy", fraction=0.65)
+        )
+    )
     value_weight: NonNegative = 0.5
     initial_std: Positive = 0.7
     normalize_observations: bool = True
 
+    loop_defaults = HELD_EXPLORATION | {
+        "train_eval.num_steps": 512_000,
+        "train_eval.num_envs": 32,
+        # Held noise finds distant rewards, but biases the policy gradient, so it stops early.
+        "train_eval.hold_until": Default(Share, "hold", fraction=0.3),
+    }
     statistic_names = (
         "policy_loss",
         "value_loss",
@@ -111,7 +124,7 @@ class PPO(NeuralAgent):
         self.sampler = Rollout(self.rollout_length, self.epochs, self.minibatches, pieces)
         weights = {name: network.variables for name, network in self._networks.items()}
         self._parameters = specs.named("", weights | {"head": self._head.variables})
-        self._optimizer = Optimizer(self.optimizer, self._parameters)
+        self._optimizer = Optimizer(self.optimizer, self._parameters, self.learning_rate)
 
     def initialize(self, keys: Keys) -> None:
         for name, network in self._networks.items():

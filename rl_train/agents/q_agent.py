@@ -9,13 +9,15 @@ import tensorflow as tf
 
 from rl_train import specs
 from rl_train.actions import DiscreteActions
+from rl_train.agents.defaults import HELD_EXPLORATION, falling_adam, update_every
 from rl_train.components import Target, exploration
 from rl_train.components.exploration import Ladder
 from rl_train.components.networks import MLP, Architecture, Network
 from rl_train.components.networks.recurrent import History, RecurrentNetwork
-from rl_train.components.optimizers import Adam, Gradients, Optimizer, UpdateRule
+from rl_train.components.optimizers import Gradients, Optimizer, UpdateRule
 from rl_train.components.schedules import Linear, Share
-from rl_train.configuration.checks import BatchSize, Count, CountOrZero, Fraction, Rate
+from rl_train.configuration.checks import BatchSize, Count, CountOrZero, Fraction, Positive, Rate
+from rl_train.configuration.registry import Default
 from rl_train.interfaces import Batch, Decision, NeuralAgent, Update
 from rl_train.keys import Keys
 from rl_train.samplers import Sequences
@@ -38,19 +40,35 @@ class QAgent(NeuralAgent):
     observation_spec: Nest
     action_spec: Nest
     _: KW_ONLY
-    network: Architecture = field(default_factory=MLP)
-    optimizer: UpdateRule = field(default_factory=Adam)
-    epsilon: Fraction | Linear | Ladder = 0.1
-    batch_size: BatchSize = 64
+    network: Architecture = field(default_factory=Default(MLP, layers=(96, 96), layer_norm=True))
+    optimizer: UpdateRule = field(default_factory=falling_adam(1e-3, 2e-5, clip_norm=10.0))
+    learning_rate: Positive | Linear | None = None
+    """In place of the optimiser's."""
+    epsilon: Fraction | Linear | Ladder = field(
+        default_factory=Default(
+            Linear, "epsilon", start=1.0, end=0.005, steps=Default(Share, "epsilon", fraction=0.45)
+        )
+    )
+    batch_size: BatchSize = 128
     discount: Fraction = 0.99
-    double: bool = False
-    dueling: bool = False
-    target_every: Count | Share = 500
+    double: bool = True
+    dueling: bool = True
+    target_every: Count | Share = field(
+        default_factory=Default(Share, "target", fraction=0.00125, at_most=2_000)
+    )
     target_rate: Rate = 1.0
     sequence_length: BatchSize = 16
     burn_in: CountOrZero = 4
 
     statistic_names = ("loss", "q_value")
+    loop_defaults = HELD_EXPLORATION | {
+        "train_eval.num_steps": 320_000,
+        "train_eval.num_envs": (16, 8, 4),
+        "train_eval.normalize_observations": "auto",
+        "Rounds.steps": update_every(8),
+        "Rounds.warmup_steps": Default(Share, "warmup", fraction=0.02, at_most=2_000),
+        "Replay.n_step": 3,
+    }
 
     def _build(self, network: Architecture, outputs_each: int) -> None:
         name = type(self).__name__
@@ -62,7 +80,7 @@ class QAgent(NeuralAgent):
             inputs = (inputs, tf.TensorSpec([self._num_actions]))
         self._online, copy = (network.build(inputs, math.prod(self._shape)) for _ in range(2))
         self._target = Target(self._online, copy, self.target_rate, self.target_every)
-        self._optimizer = Optimizer(self.optimizer, self._online.variables)
+        self._optimizer = Optimizer(self.optimizer, self._online.variables, self.learning_rate)
         if isinstance(self._online, RecurrentNetwork):
             # The network's state, and then the last action, one-hot.
             self.state_spec = tf.TensorSpec([self._online.size + self._num_actions])

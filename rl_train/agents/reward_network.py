@@ -10,7 +10,8 @@ from rl_train.components import chosen
 from rl_train.components.arm_features import arms_of
 from rl_train.components.networks import MLP, Architecture
 from rl_train.components.optimizers import Adam, Gradients, Optimizer, UpdateRule
-from rl_train.configuration.checks import BatchSize
+from rl_train.components.schedules import Linear
+from rl_train.configuration.checks import BatchSize, Positive
 from rl_train.interfaces import Batch, NeuralAgent, Update
 from rl_train.keys import Keys
 from rl_train.specs import Nest, Variables
@@ -28,13 +29,15 @@ class RewardNetworkAgent(NeuralAgent):
     _: KW_ONLY
     network: Architecture = field(default_factory=MLP)
     optimizer: UpdateRule = field(default_factory=Adam)
+    learning_rate: Positive | Linear | None = None
+    """In place of the optimiser's."""
     batch_size: BatchSize = 64
 
     def __post_init__(self) -> None:
         num_arms = DiscreteActions.of(self.action_spec, type(self).__name__).count
         self._arms = arms_of(self.observation_spec, num_arms)
         self._network = self.network.build(self._arms.input_spec, self._arms.num_outputs)
-        self._optimizer = Optimizer(self.optimizer, self._network.variables)
+        self._optimizer = Optimizer(self.optimizer, self._network.variables, self.learning_rate)
 
     def initialize(self, keys: Keys) -> None:
         self._network.initialize(keys)

@@ -11,6 +11,7 @@ from dataclasses import KW_ONLY, field
 import tensorflow as tf
 
 from rl_train import specs
+from rl_train.agents.defaults import HELD_EXPLORATION, falling_adam, update_every
 from rl_train.components import (
     ContinuousActions,
     SquashedGaussian,
@@ -18,16 +19,18 @@ from rl_train.components import (
     TwinCritics,
 )
 from rl_train.components.networks import MLP, Architecture
-from rl_train.components.optimizers import Adam, Gradients, Optimizer, UpdateRule
+from rl_train.components.optimizers import Gradients, Optimizer, UpdateRule
 from rl_train.components.penalties import PENALTIES, CapsPenalties, Penalties, PenaltyCap
-from rl_train.components.schedules import Share, steps_of
+from rl_train.components.schedules import Linear, Share, steps_of
 from rl_train.components.value_scale import PopArt, ValueScale, WithOutputLayer
 from rl_train.configuration.checks import BatchSize, CountOrZero, Fraction, Positive, Rate
-from rl_train.configuration.registry import configurable
+from rl_train.configuration.registry import Default, configurable
 from rl_train.errors import UserError
 from rl_train.interfaces import Batch, Decision, NeuralAgent, Update
 from rl_train.keys import Keys
 from rl_train.specs import Nest, Variables
+
+_WARMUP = Default(Share, "warmup", fraction=0.05, at_most=10_000)
 
 
 def soft_value(q_values: tf.Tensor, log_density: tf.Tensor, temperature: tf.Tensor) -> tf.Tensor:
@@ -47,17 +50,27 @@ class SAC(NeuralAgent, CapsPenalties):
     observation_spec: Nest
     action_spec: Nest
     _: KW_ONLY
-    actor: Architecture = field(default_factory=MLP)
-    critic: Architecture = field(default_factory=MLP)
-    optimizer: UpdateRule = field(default_factory=Adam)
-    batch_size: BatchSize = 256
+    actor: Architecture = field(default_factory=Default(MLP, layer_norm=True))
+    critic: Architecture = field(default_factory=Default(MLP, layer_norm=True))
+    optimizer: UpdateRule = field(default_factory=falling_adam(2e-3, 1e-4, clip_norm=10.0))
+    learning_rate: Positive | Linear | None = None
+    """In place of the optimiser's."""
+    batch_size: BatchSize = 128
     discount: Fraction = 0.99
-    target_rate: Rate = 0.005
-    initial_temperature: Positive = 1.0
+    target_rate: Rate = 0.02
+    initial_temperature: Positive = 0.1
     target_entropy: float | None = None
-    random_steps: CountOrZero | Share = 1_000
-    normalize_values: bool = False
+    random_steps: CountOrZero | Share = field(default_factory=_WARMUP)
+    normalize_values: bool = True
 
+    loop_defaults = HELD_EXPLORATION | {
+        "train_eval.num_steps": 160_000,
+        "train_eval.num_envs": (8, 4, 2, 1),
+        "train_eval.normalize_observations": "auto",
+        "Rounds.steps": update_every(4),
+        "Rounds.warmup_steps": _WARMUP,
+        "Replay.n_step": 2,
+    }
     statistic_names = (
         "critic_loss",
         "actor_loss",
@@ -88,7 +101,7 @@ class SAC(NeuralAgent, CapsPenalties):
             "temperature": {"log": self._log_temperature},
         }
         self._optimizers = {
-            name: Optimizer(self.optimizer, variables)
+            name: Optimizer(self.optimizer, variables, self.learning_rate)
             for name, variables in self._parameters.items()
         }
 

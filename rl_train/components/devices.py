@@ -11,10 +11,10 @@ from rl_train.components.networks.base import products_in
 from rl_train.components.wrappers import Wrapper
 from rl_train.configuration.checks import BatchSize, Count
 from rl_train.configuration.registry import configurable
+from rl_train.distributed import multi_worker
 from rl_train.errors import UserError
 from rl_train.interfaces import Agent, Batch, NeuralAgent, Update
 from rl_train.keys import Keys
-from rl_train.runtime import multi_worker
 from rl_train.runtime.xla import compiled
 from rl_train.specs import Nest
 

@@ -8,8 +8,8 @@ import tensorflow as tf
 
 from rl_train.components import wrappers
 from rl_train.components.penalties import CapsPenalties
+from rl_train.distributed.hosts import Hosts
 from rl_train.interfaces import Agent, Batch, Transition
-from rl_train.runtime.hosts import Hosts
 from rl_train.runtime.xla import compiled
 from rl_train.specs import Nest
 

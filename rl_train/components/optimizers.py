@@ -77,8 +77,11 @@ class Optimizer:
     `variables` is its state, which belongs in `learner_variables` under `optimizer/<name>`.
     """
 
-    def __init__(self, rule: UpdateRule, parameters: Variables) -> None:
-        self._rule = rule
+    def __init__(
+        self, rule: UpdateRule, parameters: Variables, learning_rate: float | Linear | None = None
+    ) -> None:
+        """`learning_rate` takes the place of the rule's."""
+        self._rule, self._learning_rate = rule, learning_rate
         self._parameters = parameters
         self._count = specs.zero_variable(dtype=tf.int64)
         self._sizes = [parameter.shape.num_elements() for parameter in parameters.values()]
@@ -97,6 +100,7 @@ class Optimizer:
             gradient = tf.clip_by_norm(gradient, self._rule.clip_norm)
         count = tf.cast(self._count.assign_add(1), tf.float32)
         descent = self._rule.descent(self._moments, gradient, count)
-        changes = tf.split(value_at(self._rule.learning_rate, step) * descent, self._sizes)
+        rate = value_at(self._learning_rate or self._rule.learning_rate, step)
+        changes = tf.split(rate * descent, self._sizes)
         for parameter, change in zip(self._parameters.values(), changes, strict=True):
             parameter.assign_sub(tf.reshape(change, parameter.shape), read_value=False)

@@ -12,8 +12,8 @@ import tensorflow as tf
 
 from rl_train.configuration.checks import Count, CountOrZero, NonNegative, Positive
 from rl_train.configuration.registry import configurable
-from rl_train.errors import UserError
 
+_OUTSIDE_A_RUN = 100_000
 _budgets: list[tuple[int, int | None, object]] = []
 """The thread and the budget of each open `with_budget` block."""
 
@@ -53,9 +53,7 @@ def steps_of(length: int | Share) -> int:
     """A count, from a plain number or a share. For an agent's constructor, `act` and `update`."""
     if not isinstance(length, Share):
         return length
-    if (budget := _budget()) is None:
-        raise UserError("A Share is part of a run's budget. Outside a run, give a number of steps.")
-    return length.of(budget)
+    return length.of(_budget() or _OUTSIDE_A_RUN)
 
 
 @contextlib.contextmanager

@@ -2,12 +2,10 @@
 
 import inspect
 import re
-from pathlib import Path
 
 from gin import config as gin_config
 
-from rl_train.configuration.catalog import shipped_folder
-from rl_train.configuration.gin_files import MACRO, Binding, Source, short_name
+from rl_train.configuration.gin_files import MACRO, Binding, Kind, Source, short_name
 from rl_train.errors import UserError, did_you_mean, warn
 
 Origin = tuple[str, str | None]
@@ -41,7 +39,7 @@ def check_names(source: Source) -> None:
                     f"{binding.place}: %{scope} is never set.{did_you_mean(scope, macros)}"
                 )
 
-    for binding in source.bindings:
+    for binding in (each for each in source.bindings if each.kind == Kind.GIVEN):
         if binding.selector == MACRO and binding.scope not in used_macros:
             kind, hint = (
                 "macro",
@@ -61,15 +59,15 @@ def ineffective(source: Source) -> dict[Origin, str]:
     built = list(gin_config._OPERATIVE_CONFIG)
     for binding in source.bindings:
         # A user's own function may be called only later, during training.
-        if not binding.selector.startswith("rl_train.") or _takes_effect(binding, built):
+        is_ours = binding.selector.startswith("rl_train.") and binding.kind == Kind.GIVEN
+        if not is_ours or _takes_effect(binding, built):
             continue
         in_use = [
             f"{scope}/{short_name(selector)}.{binding.parameter}".lstrip("/")
             for scope, selector in built
             if binding.parameter in _parameters(selector)
         ]
-        name = f"{binding.scope}/{short_name(binding.selector)}.{binding.parameter}".lstrip("/")
-        message = f"{binding.place}: {name} has no effect in this experiment."
+        message = f"{binding.place}: {binding.name} has no effect in this experiment."
         if in_use:
             message += f" Did you mean {' or '.join(in_use)}?"
         found[binding.place, binding.argument] = message
@@ -95,8 +93,8 @@ def object_to(ineffective: dict[Origin, str]) -> None:
     """A file may hold settings for parts that are not in use, as a base file does, so there it is
     a warning; on the command line it is an error.
     """
-    for (place, argument), message in ineffective.items():
-        if not argument and not Path(place).is_relative_to(shipped_folder()):
+    for (_, argument), message in ineffective.items():
+        if not argument:
             warn(message)
     if reasons := {argument: why for (_, argument), why in ineffective.items() if argument}:
         raise NoEffect(reasons)
@@ -108,7 +106,7 @@ def ignored(source: Source, reasons: dict[str, str]) -> dict[str, str]:
     return {
         name: f"{last[name].place}: {name} has no effect, because {reason}."
         for name, reason in reasons.items()
-        if name in last and not Path(last[name].place).is_relative_to(shipped_folder())
+        if name in last and last[name].kind == Kind.GIVEN
     }
 
 

@@ -1,9 +1,13 @@
-"""Reads one `Name.setting=value` with gin's parser, but without its registry or TensorFlow."""
+"""Reads `Name.setting=value` with gin's parser, but without its registry or TensorFlow."""
 
 import tokenize
 from typing import Any
 
 from gin import config_parser
+
+from rl_train.errors import UserError
+
+PYTHON_OBJECT = "# a Python object that gin cannot name"
 
 
 class Unresolved(str):
@@ -19,6 +23,20 @@ class Unresolving(config_parser.ParserDelegate):
 
     def macro(self, name: str) -> Unresolved:
         return Unresolved(f"%{name}")
+
+
+def values_in(text: str) -> dict[str, str]:
+    """Gin text by binding name. Includes, imports and Python's objects are left out."""
+    lines = (line for line in text.split("\n") if not line.endswith(PYTHON_OBJECT))
+    try:
+        statements = list(config_parser.ConfigParser("\n".join(lines), Unresolving()))
+    except (SyntaxError, tokenize.TokenError, TypeError, RecursionError) as error:
+        raise UserError(f"A stored setting cannot be read: {error}") from None
+    return {
+        f"{each.scope}/{each.selector}.{each.arg_name}".strip("/."): repr(each.value)
+        for each in statements
+        if isinstance(each, config_parser.BindingStatement)
+    }
 
 
 def value_of(binding: str) -> Any:

@@ -1,10 +1,9 @@
 """The experiments that ship with the package, and finding and reading a gin file."""
 
-from collections.abc import Mapping
 from pathlib import Path
 
 from rl_train.configuration.checks import local_path
-from rl_train.errors import UserError, did_you_mean, warn
+from rl_train.errors import UserError, did_you_mean
 
 MAX_FILE_BYTES = 1_000_000
 
@@ -49,30 +48,6 @@ def text_of(path: Path) -> str:
         raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except OSError as error:
         raise UserError(f"{path} cannot be read: {error.strerror}.") from None
-
-
-def warn_if_retuned(shipped: Mapping[str, str], what: str, has_source: bool = False) -> None:
-    """`shipped` has the texts that it began with, and `what` is 'run' or 'study'."""
-    retuned = [
-        name
-        for name, text in shipped.items()
-        if not (path := shipped_folder() / name).is_file()
-        or _without_comments(text) != _without_comments(text_of(path))
-    ]
-    if retuned and has_source:
-        warn(
-            f"This {what} or its --source_dir began with an earlier version of the shipped "
-            f"{retuned[0]}. It keeps those settings, which the stored weights fit."
-        )
-    elif retuned:
-        warn(
-            f"This {what} began with an earlier version of the shipped {retuned[0]}, and keeps "
-            "the settings that it stored. For today's, choose another --root_dir."
-        )
-
-
-def _without_comments(text: str) -> list[str]:
-    return [line for line in map(str.strip, text.split("\n")) if line and line[0] != "#"]
 
 
 def _first_line(path: Path) -> str:

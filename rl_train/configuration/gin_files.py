@@ -6,8 +6,10 @@ folder, recurses for ever on a cycle, and forgets where each binding came from.
 
 import contextlib
 import contextvars
+import enum
 import importlib
 import inspect
+import re
 import sys
 import tokenize
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,8 +22,8 @@ from gin import config as gin_config
 from gin import config_parser
 
 from rl_train import redaction
-from rl_train.configuration import registry, relocation
-from rl_train.configuration.bindings import Unresolving
+from rl_train.configuration import other_names, registry, relocation
+from rl_train.configuration.bindings import PYTHON_OBJECT, Unresolving
 from rl_train.configuration.catalog import shipped_folder, shipped_name, text_of
 from rl_train.configuration.cycles import refusing_cycles
 from rl_train.configuration.secret_values import filled_on_use
@@ -29,9 +31,29 @@ from rl_train.errors import ADD_TF_AGENTS, UserError, did_you_mean
 from rl_train.runtime import caller, global_random
 
 MACRO = "gin.macro"
-PYTHON_OBJECT = "# a Python object that gin cannot name"
+_STRING = re.compile(r"""'(?:\\.|[^'])*'|"(?:\\.|[^"])*\"""")
 
 _is_configured = contextvars.ContextVar("is_configured", default=False)
+
+
+class Kind(enum.IntEnum):
+    """Where a binding comes from."""
+
+    DEFAULT = 0
+    SHIPPED = 1
+    PROGRAM = 2
+    """From the calling program's own use of gin, which may well be for other things."""
+    GIVEN = 3
+
+
+@dataclass(frozen=True)
+class Whole:
+    """Gin copies a bound value for each call. This hands over the very object."""
+
+    value: Any
+
+    def __deepcopy__(self, _: Any) -> Any:
+        return self.value
 
 
 @dataclass(frozen=True)
@@ -44,6 +66,35 @@ class Binding:
     place: str
     argument: str | None
     """The command-line binding that this came from, or None if it is from a file."""
+    kind: Kind = Kind.GIVEN
+    is_of_agent: bool = False
+    """Whether it came from the agent that Python gave."""
+
+    @property
+    def name(self) -> str:
+        if self.selector == MACRO:
+            return self.scope
+        return f"{self.scope}/{short_name(self.selector)}.{self.parameter}".lstrip("/")
+
+    def bind(self) -> None:
+        is_stage = self.selector == "rl_train.Stage"  # Its lines are bound in their turn.
+        value = self.value if is_stage else filled_on_use(self.value)
+        gin.bind_parameter((self.scope, self.selector, self.parameter), value)
+
+
+@dataclass(frozen=True)
+class Command:
+    """An experiment as the user spelled it."""
+
+    paths: Sequence[Path] = ()
+    bindings: Sequence[str] = ()
+    objects: Sequence[Binding] = ()
+    """From Python."""
+    imports: Sequence[str] = ()
+    import_folders: Sequence[str] = ()
+    """Modules are looked for in the working folder, beside the files, and in these."""
+    source_dir: str | Path | None = None
+    """A run whose weights this one must fit, if no binding names it."""
 
 
 @dataclass
@@ -53,22 +104,38 @@ class Source:
     bindings: list[Binding] = field(default_factory=list)
     imports: list[str] = field(default_factory=list)
     import_folders: list[str] = field(default_factory=list)
-    earlier: Mapping[str, str] = field(default_factory=dict)
-    """Texts that are read in place of today's shipped files, by their path among them."""
-    shipped: dict[str, str] = field(default_factory=dict)
-    """The text of each shipped file that was read."""
+    experiments: list[str] = field(default_factory=list)
+    """The shipped files that the user named."""
     paths: list[Path] = field(default_factory=list)
     is_proofread: bool = False
     """Whether it is only parsed, and nothing is looked up, imported or bound."""
 
-    def has_file(self, path: Path) -> bool:
-        return path.is_file() or shipped_name(path) in self.earlier
+    def last_bindings(self) -> list[Binding]:
+        return list({each.name: each for each in self.bindings}.values())
 
-    def read(self, path: Path) -> str:
-        if (name := shipped_name(path)) is None:
-            return text_of(path)
-        self.shipped[name] = self.earlier[name] if name in self.earlier else text_of(path)
-        return self.shipped[name]
+    def lay_under(self, lower: list[Binding], shipped: list[Binding] | None = None) -> None:
+        """`shipped` takes the place of what the shipped files said."""
+        if shipped is not None:
+            self.bindings = shipped + [b for b in self.last_bindings() if b.kind != Kind.SHIPPED]
+        self.bindings = lower + self.bindings
+        gin_config._CONFIG.clear()
+        for binding in self.bindings:
+            binding.bind()
+
+
+def parsed(values: Mapping[str, str], kind: Kind = Kind.DEFAULT) -> list[Binding]:
+    """Of stored gin text by binding name. What this process has no name for is left out."""
+    found = []
+    for name, text in values.items():
+        with contextlib.suppress(_BadName, SyntaxError, ValueError, tokenize.TokenError):
+            (statement,) = config_parser.ConfigParser(f"{name} = {text}", _Delegate())
+            found.append(_binding(statement, f"The stored {name}", None, kind))
+    return found
+
+
+def is_python(text: str) -> bool:
+    """Whether a value's text holds an object that gin cannot name."""
+    return "<" in _STRING.sub("", text)
 
 
 def short_name(selector: str) -> str:
@@ -76,12 +143,8 @@ def short_name(selector: str) -> str:
 
 
 def register_shipped() -> None:
-    for module in ("training.settings", "agents", "envs", "envs.gym_function"):
+    for module in ("loop.settings", "agents", "envs", "envs.gym_function"):
         importlib.import_module(f"rl_train.{module}")
-
-
-def is_known(selector: str) -> bool:
-    return bool(gin_config._REGISTRY.matching_selectors(selector.rpartition("/")[2]))
 
 
 def is_configured() -> bool:
@@ -90,24 +153,17 @@ def is_configured() -> bool:
 
 
 @contextlib.contextmanager
-def configured(
-    gin_files: Sequence[Path],
-    bindings: Sequence[str],
-    import_folders: Sequence[str] = (),
-    earlier: Mapping[str, str] | None = None,
-) -> Iterator[Source]:
-    """Gin holds exactly these files and bindings inside the block, and its earlier state after it.
-
-    The user's modules are looked for in the working folder, beside the files, and in
-    `import_folders`, after everything that is installed. `earlier` is a stored `Source.shipped`.
-    """
+def configured(command: Command) -> Iterator[Source]:
+    """Gin holds exactly this command inside the block, and its earlier state after it."""
     register_shipped()
-    beside = [path.parent for path in gin_files if not path.is_relative_to(shipped_folder())]
-    folders = list(dict.fromkeys(map(str, [Path.cwd(), *beside, *import_folders])))
+    beside = [path.parent for path in command.paths if not path.is_relative_to(shipped_folder())]
+    folders = list(dict.fromkeys(map(str, [Path.cwd(), *beside, *command.import_folders])))
     with caller.turn(), on_path(folders), _empty_gin(), refusing_cycles():
         recorded = [str(relocation.to_original(Path(folder))) for folder in folders]
-        source = Source(import_folders=recorded, earlier=earlier or {})
-        _read_all(gin_files, bindings, source)
+        source = Source(list(command.objects), list(dict.fromkeys(command.imports)), recorded)
+        for binding in command.objects:
+            binding.bind()
+        _read_all(command.paths, command.bindings, source)
         yield source
 
 
@@ -169,7 +225,9 @@ def _read_file(path: Path, source: Source, including: tuple[Path, ...]) -> None:
     if path in including:
         cycle = " -> ".join(each.name for each in (*including[including.index(path) :], path))
         raise UserError(f"These gin files include each other: {cycle}.")
-    _read_text(source.read(path), source, (*including, path))
+    if (name := shipped_name(path)) and not (including and shipped_name(including[-1])):
+        source.experiments = sorted({*source.experiments, name})
+    _read_text(text_of(path), source, (*including, path))
 
 
 def _read_text(text: str, source: Source, including: tuple[Path, ...]) -> None:
@@ -186,14 +244,20 @@ def _read_text(text: str, source: Source, including: tuple[Path, ...]) -> None:
         for statement in parser:
             where = place(statement.location.line_num)
             if isinstance(statement, config_parser.IncludeStatement):
-                found = _find_include(statement.filename, source, including, where)
+                found = _find_include(statement.filename, including, where)
                 _read_file(found, source, including)
             elif source.is_proofread:
                 continue
             elif isinstance(statement, config_parser.ImportStatement):
                 _import(statement, source, where)
             elif isinstance(statement, config_parser.BindingStatement):
-                source.bindings.append(_bind(statement, where, None if including else text))
+                kind = Kind.SHIPPED if including and shipped_name(including[-1]) else Kind.GIVEN
+                try:
+                    binding = _binding(statement, where, None if including else text, kind)
+                except _BadName as error:
+                    raise UserError(f"{where}: {error.words}") from None
+                binding.bind()
+                source.bindings.append(binding)
     except _BadName as error:
         assert parser is not None
         raise UserError(f"{place(parser.current_token.start[0])}: {error.words}") from None
@@ -239,23 +303,19 @@ def _look_up(selector: str) -> gin_config.Configurable:
     raise _BadName(f"nothing is named {selector!r}.{hint}")
 
 
-def _bind(statement: config_parser.BindingStatement, where: str, argument: str | None) -> Binding:
+def _binding(statement: Any, where: str, argument: str | None, kind: Kind) -> Binding:
     scope, selector, parameter, value, _ = statement
     if not parameter:
         scope, selector, parameter = f"{scope}/{selector}".lstrip("/"), MACRO, "value"
+    configurable = _look_up(selector)
     try:
-        configurable = _look_up(selector)
-        if configurable.selector != "rl_train.Stage":  # Its lines are bound in their turn.
-            value = filled_on_use(value)
-        gin.bind_parameter((scope, selector, parameter), value)
-    except _BadName as error:
-        raise UserError(f"{where}: {error.words}") from None
+        gin_config.ParsedBindingKey.parse((scope, selector, parameter))
     except ValueError:
         known = set(inspect.signature(configurable.wrapped).parameters)
         known -= set(configurable.denylist or ())
-        hint = did_you_mean(parameter, known) or f" It has {', '.join(sorted(known))}."
-        raise UserError(f"{where}: {selector} has no setting {parameter!r}.{hint}") from None
-    return Binding(scope, configurable.selector, parameter, value, where, argument)
+        hint = other_names.hint(parameter, known) or f" It has {', '.join(sorted(known))}."
+        raise _BadName(f"{selector} has no setting {parameter!r}.{hint}") from None
+    return Binding(scope, configurable.selector, parameter, value, where, argument, kind)
 
 
 def _import(statement: config_parser.ImportStatement, source: Source, where: str) -> None:
@@ -271,15 +331,15 @@ def _import(statement: config_parser.ImportStatement, source: Source, where: str
         source.imports.append(statement.module)
 
 
-def _find_include(name: str, source: Source, including: tuple[Path, ...], where: str) -> Path:
+def _find_include(name: str, including: tuple[Path, ...], where: str) -> Path:
     """Beside the including file, then among the shipped files."""
     beside = relocation.to_copy((including[-1].parent if including else Path.cwd()) / name)
     shipped = shipped_folder() / name
     # A file may build on the shipped one of its own name.
     is_itself = including[-1:] == (relocation.resolved(beside),)
-    if source.has_file(beside) and not (source.has_file(shipped) and is_itself):
+    if beside.is_file() and not (shipped.is_file() and is_itself):
         return beside
-    if source.has_file(shipped):
+    if shipped.is_file():
         return shipped
     known = [
         path.relative_to(shipped_folder()).as_posix() for path in shipped_folder().rglob("*.gin")

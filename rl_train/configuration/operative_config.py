@@ -5,7 +5,7 @@ import functools
 import inspect
 import itertools
 import re
-import sys
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -14,9 +14,17 @@ from gin import config as gin_config
 
 from rl_train import redaction
 from rl_train.configuration import relocation
-from rl_train.configuration.gin_files import MACRO, PYTHON_OBJECT, Source, short_name
+from rl_train.configuration.bindings import PYTHON_OBJECT
+from rl_train.configuration.gin_files import (
+    MACRO,
+    Binding,
+    Kind,
+    Source,
+    Whole,
+    is_python,
+    short_name,
+)
 from rl_train.configuration.registry import is_own, settings_of
-from rl_train.configuration.user_code import is_users
 
 # These change neither what a run learns nor its closing figures. The budget, which may, is stored
 # and checked apart from the settings.
@@ -91,7 +99,7 @@ class OperativeConfig:
 
     def _add(self, name: str, value: Any) -> None:
         self.values[name] = _gin_text(value)
-        if isinstance(value, Path):
+        if isinstance(value.value if isinstance(value, Whole) else value, Path):
             self.paths.add(name)
 
 
@@ -107,11 +115,6 @@ def differences(stored: dict[str, str], current: dict[str, str], chosen: set[str
 
     A default that the stored run lacks is none: a later release may have more settings.
     """
-    # Release 2 added a digest to the name of a function.
-    stored, current = (
-        {name: re.sub(r", digest \w{8}>$", ">", text) for name, text in each.items()}
-        for each in (stored, current)
-    )
     shown = redaction.masked(stored)  # An earlier release stored secrets.
     return [
         f"{name}: {shown.get(name, 'not set')} there, {current.get(name, 'not set')} here"
@@ -124,6 +127,7 @@ def differences(stored: dict[str, str], current: dict[str, str], chosen: set[str
 def config_from_gin(source: Source, built: list[tuple[str, Any]]) -> OperativeConfig:
     """For a run that gin has just built. `built` is from `registry.recording`."""
     config = OperativeConfig(imports=source.imports)
+    given = {each.name for each in source.last_bindings() if each.kind == Kind.GIVEN}
     foreign = {
         key: values
         for key, values in gin_config._CONFIG.items()
@@ -141,80 +145,30 @@ def config_from_gin(source: Source, built: list[tuple[str, Any]]) -> OperativeCo
             is_filled_in = redaction.PLACEHOLDER.search(_gin_text(value))
             if not (is_filled_in or any(gin_config.iterate_references([value]))):
                 value = settings.get(key, {}).get(parameter, value)
-            if parameter in bound:
+            scopes = name.split("/")
+            if any("/".join([*scopes[:n], scopes[-1]]) in given for n in range(len(scopes))):
                 config.chosen.add(name)
             if parameter in bound or not _gin_text(value).startswith("<"):
                 config._add(name, value)
     return config._masked()
 
 
-def config_as_written(source: Source) -> OperativeConfig:
-    """Only what the files and bindings say. Nothing need have been built."""
-    config = OperativeConfig(imports=source.imports)
-    for binding in source.bindings:
-        is_macro = binding.selector == MACRO
-        name = (
-            binding.scope if is_macro else _name(binding.scope, binding.selector, binding.parameter)
-        )
-        config._add(name, binding.value)
-    config.chosen = set(config.values)
-    return config._masked()
+def config_as_written(source: Source, in_use: Iterable[str]) -> OperativeConfig:
+    """What was given, and those of the other bindings that are `in_use` or are a stage's. Nothing
+    need have been built.
+    """
+    given = {each.name for each in source.bindings if each.kind == Kind.GIVEN}
+    names, always = given | {*in_use}, ("rl_train.Stage", MACRO)
+    kept = (each for each in source.bindings if each.name in names or each.selector in always)
+    return OperativeConfig(texts_of(kept), given, imports=source.imports)
 
 
-def config_from_objects(plan: Any, env: Any, agent: Any) -> OperativeConfig:
-    """For a run that was put together in Python."""
-    config = OperativeConfig()
-
-    def describe(scope: str, instance: Any) -> str:
-        selector = f"rl_train.{instance.GIN_NAME}"
-        for parameter, value in settings_of(instance).items():
-            name = _name(scope, selector, parameter)
-            made = {"env": env, "agent": agent}.get(parameter) if instance is plan else None
-            if is_own(made):
-                config.values[name] = describe("", made)
-            elif is_own(value):
-                # The loop's own settings occur once each; an agent's parts may occur twice.
-                inner = "" if instance is plan else f"{scope}/{parameter}".lstrip("/")
-                config.values[name] = describe(inner, value) + "()"
-            elif (
-                isinstance(value, functools.partial)
-                and not value.args
-                and _is_registered(value.func)
-            ):
-                inner = parameter
-                target = gin_config._inverse_lookup(value.func).selector
-                config.values[name] = f"@{inner}/{short_name(target)}"
-                for keyword, given in value.keywords.items():
-                    config._add(_name(inner, target, keyword), given)
-            else:
-                config._add(name, value)
-            config.imports += [m for m in _modules_registering(value) if m not in config.imports]
-        return "@" + f"{scope}/{short_name(selector)}".lstrip("/")
-
-    for (scope, selector), values in gin_config._CONFIG.items():
-        if not selector.startswith(("rl_train.", "gin.")):
-            for parameter, value in values.items():
-                config._add(_name(scope, selector, parameter), _without_macros(value))
-    describe("", plan)
-    config.values = dict(sorted(config.values.items()))
-    return config._masked()
-
-
-def _modules_registering(value: Any) -> list[str]:
-    """What another process must import before gin knows the names in this value."""
-    if isinstance(value, functools.partial):
-        return _modules_registering([value.func, *value.keywords.values()])
-    if isinstance(value, list | tuple):
-        return [module for item in value for module in _modules_registering(item)]
-    if not _is_registered(value) or "<" in getattr(value, "__qualname__", "<"):
-        return []
-    is_importable = value.__module__ != "__main__" and value.__module__ in sys.modules
-    return [value.__module__] if is_importable and is_users(value.__module__) else []
+def texts_of(bindings: Iterable[Binding]) -> dict[str, str]:
+    return redaction.masked({each.name: _gin_text(each.value) for each in bindings})
 
 
 def binding_line(name: str, text: str) -> str:
-    outside_strings = re.sub(r"""'(?:\\.|[^'])*'|"(?:\\.|[^"])*\"""", "", text)
-    return f"{name} = {text}" + (f"  {PYTHON_OBJECT}" if "<" in outside_strings else "")
+    return f"{name} = {text}" + (f"  {PYTHON_OBJECT}" if is_python(text) else "")
 
 
 def _name(scope: str, selector: str, parameter: str) -> str:
@@ -236,6 +190,8 @@ def _without_macros(value: Any) -> Any:
 
 
 def _gin_text(value: Any) -> str:
+    if isinstance(value, Whole):
+        return _gin_text(value.value)
     if isinstance(value, Path):
         return repr(str(relocation.to_original(value)))
     if isinstance(value, dict):

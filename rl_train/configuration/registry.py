@@ -3,6 +3,8 @@
 import contextlib
 import contextvars
 import dataclasses
+import functools
+import inspect
 import typing
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, dataclass_transform
@@ -16,7 +18,7 @@ from rl_train.errors import UserError
 T = TypeVar("T")
 
 # The loop hands these to an agent; they are not settings.
-_SPECS = ("observation_spec", "action_spec")
+SPECS = ("observation_spec", "action_spec")
 
 REQUIRED: Any = object()
 """The default of a setting that the user must give."""
@@ -32,7 +34,7 @@ def configurable(cls: type[T]) -> type[T]:
 
     def check_and_build(self: Any) -> None:
         annotations = typing.get_type_hints(cls, include_extras=True)
-        for field in _setting_names(cls):
+        for field in setting_names(cls):
             value = getattr(self, field)
             if value is REQUIRED:
                 raise UserError(
@@ -49,18 +51,53 @@ def configurable(cls: type[T]) -> type[T]:
     cls.__post_init__ = check_and_build  # type: ignore[attr-defined]
     cls.GIN_NAME = name  # type: ignore[attr-defined]
     cls = dataclasses.dataclass(eq=False)(cls)
-    handed = [field for field in _SPECS if field in cls.__dataclass_fields__]  # type: ignore[attr-defined]
+    cls.__init__ = _noting_what_is_given(cls)  # type: ignore[method-assign]
+    handed = [field for field in SPECS if field in cls.__dataclass_fields__]  # type: ignore[attr-defined]
     return gin.configurable(name, module="rl_train", denylist=handed)(cls)
 
 
-def unless_bound(cls: type[T], **defaults: Any) -> Callable[[], T]:
-    """Makes `cls` with other defaults than its own. Gin's bindings still win."""
+class Default:
+    """A default that is an object: `cls` with other values than its own. Gin can bind each of
+    them, under `scope`, and the others stay.
+    """
 
-    def make() -> T:
-        bound = gin.get_bindings(cls, resolve_references=False)
-        return cls(**{name: value for name, value in defaults.items() if name not in bound})
+    def __init__(self, cls: Any, scope: str = "", **values: Any) -> None:
+        self.cls, self.scope, self.values = cls, scope, values
 
-    return make
+    def __call__(self) -> Any:
+        with gin.config_scope(self.scope.split("/") if self.scope else gin.current_scope()):
+            bound = gin.get_bindings(self.cls, resolve_references=False)
+            free = {name: value for name, value in self.values.items() if name not in bound}
+            return self.cls(**{k: v() if isinstance(v, Default) else v for k, v in free.items()})
+
+    def __repr__(self) -> str:
+        values = ", ".join(f"{name}={value!r}" for name, value in self.values.items())
+        return f"{self.cls.__name__}({values})"
+
+
+def _noting_what_is_given(cls: Any) -> Callable[..., None]:
+    """Its signature also shows the real default in place of a factory."""
+    usual, signature = cls.__init__, inspect.signature(cls.__init__)
+    factories = {each.name: each.default_factory for each in dataclasses.fields(cls)}
+
+    @functools.wraps(usual)
+    def initialize(self: Any, *given: Any, **keywords: Any) -> None:
+        self._given = {*list(signature.parameters)[1 : 1 + len(given)], *keywords}
+        usual(self, *given, **keywords)
+
+    shown = [
+        each.replace(default=made if isinstance(made, Default) else Default(made))
+        if callable(made := factories.get(each.name))
+        else each
+        for each in signature.parameters.values()
+    ]
+    initialize.__signature__ = signature.replace(parameters=shown)  # type: ignore[attr-defined]
+    return initialize
+
+
+def own_base(cls: Any) -> Any:
+    """The nearest class that `configurable` made, among it and its bases; None if none is."""
+    return next((each for each in getattr(cls, "__mro__", ()) if "GIN_NAME" in vars(each)), None)
 
 
 def is_own(value: Any) -> bool:
@@ -69,7 +106,17 @@ def is_own(value: Any) -> bool:
 
 
 def settings_of(instance: Any) -> dict[str, Any]:
-    return {field: getattr(instance, field) for field in _setting_names(type(instance))}
+    return {field: getattr(instance, field) for field in setting_names(type(instance))}
+
+
+def given_to(instance: Any) -> dict[str, Any]:
+    """The settings that it was made with, or that were set on it afterwards."""
+    defaults = {each.name: each.default for each in fields_of(type(instance))}
+    return {
+        name: value
+        for name, value in settings_of(instance).items()
+        if name in instance._given or defaults[name] not in (dataclasses.MISSING, value)
+    }
 
 
 @contextlib.contextmanager
@@ -83,5 +130,13 @@ def recording() -> Iterator[list[tuple[str, Any]]]:
         _built.reset(token)
 
 
-def _setting_names(cls: Any) -> list[str]:
-    return [field.name for field in dataclasses.fields(cls) if field.name not in _SPECS]
+def fields_of(cls: Any) -> list[dataclasses.Field[Any]]:
+    return [field for field in dataclasses.fields(cls) if field.name not in SPECS]
+
+
+def setting_names(cls: Any) -> list[str]:
+    return [field.name for field in fields_of(cls)]
+
+
+def default_of(field: dataclasses.Field[Any]) -> Any:
+    return field.default_factory if field.default is dataclasses.MISSING else field.default

@@ -13,9 +13,9 @@ from rl_train.components.actor import Actor
 from rl_train.errors import UserError
 from rl_train.export.inputs import Inputs, Named, StateInputs
 from rl_train.interfaces import Agent
+from rl_train.loop.signature import Signature
 from rl_train.runtime.private_names import ConverterError
 from rl_train.specs import Nest
-from rl_train.training.signature import Signature
 
 Served = Callable[[Named], Named]
 

@@ -10,9 +10,9 @@ import tensorflow as tf
 
 from rl_train import specs
 from rl_train.components import masks
+from rl_train.loop.signature import Signature
 from rl_train.specs import Nest
 from rl_train.tables.encoder import CategoryColumn, Column, NumberColumn
-from rl_train.training.signature import Signature
 
 Named = dict[str, Any]
 

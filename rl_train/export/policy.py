@@ -15,19 +15,19 @@ from rl_train.components import masks, wrappers
 from rl_train.components.actor import Actor
 from rl_train.configuration.python_terms import python_terms
 from rl_train.errors import UserError, import_tf_agents, warn
+from rl_train.experiment.gin_plan import GinPlan
 from rl_train.export import exporter
 from rl_train.export.output import checked_output
 from rl_train.interfaces import Agent
 from rl_train.keys import Keys
+from rl_train.loop import examples
+from rl_train.loop.setup import assign_all, make_agent
+from rl_train.loop.signature import Signature
 from rl_train.mirror import copies
 from rl_train.specs import Nest
 from rl_train.storage import provenance
 from rl_train.storage.checkpoints import EXAMPLES
 from rl_train.storage.stored_run import POLICY_PARTS, RECOMMENDED, StoredRun, acting_weights
-from rl_train.training import examples
-from rl_train.training.gin_plan import GinPlan
-from rl_train.training.setup import assign_all, make_agent
-from rl_train.training.signature import Signature
 
 
 @python_terms()

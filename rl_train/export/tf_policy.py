@@ -9,8 +9,8 @@ from tf_agents import trajectories
 from tf_agents.policies.tf_policy import TFPolicy
 
 from rl_train import specs
+from rl_train.loop.signature import Signature
 from rl_train.specs import Nest, Variables
-from rl_train.training.signature import Signature
 
 
 class GreedyPolicy(TFPolicy):

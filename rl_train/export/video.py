@@ -12,10 +12,10 @@ import tensorflow as tf
 from rl_train.errors import UserError
 from rl_train.interfaces import Bandit, HostEnv, TensorEnv
 from rl_train.keys import Keys
+from rl_train.loop.setup import Setup
 from rl_train.runtime import entropy, global_random
 from rl_train.specs import Nest
 from rl_train.storage import files
-from rl_train.training.setup import Setup
 from rl_train.vector import host_envs, tensor_envs
 from rl_train.vector.host_checks import CheckedEnv
 

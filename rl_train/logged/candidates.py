@@ -111,7 +111,7 @@ def _from_gin(source: str, path: Path) -> Candidate:
     from rl_train import specs
     from rl_train.configuration import audit, gin_files, registry
 
-    with gin_files.configured([path], []) as read:
+    with gin_files.configured(gin_files.Command([path])) as read:
         audit.check_names(read)
         try:
             reference = gin.query_parameter("train_eval.agent")

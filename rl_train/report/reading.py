@@ -149,8 +149,7 @@ def _read_run(
         run = Run(seed, State.FINISHED, rows, summary, planned_steps=steps)
         with contextlib.suppress(UserError):
             header = folder.header() or {}
-            # Release 1, which did not read `info`, is known by its lack of digests.
-            run.reads_info = bool({"code", "provenance"} & header.keys())
+            run.reads_info = header.get("reads_info", bool(header))
             run.provenance = header.get("provenance", {})
         return run
     try:
@@ -175,7 +174,7 @@ def _loose_comparisons(folders: list[RunFolder]) -> list[Comparison]:
         seed, steps = int(settings.pop(_SEED, 0)), _planned_steps(folder)
         run = _read_run(folder, seed, steps, folder.summary)
         rule = header["ranked_by"] if is_rule(header.get("ranked_by")) else None
-        budget = header.get("budget") if follows_budget(settings) else None
+        budget = header.get("beginning", {}).get("budget") if follows_budget(settings) else None
         alike = groups[_key(str(path.parent), settings, header["problem"], steps, budget)]
         # A copy of a run is no further evidence, so a repeated seed stays apart. So does a run
         # of other code or data.

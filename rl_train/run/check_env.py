@@ -16,13 +16,13 @@ from rl_train.components import masks, wrappers
 from rl_train.errors import UserError, message_of
 from rl_train.interfaces import Bandit, HostEnv, TensorEnv, Transition
 from rl_train.keys import Keys
+from rl_train.loop.display import Display
+from rl_train.loop.settings import Plan
+from rl_train.loop.setup import Setup
+from rl_train.loop.time_limits import time_limit
 from rl_train.runtime import global_random
 from rl_train.runtime.xla import compiled
 from rl_train.specs import Nest
-from rl_train.training.display import Display
-from rl_train.training.settings import Plan
-from rl_train.training.setup import Setup
-from rl_train.training.time_limits import time_limit
 from rl_train.vector import tensor_envs
 from rl_train.vector.host_envs import HostVectorEnv
 
@@ -35,6 +35,11 @@ def check_env(plan: Plan, display: Display) -> dict[str, list[str]]:
     with contextlib.closing(Setup(plan, eval_episodes=0)) as setup:
         env, found = setup.env, _Findings()
         found.faults += filter(None, [setup.probe.fault])
+        if not setup.probe.repeats:
+            found.faults.append(
+                "The same seed and actions gave another episode, so a restart would not be exact. "
+                "Draw every random number from the seed that `reset` is given."
+            )
         if setup.probe.shares_simulator:
             found.warnings.append("Its copies disturb each other, so a process can step only one.")
         if isinstance(env, HostEnv):
@@ -43,8 +48,6 @@ def check_env(plan: Plan, display: Display) -> dict[str, list[str]]:
             with found.attempt("Playing failed"):
                 rows = _play_on_host(env, seed=0)
                 _inspect(env, rows, found)
-                if not setup.probe.shares_simulator:
-                    _check_restart(env, plan, found)
         else:
             with found.attempt("It does not run in a compiled loop"):
                 _inspect(env, _play_compiled(env), found)
@@ -100,24 +103,6 @@ def _play_on_host(env: HostEnv, seed: int) -> Transition:
     batch = HostVectorEnv([env])
     batch.initialize(seed)
     return _joined([batch.step(action) for action in _random_actions(batch, env, seed)])
-
-
-def _check_restart(used: HostEnv, plan: Plan, found: _Findings) -> None:
-    """As a restart does: a new copy replays an episode that a used one played."""
-    with contextlib.closing(Setup(plan, eval_episodes=0)) as other:
-        played, replayed = HostVectorEnv([used]), HostVectorEnv([other.env])
-        played.initialize(1)
-        replayed.initialize(1)
-        for step, action in enumerate(_random_actions(played, used, 1)):
-            played.step(action)
-            if step in (3, 30, 300) and replayed.restore(played.snapshot()).any():
-                found.faults.append(
-                    "The same seed and actions gave another episode, so a restart would not be "
-                    "exact. Draw every random number from the seed that `reset` is given."
-                )
-                return
-            if step == 300:
-                return
 
 
 def _play_compiled(env: TensorEnv | Bandit) -> Transition:

@@ -93,8 +93,7 @@ def _check_files(flags: argparse.Namespace, paths: list[Path]) -> None:
     else:
         root = local_path(flags.root_dir)
         is_new = not (RunFolder(root).header_path.exists() or any(root.glob("hosts/*/run.json")))
-    # A run that goes on needs neither its source nor today's shipped files.
-    gin_files.proofread(paths if is_new and flags.mode in GIN_MODES else [], flags.gin_bindings)
+    gin_files.proofread(paths if flags.mode in GIN_MODES else [], flags.gin_bindings)
     source = None if flags.source_dir is None else StoredRun(flags.source_dir)
     with warnings.catch_warnings(action="ignore"):  # The run will give them.
         if flags.mode in ("eval", "eval_all"):

@@ -5,13 +5,16 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from rl_train.configuration.python_terms import python_terms
 from rl_train.documents import plots
 from rl_train.errors import UserError
 from rl_train.runtime import notebook
 from rl_train.storage.run_folder import RunFolder
 
 
-def show(root_dir: str | Path) -> Figure:
+@python_terms()
+def show_curves(root_dir: str | Path) -> Figure:
+    """A run's curves so far, as a Matplotlib figure. A notebook shows it at once."""
     folder = RunFolder(root_dir)
     if (header := folder.header()) is None:
         raise UserError(f"{folder.path} is not a run's folder.")

@@ -9,6 +9,12 @@ from rl_train.components import wrappers
 from rl_train.configuration import audit
 from rl_train.configuration.cycles import refusing_cycles
 from rl_train.errors import UserError, warn
+from rl_train.experiment import run_code
+from rl_train.experiment.gin_plan import GinPlan
+from rl_train.loop.display import Display
+from rl_train.loop.outer import OnEvaluation
+from rl_train.loop.setup import Setup, assign_all
+from rl_train.loop.signature import Signature
 from rl_train.run.arguments import check_video_path
 from rl_train.run.following import new_checkpoints, result_line, skipping, write_results
 from rl_train.storage import provenance, selection
@@ -23,12 +29,6 @@ from rl_train.storage.stored_run import (
     acting_weights,
     read_results,
 )
-from rl_train.training import run_code
-from rl_train.training.display import Display
-from rl_train.training.gin_plan import GinPlan
-from rl_train.training.loop import OnEvaluation
-from rl_train.training.setup import Setup, assign_all
-from rl_train.training.signature import Signature
 
 DEFAULT_EPISODES = 100
 """For a run that was trained with evaluation off."""

@@ -1,8 +1,16 @@
 """Mode continuous_finetune: a warm-started scratch run for each checkpoint of a source."""
 
 import shutil
+from pathlib import Path
+from typing import Any
 
 from rl_train.errors import UserError
+from rl_train.experiment import restart_checks
+from rl_train.experiment.running import Runnable
+from rl_train.loop.display import Display
+from rl_train.loop.outer import OnEvaluation
+from rl_train.loop.settings import Plan
+from rl_train.loop.warm_start import WarmStart
 from rl_train.run.following import (
     FIGURES,
     FORMAT_VERSION,
@@ -11,26 +19,24 @@ from rl_train.run.following import (
     skipping,
     write_results,
 )
-from rl_train.storage import files, provenance
-from rl_train.storage.beginning import Beginning
+from rl_train.storage import files, migrations, provenance
 from rl_train.storage.checkpoints import Unreadable
 from rl_train.storage.figure_names import info_figures
 from rl_train.storage.run_folder import Row, RunFolder, locked
+from rl_train.storage.stored_defaults import StoredDefaults
 from rl_train.storage.stored_run import StoredRun, read_results
-from rl_train.training import guard
-from rl_train.training.display import Display
-from rl_train.training.experiment import Runnable
-from rl_train.training.loop import OnEvaluation
-from rl_train.training.settings import Plan
-from rl_train.training.warm_start import WarmStart
 
 _HEADER = "finetune.json"
 
 
-def beginning_of(folder: RunFolder) -> Beginning:
+def beginning_of(folder: RunFolder) -> StoredDefaults:
     if not (path := folder.path / _HEADER).exists():
-        return Beginning()
-    return Beginning.from_json(files.read_json(path, FORMAT_VERSION), path)
+        return StoredDefaults()
+    return StoredDefaults.from_json(_stored(path).get("beginning"), path)
+
+
+def _stored(path: Path) -> dict[str, Any]:
+    return migrations.run_header(files.read_json(path, FORMAT_VERSION), path.parent)
 
 
 class FineTuner:
@@ -77,7 +83,7 @@ class FineTuner:
         data, now = self._experiment.description()["problem"]["data"], self._experiment.provenance
         beginning, stored = self._experiment.beginning, {}
         if path.exists():
-            stored = files.read_json(path, FORMAT_VERSION)
+            stored = _stored(path)
             if not stored.keys() >= {"settings", *length}:
                 raise UserError(f"{path} is damaged: it lacks the run's settings.")
             changed = [
@@ -85,7 +91,7 @@ class FineTuner:
                 for name, now in length.items()
                 if stored[name] != now
             ]
-            began = Beginning.from_json(stored, path)
+            began = StoredDefaults.from_json(stored.get("beginning"), path)
             changed += began.differences(beginning)
             if stored.get("data", data) != data:
                 changed.append("the environment's data")
@@ -102,7 +108,7 @@ class FineTuner:
         ):
             raise UserError(f"{self._folder.path} is in other use. Choose another --root_dir.")
         step = max(source.checkpoints(), default=0)
-        held = guard.renewed(stored, now, step) | beginning.to_json()
+        held = restart_checks.renewed(stored, now, step) | {"beginning": beginning.to_json()}
         held |= {"settings": config.identity(), **length, "data": data}
         files.write_json(path, held | {"format_version": FORMAT_VERSION})
         files.write_text(self._folder.config_path, config.text())

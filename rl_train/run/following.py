@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rl_train.errors import TrainingError, warn
+from rl_train.loop.display import Display
 from rl_train.runtime import caller
 from rl_train.storage import files
 from rl_train.storage.checkpoints import Unreadable
 from rl_train.storage.figure_names import info_figures
 from rl_train.storage.run_folder import Row, RunFolder
 from rl_train.storage.stored_run import StoredRun
-from rl_train.training.display import Display
 
 FORMAT_VERSION = 3
 POLL_SECONDS = 0.2

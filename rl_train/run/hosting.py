@@ -3,12 +3,12 @@
 import contextlib
 from collections.abc import Callable, Iterator
 
+from rl_train.distributed import cluster, multi_worker
 from rl_train.errors import warn
+from rl_train.loop.display import Display
 from rl_train.mirror import copies
 from rl_train.mirror.urls import checked_url
-from rl_train.runtime import cluster, machine, multi_worker
 from rl_train.storage.run_folder import Row, RunFolder
-from rl_train.training.display import Display
 
 
 def host_index(find_hosts: Callable[[], int]) -> int:
@@ -34,7 +34,7 @@ def own_folder(root: RunFolder, host: int, mirror: str | None) -> Iterator[RunFo
 
 
 @contextlib.contextmanager
-def among_hosts(count: int, threads: int, display: Display) -> Iterator[Display]:
+def among_hosts(count: int, display: Display) -> Iterator[Display]:
     """Goes around building and training. Gives what this host is to show."""
     if count == 1:
         if (named := cluster.named()) and len(named.tasks) > 1:
@@ -45,7 +45,6 @@ def among_hosts(count: int, threads: int, display: Display) -> Iterator[Display]
         yield display
         return
     members = cluster.for_hosts(count)
-    machine.use_threads(threads)  # Joining starts TensorFlow.
     display.say(f"This is {members.name(members.index)} of {count}. Waiting for the others.")
     with multi_worker.joined(members) as hosts:
         yield display if hosts.is_chief else _WorkerDisplay(display)

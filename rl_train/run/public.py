@@ -1,26 +1,47 @@
-"""The calls that `rl_train` offers to a program or a notebook."""
+"""`train_eval`: from Python's keywords to the command that `launch` runs."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+import dataclasses
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal
 
-from rl_train.configuration.catalog import warn_if_retuned
+import gymnasium
+
+from rl_train.components.devices import Devices
+from rl_train.components.schedules import Share
+from rl_train.configuration import gin_files, other_names, python_bindings, registry
+from rl_train.configuration.checks import checked
+from rl_train.configuration.gin_files import Binding, Command, Kind
 from rl_train.configuration.python_terms import python_terms
-from rl_train.errors import warn
-from rl_train.interfaces import Agent
-from rl_train.run import api, hosting
-from rl_train.run.python_run import PythonExperiment, hosts_in
-from rl_train.runtime import caller, machine
-from rl_train.storage.beginning import Beginning
-from rl_train.storage.run_folder import RunFolder
-from rl_train.training.display import OnRow, display_for
-from rl_train.training.experiment import Summary
-from rl_train.training.idle_settings import idle_settings
-from rl_train.training.loop import OnEvaluation
+from rl_train.envs import GymEnv
+from rl_train.envs.gym_function import GymFunction
+from rl_train.errors import UserError
+from rl_train.experiment.running import Summary
+from rl_train.interfaces import Agent, Env
+from rl_train.loop.display import OnRow, display_for
+from rl_train.loop.outer import OnEvaluation
+from rl_train.loop.settings import Checkpoints, Evaluation, Plan, Rounds
+from rl_train.loop.stopping import EarlyStopping
+from rl_train.loop.warm_start import WarmStart
+from rl_train.replay import Replay
+from rl_train.run import api, launch
+from rl_train.runtime import caller, global_random
+from rl_train.vector.attributes import is_gym_env
+from rl_train.vector.worker_envs import Workers
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+
+class _AgentsOwn:
+    def __repr__(self) -> str:
+        return "<the agent's>"
+
+
+_AGENTS: Any = _AgentsOwn()
+
+MakeEnv = str | Callable[..., Any]
 
 run_experiment = caller.one_run(python_terms()(api.run_experiment))
 
@@ -28,51 +49,156 @@ run_experiment = caller.one_run(python_terms()(api.run_experiment))
 @caller.one_run
 @python_terms()
 def train_eval(
-    env: str | Callable[[], Any] | None = None,
+    env: MakeEnv | None = None,
     agent: Callable[..., Agent] | None = None,
     *,
     root_dir: str | Path,
+    num_steps: int = _AGENTS,
+    seed: int = 0,
+    env_kwargs: dict[str, Any] | None = None,
+    info_metrics: Sequence[str] = (),
+    budget: int | None = None,
+    num_envs: int | tuple[int, ...] = _AGENTS,
+    normalize_observations: bool | Literal["auto"] = _AGENTS,
+    action_masks: bool = True,
+    exploration_hold: int | tuple[int, ...] = _AGENTS,
+    hold_until: int | Share | None = _AGENTS,
+    rounds: Rounds = _AGENTS,
+    replay: Replay = _AGENTS,
+    weight_averaging: float | None = None,
+    log_every: int | Literal["auto"] = "auto",
+    eval_every: int | Literal["auto"] | None = "auto",
+    eval_episodes: int = 20,
+    eval_env: MakeEnv | None = None,
+    checkpoint_every: int | Literal["auto"] | None = "auto",
+    evaluation: Evaluation | None = None,
+    checkpoints: Checkpoints | None = None,
+    early_stopping: EarlyStopping | None = None,
+    warm_start: WarmStart | None = None,
+    workers: Workers | None = None,
+    devices: Devices | None = None,
+    profile_steps: tuple[int, ...] = (),
     threads: int | None = None,
     mirror: str | None = None,
     accept_changes: bool = False,
-    info_metrics: Sequence[str] = (),
     on_row: OnRow | None = None,
     on_evaluation: OnEvaluation | None = None,
     quiet: bool = False,
     **settings: Any,
 ) -> Summary:
-    """Trains `agent(observation_spec, action_spec)` on `env`, and returns the run's summary.
+    """Trains `agent` on `env` in the folder `root_dir`, and returns the run's summary.
 
-    `env` is a Gymnasium id, or a function or class that makes an environment. `settings` are those
-    that a gin file binds as `train_eval.*`, such as `num_steps` and `seed`. For a Gymnasium
-    environment they are laid over the agent's template, such as `ppo_gym`, and `info_metrics` lists
-    the keys of `info` to log. `on_row` is called with every metric row, and `on_evaluation` with
-    those that hold an evaluation. The same call again continues the run, on any machine if it is
-    given the URL of a `mirror`, and after an edit of its code or data with `accept_changes`.
+    `env` is a Gymnasium id, or a function or class that makes an environment, with `env_kwargs`.
+    `agent` is a class such as `PPO`, or a `functools.partial` that gives it settings. Where a
+    default is the agent's, `help(PPO)` shows it under `loop_defaults`. An object such as
+    `Replay(capacity=5_000)` changes only the settings that it was given.
+
+    `info_metrics` lists the keys of `info` to log. `on_row` is called with every metric row, and
+    `on_evaluation` with those that hold an evaluation. The same call again continues the run: on
+    any machine if it has the URL of a `mirror`, and after an edit with `accept_changes`.
     """
-    given: dict[str, Any] = {"env": env, "agent": agent}
-    settings |= {name: value for name, value in given.items() if value is not None}
-    hosts = hosts_in(settings)
-    host = hosting.host_index(lambda: hosts)
-    display, on_evaluation = display_for(quiet, on_row), None if host else on_evaluation
-    with hosting.own_folder(RunFolder(root_dir), host, mirror) as folder:
-        threads = machine.use_threads(api.threads_for(folder, threads))
-        with (
-            hosting.among_hosts(hosts, threads, display) as display,
-            contextlib.closing(
-                PythonExperiment(settings, info_metrics, threads, Beginning.of(folder))
-            ) as experiment,
-        ):
-            warn_if_retuned(experiment.beginning.shipped, "run")
-            for name, reason in idle_settings(experiment.trainer).items():
-                warn(f"{name} has no effect, because {reason}.")
-            experiment.accepts_changes = accept_changes
-            return experiment.run(folder, experiment.trainer.plan.seed, display, on_evaluation)
+    given = dict(locals())
+    defaults = inspect.signature(train_eval).parameters
+    known = [name for name in registry.setting_names(Plan) if name in given]
+    for name in settings:
+        hint = other_names.hint(name, known) or " Stages are lines of gin." * (name == "stages")
+        raise python_bindings.UnknownKeyword(
+            f"train_eval has no setting {name!r}.{hint} An agent's settings go to the agent, as in "
+            "functools.partial(PPO, clip=0.1)."
+        )
+    settings = {name: given[name] for name in known if given[name] is not defaults[name].default}
+    return launch.train(
+        command_for(settings, env_kwargs, info_metrics),
+        root_dir,
+        display_for(quiet, on_row),
+        threads=threads,
+        mirror=mirror,
+        accept_changes=accept_changes,
+        on_evaluation=on_evaluation,
+    )
 
 
-@python_terms()
-def show_curves(root_dir: str | Path) -> "Figure":
-    """A run's curves so far, as a Matplotlib figure. A notebook shows it at once."""
-    from rl_train.run import curves  # Matplotlib takes half a second that training need not.
+def command_for(
+    settings: dict[str, Any], env_kwargs: Any = None, info_metrics: Sequence[str] = ()
+) -> Command:
+    """`settings` are `Plan`'s."""
+    gin_files.register_shipped()
+    bindings = [] if gin_files.is_configured() else python_bindings.of_program()
+    env_kwargs = checked("env_kwargs", env_kwargs, dict[str, Any] | None)
+    groups = {each.name: each.default_factory for each in registry.fields_of(Plan)}
+    for name, value in sorted(settings.items(), key=lambda item: item[0] == "eval_env"):
+        if name == "env":
+            bindings += python_bindings.of_factory(
+                name, _factory(name, value, env_kwargs, info_metrics)
+            )
+        elif name == "eval_env":
+            bindings += _of_eval_env(_factory(name, value, None, info_metrics), bindings)
+        elif name == "agent":
+            if isinstance(value, str | Agent):
+                raise UserError(
+                    f"agent must be a class, such as rl_train.agents.PPO, not {value!r:.60}. "
+                    "functools.partial gives it settings."
+                )
+            own = python_bindings.of_factory(name, value)
+            bindings += [dataclasses.replace(each, is_of_agent=True) for each in own]
+        elif type(value) is groups.get(name):  # A run has one of each, so they need no scope.
+            bindings += python_bindings.of_settings("", type(value), registry.given_to(value))
+        else:
+            bindings += python_bindings.of_value(("", python_bindings.LOOP, name), value)
+    main = sys.modules["__main__"]
+    is_script = hasattr(main, "__file__") and getattr(main, "__spec__", None) is None
+    # Where a module beside the script lies, for a process that loads the run later.
+    folders = [str(Path(str(main.__file__)).resolve().parent)] if is_script else []
+    imports = python_bindings.modules_registering(list(settings.values()))
+    return Command(objects=bindings, imports=imports, import_folders=folders)
 
-    return curves.show(root_dir)
+
+def _factory(name: str, env: Any, keywords: dict[str, Any] | None, info_metrics: Any) -> Any:
+    """Something that makes one of rl_train's environments."""
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        raise UserError(
+            f"{name} is a vector environment. Give an id or a function that makes one copy, and "
+            "the number of copies as num_envs=."
+        )
+    if is_gym_env(env) or isinstance(env, Env):
+        raise UserError(
+            f"{name} is an environment that is already made, and a run needs copies of its own. "
+            "Give its id, its class, or a function such as lambda: gymnasium.make(...)."
+        )
+    env = functools.partial(GymEnv, id=env) if isinstance(env, str) else env
+    cls = env.func if isinstance(env, functools.partial) else env
+    more = {"info_metrics": info_metrics} if info_metrics else {}
+    if isinstance(cls, type) and issubclass(cls, GymEnv):
+        more |= {"kwargs": keywords} if keywords else {}
+        return functools.partial(env, **more) if more else env
+    env = functools.partial(env, **keywords) if keywords else env
+    if _makes_gym_env(env, cls):
+        return functools.partial(GymFunction, make=env, **more)
+    if more and name == "env" and cls is not GymFunction:
+        raise UserError(
+            "info_metrics= is for a Gymnasium environment, given by its id or by a function."
+        )
+    return functools.partial(env, **more) if more and cls is GymFunction else env
+
+
+def _makes_gym_env(factory: Any, cls: Any) -> bool:
+    """A function is asked by calling it."""
+    if not callable(factory) or (isinstance(cls, type) and issubclass(cls, Env | Agent)):
+        return False
+    if isinstance(cls, type) and issubclass(cls, gymnasium.Env):
+        return True
+    with global_random.fixed(), registry.recording():
+        made = factory()
+    with contextlib.suppress(AttributeError):
+        made.close()
+    return is_gym_env(made)
+
+
+def _of_eval_env(factory: Any, others: list[Binding]) -> Iterator[Binding]:
+    """Gin would hand it the settings of a training environment of the same class."""
+    cls = registry.own_base(factory.func if isinstance(factory, functools.partial) else factory)
+    for field in registry.fields_of(cls) if cls else ():
+        key = ("eval_env", f"rl_train.{cls.GIN_NAME}", field.name)
+        if any((each.selector, each.parameter) == key[1:] for each in others):
+            yield from python_bindings.of_value(key, registry.default_of(field), Kind.PROGRAM)
+    yield from python_bindings.of_factory("eval_env", factory, scope="eval_env")

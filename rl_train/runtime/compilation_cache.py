@@ -23,9 +23,9 @@ import platformdirs
 import tensorflow as tf
 from tensorflow.python.framework import ops
 
-import rl_train
 from rl_train.runtime import cores, startup
 from rl_train.runtime.cache_folder import CacheFolder
+from rl_train.version import VERSION
 
 _UID_BLOCK = 2**14
 _KEY_IN_ENTRY = re.compile(rb"rl_train_([0-9a-f]{32})_")
@@ -112,8 +112,8 @@ def _machine() -> list[Any]:
         [tf.config.experimental.get_device_details(gpu) for gpu in gpus],
         len(cores.allowed()),
         tf.config.threading.get_intra_op_parallelism_threads(),
-        (rl_train.__version__, tf.__version__, tf.version.GIT_VERSION, platform.python_version()),
-        rl_train.__file__,  # A program names its source files.
+        (VERSION, tf.__version__, tf.version.GIT_VERSION, platform.python_version()),
+        __file__,  # A program names its source files.
         sorted(
             (name, value)
             for name, value in os.environ.items()

@@ -6,8 +6,8 @@ import platform
 
 import tensorflow as tf
 
-import rl_train
 from rl_train.runtime import cores, memory
+from rl_train.version import VERSION
 
 DEFAULT_THREADS = 1
 """Small networks run no faster on more, and several runs can then share a machine."""
@@ -27,7 +27,7 @@ def use_threads(count: int) -> int:
 def versions() -> dict[str, str]:
     libraries = {name: importlib.metadata.version(name) for name in ("numpy", "gymnasium")}
     return {
-        "rl_train": rl_train.__version__,
+        "rl_train": VERSION,
         "python": platform.python_version(),
         "tensorflow": tf.__version__,
         **libraries,

@@ -23,8 +23,8 @@ from typing import Any
 
 import numpy as np
 
+from rl_train.distributed.hosts import ALONE, Hosts
 from rl_train.errors import UserError, warn
-from rl_train.runtime.hosts import ALONE, Hosts
 from rl_train.storage import files
 
 FORMAT_VERSION = 3

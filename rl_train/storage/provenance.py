@@ -1,11 +1,10 @@
 """What a run is made of beside its settings: the user's code and data, and what they played."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
-from rl_train.configuration import gin_files, user_code
 from rl_train.errors import UserError
+from rl_train.storage import migrations
 
 Provenance = dict[str, Any]
 """By what a message calls each part: a digest, or a probe's checksums."""
@@ -14,16 +13,8 @@ CODE, AGENT = "the code of ", "the agent's "
 EVAL_DATA = "the data of the evaluation environment"
 
 
-def changes_since(header: Mapping[str, Any], now: Provenance) -> list[str]:
-    """Release 2 kept a digest of the whole text of each module, and one of a held-out table."""
-    if "provenance" in header:
-        return changes(header["provenance"], now)
-    stored = header.get("code", {})
-    with gin_files.on_path(header.get("import_folders", [])):
-        texts = {CODE + name: digest for name, digest in user_code.digests(stored).items()}
-    stored = {CODE + name: digest for name, digest in stored.items()}
-    table = {EVAL_DATA: header["eval_data"]} if header.get("eval_data") else {}
-    return changes(stored, texts) + changes(table, now)
+def changes_since(header: dict[str, Any], now: Provenance) -> list[str]:
+    return changes(header.get("provenance", {}), now) + migrations.edits(header, now.get(EVAL_DATA))
 
 
 def changes(stored: Provenance, now: Provenance) -> list[str]:

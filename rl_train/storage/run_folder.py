@@ -10,10 +10,10 @@ from typing import Any
 
 from rl_train.configuration.checks import local_path
 from rl_train.errors import UserError
-from rl_train.storage import files, locks
+from rl_train.storage import files, locks, migrations
 from rl_train.storage.checkpoints import Checkpointer
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = migrations.FORMAT_VERSION
 
 Row = dict[str, Any]
 """A line of `metrics.jsonl`."""
@@ -64,8 +64,9 @@ class RunFolder:
         """What this is a run of: its settings, thread count and versions. None for a new folder."""
         if (header := _read_if_there(self.header_path)) is None:
             return None
+        header = migrations.run_header(header, self.path)
         kinds = _ANY_HEADER | _TRAINERS_HEADER | {"stages": int, "accepted_changes": list}
-        kinds |= dict.fromkeys(("code", "provenance", "python_agent"), dict)
+        kinds |= dict.fromkeys(("beginning", "provenance", "python_objects"), dict)
         _require(self.header_path, header, {key: kinds[key] for key in kinds if key in header})
         for name, parts in _HEADER_PARTS.items():
             if name in header:

@@ -11,11 +11,11 @@ from typing import Any
 from rl_train import redaction
 from rl_train.configuration.checks import local_path
 from rl_train.errors import UserError
-from rl_train.storage import files
-from rl_train.storage.beginning import Beginning
+from rl_train.storage import files, migrations
 from rl_train.storage.run_folder import RunFolder
+from rl_train.storage.stored_defaults import StoredDefaults
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = migrations.FORMAT_VERSION
 
 _REPAIR = "Delete it and repeat the study's command, which keeps the runs that have finished."
 
@@ -42,7 +42,7 @@ class Variant:
     ranked_by: dict[str, str] | None = None
     """The `metric` and `direction` to rank by, if the user chose a figure from `info`."""
     beginning: dict[str, Any] = field(default_factory=dict)
-    """A `Beginning`, which all its runs share, also those of seeds that are added later."""
+    """A `StoredDefaults`, which all its runs share, also those of seeds that are added later."""
     provenance: dict[str, Any] = field(default_factory=dict)
     """As the latest command found it. Each run has its own too."""
     accepted_changes: list[str] = field(default_factory=list)
@@ -58,9 +58,11 @@ class StudyFolder:
         if not self.manifest_path.exists():
             return []
         try:
-            stored = files.read_json(self.manifest_path, FORMAT_VERSION)
+            stored = migrations.study(
+                files.read_json(self.manifest_path, FORMAT_VERSION), self.path
+            )
             variants = [Variant(**variant) for variant in stored["variants"]]
-        except (KeyError, TypeError) as error:
+        except (KeyError, TypeError, AttributeError) as error:
             raise UserError(f"{self.manifest_path} is damaged: {error}. {_REPAIR}") from None
         except UserError as error:
             raise UserError(
@@ -82,16 +84,16 @@ class StudyFolder:
         headers = (header for variant in self.variants() for header in self.headers(variant))
         return next((header["threads"] for header in headers if "threads" in header), None)
 
-    def beginning(self, variants: list[Variant], folder: str) -> Beginning | None:
+    def beginning(self, variants: list[Variant], folder: str) -> StoredDefaults | None:
         """Of the first of `variants`. With none, as after a lost `study.json`, that of a run in
         this folder of `runs/`. None if nothing has begun.
         """
         if variants:
-            return Beginning.from_json(variants[0].beginning, self.manifest_path)
+            return StoredDefaults.from_json(variants[0].beginning, self.manifest_path)
         home = self.path / "runs" / folder
         for path in itertools.chain(home.glob("seed_*"), home.glob("*/seed_*")):
             with contextlib.suppress(UserError):
-                if (found := Beginning.of(RunFolder(path))) != Beginning():
+                if (found := StoredDefaults.of(RunFolder(path))) != StoredDefaults():
                     return found
         return None
 

@@ -111,8 +111,7 @@ class _Request:
 
 def _train_and_report(request: _Request, study: StudyFolder, mirror: Client | None) -> None:
     threads = request.threads or study.threads() or 1
-    # A study that goes on may have stored shipped files that today's package lacks.
-    read = gin_files.proofread([] if study.threads() else request.paths(), request.bindings)
+    read = gin_files.proofread(request.paths(), request.bindings)
     texts = map(catalog.text_of, read or request.paths())
     secret_values.check_sweeps(request.combinations, [*texts, *request.bindings])
     run_copies = RunCopies()

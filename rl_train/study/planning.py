@@ -9,11 +9,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from rl_train import redaction
-from rl_train.configuration.catalog import warn_if_retuned
 from rl_train.configuration.operative_config import differences
 from rl_train.errors import TrainingError, UserError, warn
 from rl_train.storage import provenance
-from rl_train.storage.beginning import Beginning
+from rl_train.storage.stored_defaults import StoredDefaults
 from rl_train.storage.study_folder import StudyFolder, Variant
 from rl_train.study.pool import Job, Pool
 from rl_train.study.tasks import Description, Recipe
@@ -41,7 +40,7 @@ def plan_study(
     for name, gin_file in experiments.items():
         began = study.beginning([each for each in variants if each.experiment == name], name)
         # The budget waits until it is known which variant a recipe is of.
-        beginning = replace(began, budget=None) if began else Beginning()
+        beginning = replace(began, budget=None) if began else StoredDefaults()
         bases[name] = Recipe(gin_file, tuple(bindings), threads, Path.cwd(), beginning)
     described = _describe(pool, bases, combinations)
 
@@ -65,8 +64,6 @@ def plan_study(
         # Whatever an unfinished run differs in has been accepted, now or before.
         recipe = _recipe(study, variant, description, earlier)
         recipes[variant.folder] = replace(recipe, accepts_changes=True)
-    for shipped in {v.experiment: each.beginning.shipped for v, each in merged}.values():
-        warn_if_retuned(shipped, "study")
     return variants, recipes
 
 

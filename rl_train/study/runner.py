@@ -3,6 +3,7 @@
 import contextlib
 from dataclasses import dataclass
 
+from rl_train.loop.display import ProgressLine
 from rl_train.report import ranking
 from rl_train.storage.run_folder import RunFolder
 from rl_train.storage.study_folder import StudyFolder, Variant
@@ -10,7 +11,6 @@ from rl_train.study.copies import RunCopies
 from rl_train.study.planning import Recipes
 from rl_train.study.pool import Job, Pool
 from rl_train.study.tasks import note_failure
-from rl_train.training.display import ProgressLine
 
 FIRST_FRESH_SEED = 1_000_000
 

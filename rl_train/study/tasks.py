@@ -12,16 +12,17 @@ from typing import TYPE_CHECKING, Any
 from rl_train import redaction
 from rl_train.configuration import catalog, relocation
 from rl_train.configuration.audit import NoEffect
+from rl_train.configuration.gin_files import Command
 from rl_train.errors import RunWarning, TrainingError, UserError, message_of, unfinished
+from rl_train.loop.display import Display
 from rl_train.runtime import startup
 from rl_train.storage import files
-from rl_train.storage.beginning import Beginning
 from rl_train.storage.run_folder import RunFolder
+from rl_train.storage.stored_defaults import StoredDefaults
 from rl_train.study.gpu_shares import LocalShare
-from rl_train.training.display import Display
 
 if TYPE_CHECKING:
-    from rl_train.training.experiment import Runnable
+    from rl_train.experiment.running import Runnable
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Recipe:
     bindings: tuple[str, ...]
     threads: int
     working_folder: Path
-    beginning: Beginning = field(default_factory=Beginning)
+    beginning: StoredDefaults = field(default_factory=StoredDefaults)
     accepts_changes: bool = field(default=False, compare=False)
 
 
@@ -57,7 +58,7 @@ class Description:
     settings: dict[str, str]
     chosen: set[str]
     provenance: dict[str, Any]
-    beginning: Beginning
+    beginning: StoredDefaults
     binds_budget: bool
     ranked_by: dict[str, str] | None = None
 
@@ -71,7 +72,7 @@ class Tasks:
     def ready(self) -> Outcome:
         startup.import_tensorflow()
         self._gpus.take()
-        import rl_train.training.gin_plan  # noqa: F401
+        import rl_train.experiment.gin_plan  # noqa: F401
 
         return Outcome()
 
@@ -122,14 +123,14 @@ class Tasks:
         self._open.close()
 
     def _experiment(self, recipe: Recipe) -> "Runnable":
-        from rl_train.training.gin_plan import GinPlan
+        from rl_train.experiment.gin_plan import GinPlan
 
         if self._built is None or self._built[0] != recipe:
             self.close()
             with contextlib.suppress(FileNotFoundError):  # Another machine may not have it.
                 os.chdir(relocation.to_copy(recipe.working_folder))
             paths = [catalog.find_experiment(recipe.gin_file)]
-            opened = GinPlan.open(paths, recipe.bindings, beginning=recipe.beginning)
+            opened = GinPlan.open(Command(paths, recipe.bindings), recipe.beginning)
             plan = self._open.enter_context(opened)
             self._binds_budget = plan.bound_budget is not None
             experiment = self._open.enter_context(contextlib.closing(plan.build(recipe.threads)))

@@ -16,13 +16,13 @@ from rl_train.export import exporter
 from rl_train.export.policy import Policy
 from rl_train.interfaces import Agent
 from rl_train.keys import Keys
+from rl_train.loop.settings import Plan
+from rl_train.loop.setup import assign_all, make_agent
+from rl_train.loop.signature import Signature
+from rl_train.loop.trainer import Trainer
 from rl_train.replay import Replay
 from rl_train.storage.checkpoints import Parts
 from rl_train.testing.tasks import ACTION_SPECS, FollowTheCue
-from rl_train.training.settings import Plan
-from rl_train.training.setup import assign_all, make_agent
-from rl_train.training.signature import Signature
-from rl_train.training.trainer import Trainer
 
 GOOD_RETURN = 0.75
 """The best return is 1. The best action that ignores the cue earns a third."""

@@ -1,5 +1,6 @@
 """What an environment holds: its layers, its counters and its data."""
 
+import contextlib
 import functools
 import inspect
 import sys
@@ -26,7 +27,7 @@ _NUMBER: tuple[Any, ...] = (int, float, np.number, np.bool_)
 def is_gym_env(value: Any) -> bool:
     """Of Gymnasium, or of the old gym, which is not imported to find out."""
     return isinstance(value, gymnasium.Env) or any(
-        (kind.__module__, kind.__name__) == ("gym.core", "Env") for kind in type(value).__mro__
+        (_package(kind), kind.__name__) == ("gym", "Env") for kind in type(value).__mro__
     )
 
 
@@ -40,7 +41,7 @@ def layers(env: Any) -> Iterator[Any]:
 
 def is_stock(value: Any) -> bool:
     """Whether its class is Gymnasium's, gym's or this package's."""
-    return getattr(type(value), "__module__", "").partition(".")[0] in _STOCK
+    return _package(type(value)) in _STOCK
 
 
 def of(layer: Any) -> Attributes:
@@ -130,15 +131,21 @@ def _is_modest(number: Any) -> bool:
     return number == number and (not isinstance(number, int) or number.bit_length() < 64)
 
 
+def _package(cls: type) -> str:
+    return str(getattr(cls, "__module__", "")).partition(".")[0]  # Box2D's classes have none.
+
+
 def _parts(path: str, parts: Mapping[Any, Any], depth: int) -> Attributes:
     for name, value in list(parts.items())[:_MOST_PARTS]:
-        if str(name).startswith("__") or is_gym_env(value):
+        try:
+            if str(name).startswith("__") or is_gym_env(value):
+                continue
+            is_opaque = callable(value) or inspect.ismodule(value) or is_stock(value)
+            is_opaque |= _package(type(value)) in ("pandas", "tensorflow", "logging")
+        except Exception:  # A proxy for something that is gone, or is in another process.
             continue
         yield (own := f"{path}.{name}".lstrip(".")), value
-        inner = value if type(value) is dict else inspect.getattr_static(value, "__dict__", None)
-        is_opaque = callable(value) or inspect.ismodule(value) or is_stock(value)
-        is_library = getattr(type(value), "__module__", "").startswith(
-            ("pandas", "tensorflow", "logging")
-        )
-        if depth > 1 and inner is not None and not (is_opaque or is_library):
-            yield from _parts(own, value if inner is value else vars(value), depth - 1)
+        if depth > 1 and not is_opaque:
+            with contextlib.suppress(AttributeError, TypeError):
+                inner = value if type(value) is dict else object.__getattribute__(value, "__dict__")
+                yield from _parts(own, inner, depth - 1)

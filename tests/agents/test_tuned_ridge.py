@@ -7,7 +7,7 @@ from rl_train import Keys, UserError, specs
 from rl_train.agents import LinTS, LinUCB
 from rl_train.envs import WheelBandit
 from rl_train.linear_model.ridge import LinearPolicy, Settings, Sums
-from rl_train.training.warm_start import transfer
+from rl_train.loop.warm_start import transfer
 
 SPECS = (tf.TensorSpec([4], tf.float64), specs.discrete_spec(3))
 

@@ -17,8 +17,8 @@ from rl_train.components.normalization import Normalizer, is_quantity
 from rl_train.export import exporter
 from rl_train.export.policy import Policy
 from rl_train.interfaces import Transition
+from rl_train.loop.signature import Signature
 from rl_train.specs import BoundedTensorSpec
-from rl_train.training.signature import Signature
 
 
 def fitted(*batches):

@@ -2,16 +2,15 @@ import contextlib
 import warnings
 
 import pytest
+from harness import opened
 
 from rl_train import UserError
-from rl_train.configuration import catalog
 from rl_train.errors import RunWarning
-from rl_train.training.gin_plan import GinPlan
 
 
 def build(name, *bindings):
     with (
-        GinPlan.open([catalog.find_experiment(name)], bindings) as plan,
+        opened(name, *bindings) as plan,
         contextlib.closing(plan.build(1, evaluates=False)),
     ):
         pass

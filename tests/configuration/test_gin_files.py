@@ -3,15 +3,15 @@ from pathlib import Path
 
 import pytest
 import tensorflow as tf
+from harness import opened
 
 from rl_train import UserError
 from rl_train.configuration import catalog
 from rl_train.errors import RunWarning
-from rl_train.training.gin_plan import GinPlan
 
 
 def build(gin_file, *bindings):
-    with GinPlan.open([catalog.find_experiment(gin_file)], bindings) as plan:
+    with opened(gin_file, *bindings) as plan:
         return plan.build(threads=1).trainer
 
 
@@ -137,7 +137,7 @@ def test_a_users_class_comes_in_by_import_and_is_recorded():
     )
     text = "import my_long_pole\ninclude 'dqn_cartpole.gin'\n"
     text += "train_eval.env = @long_pole\nlong_pole.length = 2"
-    with GinPlan.open([Path(write("study/mine.gin", text))], []) as plan:
+    with opened(Path(write("study/mine.gin", text))) as plan:
         experiment = plan.build(threads=1)
     assert experiment.trainer.env.pole_half_length == 2
     recorded = experiment.config.text()

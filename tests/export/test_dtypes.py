@@ -12,8 +12,8 @@ from rl_train import MLP, UserError, specs
 from rl_train.agents import DQN, SAC, Uniform
 from rl_train.export import exporter
 from rl_train.export.policy import Policy
+from rl_train.loop.signature import Signature
 from rl_train.specs import BoundedTensorSpec
-from rl_train.training.signature import Signature
 
 
 def untrained(agent, signature, **settings):

@@ -8,19 +8,17 @@ from pathlib import Path
 
 import gin
 import pytest
-from harness import run
+from harness import opened, run
 
 import rl_train
 from rl_train import UserError
-from rl_train.configuration import catalog
 from rl_train.errors import RunWarning
+from rl_train.loop import setup
+from rl_train.loop.display import Display
 from rl_train.report import ranking
 from rl_train.storage.run_folder import RunFolder
 from rl_train.storage.stored_run import StoredRun
 from rl_train.storage.study_folder import StudyFolder, Variant
-from rl_train.training import setup
-from rl_train.training.display import Display
-from rl_train.training.gin_plan import GinPlan
 
 TABLE = "size,kind\n1,herb\n2,herb\n8,tree\n9,tree\n"
 GIN = """\
@@ -43,7 +41,7 @@ def original(tmp_path_factory):
     files = {"mine.gin": GIN, "plants.csv": TABLE}
     for name, text in files.items():
         (home / name).write_text(text)
-    with contextlib.chdir(home), GinPlan.open([home / "mine.gin"], []) as plan:
+    with contextlib.chdir(home), opened(home / "mine.gin") as plan:
         experiment = plan.build(1)
         for name, seed in (("run", 0), ("other", 1)):
             experiment.run(RunFolder(name), seed, Display(), draws_curves=False)
@@ -180,7 +178,7 @@ def test_loading_a_policy_leaves_a_programs_gin_as_it_was(again):
 
 def test_an_environment_that_loads_a_policy_leaves_the_runs_record_alone(again, monkeypatch):
     def record():
-        with GinPlan.open([catalog.find_experiment("linucb_wheel")], []) as plan:
+        with opened("linucb_wheel") as plan:
             return plan.build(1).config.text()
 
     def load_rival(make):

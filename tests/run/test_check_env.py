@@ -8,9 +8,9 @@ from toy_envs import Forever
 from rl_train import UserError
 from rl_train.agents import Uniform
 from rl_train.envs import GymEnv
+from rl_train.loop.display import Display
+from rl_train.loop.settings import Plan
 from rl_train.run.check_env import check_env
-from rl_train.training.display import Display
-from rl_train.training.settings import Plan
 
 
 class WrongShape(Forever):

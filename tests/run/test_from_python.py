@@ -10,12 +10,10 @@ import pytest
 
 import rl_train
 from rl_train import UserError, load_policy, run_experiment, show_curves, train_eval
-from rl_train.agents import DQN, PPO, SAC, LinUCB, Uniform
-from rl_train.envs import GymEnv
+from rl_train.agents import PPO, LinUCB, Uniform
 from rl_train.errors import RunWarning
-from rl_train.run.templates import plan_over_template
+from rl_train.experiment import python_objects
 from rl_train.storage.run_folder import RunFolder
-from rl_train.training import python_agent
 
 SHORT = {"root_dir": "run", "num_steps": 40, "eval_episodes": 0, "quiet": True}
 LAZY = SHORT | {"agent": Uniform, "num_steps": 2}
@@ -68,37 +66,6 @@ def cell(monkeypatch):
     return run
 
 
-def planned(agent, **settings):
-    return plan_over_template(agent, {"env": GymEnv, **settings})[0]
-
-
-def test_keywords_lie_over_the_agents_template():
-    plan = planned(partial(DQN, loss="huber"), num_envs=2)
-    assert (plan.env_count, plan.rounds.steps.at_most, plan.replay.n_step) == (2, 8, 3)
-    keywords = plan.agent.keywords
-    assert (keywords["loss"], keywords["dueling"]) == ("huber", True)
-    assert (keywords["epsilon"].steps.fraction, keywords["optimizer"].clip_norm) == (0.45, 10)
-    assert planned(SAC).agent.keywords["optimizer"].learning_rate.start == 2e-3
-
-
-def test_a_subclass_gets_the_agents_settings_only_with_the_same_constructor():
-    class Plain(PPO):
-        pass
-
-    class Own(PPO):
-        def __init__(self, observation_spec, action_spec):
-            super().__init__(observation_spec, action_spec, minibatches=2)
-
-    assert planned(Plain).agent.keywords["minibatches"] == 8
-    assert (planned(Own).agent, planned(Own).env_count) == (Own, 32)
-
-
-def test_a_short_run_logs_and_evaluates_often_enough_for_a_curve():
-    short, long = planned(Uniform, num_steps=6_400), planned(Uniform, num_steps=5 * 10**6)
-    assert (short.intervals[:2], long.intervals[:2]) == ((128, 640), (20_000, 100_000))
-    assert planned(PPO, num_steps=6_400, eval_every=None).intervals.evaluation is None
-
-
 def test_a_run_on_an_id_hands_over_every_row_and_can_be_evaluated_and_drawn():
     rows = []
     summary = train_eval("CartPole-v1", Uniform, on_row=rows.append, **SHORT | {"eval_episodes": 1})
@@ -115,7 +82,10 @@ def test_a_run_on_an_id_hands_over_every_row_and_can_be_evaluated_and_drawn():
         (lambda env: {"env": env}, "already made"),
         (lambda env: {"env": "CartPole-v1", "eval_env": env}, "eval_env is an environment"),
         (lambda env: {"env": lambda: env, "num_envs": 2}, "the same environment every time"),
-        (lambda env: {"env": "CartPole-v1", "learning_rate": 1}, "go to the agent"),
+        (
+            lambda env: {"env": "CartPole-v1", "learning_rate": 1},
+            "that is learning_rate, a setting of the agent",
+        ),
         (lambda env: {"env": "CartPole-v1", "on_row": []}, "on_row must be a function"),
     ],
 )
@@ -135,7 +105,7 @@ def test_a_notebooks_classes_are_trained_loaded_and_held_to_their_code(cell, rec
     cell("\n# A comment.\n" + CELL)
     assert train() == first
     assert load_policy("run")([1.0]) == 1
-    python_agent._remembered.clear()  # As in a new kernel.
+    python_objects._remembered.clear()  # As in a new kernel.
     assert load_policy("run")([1.0]) == 1
     assert not [each for each in recwarn if each.category is RunWarning]
 
@@ -146,7 +116,7 @@ def test_a_notebooks_classes_are_trained_loaded_and_held_to_their_code(cell, rec
     with pytest.raises(UserError, match="prize in the environment"):
         train()
 
-    python_agent._remembered.clear()
+    python_objects._remembered.clear()
     del main.Mine
     with pytest.raises(
         UserError, match=r"Mine from a notebook or a script.*call load_policy there"
@@ -157,16 +127,17 @@ def test_a_notebooks_classes_are_trained_loaded_and_held_to_their_code(cell, rec
 
 def test_a_network_is_made_again_from_its_name_and_arguments(cell):
     main = cell(CELL)
-    record = python_agent.remember(partial(PPO, network=main.Wide(7), optimizer=rl_train.Adam(0.5)))
-    python_agent._remembered.clear()
-    keywords = python_agent.recall(record, "run").keywords
+    agent = partial(PPO, network=main.Wide(7), optimizer=rl_train.Adam(0.5))
+    record = python_objects.remember({"agent": agent}, {})
+    python_objects._remembered.clear()
+    keywords = python_objects.recall(record, "run")["agent"].keywords
     assert (keywords["network"].width, keywords["optimizer"].learning_rate) == (7, 0.5)
 
 
 def test_a_recipe_calls_nothing_but_parts_of_agents():
     recipe = {"instance": "pathlib:Path", "with": {"dict": {}}}
     with pytest.raises(UserError, match="no such definition"):
-        python_agent.recall({"fingerprint": "", "recipe": recipe}, "run")
+        python_objects.recall({"recipes": {"agent": recipe}}, "run")
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,6 @@ from rl_train import UserError, train_eval
 from rl_train.agents import Uniform
 from rl_train.configuration import catalog
 from rl_train.errors import RunWarning
-from rl_train.run import templates
 from rl_train.storage.run_folder import RunFolder
 
 BASE = """
@@ -23,7 +22,7 @@ train_eval.num_envs = 2
 """
 BEFORE = "include 'base/old.gin'\ntrain_eval.num_steps = 4\n"
 AFTER = f"{BASE}train_eval.num_envs = 3\ntrain_eval.num_steps = 9\nLinearBandit.num_arms = 3\n"
-SAYS_SO = "began with an earlier version of the shipped tuned.gin"
+SAYS_SO = "began with other defaults than today's"
 
 
 @pytest.fixture(autouse=True)
@@ -84,23 +83,22 @@ def test_a_studys_new_seeds_keep_the_settings_even_once_its_manifest_is_lost(ret
     study_in_this_process("study", "tuned", 1)
     retune()
     Path("study/study.json").unlink()
-    with pytest.warns(RunWarning, match=f"study {SAYS_SO}"):
+    with pytest.warns(RunWarning, match=SAYS_SO):
         (variant,) = study_in_this_process("study", "tuned", 2)
     assert (variant.steps, num_envs("study/runs/tuned/seed_1")) == (4, 2)
 
 
-def test_a_run_from_python_keeps_its_templates_defaults(retune, monkeypatch):
-    monkeypatch.setitem(templates._TEMPLATES, Uniform, "tuned")
-    train = partial(train_eval, "CartPole-v1", Uniform, root_dir="run", quiet=True)
-    first = train()
-    retune()
+def test_a_run_from_python_keeps_the_defaults_that_its_agent_had(monkeypatch):
+    monkeypatch.setattr(Uniform, "loop_defaults", {"train_eval.num_envs": 2})
+    settings = {"root_dir": "run", "num_steps": 12, "eval_episodes": 0, "quiet": True}
+    first = train_eval("CartPole-v1", Uniform, **settings)
+    monkeypatch.setattr(Uniform, "loop_defaults", {"train_eval.num_envs": 3})
     with pytest.warns(RunWarning, match=SAYS_SO):
-        assert train() == first
+        assert train_eval("CartPole-v1", Uniform, **settings) == first
 
 
-def test_a_warm_start_takes_the_shipped_files_that_its_source_was_trained_with(retune):
-    run("tuned", "train_eval.agent = @LinUCB", root_dir="source")
-    retune()
-    with pytest.warns(RunWarning, match=f"--source_dir {SAYS_SO}"):
-        run("tuned", "train_eval.agent = @LinUCB", source_dir="source")
-    assert num_envs("run") == 2
+def test_another_shipped_experiment_is_not_taken_for_a_retuned_one():
+    run("tuned")
+    (catalog.shipped_folder() / "other.gin").write_text(AFTER)
+    with pytest.raises(UserError, match=r"train_eval\.num_envs: 2 there, 3 here"):
+        run("other")

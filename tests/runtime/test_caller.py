@@ -15,9 +15,9 @@ from harness import run
 import rl_train
 from rl_train import Share, TrainingError, UserError
 from rl_train.components.schedules import steps_of, with_budget
+from rl_train.loop.driver import Driver
 from rl_train.run.command import main
 from rl_train.runtime import caller
-from rl_train.training.driver import Driver
 
 SHORT = "linucb_wheel", "train_eval.num_steps = 128", "train_eval.log_every = 64"
 GAME = [
@@ -61,7 +61,7 @@ def test_another_thread_loads_a_policy_between_chunks_and_while_a_callback_waits
         seen.append(loading[0].done())
 
     monkeypatch.setattr(Driver, "initialize", initialize)
-    monkeypatch.setattr("rl_train.training.display.Display.finish", finish)
+    monkeypatch.setattr("rl_train.loop.display.Display.finish", finish)
     with ThreadPoolExecutor(1) as pool:
         run(*SHORT, root_dir="new")
     assert (seen[-1], loading[0].result()) == (True, 3)

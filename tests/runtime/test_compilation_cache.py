@@ -123,7 +123,9 @@ def test_the_key_follows_the_program_and_the_machine(monkeypatch):
 
 PROCESS = """
 import os, numpy as np, tensorflow as tf
-from rl_train.runtime import compilation_cache, startup, xla
+from rl_train.runtime import compilation_cache
+from rl_train.runtime import startup
+from rl_train.runtime import xla
 startup.cache_root = ""
 os.environ.update(HOME=home, XDG_CACHE_HOME="")
 row = tf.range(9.0)

@@ -12,9 +12,9 @@ from gymnasium import spaces
 from rl_train import Workers
 from rl_train.agents import Uniform
 from rl_train.envs import GymEnv
+from rl_train.loop.settings import Plan
+from rl_train.loop.setup import Setup
 from rl_train.runtime import global_random
-from rl_train.training.settings import Plan
-from rl_train.training.setup import Setup
 from rl_train.vector.host_envs import HostVectorEnv
 from rl_train.vector.worker_envs import WorkerVectorEnv
 

@@ -11,10 +11,10 @@ from harness import exit_code_of
 from rl_train import specs
 from rl_train.agents import LinUCB
 from rl_train.envs import LinearBandit
+from rl_train.loop.settings import Plan
+from rl_train.loop.setup import make_agent
+from rl_train.loop.signature import Signature
 from rl_train.runtime import xla
-from rl_train.training.settings import Plan
-from rl_train.training.setup import make_agent
-from rl_train.training.signature import Signature
 
 # It finds the first fault, for a variable that is on the host whenever this is not compiled.
 BETTER_ON_THE_CPU = {"Min(T=int64, Tidx=int32)"}

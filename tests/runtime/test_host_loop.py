@@ -15,11 +15,11 @@ from harness import trained
 import rl_train
 from rl_train.agents import DQN, PPO
 from rl_train.envs import GymEnv
+from rl_train.loop.settings import Plan
+from rl_train.loop.trainer import Trainer
 from rl_train.runtime import host_loop, xla_callback
 from rl_train.runtime.host_call import HostCall
 from rl_train.runtime.host_loop import HostLoop
-from rl_train.training.settings import Plan
-from rl_train.training.trainer import Trainer
 
 ROW = tf.TensorSpec([2])
 CARTPOLE = partial(GymEnv, "CartPole-v1")

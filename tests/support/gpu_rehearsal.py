@@ -16,11 +16,11 @@ import toy_envs
 
 from rl_train import CNN, GRU, MLP, Devices, Priorities, Replay, Rounds, agents, envs
 from rl_train.export.policy import Policy
-from rl_train.training import driver, evaluation
-from rl_train.training.host_programs import HostPrograms
-from rl_train.training.settings import Evaluation, Plan
-from rl_train.training.signature import Signature
-from rl_train.training.trainer import Trainer
+from rl_train.loop import driver, evaluation
+from rl_train.loop.host_programs import HostPrograms
+from rl_train.loop.settings import Evaluation, Plan
+from rl_train.loop.signature import Signature
+from rl_train.loop.trainer import Trainer
 
 STEPS = 4
 

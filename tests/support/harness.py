@@ -17,18 +17,48 @@ import pytest
 import rl_train  # isort: skip  (sets TensorFlow's environment variables)
 import tensorflow as tf
 
-from rl_train import Batch, Keys
-from rl_train.configuration import sweeps
+from rl_train import MLP, Adam, Batch, Keys
+from rl_train.agents import C51, DQN, PPO, SAC
+from rl_train.configuration import catalog, sweeps
+from rl_train.configuration.gin_files import Command
+from rl_train.experiment.gin_plan import GinPlan
+from rl_train.loop.settings import Plan
+from rl_train.loop.trainer import Trainer
 from rl_train.storage.run_folder import RunFolder
 from rl_train.storage.study_folder import StudyFolder
 from rl_train.study.planning import plan_study
 from rl_train.study.runner import Runner
 from rl_train.study.tasks import Tasks
-from rl_train.training.settings import Plan
-from rl_train.training.trainer import Trainer
 
 STEP = np.int64(0)
 TIMINGS = ("wall_time", "steps_per_second")
+
+
+_Q = {"epsilon": 0.1, "batch_size": 64, "double": False, "dueling": False, "target_every": 500}
+_TEXTBOOK = {
+    DQN: _Q | {"loss": "huber", "normalize_values": False},
+    C51: _Q | {"min_return": -10, "max_return": 10},
+    SAC: {"batch_size": 256, "target_rate": 0.005, "initial_temperature": 1, "random_steps": 1000}
+    | {"normalize_values": False},
+    PPO: {"rollout_length": 128, "epochs": 8, "minibatches": 4, "entropy_weight": 0},
+}
+
+
+def textbook(agent):
+    """With plain settings in place of the defaults, so that results can be worked out by hand."""
+    cls = getattr(agent, "func", agent)
+    base = next((each for each in _TEXTBOOK if getattr(cls, "__init__", 0) is each.__init__), None)
+    if base is None:
+        return agent
+    networks = ("actor", "critic") if base is SAC else ("network",)
+    parts = dict.fromkeys(networks, MLP()) | {"optimizer": Adam()}
+    if base is PPO:
+        parts = {"optimizer": Adam(5e-4, clip_norm=0.5, epsilon=1e-5)}
+    return partial(cls, **_TEXTBOOK[base] | parts | getattr(agent, "keywords", {}))
+
+
+def opened(gin_file, *bindings):
+    return GinPlan.open(Command([catalog.find_experiment(gin_file)], bindings))
 
 
 def row_keys(count, seed=0):
@@ -36,7 +66,7 @@ def row_keys(count, seed=0):
 
 
 def built(agent_class, observation_spec, action_spec, seed=0, **settings):
-    agent = agent_class(observation_spec, action_spec, **settings)
+    agent = textbook(agent_class)(observation_spec, action_spec, **settings)
     agent.initialize(Keys(seed))
     return agent
 
@@ -57,7 +87,7 @@ def batch_of(observation, action, reward, next_observation=None, discount=0.0, w
 def trained(env, agent, steps, seed=0, **settings):
     """A trainer after `steps` steps, with nothing written to disk."""
     defaults = {"eval_episodes": 0, "replay": rl_train.Replay(max(steps, 1000))}
-    trainer = Trainer(Plan(env, agent, **defaults | settings))
+    trainer = Trainer(Plan(env, textbook(agent), **defaults | settings))
     trainer.initialize(seed)
     trainer.driver.run(steps)
     return trainer
@@ -164,7 +194,6 @@ def call_run(options):
 
 def updates_on_two_devices_equal_those_on_one():
     """For a process of its own, because TensorFlow fixes its devices at its first op."""
-    from rl_train.agents import DQN, SAC
     from rl_train.envs import GymEnv
 
     for agent, name in ((DQN, "CartPole-v1"), (SAC, "Pendulum-v1")):

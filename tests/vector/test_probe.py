@@ -4,7 +4,9 @@ import itertools
 import os
 import random
 import warnings
+import weakref
 from functools import partial
+from unittest import mock
 
 import gymnasium
 import numpy as np
@@ -261,3 +263,15 @@ def test_statistics_that_stand_still_are_no_fault():
         return env
 
     assert on(frozen, eval_episodes=1).evaluate(0)["eval_return"] == 8
+
+
+def test_whatever_an_environment_holds_does_not_upset_the_probe():
+    import Box2D
+
+    class Cluttered(Plain):
+        def __init__(self):
+            self.world, self.gone = Box2D.b2World(), weakref.proxy(Plain())
+            self.ragged, self.huge, self.endless = [[1], [2, 3]], 10**400, itertools.count()
+            self.itself = {"env": self, "mock": mock.MagicMock()}
+
+    assert on(Cluttered, 8).snapshot()["loop"]["step"] == 8

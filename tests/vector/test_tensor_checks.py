@@ -9,7 +9,7 @@ from toy_envs import Forever
 import rl_train
 from rl_train import TrainingError, UserError, specs
 from rl_train.agents import Uniform
-from rl_train.training.signature import Signature
+from rl_train.loop.signature import Signature
 
 MASKED = {"observation": tf.TensorSpec([1]), "action_mask": tf.TensorSpec([2], tf.bool)}
 

@@ -1,0 +1,1 @@
+"""Why a run has not learned, and what to try."""

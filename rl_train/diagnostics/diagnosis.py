@@ -1,0 +1,248 @@
+"""Why a run has not learned: each finding is a function of the evidence, so a restart agrees.
+
+Returns are compared only with each other and with their own noise, so their units do not matter.
+"""
+
+import math
+from typing import NamedTuple
+
+from rl_train.diagnostics.evidence import Evidence, Score, pooled
+from rl_train.documents.wording import number
+from rl_train.storage.figure_names import EVAL_SUCCESS
+
+_FEWEST_EPISODES = 5
+_FEWEST_DECISIONS = 200
+_RANDOM_REGRET = 0.9  # Of uniform's.
+_DIVERGED = 10  # Times the largest value that the returns bear out.
+_MUCH_WORSE = 0.4  # Of the best policy's gain over a random one.
+_AT_ONCE = 2  # Steps.
+_WITHIN_REACH = 10  # Times the policy's episode: a random one ends as soon, so that is no feat.
+_STILL_RISING = 0.12  # Of the whole gain, in the last fifth. A straight line has 0.2.
+
+
+class Finding(NamedTuple):
+    name: str
+    detail: str
+
+
+TITLES = {
+    "no_update": "No update was made",
+    "rows_seen_before": "Scored on rows that it has seen",
+    "no_reward": "No reward was ever seen",
+    "values_diverge": "Values diverge",
+    "ends_early": "It has learned to end its episodes at once",
+    "greedy_is_worse": "The greedy policy is much worse than the one that explores",
+    "no_better_than_random": "No better than random",
+    "no_better_than_idle": "No better than doing nothing",
+    "worse_than_best": "The last policy is much worse than the best",
+    "actions_at_bounds": "Actions sit at their bounds",
+    "entropy_collapsed": "Entropy has collapsed",
+    "still_improving": "Still improving at the end",
+}
+
+
+def diagnose(run: Evidence) -> list[Finding]:
+    """Causes come before their effects."""
+    if run.rows[-1].get("updates") == 0:
+        return [Finding("no_update", "The run ended before the agent's first update.")]
+    if fallen := _worse_than_best(run):  # The run hands over the best, which has learned.
+        causes = {"values_diverge": _values_diverge(run), "worse_than_best": fallen}
+        return [Finding(name, detail) for name, detail in causes.items() if detail]
+    is_bandit = "cumulative_regret" in run.rows[-1]
+    if is_bandit:
+        details = {"no_better_than_random": _regret_of_random(run)}
+    else:
+        details = {"no_reward": _no_reward(run), "values_diverge": _values_diverge(run)}
+        # Either of these explains a poor score, and the other findings' advice would not cure it.
+        for name, check in (("ends_early", _ends_early), ("greedy_is_worse", _greedy_is_worse)):
+            if not any(details.values()) and (detail := check(run)):
+                return [Finding(name, detail)]
+    if not (is_bandit or details["no_reward"]):
+        details["no_better_than_random"] = _no_better_than_random(run)
+        if not details["no_better_than_random"]:
+            details["no_better_than_idle"] = _no_better_than_idle(run)
+    # A sure policy, or one that steers hard, is no fault while it does well.
+    is_poor = any(details.values())
+    details["actions_at_bounds"] = _actions_at_bounds(run, is_poor)
+    details["rows_seen_before"] = _rows_seen_before(run)
+    if is_poor:
+        details["entropy_collapsed"] = _entropy_collapsed(run)
+    elif not (is_bandit or run.stopped_early):
+        details["still_improving"] = _still_improving(run)
+    return [Finding(name, detail) for name in TITLES if (detail := details.get(name))]
+
+
+def _rows_seen_before(run: Evidence) -> str | None:
+    if not run.scores_seen_rows:
+        return None
+    return (
+        f"The table has {run.table_rows:,} rows, not counting copies. The last returns come from "
+        "rows that the agent had already played, and may know by heart."
+    )
+
+
+def _regret_of_random(run: Evidence) -> str | None:
+    last = run.rows[-1] | {"step": min(run.rows[-1]["step"], run.table_rows or math.inf)}
+    earlier = (row for row in reversed(run.rows) if row["step"] <= 0.75 * last["step"])
+    first = next(earlier, {})
+    steps, regret, uniform = (
+        last[name] - first.get(name, 0) for name in ("step", "cumulative_regret", "uniform_regret")
+    )
+    if steps < _FEWEST_DECISIONS or not 0 < _RANDOM_REGRET * uniform <= regret:
+        return None
+    which = "new rows" if run.table_rows else "steps"
+    return f"Over the last {steps:,} {which}, regret was {regret / uniform:.0%} of uniform's."
+
+
+def _no_reward(run: Evidence) -> str | None:
+    """A constant -1 a step tells as little as 0, unless episodes differ in length."""
+    scores = run.scores
+    if len(scores) < 2 or sum(score.episodes for score in scores) < _FEWEST_EPISODES:
+        return None
+    first = scores[0].mean
+    if any(not math.isclose(s.mean, first) or (s.sd or 0) > 1e-9 * abs(first) for s in scores):
+        return None
+    return f"Every episode returned {number(first)}, so nothing tells one action from another."
+
+
+def _values_diverge(run: Evidence) -> str | None:
+    values = [row["q_value"] for row in run.rows if row.get("q_value") is not None]
+    # A network's first outputs may be far from small rewards, without any growth.
+    if not (values and run.scores) or abs(values[-1]) < 2 * abs(values[0]):
+        return None
+    horizon = 1 / (1 - run.discount) if run.discount < 1 else 1
+    # A value reaches past a time limit, so it may be more than a short episode's return.
+    most = max((abs(s.mean) + (s.sd or 0)) * max(1, horizon / s.length) for s in run.scores)
+    bonuses = (abs((row.get("temperature") or 0) * (row.get("entropy") or 0)) for row in run.rows)
+    most += horizon * max(bonuses)
+    if not 0 < _DIVERGED * most < abs(values[-1]):
+        return None
+    return f"q_value is {values[-1]:.3g}, and the returns bear out about {most:.3g} in size."
+
+
+def _beats(run: Evidence, rival: Score) -> bool:
+    """A few noisy episodes cannot show a gain that training's many do, unless they gainsay it."""
+    assert run.last is not None
+    if run.last.beats(rival):
+        return True
+    if not run.training:
+        return False
+    late = run.in_parts(run.training, 3)[-1]
+    late = late._replace(sd=max(each.sd or 0 for each in (late, run.last, rival)))
+    agrees = run.last.sd != 0 and not late.beats(run.last, errors=3)
+    return agrees and late.beats(rival, errors=2.5)
+
+
+def _ends_early(run: Evidence) -> str | None:
+    """Where every step costs, giving up pays. So does reaching a goal, but that takes some steps,
+    and brings no penalty.
+    """
+    last, random = run.last, run.random
+    if not (last and random) or last.mean > 0 or run.late(EVAL_SUCCESS):
+        return None
+    if not (random.length > 1.1 * last.length and last.beats(random)):
+        return None
+    is_fined = last.mean / last.length < 1.1 * random.mean / random.length
+    if last.length >= _AT_ONCE and not (is_fined and random.length < _WITHIN_REACH * last.length):
+        return None
+    return (
+        f"Its episodes last {last.length:.3g} steps, and a random policy's {random.length:,.1f}. "
+        "It returns more only because it pays for fewer steps."
+    )
+
+
+def _greedy_is_worse(run: Evidence) -> str | None:
+    """At each of the late evaluations, since one alone may show a policy that has just fallen."""
+    if not (run.is_evaluated_as_trained and run.last and run.random and run.training):
+        return None
+    late = run.in_parts(run.training, 10)[-1]
+    late = late._replace(sd=max(each.sd or 0 for each in (late, run.last, run.random)))
+    greedy = [run.last, *list(run.evaluations.values())[-2:]]
+    if run.random.beats(late) or not all(late.beats(each, errors=3) for each in greedy):
+        return None
+    if late.mean - run.last.mean < _MUCH_WORSE * (late.mean - run.random.mean):
+        return None
+    # Where chance does as well as training, the greedy policy is blamed only if it gets stuck.
+    if not (late.beats(run.random) or run.last.length > 2 * late.length):
+        return None
+    return (
+        f"Training episodes, which explore, return {number(late.mean)}, and greedy ones "
+        f"{number(run.last.mean)}. Always taking the best action may catch the policy in a loop."
+    )
+
+
+def _no_better_than_random(run: Evidence) -> str | None:
+    if not (run.last and run.random) or _beats(run, run.random):
+        return None
+    noise = ", which is within the noise" if run.last.mean > run.random.mean else ""
+    return (
+        f"The last policy returns {number(run.last.mean)} and a random one "
+        f"{number(run.random.mean)}{noise}."
+    )
+
+
+def _no_better_than_idle(run: Evidence) -> str | None:
+    """Where moves cost and the goal is far, the first thing that an agent learns is to stop."""
+    if not (run.last and run.random and run.idle and run.idle.beats(run.random)):
+        return None
+    waits = run.last.length > 1 and run.last.length >= 0.99 * run.idle.length
+    if not waits or run.last.mean > 0 or _beats(run, run.idle):
+        return None
+    return (
+        f"The last policy returns {number(run.last.mean)}, and one that always plays 0 returns "
+        f"{number(run.idle.mean)}. It avoids the costs, and has not found a goal."
+    )
+
+
+def _worse_than_best(run: Evidence) -> str | None:
+    best = run.evaluations.get(run.best_step or -1)
+    if not (best and run.last and run.random):
+        return None
+    # The best of many is partly luck, so it takes more than the usual margin.
+    is_real = best.beats(run.last, errors=3) and best.beats(run.random, errors=3)
+    if not is_real or best.mean - run.last.mean < _MUCH_WORSE * (best.mean - run.random.mean):
+        return None
+    return (
+        f"It returns {number(run.last.mean)}, and that of step {run.best_step:,} returned "
+        f"{number(best.mean)}."
+    )
+
+
+def _actions_at_bounds(run: Evidence, is_poor: bool) -> str | None:
+    if run.saturation and run.saturation.at_one_bound >= 0.95:
+        return "The last policy plays the same bound, whatever it observes."
+    if run.saturation and is_poor and run.saturation.at_a_bound >= 0.8:
+        return f"{run.saturation.at_a_bound:.0%} of the last policy's actions are at a bound."
+    return None
+
+
+def _entropy_collapsed(run: Evidence) -> str | None:
+    entropy = run.late("entropy")
+    if entropy is None or run.collapsed_entropy is None or entropy >= run.collapsed_entropy:
+        return None
+    return f"The policy's entropy is {entropy:.2g} nats, so it has stopped trying other actions."
+
+
+def _still_improving(run: Evidence) -> str | None:
+    """By evaluations if there are enough, since training's returns rise as exploration fades."""
+    # Between two of PPO's rollouts, evaluations repeat themselves.
+    steps = {row["updates"]: row["step"] for row in run.rows if row["step"] in run.evaluations}
+    policies = {step: run.evaluations[step] for step in steps.values()}
+    by_evaluation = len(policies) >= 3
+    parts = run.in_parts(policies if by_evaluation else run.training, 10)
+    if len(parts) < 3:
+        return None
+    width = 2 if len(parts) >= 8 else 1
+    last, before, late = parts[-1], pooled(parts[-2 * width : -width]), pooled(parts[-width:])
+    gain = last.mean - (run.random or parts[0]).mean
+    is_record = last.mean - max(part.mean for part in parts[:-1]) > _STILL_RISING / 4 * gain
+    # Episodes that have become all alike are at the most that the task gives.
+    is_at_ceiling = last.sd == 0 and any(part.sd for part in parts)
+    if gain <= 0 or not is_record or is_at_ceiling or not late.beats(before):
+        return None
+    if late.mean - before.mean < _STILL_RISING * gain:
+        return None
+    return (
+        f"The {'evaluation' if by_evaluation else 'training'} return rose from "
+        f"{number(before.mean)} to {number(last.mean)} near the end of the run."
+    )

@@ -1,0 +1,1 @@
+"""What several hosts need in order to train one learner."""

@@ -1,0 +1,154 @@
+"""A run's closing figures, and what it has to say of itself."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from rl_train.actions import Actions, DiscreteActions, MultiDiscreteActions, RealActions
+from rl_train.diagnostics import diagnosis
+from rl_train.diagnostics.advice import advice, note_setting
+from rl_train.diagnostics.evidence import Evidence, Saturation, Score
+from rl_train.errors import TrainingError, message_of, warn
+from rl_train.experiment.recommendation import recommend
+from rl_train.loop.evaluation import Episodes, Player
+from rl_train.loop.trainer import Trainer
+from rl_train.storage import figure_names, selection
+from rl_train.storage.run_folder import Row, RunFolder
+
+Summary = dict[str, Any]
+
+_FROM_THE_LAST_ROW = (
+    "updates",
+    "steps_per_second",
+    "wall_time",
+    "eval_return",
+    "eval_return_sd",
+    "eval_cut_at",
+    "cumulative_regret",
+    "uniform_regret",
+    "suboptimal_arm_rate",
+)
+# A simple policy plays groups of episodes until it has this many, or has used up its steps.
+_ENOUGH_EPISODES = 200
+_SHARE_OF_STEPS, _MOST_STEPS = 0.1, 20_000
+# It may never end an episode. The cut leaves time to fall well behind the agent, or pull ahead.
+_SHORTEST_CUT, _CUT_IN_AGENTS_EPISODES = 2_000, 5
+
+
+def figures(trainer: Trainer, folder: RunFolder, seed: int, last_row: Row) -> Summary:
+    """`last_row` is what the loop returned."""
+    rows, recommended = folder.rows(), recommend(trainer, folder, seed, last_row)
+    run = _evidence(trainer, rows, seed, bool(last_row["stopped_early"]))
+    rule, best = trainer.plan.checkpoints, None
+    if (rule.best_metric, rule.best_direction) == selection.BY_RETURN:
+        best = selection.best_step(rows, folder.checkpointer.steps(), *selection.BY_RETURN)
+    record = (
+        {} if best is None else {"best_step": best, "best_eval_return": run.evaluations[best].mean}
+    )
+    if best is not None and best == recommended["recommended_step"] != last_row["step"]:
+        run.best_step, scored = best, recommended.get
+        run.evaluations[best] = run.evaluations[best]._replace(
+            mean=scored("eval_return", 0), sd=scored("eval_return_sd")
+        )
+    note_setting(run, trainer, seed, last_row["warm_start"])
+    found = {
+        "steps": last_row["step"],
+        **{name: last_row[name] for name in _FROM_THE_LAST_ROW if name in last_row},
+        **_info_figures(trainer, rows, last_row),
+        **{name: last_row[name] for name in ("stopped_early", "warm_start") if last_row[name]},
+    }
+    if "eval_return" in last_row:
+        found["last_eval_return"] = last_row["eval_return"]
+    if "eval_seed" in recommended:
+        found.pop("eval_cut_at", None)
+    found |= {name: value for name, value in recommended.items() if name != "eval_episode_length"}
+    if run.random:
+        found["random_return"] = run.random.mean
+        found |= {"random_cut_at": run.random.cut_at} if run.random.cut_at else {}
+    found |= record
+    found["findings"] = [
+        {
+            "name": name,
+            "title": diagnosis.TITLES[name],
+            "detail": detail,
+            "advice": advice(name, trainer, run),
+        }
+        for name, detail in (diagnosis.diagnose(run) if trainer.agent.learns else ())
+    ]
+    return found
+
+
+def _evidence(trainer: Trainer, rows: list[Row], seed: int, stopped_early: bool) -> Evidence:
+    plan, actions = trainer.plan, Actions.of(trainer.env.action_spec)
+    run = Evidence(rows, plan.eval_episodes, trainer.agent.discount, stopped_early=stopped_early)
+    run.collapsed_entropy = _collapsed_entropy(actions)
+    if trainer.evaluator and run.last and trainer.evaluator.knows_actions:
+        try:
+            _add_episodes(run, trainer, actions, seed)
+        except Exception as error:  # A simulator may choke on actions that no agent has played.
+            warn(f"The agent could not be compared with simple policies: {message_of(error)}")
+    return run
+
+
+def _add_episodes(run: Evidence, trainer: Trainer, actions: Actions, seed: int) -> None:
+    assert trainer.evaluator is not None
+    assert run.last is not None
+    cut = max(_SHORTEST_CUT, math.ceil(_CUT_IN_AGENTS_EPISODES * run.last.length))
+    run.random = _score(trainer, Player.RANDOM, seed, cut)
+    if run.random.mean < run.last.mean <= 0 and not trainer.env.has_regret:
+        run.idle = _score(trainer, Player.IDLE, seed, cut)
+    if isinstance(actions, RealActions):
+        with trainer.driver.average.in_place():
+            played = trainer.evaluator.sample(
+                Player.AGENT, seed, trainer.driver.step, _SHORTEST_CUT
+            )
+        shares = played.at_bounds / played.lengths.sum()
+        run.saturation = Saturation(shares.sum(axis=0).mean(), shares.max(axis=0).min())
+
+
+def _score(trainer: Trainer, player: Player, seed: int, cut: int) -> Score:
+    assert trainer.evaluator is not None
+    step = trainer.driver.step
+    groups: list[Episodes] = []
+    steps_left, episodes = min(_SHARE_OF_STEPS * step, _MOST_STEPS), 0
+    while steps_left > 0 and episodes < _ENOUGH_EPISODES:
+        groups.append(trainer.evaluator.sample(player, seed, step, cut, group=len(groups)))
+        steps_left -= groups[-1].lengths.sum()
+        episodes += len(groups[-1].lengths)
+    returns, lengths, is_cut = (
+        np.concatenate(each) for each in zip(*(g[:3] for g in groups), strict=True)
+    )
+    if not np.isfinite(returns).all():
+        raise TrainingError("A return was NaN or infinite.")
+    sd = float(np.std(returns, ddof=1)) if episodes > 1 else None
+    cut_at = int(lengths.max()) if is_cut.any() else None
+    return Score(float(returns.mean()), sd, episodes, float(lengths.mean()), cut_at)
+
+
+def _collapsed_entropy(actions: Actions) -> float | None:
+    if isinstance(actions, DiscreteActions | MultiDiscreteActions):
+        return 0.03 * sum(map(math.log, MultiDiscreteActions(actions.spec).counts))
+    # That of a Gaussian whose deviation is 1% of the range.
+    return -2.5 * actions.size if isinstance(actions, RealActions) else None
+
+
+def _info_figures(trainer: Trainer, rows: list[Row], last_row: Row) -> Summary:
+    """The last evaluation's, or in a run that has none, the latest from training."""
+    names = [name for name in trainer.info_names() if name in last_row]
+    if not names:
+        return {}
+    info = trainer.driver.info
+    succeeded = any(row.get(figure_names.EVAL_SUCCESS) for row in rows)
+    if info.expects_success and not (info.saw_success or succeeded):
+        warn(
+            "No training episode has ended with info['is_success'] set, so it is logged as 0. "
+            "If the environment has another key for it, list that in GymEnv.info_metrics."
+        )
+    if trainer.evaluator:
+        return {n: last_row[n] for n in names if n.startswith(figure_names.EVALUATION)}
+    return {
+        name: next((row[name] for row in reversed(rows) if row.get(name) is not None), None)
+        for name in names
+        if name not in figure_names.IN_RESULTS
+    }

@@ -1,0 +1,1 @@
+"""The one loop: act, step, store, sample, update; then log, evaluate and save."""

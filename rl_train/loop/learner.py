@@ -1,0 +1,281 @@
+"""Stores rows and makes the updates, wherever the rows come from.
+
+There is a kind of learner for each kind of sampler, and `learner_class` picks it.
+"""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+
+import numpy as np
+import tensorflow as tf
+
+from rl_train import specs
+from rl_train.components import wrappers
+from rl_train.components.devices import Devices, run_part
+from rl_train.components.schedules import steps_of, with_budget
+from rl_train.errors import UserError, warn
+from rl_train.interfaces import Agent, Batch, Transition, Update
+from rl_train.keys import Keys
+from rl_train.loop.averaging import WeightAverage
+from rl_train.loop.metrics import Metrics
+from rl_train.loop.settings import Rounds
+from rl_train.replay import Replay, ReplayBuffer
+from rl_train.runtime.xla import as_one_task, repeat
+from rl_train.samplers import Once, Rollout, Sampler, Sequences, Transitions
+from rl_train.specs import Nest
+
+
+@dataclass(frozen=True)
+class LearnerSettings:
+    """As in `train_eval`. Rows come `num_envs` at a time, one from each stream of episodes."""
+
+    budget: int
+    num_envs: int = 1
+    rounds: Rounds = field(default_factory=Rounds)
+    replay: Replay = field(default_factory=Replay)
+    devices: Devices = field(default_factory=Devices)
+    weight_averaging: float | None = None
+
+
+class Learner(ABC):
+    """`spec` and `extras_spec` are those of one row."""
+
+    _stores_frames_once = True
+
+    def __init__(
+        self,
+        agent: Agent,
+        spec: Transition,
+        settings: LearnerSettings,
+        extras_spec: Nest = (),
+        stacks_frames: bool = False,
+    ) -> None:
+        self._agent, self._settings, self._name = agent, settings, wrappers.name_of(agent)
+        self.metrics = Metrics(settings.num_envs, agent.statistic_names if agent.learns else ())
+        # A variable, so that another seed needs no new compilation.
+        self.seed = specs.zero_variable(dtype=tf.int64)
+        # Where a warm start took up the count. The replay and the warm-up begin there.
+        self.first_step = specs.zero_variable(dtype=tf.int64)
+        self.skipped_warmup = specs.zero_variable(dtype=tf.int64)
+        self.updates = specs.zero_variable(dtype=tf.int64)
+        with tf.device(None):  # Beside the weights, wherever the rest lives.
+            self.average = WeightAverage(agent, settings.weight_averaging)
+        self.replay = ReplayBuffer(
+            spec,
+            self._capacity() if agent.learns else 1,
+            settings.num_envs,
+            agent.discount,
+            settings.replay.n_step,
+            settings.replay.priorities,
+            stacks_frames and self._stores_frames_once and not tf.nest.is_nested(spec.observation),
+            extras_spec,
+        )
+
+    def initialize(self, seed: int, first_step: int = 0) -> None:
+        specs.assign([self.seed, self.first_step], [seed, first_step])
+        specs.clear([self.skipped_warmup, self.updates])
+        self.metrics.initialize()
+        self.average.restart()
+        self.replay.initialize()
+
+    def first_update(self) -> tuple[int, str]:
+        """The steps that come before it, and how to make them fewer."""
+        return 0, ""
+
+    def require_update(self, steps: int, length: str) -> None:
+        """Refuses a run that would score an untrained policy. `length` is the setting to raise."""
+        needed, cure = self.first_update()
+        if self._agent.learns and steps < needed:
+            raise UserError(
+                f"{self._name} would learn nothing in {steps:,} steps: its first update comes "
+                f"after {needed:,}. Raise {length}, or {cure}."
+            )
+
+    def ensure_update(self, steps: int) -> None:
+        """As a run of `steps` steps begins."""
+        self.require_update(steps, "train_eval.num_steps")
+
+    def store(self, transition: Transition, extras: Nest, step: tf.Tensor) -> Transition:
+        """Takes in `num_envs` rows, and gives them back as the agent is to see them. The first of
+        them is step number `step`.
+        """
+        if not self._agent.learns:
+            return transition
+        if self._settings.replay.clip_rewards:
+            transition = transition._replace(reward=tf.clip_by_value(transition.reward, -1, 1))
+        as_one_task(step, lambda: self.replay.add(transition, step - self.first_step, extras))
+        return transition
+
+    def learn(self, transition: Transition, step: tf.Tensor) -> None:
+        """Shows the agent what `store` has just taken in, and makes the updates that are due."""
+        if not self._agent.learns:
+            return
+        with with_budget(self._settings.budget):
+            self._agent.observe(transition, step)
+            self._make_due_updates(step + self._settings.num_envs)
+
+    def update(self, batch: Batch, step: tf.Tensor) -> None:
+        """Every update of every agent is made here."""
+        with with_budget(self._settings.budget):
+            update = self._agent.update(batch, self._keys().fold("agent"), step)
+        run_part(self._settings.devices, lambda: self._record(batch, update, step))
+
+    @abstractmethod
+    def _capacity(self) -> int:
+        """The steps that the replay keeps. Refuses settings that the sampler cannot follow."""
+
+    @abstractmethod
+    def _make_due_updates(self, step: tf.Tensor) -> None:
+        """Now that `step` steps have been taken and stored."""
+
+    def _keys(self) -> Keys:
+        """The key of the update that comes next."""
+        return Keys(self.seed).fold("update").fold(self.updates.value())
+
+    def _record(self, batch: Batch, update: Update, step: tf.Tensor) -> None:
+        self.replay.report_errors(batch, update.errors)
+        self.metrics.record_update(update.statistics, step)
+        self.average.update(self.updates.value())
+        self.updates.assign_add(1)
+
+
+class ReplayLearner(Learner):
+    """For `Transitions` and `Sequences`."""
+
+    def first_update(self) -> tuple[int, str]:
+        rounds = self._settings.rounds
+        with with_budget(self._settings.budget):
+            every, warmup = steps_of(rounds.steps), steps_of(rounds.warmup_steps)
+        cure = (
+            "shorten the warm-up, Rounds.warmup_steps" if warmup >= every else "lower Rounds.steps"
+        )
+        return (warmup // every + 1) * every, cure
+
+    def ensure_update(self, steps: int) -> None:
+        """A warm-up that would take the whole run ends halfway instead."""
+        if self._agent.learns and steps < (needed := self.first_update()[0]):
+            self.skipped_warmup.assign(needed - (first := -(-steps // 2)))
+            warn(
+                f"The warm-up would leave no update in {steps:,} steps, so learning starts after "
+                f"{first:,}, not {needed:,}."
+            )
+
+    def draw(self, stored: tf.Tensor, step: tf.Tensor) -> Batch:
+        """The next update's batch, once `stored` rows have come in. Schedules follow `step`."""
+        sampler = self._agent.sampler
+        assert isinstance(sampler, Transitions | Sequences)
+        arguments = sampler.batch_size, self._keys().fold("replay"), stored, step - stored
+        with with_budget(self._settings.budget):
+            if isinstance(sampler, Transitions):
+                return self.replay.sample(*arguments)
+            batch = self.replay.sample(*arguments, length=sampler.burn_in + sampler.length)
+        counts = np.arange(sampler.burn_in + sampler.length) >= sampler.burn_in
+        return dataclasses.replace(batch, weight=batch.weight * np.float32(counts))
+
+    def _capacity(self) -> int:
+        sampler, capacity = self._agent.sampler, self._settings.replay.capacity
+        if isinstance(sampler, Sequences):
+            least = (sampler.burn_in + sampler.length) * self._settings.num_envs
+            if capacity < least:
+                raise UserError(
+                    f"Replay.capacity must be at least {least:,} for {self._name}'s sequences."
+                )
+        return capacity
+
+    def _make_due_updates(self, step: tf.Tensor) -> None:
+        def draw() -> dict[str, Nest]:
+            return vars(self.draw(step - self.first_step, step))
+
+        def update() -> None:
+            self.update(Batch(**run_part(self._settings.devices, draw)), step)
+
+        counted = step - self.first_step + self.skipped_warmup
+        repeat(self._settings.rounds.updates_due(counted) - self.updates, update)
+
+
+class RolloutLearner(Learner):
+    _stores_frames_once = False  # Short episodes would lose theirs, and every row is needed.
+
+    @property
+    def _sampler(self) -> Rollout:
+        assert isinstance(self._agent.sampler, Rollout)
+        return self._agent.sampler
+
+    def first_update(self) -> tuple[int, str]:
+        length, num_envs = self._sampler.length, self._settings.num_envs
+        return length * num_envs, (
+            f"shorten the rollout, which is {length:,} steps of each of "
+            f"train_eval.num_envs = {num_envs:,} environments"
+        )
+
+    def _capacity(self) -> int:
+        rounds, replay, sampler = self._settings.rounds, self._settings.replay, self._sampler
+        if rounds.updates != 1 or rounds.warmup_steps or replay.n_step != 1 or replay.priorities:
+            raise UserError(
+                f"{self._name} learns from whole rollouts, so Rounds.updates and Replay.n_step "
+                "must be 1, Rounds.warmup_steps 0 and Replay.priorities None."
+            )
+        if sampler.length % (sampler.sequence_length or 1):
+            raise UserError(
+                f"{self._name}'s rollout length must be a multiple of its sequence_length."
+            )
+        if (pieces := self._pieces()) < sampler.minibatches:
+            raise UserError(
+                f"{self._name}'s rollout has {pieces} rows or sequences, too few for "
+                f"{sampler.minibatches} minibatches. Raise train_eval.num_envs or the rollout's "
+                "length."
+            )
+        return sampler.length * self._settings.num_envs
+
+    def _make_due_updates(self, step: tf.Tensor) -> None:
+        played = (step - self.first_step) // self.replay.capacity
+        learned = self.updates // (self._sampler.epochs * self._sampler.minibatches)
+        # XLA would hoist the gathering of the rollout out of a loop, and do it at every step.
+        tf.cond(played > learned, lambda: self._learn_rollout(step), lambda: None)
+
+    def _pieces(self) -> int:
+        each = self._sampler.length // (self._sampler.sequence_length or 1)
+        return self._settings.num_envs * each
+
+    def _learn_rollout(self, step: tf.Tensor) -> None:
+        sampler, count, rollout = self._sampler, self._pieces(), self.replay.by_environment()
+        rollout = dataclasses.replace(rollout, extras=self._agent.prepare(rollout, step))
+        shape = [count, sampler.sequence_length] if sampler.sequence_length else [count]
+        pieces = rollout.map(lambda rows: tf.reshape(rows, [*shape, *rows.shape[2:]]))
+        size = count // sampler.minibatches
+        draws = self._keys().fold("shuffle").uniform([sampler.epochs, count])
+        order = tf.argsort(draws, stable=True)[:, : size * sampler.minibatches]
+        order, first = tf.reshape(order, [-1, size]), self.updates.value()
+
+        def update() -> None:
+            chosen = tf.gather(order, self.updates - first)
+            self.update(pieces.map(lambda rows: tf.gather(rows, chosen)), step)
+
+        repeat(tf.constant(order.shape[0]), update)
+
+
+class OnceLearner(Learner):
+    def _capacity(self) -> int:
+        rounds = self._settings.rounds
+        if rounds.updates != 1 or rounds.warmup_steps or self._settings.replay.priorities:
+            raise UserError(
+                f"{self._name} learns from every step exactly once, so Rounds.updates must be 1, "
+                "Rounds.warmup_steps 0 and Replay.priorities None."
+            )
+        return rounds.whole_steps(self._settings.num_envs)
+
+    def _make_due_updates(self, step: tf.Tensor) -> None:
+        def update() -> None:
+            self.update(self.replay.in_order(), step)
+
+        if self.replay.capacity == self._settings.num_envs:
+            update()
+        else:
+            repeat((step - self.first_step) // self.replay.capacity - self.updates, update)
+
+
+def learner_class(sampler: Sampler) -> type[Learner]:
+    if isinstance(sampler, Rollout):
+        return RolloutLearner
+    return OnceLearner if isinstance(sampler, Once) else ReplayLearner

@@ -1,0 +1,273 @@
+"""The outer loop, the same for every agent: run a chunk, check it, log, evaluate, checkpoint."""
+
+import contextlib
+import dataclasses
+import functools
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import tensorflow as tf
+
+from rl_train.errors import Interrupted, UserError
+from rl_train.loop import resuming
+from rl_train.loop.display import Display
+from rl_train.loop.metrics import Totals, metrics_row
+from rl_train.loop.signature import Signature
+from rl_train.loop.time_limits import EndlessEpisodes
+from rl_train.loop.trainer import Trainer
+from rl_train.loop.warm_start import WarmStart
+from rl_train.runtime import caller, compilation_cache, signals
+from rl_train.storage import selection
+from rl_train.storage.checkpoints import BackgroundSaver, Checkpoint
+from rl_train.storage.figure_names import EVAL_SUCCESS
+from rl_train.storage.metrics_log import MetricsLog, UnwrittenLog
+from rl_train.storage.run_folder import Row, RunFolder
+from rl_train.storage.stored_run import StoredRun
+
+CHUNK_SECONDS = 0.25
+"""How long a chunk aims to run, and so how soon Ctrl-C is heard. It never changes a result."""
+
+OnEvaluation = Callable[[Row], object]
+
+
+@dataclass
+class Progress:
+    """What the outer loop must remember over a restart."""
+
+    wall_time: float = 0.0
+    timed_steps: int = 0
+    timed_seconds: float = 0.0
+    logged: Totals = field(default_factory=dict)
+    """The totals at the last logging step, where the current window starts."""
+    last_row: Row | None = None
+    num_rows: int = 0
+    """Up to `last_row`; 0 in a checkpoint that did not count them."""
+    warm_start: Row | None = None
+    """Where the first weights came from, and which did not carry over."""
+
+
+class Loop:
+    """Every host runs it. Whatever comes from a clock, a disk or an evaluation is the chief's."""
+
+    def __init__(
+        self,
+        trainer: Trainer,
+        folder: RunFolder,
+        seed: int,
+        display: Display,
+        on_evaluation: OnEvaluation | None,
+    ) -> None:
+        self._trainer = trainer
+        self._plan, self._hosts = trainer.plan, trainer.hosts
+        self._every = trainer.plan.intervals
+        self._folder = folder
+        self._seed = seed
+        self._display = display
+        self._on_evaluation = on_evaluation
+        self._progress = Progress()
+        self._step = 0
+        self._saved_step: int | None = None
+        self._chunk_steps = 0
+        self._endless = EndlessEpisodes(trainer.env, self._plan)
+
+    def run(self, stop: threading.Event, warm_start: WarmStart) -> Row:
+        """Trains from where the folder left off to `num_steps`. Returns the closing figures."""
+        rows = self._resume(warm_start)
+        self._folder.summary_path.unlink(missing_ok=True)
+        self._started = time.monotonic() - self._progress.wall_time
+        self._saved_at = time.monotonic()
+        log = MetricsLog if self._hosts.is_chief else UnwrittenLog
+        self._log, self._saver = log(self._folder, rows), BackgroundSaver()
+        with contextlib.closing(self._log), contextlib.closing(self._saver):
+            # With the first step saved too, a run that has rows and no checkpoint has lost it.
+            self._save(and_wait=True)
+            end = self._plan.rounded(self._plan.num_steps)
+            self._display.start(self._step, end, resumed=self._was_restored)
+            first, last = map(self._plan.rounded, self._plan.profile_steps or (0, 0))
+            self._train(min(first, end), stop)
+            if self._step < min(last, end):
+                with self._profiling():
+                    self._train(min(last, end), stop)
+            self._train(end, stop)
+            self._save(and_wait=True)
+            stopped_early = self._reason_to_stop() if self._step < end else None
+            return self._hosts.from_chief(self._close) | {"stopped_early": stopped_early}
+
+    def _train(self, end: int, stop: threading.Event) -> None:
+        while self._step < end and not self._reason_to_stop():
+            if self._hosts.any(stop.is_set()):
+                self._save(and_wait=True)
+                raise Interrupted(
+                    f"Saved and stopped at step {self._step:,}. The same command goes on."
+                )
+            self._run_chunk(end)
+            self._attend_to_intervals()
+            compilation_cache.save()
+            caller.give_way()
+            self._endless.check(self._trainer.driver.metrics)
+            self._display.update(self._step, self._log.rows)
+
+    def _reason_to_stop(self) -> str | None:
+        return self._plan.early_stopping.reason(self._log.rows)
+
+    @contextlib.contextmanager
+    def _profiling(self) -> Iterator[None]:
+        tf.profiler.experimental.start(str(self._folder.tensorboard_path))
+        try:
+            yield
+        finally:
+            tf.profiler.experimental.stop()
+
+    def _resume(self, warm_start: WarmStart) -> list[Row]:
+        """Restores the newest checkpoint, if there is one, and returns the rows up to it."""
+        self._trainer.initialize(self._seed)
+        rows = self._folder.rows()
+        checkpoint = resuming.checkpoint_to_resume(self._folder, bool(rows), self._hosts)
+        self._was_restored = checkpoint is not None
+        if checkpoint is None:
+            if warm_start.source_dir:
+                self._warm_start(warm_start)
+            self._trainer.ensure_update()
+            return []
+        self._trainer.restore(checkpoint.parts)
+        self._trainer.same_weights.check(checkpoint.step)
+        self._progress = progress = Progress(**checkpoint.progress)
+        self._step = self._saved_step = checkpoint.step
+        return self._hosts.from_chief(
+            lambda: resuming.rows_up_to(progress.last_row, progress.num_rows, rows, self._folder)
+        )
+
+    def _warm_start(self, settings: WarmStart) -> None:
+        assert settings.source_dir is not None
+        folder, source = StoredRun(settings.source_dir).load(
+            settings.checkpoint, ("policy", "learner")
+        )
+        if not Signature.stored_in(folder).encodes_like(Signature.of(self._trainer.env)):
+            raise UserError(
+                f"{settings.source_dir} was trained on a table with another encoding or other "
+                "classes, so its weights would mean something else here."
+            )
+        self._step = self._plan.rounded(source.step) if settings.keep_step else 0
+        if self._step >= self._plan.num_steps:
+            raise UserError(
+                f"The source is at step {source.step:,}, and WarmStart.keep_step goes on from "
+                "there: train_eval.num_steps must be larger."
+            )
+        transfer = self._trainer.warm_start(source.parts, self._seed, self._step)
+        origin = {"source_dir": str(settings.source_dir), "step": source.step}
+        self._progress.warm_start = origin | {"fresh": transfer.fresh, "widened": transfer.widened}
+        heading = f"Warm start from step {source.step:,} of {settings.source_dir}"
+        self._display.say("\n".join([heading, *transfer.lines()]))
+
+    def _run_chunk(self, end: int) -> None:
+        plan = self._plan
+        to_boundaries = [every - self._step % every for every in filter(None, self._every)]
+        steps = min(self._chunk_steps or plan.round_steps, end - self._step, *to_boundaries)
+        started = time.perf_counter()
+        self._trainer.driver.run(steps)
+        self._trainer.driver.metrics.faults.check()
+        seconds = time.perf_counter() - started
+        if self._chunk_steps:  # The first chunk includes compilation.
+            self._progress.timed_steps += steps
+            self._progress.timed_seconds += seconds
+        # Growth is capped, because steps slow down when warm-up ends.
+        fitting = int(steps * CHUNK_SECONDS / seconds)
+        wanted = plan.rounded(max(1, min(fitting, 4 * max(steps, self._chunk_steps))))
+        self._chunk_steps = self._hosts.from_chief(lambda: wanted)
+        self._step += steps
+
+    def _attend_to_intervals(self) -> None:
+        logs = self._is_due(self._every.log)
+        evaluates = self._is_due(self._every.evaluation) and self._trainer.evaluator is not None
+        if logs or evaluates:
+            row = self._hosts.from_chief(
+                lambda: self._row(self._totals()) | (self._evaluate() if evaluates else {})
+            )
+            self._log.append(row)
+            self._progress.last_row, self._progress.num_rows = row, len(self._log.rows)
+            if logs:
+                self._trainer.driver.start_window()
+                self._progress.logged = self._totals()
+            if evaluates:
+                self._report_evaluation()
+            # The closing row is shown by `_close`, once it is complete.
+            if self._step < self._plan.num_steps and not self._reason_to_stop():
+                self._display.row(dict(row))
+        if self._hosts.from_chief(lambda: self._is_save_due(has_new_row=logs or evaluates)):
+            self._save()
+
+    def _is_save_due(self, has_new_row: bool) -> bool:
+        seconds = self._plan.checkpoints.every_seconds
+        is_time = (
+            not self._saver.is_busy() and seconds and time.monotonic() > self._saved_at + seconds
+        )
+        is_judged = has_new_row and self._plan.checkpoints.best_metric in self._log.rows[-1]
+        is_best = is_judged and self._best_step() == self._step
+        return is_time or is_best or self._is_due(self._every.checkpoint)
+
+    def _close(self) -> Row:
+        """Completes the last step's row. It changes no state, so a longer run drops it."""
+        if not self._log.rows or self._log.rows[-1]["step"] != self._step:
+            self._log.append(self._row(self._totals()))
+        if self._trainer.evaluator and "eval_return" not in self._log.rows[-1]:
+            self._log.amend_last(self._evaluate())
+            self._report_evaluation()
+        self._display.row(dict(self._log.rows[-1]))
+        progress = self._progress
+        rate = progress.timed_steps / progress.timed_seconds if progress.timed_steps else None
+        return self._log.rows[-1] | {"steps_per_second": rate, "warm_start": progress.warm_start}
+
+    def _is_due(self, every: int | None) -> bool:
+        return every is not None and self._step % every == 0
+
+    def _totals(self) -> Totals:
+        timing = {
+            "timed_steps": self._progress.timed_steps,
+            "seconds": self._progress.timed_seconds,
+        }
+        return self._trainer.driver.totals() | timing
+
+    def _row(self, totals: Totals) -> Row:
+        row = metrics_row(totals, self._progress.logged, self._trainer.env.has_regret)
+        row |= self._trainer.driver.info.means()
+        return row | {"wall_time": time.monotonic() - self._started}
+
+    def _evaluate(self) -> Row:
+        row = self._trainer.evaluate(self._seed)
+        if any(EVAL_SUCCESS in earlier for earlier in self._log.rows):
+            row.setdefault(EVAL_SUCCESS, 0.0)
+        return row
+
+    def _report_evaluation(self) -> None:
+        if self._on_evaluation:
+            self._on_evaluation(dict(self._log.rows[-1]))
+
+    def _best_step(self) -> int | None:
+        """Among the checkpoints that there are, or are about to be."""
+        rule = self._plan.checkpoints
+        steps = {*self._folder.checkpointer.steps(), self._saved_step or 0, self._step}
+        return selection.best_step(self._log.rows, steps, rule.best_metric, rule.best_direction)
+
+    def _save(self, and_wait: bool = False) -> None:
+        """Training waits for the copy in memory, and for the write before if that is not done."""
+        if self._saved_step != self._step:
+            self._saver.wait()
+            # Past this, every host has the checkpoint before, so none is more than one behind.
+            self._trainer.same_weights.check(self._step)
+            self._saved_step, self._saved_at = self._step, time.monotonic()
+            self._progress.wall_time = self._saved_at - self._started
+            progress = dataclasses.asdict(self._progress)
+            checkpoint = Checkpoint(self._step, self._trainer.snapshot(), progress)
+            best = self._hosts.from_chief(self._best_step)
+            self._saver.start(functools.partial(self._write, checkpoint, best))
+        if and_wait:
+            self._saver.wait()
+            self._hosts.wait_for_all()
+
+    @signals.saving()
+    def _write(self, checkpoint: Checkpoint, best: int | None) -> None:
+        self._log.sync()
+        self._folder.checkpointer.save(checkpoint)
+        resuming.prune(self._folder, self._plan.checkpoints.keep, best, self._hosts)

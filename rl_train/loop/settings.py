@@ -1,0 +1,178 @@
+"""The settings of a run: what `train_eval.*` binds."""
+
+import math
+from collections.abc import Callable
+from dataclasses import KW_ONLY, field
+from typing import Literal, NamedTuple
+
+import tensorflow as tf
+
+from rl_train.components.devices import Devices
+from rl_train.components.schedules import Share, steps_of
+from rl_train.configuration.checks import BatchSize, Count, CountOrZero, Fraction, Positive, Unset
+from rl_train.configuration.registry import REQUIRED, configurable
+from rl_train.errors import UserError
+from rl_train.interfaces import Agent, Bandit, Env
+from rl_train.loop.stopping import EarlyStopping
+from rl_train.loop.warm_start import WarmStart
+from rl_train.replay import Replay
+from rl_train.storage.selection import Direction
+from rl_train.vector.worker_envs import Workers
+
+# What 'auto' aims at.
+_ROWS = 50
+_MOST_STEPS_PER_ROW = 20_000
+_ROWS_PER_EVALUATION = 5
+_ROWS_PER_CHECKPOINT = 10
+
+
+@configurable
+class Rounds:
+    """The ratio of steps to updates: `updates` after every `steps`, once warm-up is over.
+
+    With a `Share` for `steps`, a shorter run makes more updates for each step.
+    """
+
+    steps: Count | Share = 1
+    updates: Count = 1
+    warmup_steps: CountOrZero | Share = 0
+
+    def updates_due(self, step: tf.Tensor) -> tf.Tensor:
+        """How many updates a run has made when it has taken `step` steps."""
+        steps, warmup = steps_of(self.steps), steps_of(self.warmup_steps)
+        return tf.maximum(step // steps - warmup // steps, 0) * self.updates
+
+    def whole_steps(self, num_envs: int) -> int:
+        """The fewest steps that end on a whole round and a whole step of every environment."""
+        if isinstance(self.steps, Share):
+            return num_envs  # It may come to any number, which must not stretch the run.
+        return math.lcm(self.steps, num_envs)
+
+
+@configurable
+class Evaluation:
+    """An evaluation episode is cut off after `max_episode_steps`; `epsilon` of it is random."""
+
+    max_episode_steps: Count = 10_000
+    epsilon: Fraction = 0.0
+
+
+@configurable
+class Checkpoints:
+    """Keeps the newest `keep`, and the best by `best_metric`. `every_seconds` saves by the clock,
+    beside `train_eval.checkpoint_every`.
+    """
+
+    keep: Count = 3
+    every_seconds: Positive | None = None
+    best_metric: str = "eval_return"
+    best_direction: Direction = "max"
+
+
+@configurable
+class Stage:
+    """`num_steps` more steps, with these lines of gin laid over the experiment."""
+
+    num_steps: Count = REQUIRED
+    bindings: tuple[str, ...] = ()
+
+
+class Intervals(NamedTuple):
+    """In steps, and whole rounds. None is never."""
+
+    log: int
+    evaluation: int | None
+    checkpoint: int | None
+
+
+@configurable
+class Plan:
+    GIN_NAME = "train_eval"
+
+    env: Callable[[], Env] = REQUIRED
+    agent: Callable[..., Agent] = REQUIRED
+    _: KW_ONLY
+    num_steps: Count = Unset(100_000)
+    """By default, no more than one pass over a table."""
+    budget: Count | None = None
+    """What a `Share` is a share of. By default, the `num_steps` that the run began with."""
+    seed: CountOrZero = 0
+    num_envs: BatchSize | tuple[BatchSize, ...] = 1
+    """Of several, the first that divides the budget, so that the run ends on its very step."""
+    workers: Workers = field(default_factory=Workers)
+    normalize_observations: bool | Literal["auto"] = False
+    action_masks: bool = True
+    """Whether to use those that a Gymnasium environment gives by a method or in `info`."""
+    exploration_hold: Count | tuple[Count, ...] = 1
+    """An environment's exploration draws the same random numbers for this many steps running.
+    Several counts are dealt out among the environments, which pass them on from time to time.
+    """
+    hold_until: Count | Share | None = None
+    """The step from which exploration is no longer held."""
+    rounds: Rounds = field(default_factory=Rounds)
+    replay: Replay = field(default_factory=Replay)
+    devices: Devices = field(default_factory=Devices)
+    log_every: Count | Literal["auto"] = "auto"
+    eval_every: Count | Literal["auto"] | None = "auto"
+    eval_episodes: Literal[0] | BatchSize = 20
+    eval_env: Callable[[], Env] | None = None
+    evaluation: Evaluation = field(default_factory=Evaluation)
+    checkpoint_every: Count | Literal["auto"] | None = "auto"
+    checkpoints: Checkpoints = field(default_factory=Checkpoints)
+    early_stopping: EarlyStopping = field(default_factory=EarlyStopping)
+    weight_averaging: Fraction | None = None
+    """The decay, for each update, of the average that evaluation and export use."""
+    warm_start: WarmStart = field(default_factory=WarmStart)
+    stages: tuple[Stage, ...] = ()
+    profile_steps: tuple[CountOrZero, ...] = ()
+    """(first, last): writes a TensorBoard profile of the steps between."""
+
+    def __post_init__(self) -> None:
+        for name in ("num_envs", "exploration_hold"):
+            if getattr(self, name) == ():
+                raise UserError(f"train_eval.{name} needs at least one count, such as 1.")
+        if self.profile_steps and (
+            len(self.profile_steps) != 2 or self.profile_steps[0] >= self.profile_steps[1]
+        ):
+            raise UserError("train_eval.profile_steps must be (first, last), such as (1000, 2000).")
+
+    def fit_to(self, env: Env) -> None:
+        """Unless its length is given, a run ends before a table's rows repeat."""
+        rows = env.rows_before_repeat if isinstance(env, Bandit) else None
+        # A run that began with the full default goes on to it.
+        if rows and isinstance(self.num_steps, Unset) and self.budget != self.num_steps:
+            # An evaluation plays the rows that come next, so the last one needs some too.
+            kept = 0 if self.eval_env else min(self.eval_episodes, rows // 2)
+            self.num_steps = min(int(self.num_steps), rows - kept)
+            self.num_steps = max(1, self.num_steps - self.num_steps % self.round_steps)
+
+    @property
+    def env_count(self) -> int:
+        counts = self.num_envs if isinstance(self.num_envs, tuple) else (self.num_envs,)
+        return next((count for count in counts if not self.budget_steps % count), counts[0])
+
+    @property
+    def round_steps(self) -> int:
+        return self.rounds.whole_steps(self.env_count)
+
+    @property
+    def budget_steps(self) -> int:
+        return self.budget or self.num_steps
+
+    @property
+    def intervals(self) -> Intervals:
+        """They change nothing that is learned, so 'auto' follows `num_steps` as it is now."""
+        row = self.rounded(min(max(1, self.num_steps // _ROWS), _MOST_STEPS_PER_ROW))
+        log = row if self.log_every == "auto" else self.rounded(self.log_every)
+
+        def steps(every: int | Literal["auto"] | None, rows: int) -> int | None:
+            return rows * row if every == "auto" else every and self.rounded(every)
+
+        return Intervals(
+            log,
+            steps(self.eval_every, _ROWS_PER_EVALUATION),
+            steps(self.checkpoint_every, _ROWS_PER_CHECKPOINT),
+        )
+
+    def rounded(self, steps: int) -> int:
+        return -(-steps // self.round_steps) * self.round_steps

@@ -1,1 +1,0 @@
-"""From settings to a finished run: the outer loop, the compiled driver and evaluation."""
