@@ -7,14 +7,14 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint=constraints.txt
 LINT := .venv-lint/bin
 
-.PHONY: run test lint regret control deep ppo suite speed gpu-check installs
+.PHONY: run test test-slow lint regret control deep ppo suite speed gpu-check installs
 
 run: .venv/ready
 	$(BIN)/python -m rl_train.run --gin_file=linucb_digits
 
-test: .venv/extras
+test test-slow: .venv/extras
 	$(BIN)/python -m compileall -q rl_train  # Once, and not in each test's processes.
-	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal
+	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal -m "$(if $(filter test,$@),not )slow"
 
 regret control: .venv/ready
 	$(BIN)/python benchmarks/$@.py

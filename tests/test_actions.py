@@ -75,7 +75,7 @@ def test_a_run_that_took_such_a_bound_as_written_acts_and_goes_on_so():
 
     with mock.patch("rl_train.specs.as_written", lambda spec: spec):  # As release 2 stored it.
         assert mean_action("old", 8) < 10
-    assert load_policy("old")([0.0]) > 1e7
+    assert load_policy("old", accept_changes=True)([0.0]) > 1e7
     assert mean_action("old", 16) > 1e7
 
 

@@ -26,8 +26,7 @@ from rl_train.configuration.gin_files import (
 )
 from rl_train.configuration.registry import is_own, settings_of
 
-# These change neither what a run learns nor its closing figures. The budget, which may, is stored
-# and checked apart from the settings.
+# These do not change what a run learns. The budget, which may, is stored and checked apart.
 _BOOKKEEPING = (
     "train_eval.num_steps",
     "train_eval.budget",

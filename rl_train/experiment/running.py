@@ -147,6 +147,7 @@ class Experiment(Runnable):
             evaluates = self.trainer.evaluator is not None
             self._check_hosts_agree(seed, threads=self._threads, evaluates=evaluates)
             header = self.check_folder(folder, seed)
+            folder.remove_leftovers()
             summary = self.finished_summary(folder)
             restart_checks.warn_of_losses(folder, summary is not None)
             if summary and (changed := provenance.changes_since(header, self.provenance)):

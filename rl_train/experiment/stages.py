@@ -64,6 +64,7 @@ class StagedExperiment(Runnable):
     ) -> Summary:
         with locked(folder.path):
             self._check_hosts_agree(seed)
+            folder.remove_leftovers()
             if (header := folder.header()) is None:
                 folder.check_unused()
             elif "stages" not in header:

@@ -140,6 +140,18 @@ class RunFolder:
                     "run that can be continued. Choose another --root_dir."
                 )
 
+    def remove_leftovers(self) -> None:
+        """Of a trainer that was killed as it wrote. Only the one that holds the lock may."""
+        for own in (
+            self.header_path,
+            self.config_path,
+            self.metrics_path,
+            self.summary_path,
+            self.curves_path,
+        ):
+            for path in self.path.glob(f"{own.name}.*{files.PARTIAL_SUFFIX}"):
+                path.unlink()
+
     def refuse_if_any(self, differences: list[str]) -> None:
         if differences:
             shown = differences[:8] + ["and more"] * (len(differences) > 8)

@@ -75,6 +75,7 @@ def of_host(first: HostEnv, make: Callable[[], HostEnv], steps: int, patience: f
     ours, theirs = multiprocessing.Pipe(duplex=False)
 
     def serve() -> None:
+        os.setpgrp()
         tf.config.run_functions_eagerly(True)
         os.register_at_fork(after_in_child=theirs.close)  # Or its simulator would hide its death.
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
@@ -83,7 +84,7 @@ def of_host(first: HostEnv, make: Callable[[], HostEnv], steps: int, patience: f
             prober.beat()
             theirs.send(prober.examine(make(), make))
 
-    process = multiprocessing.get_context("fork").Process(target=serve)
+    process: Any = multiprocessing.get_context("fork").Process(target=serve)
     process.start()
     theirs.close()
     try:
@@ -91,6 +92,8 @@ def of_host(first: HostEnv, make: Callable[[], HostEnv], steps: int, patience: f
     except EOFError:  # A worker will meet the same fault, and name it.
         return Probe()
     finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)  # With whatever its simulators started.
         process.kill()
         process.join()
 
@@ -128,7 +131,7 @@ class _Prober:
             data, one = attributes.data(first), for_evaluating(first)
             try:
                 traces = self._play_first(one)
-            except Exception:  # Training will name the fault, unless it takes random actions.
+            except (Exception, SystemExit):  # Training will name it, unless chance caused it.
                 return found
             try:
                 second = copies.enter_context(contextlib.closing(make()))
@@ -194,7 +197,7 @@ class _Prober:
     def _replay(self, env: CheckedEnv, episode: int, like: Trace, **options: Any) -> Trace:
         try:
             return self._play(env, episode, len(like) - 1, **options)
-        except Exception:
+        except (Exception, SystemExit):
             return like[:0]
 
     def _play(

@@ -10,6 +10,8 @@ from rl_train import Adam, Devices, Linear, UserError
 from rl_train.agents import DQN, LinUCB
 from rl_train.envs import CartPole, GymEnv
 
+pytestmark = pytest.mark.slow
+
 HOST = partial(GymEnv, "CartPole-v1")
 
 

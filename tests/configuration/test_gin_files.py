@@ -40,7 +40,11 @@ def without_compiling():
 
 # The staged one is built and stepped in test_stages.py.
 @pytest.mark.parametrize(
-    "name", sorted(catalog.shipped_experiments().keys() - {"dqn_cartpole_stages"})
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * name.endswith("_pong"))
+        for name in sorted(catalog.shipped_experiments().keys() - {"dqn_cartpole_stages"})
+    ],
 )
 def test_every_shipped_experiment_builds_and_learns(name, without_compiling):
     write("table.csv", "x,y\n1,a\n2,b\n")

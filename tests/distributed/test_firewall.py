@@ -8,6 +8,8 @@ from two_hosts import free_addresses, is_admitted
 from rl_train import UserError
 from rl_train.distributed import firewall
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def port():

@@ -19,6 +19,8 @@ from rl_train.loop import resuming
 from rl_train.storage.checkpoints import PARTS, Checkpoint
 from rl_train.storage.run_folder import RunFolder
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def empty_gin_file(in_a_scratch_folder):

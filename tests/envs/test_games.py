@@ -6,6 +6,8 @@ from rl_train import UserError, export, load_policy
 from rl_train.envs import Atari, MinAtar
 from rl_train.storage.run_folder import RunFolder
 
+pytestmark = pytest.mark.slow
+
 
 def test_pong_trains_restarts_and_exports_with_each_frame_stored_once():
     small = ["Replay.capacity = 64", "Rounds.warmup_steps = 40", "train_eval.num_envs = 2"]

@@ -76,7 +76,7 @@ def test_random_actions_lie_in_the_environments_own_space(name):
 )
 def test_masked_choices_are_learned_from_nested_categories_and_exported(experiment):
     echo = ["GymEnv.id = 'Echo-v0'", "GymEnv.mask_in_info = True", "train_eval.num_steps = 2_048"]
-    with pytest.warns(RunWarning, match=r"observation\['observation'\]\['inner'\]\['note'\].*Text"):
+    with pytest.warns(RunWarning, match=r"observation\['inner'\]\['note'\].*Text"):
         assert run(*experiment, *echo)["eval_return"] == 1
     shown, _ = Echo().reset(seed=0)
     action = load_policy("run")({"observation": shown, "action_mask": [1, 1, 1, 1, 0]})
@@ -90,7 +90,7 @@ def test_masked_choices_are_learned_from_nested_categories_and_exported(experime
     [
         (DQN, "many", "2,048 combinations.*Use PPO"),
         (SAC, "pair", "are multi-discrete. Use PPO"),
-        (SAC, "unbounded", "finite bounds, or use PPO"),
+        (SAC, "unbounded", "finite bounds.*or use PPO"),
     ],
 )
 def test_an_agent_that_cannot_play_the_actions_points_to_ppo(agent, actions, message):

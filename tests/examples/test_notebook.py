@@ -7,6 +7,8 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
+pytestmark = pytest.mark.slow
+
 NOTEBOOK = Path(__file__).parents[2] / "examples" / "notebook.ipynb"
 # It compiles in no time.
 RANDOM = 'rl_train.train_eval(make_env, rl_train.agents.Uniform, root_dir="b", num_steps=80, {})'
@@ -29,6 +31,7 @@ def outputs(tmp_path_factory):
         "other seed": RANDOM.format("seed=1"),
         "redefine": code[1].replace("0.01", "0.02"),
         "redefined": RANDOM.format(""),
+        "accepted": RANDOM.format("accept_changes=True"),
         "register": REGISTER,
         "register again": REGISTER,
     }
@@ -55,7 +58,7 @@ def test_the_notebook_is_stored_without_outputs():
 
 def test_it_learns_loads_and_exports_with_one_bar_and_one_picture(outputs):
     failed = {k: text(v) for k, v in outputs.items() if any("traceback" in each for each in v)}
-    assert failed.keys() == {"other seed", "interrupt"}, failed
+    assert failed.keys() == {"other seed", "interrupt", "redefined"}, failed
     (bar,) = (each.data for each in outputs["train"] if "data" in each)
     assert '<progress value="8192" max="8192">' in bar["text/html"]
     assert "evaluation return 0.95" in bar["text/plain"]
@@ -71,5 +74,5 @@ def test_a_cell_that_is_run_again_says_what_it_did(outputs):
     assert "Choose another root_dir=.\n  train_eval.seed: 0 there, 1" in text(outputs["other seed"])
     assert "The same call goes on." in text(outputs["interrupt"])
     assert " left" not in text(outputs["interrupt"])
-    assert "Going on from step 1." in text(outputs["redefined"])
-    assert "Warning: The code of the environment has changed" in text(outputs["redefined"])
+    assert "Going on from step 1." in text(outputs["accepted"])
+    assert "began: the code of Corridor" in text(outputs["redefined"])

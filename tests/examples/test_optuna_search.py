@@ -5,6 +5,8 @@ from unittest import mock
 import pytest
 from harness import rows, run
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("optuna")
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "optuna_search.py"

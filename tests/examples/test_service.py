@@ -14,6 +14,8 @@ import pytest
 from rl_train import logged
 from rl_train.serving import DecisionLog
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("fastapi")
 pytest.importorskip("uvicorn")
 

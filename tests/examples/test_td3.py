@@ -2,9 +2,12 @@ import ast
 import importlib
 from pathlib import Path
 
+import pytest
 from harness import run
 
 from rl_train.testing import check_agent
+
+pytestmark = pytest.mark.slow
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

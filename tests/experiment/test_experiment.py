@@ -30,7 +30,7 @@ def test_a_run_leaves_its_folder_and_calls_back_with_each_evaluation():
     folder = RunFolder("run")
     assert folder.summary() == summary
     assert (summary["format_version"], summary["seed"], summary["steps"], summary["updates"]) == (
-        1,
+        3,
         0,
         100,
         100,

@@ -93,6 +93,7 @@ def test_a_stage_that_stops_early_hands_over_and_a_late_signal_is_heard():
     assert (summary["steps"], summary["stopped_early"][:8]) == (32 + 96, "stage 1:")
 
 
+@pytest.mark.slow
 def test_kills_at_random_moments_and_a_full_disk_leave_an_unbroken_runs_bits():
     script = Path(__file__).parents[2] / "benchmarks/crashes.py"
     done = subprocess.run([sys.executable, script, "--short"], capture_output=True, text=True)

@@ -92,7 +92,9 @@ def test_a_key_added_to_a_run_can_choose_its_best_checkpoint_and_stop_it(capsys)
     header = json.loads(Path("run/run.json").read_text())
     assert header["ranked_by"] == {"metric": "eval_cost", "direction": "min"}
     found = rl_train.run_experiment(root_dir="run", mode="eval_all")
-    assert found["results"][-1]["eval_cost"] == summary["eval_cost"]
+    assert found["best_step"] == summary["recommended_step"]
+    again = rl_train.run_experiment(root_dir="run", mode="eval", quiet=True)
+    assert again["eval_cost"] == summary["eval_cost"]
     assert ", by eval_cost." in capsys.readouterr().out
 
 

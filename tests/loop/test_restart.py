@@ -9,6 +9,8 @@ from harness import exit_code_of, rows, run, run_and_die, start_process
 from rl_train.errors import Interrupted, RunWarning
 from rl_train.storage.run_folder import RunFolder
 
+pytestmark = pytest.mark.slow
+
 SHORT = [
     "train_eval.num_steps = 300",
     "train_eval.num_envs = 2",
@@ -75,7 +77,7 @@ def test_intervals_do_not_change_the_result(case):
         "train_eval.checkpoint_every = 7",
     ]
     seldom = run(gin_file, *bindings, *rare, root_dir="seldom")
-    for name in ("parameters_sha256", "eval_return", "updates"):
+    for name in ("parameters_sha256", "last_eval_return", "updates"):
         assert often[name] == seldom[name]
 
 
@@ -84,7 +86,7 @@ def test_a_finished_run_trains_no_more_until_it_is_made_longer():
     for steps in (50, 80):  # Between logging steps, and on one.
         first = run("lints_wheel", *SHORT, f"train_eval.num_steps = {steps}")
         assert first["steps"] == rows("run")[-1]["step"] == steps
-        assert first["eval_return"] == rows("run")[-1]["eval_return"]
+        assert first["last_eval_return"] == rows("run")[-1]["eval_return"]
     assert run("lints_wheel", *SHORT, "train_eval.num_steps = 50") == first
     run("lints_wheel", *SHORT)
     assert result("run") == result("unbroken")

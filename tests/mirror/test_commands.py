@@ -16,6 +16,8 @@ from rl_train.mirror import copies, manifests
 from rl_train.mirror.store import Store
 from rl_train.storage.run_folder import RunFolder
 
+pytestmark = pytest.mark.slow
+
 SHORT = "train_eval.num_steps = 640"
 
 

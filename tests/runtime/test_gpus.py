@@ -16,6 +16,8 @@ from rl_train.loop.setup import make_agent
 from rl_train.loop.signature import Signature
 from rl_train.runtime import xla
 
+pytestmark = pytest.mark.slow
+
 # It finds the first fault, for a variable that is on the host whenever this is not compiled.
 BETTER_ON_THE_CPU = {"Min(T=int64, Tidx=int32)"}
 

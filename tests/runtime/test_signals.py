@@ -12,6 +12,8 @@ import pytest
 
 from rl_train.runtime import signals
 
+pytestmark = pytest.mark.slow
+
 PROGRAM = """
 import ctypes, os, signal, threading, time
 from rl_train.runtime import signals

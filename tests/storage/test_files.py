@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from rl_train.storage import files
+from rl_train.storage.run_folder import RunFolder
 
 
 def test_of_two_writers_at_once_the_later_wins_whole():
@@ -29,3 +30,10 @@ def test_of_two_drafts_for_one_new_name_only_the_first_gets_it(first, second):
     with pytest.raises(FileExistsError):
         files.move_to_new(draft(second, "second"), output)
     assert [path.read_text() for path in Path("out").rglob("*") if path.is_file()] == ["first"]
+
+
+def test_what_a_killed_trainer_half_wrote_is_removed_and_nothing_else(tmp_path):
+    for name in ("run.json.1a2b3c4d.partial", "notes.partial"):
+        (tmp_path / name).touch()
+    RunFolder(tmp_path).remove_leftovers()
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.partial"]

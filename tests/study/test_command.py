@@ -16,6 +16,8 @@ from rl_train import study
 from rl_train.storage.run_folder import RunFolder
 from rl_train.storage.study_folder import StudyFolder
 
+pytestmark = pytest.mark.slow
+
 SUPPORT = Path(__file__).parents[1] / "support"
 HELD = """
 import held

@@ -18,6 +18,8 @@ from rl_train.storage.run_folder import RunFolder
 from rl_train.study import packing
 from rl_train.study.gpu_shares import LocalShare, on_cluster
 
+pytestmark = pytest.mark.slow
+
 SUPPORT = Path(__file__).parents[1] / "support"
 MODULE = """
 from pathlib import Path

@@ -198,7 +198,8 @@ class Trapped(HostCounter):
                 multiprocessing.get_context("fork").Process(target=time.sleep, args=[600]).start()
                 os._exit(0)
             if self.trap == "hang":
-                Path("hanging").touch()
+                with Path("hanging").open("a") as file:
+                    file.write("+")
                 time.sleep(600)
             os.kill(os.getpid(), signal.SIGKILL)
         observation, _, *rest = super().step(action)

@@ -12,6 +12,8 @@ from rl_train import TrainingError
 from rl_train.agents import Uniform
 from rl_train.vector.host_envs import training_seed
 
+pytestmark = pytest.mark.slow
+
 APEX = [
     "GymEnv.id = 'CartPole-v1'",
     "train_eval.num_envs = 5",
@@ -62,7 +64,8 @@ def test_a_worker_that_fails_is_named_and_none_is_left(trap, message):
 def test_hung_workers_do_not_outlive_a_killed_trainer(tmp_path):
     bindings = [*trapped("hang"), "Workers.timeout = 2"]
     trainer = start_process(run_and_die, "uniform_linear", bindings, tmp_path / "run")
-    wait_until(Path("hanging").exists)
+    # The probe hangs first, and then each worker.
+    wait_until(lambda: Path("hanging").exists() and len(Path("hanging").read_text()) == 3)
     workers = psutil.Process(trainer.pid).children()
     trainer.kill()
     trainer.join()
