@@ -69,7 +69,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _study(flags: argparse.Namespace) -> None:
-    request, study = _Request(flags), StudyFolder(flags.root_dir)
+    request, study = _StudyRequest(flags), StudyFolder(flags.root_dir)
     if flags.mirror is None:
         return _train_and_report(request, study, None)
     has_others = bool(flags.ray_address)
@@ -77,7 +77,7 @@ def _study(flags: argparse.Namespace) -> None:
         return _train_and_report(request, study, mirror)
 
 
-class _Request:
+class _StudyRequest:
     """The flags, checked as far as they can be without the study's folder."""
 
     def __init__(self, flags: argparse.Namespace) -> None:
@@ -109,7 +109,7 @@ class _Request:
         return [catalog.find_experiment(name) for name in self.experiments.values()]
 
 
-def _train_and_report(request: _Request, study: StudyFolder, mirror: Client | None) -> None:
+def _train_and_report(request: _StudyRequest, study: StudyFolder, mirror: Client | None) -> None:
     threads = request.threads or study.threads() or 1
     read = gin_files.proofread(request.paths(), request.bindings)
     texts = map(catalog.text_of, read or request.paths())
@@ -148,7 +148,7 @@ def _train_and_report(request: _Request, study: StudyFolder, mirror: Client | No
 
 
 def _pool(
-    request: _Request, study: StudyFolder, threads: int, mirror: Client | None
+    request: _StudyRequest, study: StudyFolder, threads: int, mirror: Client | None
 ) -> contextlib.AbstractContextManager[Pool]:
     size = request.workers, threads, request.most_runs, request.gpus
     if not request.ray_address:
