@@ -12,12 +12,10 @@ from rl_train import samplers, specs
 from rl_train.actions import Actions
 from rl_train.components.masks import MASK, mask_of
 from rl_train.components.normalization import NORMALIZER, Normalizer, is_picture, is_quantity
-from rl_train.components.penalties import PENALTIES
 from rl_train.errors import UserError
 from rl_train.interfaces import Agent, Batch, Decision, Transition, Update
 from rl_train.keys import Keys
 from rl_train.specs import Nest, Variables
-from rl_train.storage.checkpoints import Parts
 
 
 class Wrapper(Agent):
@@ -178,32 +176,3 @@ def normalized(make: Callable[[Nest], Agent], spec: Nest, setting: bool | str) -
     if setting is True:
         raise UserError("train_eval.normalize_observations needs floating-point observations.")
     return make(spec)
-
-
-def upgraded(agent: Agent, parts: Parts) -> Parts:
-    """Release 1 stored a refitting agent's rows normalised, under `recent/observation`. They become
-    the raw rows that the stored statistics turn into the same values.
-
-    Releases 1 and 2 capped no penalties, and their runs go on so.
-    """
-    uncapped = {
-        name: np.zeros(variable.shape)
-        for name, variable in agent.learner_variables().items()
-        if name.startswith(f"{PENALTIES}/")
-    }
-    parts = parts | {"learner": uncapped | parts["learner"]}
-    if not isinstance(core(agent), Refitting):
-        return parts
-    policy = parts["policy"]
-    if not any(name.startswith(NORMALIZER) for name in policy):
-        return parts
-    learner = {}
-    for name, rows in parts["learner"].items():
-        if not name.startswith("recent/observation"):
-            learner[name] = rows
-            continue
-        path = name.removeprefix("recent/")
-        if (own := f"{NORMALIZER}/{path}") + "/scale" in policy:  # Integers were left as they were.
-            rows = rows / policy[f"{own}/scale"] + policy[f"{own}/shift"]
-        learner[f"recent/raw_{path}"] = rows
-    return parts | {"learner": learner}

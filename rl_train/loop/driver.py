@@ -106,8 +106,6 @@ class Driver(ABC):
         return {name: variable.numpy() for name, variable in self._variables.items()}
 
     def restore(self, arrays: dict[str, np.ndarray]) -> None:
-        # A run that began without these keeps its whole warm-up, and counts repeated rows.
-        arrays = {"skipped_warmup": np.array(0), "scored_until": np.array(tf.int64.max)} | arrays
         if (stored := arrays.get("metrics/statistics")) is not None:
             arrays = arrays | {"metrics/statistics": self.metrics.with_new_statistics(stored)}
         for name, variable in self._variables.items():

@@ -19,8 +19,8 @@ from rl_train.loop.time_limits import EndlessEpisodes
 from rl_train.loop.trainer import Trainer
 from rl_train.loop.warm_start import WarmStart
 from rl_train.runtime import caller, compilation_cache, signals
-from rl_train.storage import selection
-from rl_train.storage.checkpoints import BackgroundSaver, Checkpoint
+from rl_train.storage import migrations, selection
+from rl_train.storage.checkpoints import BackgroundSaver, Checkpoint, Parts
 from rl_train.storage.figure_names import EVAL_SUCCESS
 from rl_train.storage.metrics_log import MetricsLog, UnwrittenLog
 from rl_train.storage.run_folder import Row, RunFolder
@@ -131,7 +131,7 @@ class Loop:
                 self._warm_start(warm_start)
             self._trainer.ensure_update()
             return []
-        self._trainer.restore(checkpoint.parts)
+        self._trainer.restore(self._parts_of(checkpoint))
         self._trainer.same_weights.check(checkpoint.step)
         self._progress = progress = Progress(**checkpoint.progress)
         self._step = self._saved_step = checkpoint.step
@@ -155,11 +155,15 @@ class Loop:
                 f"The source is at step {source.step:,}, and WarmStart.keep_step goes on from "
                 "there: train_eval.num_steps must be larger."
             )
-        transfer = self._trainer.warm_start(source.parts, self._seed, self._step)
+        transfer = self._trainer.warm_start(self._parts_of(source), self._seed, self._step)
         origin = {"source_dir": str(settings.source_dir), "step": source.step}
         self._progress.warm_start = origin | {"fresh": transfer.fresh, "widened": transfer.widened}
         heading = f"Warm start from step {source.step:,} of {settings.source_dir}"
         self._display.say("\n".join([heading, *transfer.lines()]))
+
+    def _parts_of(self, checkpoint: Checkpoint) -> Parts:
+        wanted = self._trainer.agent.learner_variables()
+        return migrations.checkpoint_parts(checkpoint.parts, checkpoint.version, wanted)
 
     def _run_chunk(self, end: int) -> None:
         plan = self._plan

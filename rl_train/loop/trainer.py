@@ -75,7 +75,6 @@ class Trainer(Setup):
     def warm_start(self, source: Parts, seed: int, first_step: int) -> warm_start.Transfer:
         """Lays another run's weights over those from `initialize`."""
         variables = self.agent.policy_variables() | self.agent.learner_variables()
-        source = wrappers.upgraded(self.agent, source)
         transfer = warm_start.transfer(variables, source["policy"] | source["learner"])
         if not wrappers.core(self.agent).policy_variables().keys() - transfer.fresh:
             raise UserError(
@@ -154,7 +153,6 @@ class Trainer(Setup):
         }
 
     def restore(self, parts: Parts) -> None:
-        parts = wrappers.upgraded(self.agent, parts)
         for part, variables in self._weights().items():
             assign_all(variables, parts[part])
         self.driver.replay.restore(parts["replay"])

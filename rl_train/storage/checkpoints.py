@@ -25,16 +25,14 @@ import numpy as np
 
 from rl_train.distributed.hosts import ALONE, Hosts
 from rl_train.errors import UserError, warn
-from rl_train.storage import files
+from rl_train.storage import files, migrations
+from rl_train.storage.migrations import FORMAT_VERSION, Parts
 
-FORMAT_VERSION = 3
 PARTS = ("policy", "average", "learner", "loop", "replay")
 EXAMPLES = "examples"
 """A part that training does not need, and that checkpoints before version 3 lack."""
 REPLAYS_KEPT = 2
 _DIRECTORY_ENTRY = b"PK\x01\x02"
-
-Parts = dict[str, dict[str, np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -43,6 +41,7 @@ class Checkpoint:
     parts: Parts
     progress: dict[str, Any]
     """What the outer loop keeps in Python, as JSON."""
+    version: int = FORMAT_VERSION
 
 
 class Unreadable(Exception):
@@ -97,15 +96,15 @@ class Checkpointer:
                 raise ValueError("its manifest fails its checksum")
             if manifest["step"] != step:
                 raise ValueError(f"its manifest is that of step {manifest['step']:,}")
-            # Release 1 wrote neither `run` nor `parts`.
-            if run and manifest.get("run") not in (None, run):
+            manifest = migrations.checkpoint_manifest(manifest)
+            if run and manifest["run"] not in (None, run):
                 raise ValueError("it is from another run or seed, or run.json has changed")
-            digests = manifest.get("parts", {})
+            digests = manifest["parts"]
             parts = [part for part in parts if part != EXAMPLES or part in digests]
             loaded = {part: _read_arrays(path / f"{part}.npz", digests.get(part)) for part in parts}
             if loaded.get("loop", {}).get("step", step) != step:
                 raise ValueError("loop.npz is from another checkpoint")
-            return Checkpoint(step, loaded, manifest["progress"])
+            return Checkpoint(step, loaded, manifest["progress"], manifest["format_version"])
         except (UserError, MemoryError):
             raise
         except Exception as error:  # A wrong byte can make zipfile or NumPy raise almost anything.

@@ -12,6 +12,8 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from rl_train import redaction
 from rl_train.configuration import gin_files, user_code
 from rl_train.configuration.bindings import values_in
@@ -20,6 +22,7 @@ from rl_train.errors import UserError
 FORMAT_VERSION = 3
 
 Record = dict[str, Any]
+Parts = dict[str, dict[str, np.ndarray]]
 
 # The defaults that have changed since. Those releases did not store all that a run took.
 _DEFAULTS = values_in(
@@ -89,6 +92,32 @@ def study(manifest: Record, folder: Path) -> Record:
         length = {} if is_staged else {"train_eval.num_steps": str(variant["steps"])}
         variant["beginning"] = began | {"shipped": kept | length}
     return manifest
+
+
+def checkpoint_manifest(manifest: Record) -> Record:
+    """Release 1 tied a checkpoint neither to its run nor to its parts."""
+    is_old = manifest["format_version"] < FORMAT_VERSION
+    return {"run": None, "parts": {}} | manifest if is_old else manifest
+
+
+def checkpoint_parts(parts: Parts, version: int, wanted: Mapping[str, Any]) -> Parts:
+    """For an agent whose learner variables are `wanted`. The run goes on as it began: with its
+    whole warm-up, with regret for rows that repeat, and with no cap on penalties.
+    """
+    if version >= FORMAT_VERSION:
+        return parts
+    policy, learner = parts["policy"], dict(parts["learner"])
+    for name, variable in wanted.items():
+        path = name.removeprefix("recent/raw_")
+        if name.startswith("penalties/"):
+            learner.setdefault(name, np.zeros(variable.shape))
+        elif path != name and (rows := learner.pop(f"recent/{path}", None)) is not None:
+            # Release 1 stored a refitting agent's rows normalised, all but the integers.
+            if (scale := policy.get(f"normalizer/{path}/scale")) is not None:
+                rows = rows / scale + policy[f"normalizer/{path}/shift"]
+            learner[name] = rows
+    loop = {"skipped_warmup": np.array(0), "scored_until": np.array(np.iinfo(np.int64).max)}
+    return parts | {"learner": learner, "loop": loop | parts.get("loop", {})}
 
 
 def defaults_under(given: Collection[str], paths: Sequence[Path]) -> dict[str, str] | None:

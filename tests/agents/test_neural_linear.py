@@ -7,6 +7,7 @@ from toy_envs import Parity
 
 from rl_train import MLP, Adam, UserError
 from rl_train.agents import LinTS, NeuralLinear
+from rl_train.storage import migrations
 
 
 def test_the_posterior_is_a_numpy_ridge_solve_on_the_window_and_the_rows_since():
@@ -66,6 +67,6 @@ def test_rows_that_release_1_stored_normalised_are_loaded_as_raw_ones(normalized
     raw = parts["learner"].pop("recent/raw_observation")
     shift, scale = (parts["policy"][f"normalizer/observation/{n}"] for n in ("shift", "scale"))
     parts["learner"]["recent/observation"] = (raw - shift) * scale
-    normalized.restore(parts)
+    normalized.restore(migrations.checkpoint_parts(parts, 1, normalized.agent.learner_variables()))
     loaded = normalized.agent.learner_variables()["recent/raw_observation"]
     np.testing.assert_allclose(loaded, raw, atol=1e-6)

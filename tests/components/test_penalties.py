@@ -10,6 +10,7 @@ from harness import trained
 from rl_train import MLP, Adam, Keys, Rounds, TensorEnv, specs
 from rl_train.agents import DQN, PPO, SAC
 from rl_train.components.penalties import PenaltyCap
+from rl_train.storage import migrations
 
 NETWORK, RATE = MLP((16,)), Adam(0.01, 0.5)
 QUICK_PPO = partial(
@@ -108,5 +109,5 @@ def test_a_checkpoint_from_before_the_cap_goes_on_without_one():
     trainer = trained(Rules, QUICK_DQN, 0)
     parts = trainer.snapshot()
     parts["learner"] = {k: v for k, v in parts["learner"].items() if "penalties" not in k}
-    trainer.restore(parts)
+    trainer.restore(migrations.checkpoint_parts(parts, 1, trainer.agent.learner_variables()))
     assert shown(trainer.agent.penalties, [1, -1e6]) == [1, -1e6]
