@@ -9,8 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from rl_train.agents.ridge import factor, inverse
-from rl_train.linear_model import shared_priors, tuning
-from rl_train.linear_model.shared_priors import Priors
+from rl_train.linear_model import shared_fit, tuning
+from rl_train.linear_model.shared_fit import Priors
 
 NUM_PRIORS = len(Priors._fields)
 OWN, _INTERCEPT = Priors._fields.index("own"), Priors._fields.index("intercept")
@@ -55,19 +55,18 @@ class SharedGram(NamedTuple):
         lengths = self._by_group(tf.linalg.diag_part(self.gram)[:-1])
         sizes = tf.maximum(tf.math.divide_no_nan(lengths, self.gram[-2, -2]), 1)
         is_free = np.arange(NUM_PRIORS) != _INTERCEPT
-        first = tf.where(is_free, sizes / shared_priors.EXPECTED_SHARE, 1)
+        first = tf.where(is_free, sizes / shared_fit.EXPECTED_SHARE, 1)
 
         def improve(priors: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             found = tf.where(is_free, self._likelier(priors, first), priors)
-            return found, tf.reduce_max(
-                tf.abs(tf.math.log(found / priors))
-            ) >= shared_priors.TOLERANCE
+            change = tf.reduce_max(tf.abs(tf.math.log(found / priors)))
+            return found, change >= shared_fit.TOLERANCE
 
         return tf.while_loop(
             lambda _, is_moving: is_moving,
             improve,
             (first, self._have_varied()),
-            maximum_iterations=shared_priors.MAX_ROUNDS,
+            maximum_iterations=shared_fit.MAX_ROUNDS,
         )[0]
 
     def _likelier(self, priors: tf.Tensor, first: tf.Tensor) -> tf.Tensor:

@@ -19,7 +19,7 @@ from rl_train.agents.ridge import finite_rows, potter, with_intercept
 from rl_train.agents.shared_fit import NUM_PRIORS, SharedGram, shrinks
 from rl_train.components.arm_features import ArmFeatures, search_sorted
 from rl_train.errors import UserError
-from rl_train.linear_model import shared_priors, tuning
+from rl_train.linear_model import shared_fit, tuning
 from rl_train.linear_model.catalogue import MAX_INPUTS
 from rl_train.linear_model.tuning import Auto
 from rl_train.runtime import memory
@@ -184,7 +184,7 @@ class SharedRidge(Regression):
         specs.assign((self._root, self._weights, self._noise), (fit.root, weights, fit.noise))
 
     def _sums(self) -> SharedGram:
-        groups = shared_priors.groups(*self._shape)
+        groups = shared_fit.groups(*self._shape)
         return SharedGram(
             self._gram.value(), self._arm_sums.value(), self._forgotten.value(), groups
         )

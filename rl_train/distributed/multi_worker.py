@@ -9,6 +9,8 @@ import contextlib
 import json
 import os
 import re
+import socket
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,7 +19,7 @@ import tensorflow as tf
 from tensorflow.compiler.xla.tsl.protobuf import coordination_config_pb2
 from tensorflow.python.eager import context
 
-from rl_train.distributed import cluster, firewall, rendezvous
+from rl_train.distributed import cluster, firewall
 from rl_train.distributed.hosts import ALONE, Hosts
 from rl_train.errors import Interrupted, TrainingError, UserError, message_of
 from rl_train.runtime import signals
@@ -35,6 +37,7 @@ _LONGEST_REPORT = 1_000  # It travels in a gRPC header.
 _GO_ON = "The same commands go on from the newest checkpoint that all hosts have."
 
 _joined: "MultiWorker | None" = None  # TensorFlow lets a process join once.
+_PROBE_SECONDS, _PAUSE_SECONDS = 2.0, 0.1
 
 
 def current(count: int) -> Hosts:
@@ -126,7 +129,7 @@ def _strategy(members: cluster.Cluster) -> tf.distribute.Strategy:
     runtime = context.context()
     if runtime._context_handle is not None:
         raise UserError("Devices.hosts needs a process in which TensorFlow has not yet run an op.")
-    sources = rendezvous.wait_for_others(members, JOIN_SECONDS)
+    sources = _wait_for_others(members, JOIN_SECONDS)
     # gRPC would go through `http_proxy`, whose address no host admits.
     options = os.environ.get("TF_GRPC_DEFAULT_OPTIONS"), "grpc.enable_http_proxy=0"
     os.environ["TF_GRPC_DEFAULT_OPTIONS"] = ",".join(filter(None, options))
@@ -156,6 +159,47 @@ def _strategy(members: cluster.Cluster) -> tf.distribute.Strategy:
             f"The hosts ({', '.join(members.addresses)}) could not be joined. Give all the same "
             f"cluster in TF_CONFIG. TensorFlow says: {error.message.splitlines()[0]:.200}"
         ) from None
+
+
+def _wait_for_others(members: cluster.Cluster, seconds: float) -> set[firewall.Address]:
+    """Returns all hosts' addresses once their ports are open. This one's is open to them meanwhile,
+    and takes no data. TensorFlow opens it again next, but its own wait holds the interpreter's lock
+    and swallows SIGTERM, so that must be short.
+    """
+    deadline = time.monotonic() + seconds
+    missing = [index for index in range(len(members.tasks)) if index != members.index]
+    known: dict[str, set[firewall.Address]] = {}
+    with contextlib.ExitStack() as stack:
+        try:
+            listener = stack.enter_context(firewall.listening(members.endpoint(members.index)[1]))
+        except OSError:
+            raise UserError(
+                f"TF_CONFIG makes this {members.name(members.index)}, but that port is in use or "
+                "closed to this user."
+            ) from None
+        while True:
+            for host, _ in map(members.endpoint, range(len(members.tasks))):
+                with contextlib.suppress(OSError):  # One that has not started may have no name yet.
+                    known[host] = firewall.addresses_of(host)
+            firewall.admit(listener, sources := set().union(*known.values()))
+            if not missing:
+                return sources
+            missing = [index for index in missing if not _is_open(members.endpoint(index))]
+            if missing and time.monotonic() > deadline:
+                raise TrainingError(
+                    f"Waited {seconds:g} s in vain for {', '.join(map(members.name, missing))}. "
+                    "Start the same command on each host, with its own task in TF_CONFIG. Name "
+                    "each by the address that it sends from, since no other is admitted."
+                )
+            time.sleep(_PAUSE_SECONDS)
+
+
+def _is_open(endpoint: tuple[str, int]) -> bool:
+    try:
+        socket.create_connection(endpoint, _PROBE_SECONDS).close()
+    except OSError:
+        return False
+    return True
 
 
 def _report(error: BaseException, index: int) -> None:

@@ -5,8 +5,7 @@ import numpy as np
 from rl_train.linear_model import probabilities, tuning
 from rl_train.linear_model.policy import SolvedPolicy
 from rl_train.linear_model.ridge import Settings
-from rl_train.linear_model.shared_fit import SharedFit, choose_priors
-from rl_train.linear_model.shared_priors import Priors
+from rl_train.linear_model.shared_fit import Priors, SharedFit, choose_priors
 from rl_train.linear_model.shared_sums import SharedSums
 
 SHORTLIST = 200

@@ -2,16 +2,40 @@
 
 With n, s and c an arm's sums of 1, t and φ, and k = 1 / (n + λ), the arms' own effects are
 eliminated by the Schur complement S = G + Λ − Σ k c cᵀ. Then θ = S⁻¹ (m − Σ k s c), and an arm's
-own effect is k (s − cᵀθ).
+own effect is k (s − cᵀθ). The TensorFlow agents take their prior from here too.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from rl_train.linear_model import positions, shared_priors, tuning
-from rl_train.linear_model.shared_priors import EXPECTED_SHARE, MAX_ROUNDS, TOLERANCE, Priors
+from rl_train.linear_model import positions, tuning
 from rl_train.linear_model.shared_sums import SharedSums
+
+EXPECTED_SHARE = 0.02
+"""Until rows say more, each group of weights is taken to explain this share of the noise."""
+
+MAX_ROUNDS, TOLERANCE = 12, 0.1
+"""Of the search for the likeliest prior weights. The tolerance is on their logarithms."""
+
+
+class Priors(NamedTuple):
+    """The prior weight of each group of the regression's weights."""
+
+    interaction: float
+    context: float
+    arm: float
+    intercept: float
+    own: float
+
+
+def groups(context: int, arm: int) -> np.ndarray:
+    """Each input's place in `Priors`, for the products of vectors of these lengths."""
+    found = np.zeros((context, arm), int)
+    found[:, -1] += 1
+    found[-1] += 2
+    return found.ravel()
 
 
 class SharedFit:
@@ -105,7 +129,7 @@ def _first_guess(sums: SharedSums) -> Priors:
 
 
 def _groups(sums: SharedSums) -> np.ndarray:
-    return shared_priors.groups(sums.arm_contexts.shape[1], sums.arm_inputs.shape[1])
+    return groups(sums.arm_contexts.shape[1], sums.arm_inputs.shape[1])
 
 
 def _lower_inverse(lower: np.ndarray) -> np.ndarray:

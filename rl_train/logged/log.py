@@ -2,13 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from rl_train.errors import UserError, did_you_mean, warn
 from rl_train.linear_model.model import MAX_ARMS
-from rl_train.logged import features, log_order
+from rl_train.logged import features
 from rl_train.logged.offer_column import OfferColumn
 from rl_train.logged.options import Columns
 from rl_train.logged.rankings import PositionColumn
@@ -33,6 +33,7 @@ _USUAL_NAMES = {
     "position": decision_log.POSITION_COLUMN,
 }
 _USUAL_TEXTS = (decision_log.ID_COLUMN, decision_log.ALLOWED_COLUMN, *decision_log.RANKING_COLUMNS)
+_CALENDAR = re.compile(r"(?i)year|month|week|day|date|hour|minute|time|^d[st]$|batch|part")
 
 
 class Log:
@@ -242,11 +243,11 @@ class Log:
             self.table.sort_by_time(name)
         if name is not None:
             return None
-        return log_order.sort(self.table, self.roles.values())
+        return _sort_by_likely_time(self.table, self.roles.values())
 
     def _times(self) -> set[str]:
         """The column of --time, and folders named for their day. No later request has that day."""
-        names = log_order.dated_folders(self.table)
+        names = _dated_folders(self.table)
         times = set(map(self.table.find, filter(None, [*names, self.columns.time])))
         return times - set(map(self.table.find, self.columns.categorical))
 
@@ -273,3 +274,33 @@ class Log:
 def _letters(name: str) -> str:
     """Equal for `decision_id`, `Decision ID` and `decisionId`."""
     return re.sub(r"[\s_-]", "", cells.name_key(name))
+
+
+def _sort_by_likely_time(table: Table, excluded: Iterable[str]) -> str | None:
+    """Where no flag names the time. Returns a warning if rows were moved, or may be unsorted."""
+    column, is_sorted = table.sort_by_likely_time(excluded) or (None, False)
+    if is_sorted:
+        return (
+            f"The rows are taken in the order of {column!r}, oldest first. If that is not the "
+            f"time of the decision, give --time=COL, or --time='' for the log's own order."
+        )
+    if column:
+        return (
+            f"The log's last row counts as the newest, which {column!r} does not bear out. If "
+            f"that is the time of the decision, add --time={column}."
+        )
+    # Folders within a day's folder disturb the order by less than a day.
+    outermost = {next(iter(part.keys.items())) for part, _ in table.parts if part.keys}
+    name = min(outermost)[0] if len(outermost) > 1 else None
+    if name and not _CALENDAR.search(name) and name not in _dated_folders(table):
+        return (
+            f"The log's last row counts as the newest, but its rows come one {name!r} after "
+            f"another. Name the time of the decision with --time=COL."
+        )
+    return None
+
+
+def _dated_folders(table: Table) -> set[str]:
+    """The columns that come from folders named like `day=2026-01-01`."""
+    keys = (key for part, _ in table.parts for key in part.keys.items())
+    return {name for name, value in keys if re.match(r"\d{4}-\d\d-\d\d", value)}

@@ -3,8 +3,10 @@
 There is a kind of learner for each kind of sampler, and `learner_class` picks it.
 """
 
+import contextlib
 import dataclasses
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -17,7 +19,6 @@ from rl_train.components.schedules import steps_of, with_budget
 from rl_train.errors import UserError, warn
 from rl_train.interfaces import Agent, Batch, Transition, Update
 from rl_train.keys import Keys
-from rl_train.loop.averaging import WeightAverage
 from rl_train.loop.metrics import Metrics
 from rl_train.loop.settings import Rounds
 from rl_train.replay import Replay, ReplayBuffer
@@ -36,6 +37,45 @@ class LearnerSettings:
     replay: Replay = field(default_factory=Replay)
     devices: Devices = field(default_factory=Devices)
     weight_averaging: float | None = None
+
+
+class WeightAverage:
+    """The policy's exponential average, for evaluation and export. With no `decay` it is empty."""
+
+    def __init__(self, agent: Agent, decay: float | None) -> None:
+        self._decay = decay
+        self._weights = {} if decay is None else agent.policy_variables()
+        if decay is not None and not (
+            self._weights and all(v.trainable for v in self._weights.values())
+        ):
+            raise UserError(
+                f"train_eval.weight_averaging needs a policy that is a network alone, and "
+                f"{wrappers.name_of(agent)}'s is not."
+            )
+        self.variables = specs.zero_variables(self._weights)
+
+    def restart(self) -> None:
+        specs.assign(self.variables, self._weights)
+
+    def update(self, updates_before: tf.Tensor) -> None:
+        if self._decay is None:
+            return
+        # A short memory at first, or the untrained weights would linger.
+        count = tf.cast(updates_before, tf.float32)
+        decay = tf.minimum(self._decay, (1 + count) / (10 + count))
+        for name, average in self.variables.items():
+            kept = tf.cast(decay, average.dtype)
+            average.assign(kept * average + (1 - kept) * self._weights[name])
+
+    @contextlib.contextmanager
+    def in_place(self) -> Iterator[None]:
+        """The agent acts with the average inside the block."""
+        live = {name: variable.numpy() for name, variable in self._weights.items()}
+        specs.assign(self._weights, self.variables)
+        try:
+            yield
+        finally:
+            specs.assign(self._weights, live)
 
 
 class Learner(ABC):

@@ -1,21 +1,79 @@
-"""Running totals, kept inside the compiled loop, and the rows that are logged from them."""
+"""Running totals and faults, kept inside the compiled loop, and the rows logged from them."""
 
+import functools
 import math
+import operator
 
 import numpy as np
 import tensorflow as tf
 
 from rl_train import specs
 from rl_train.components import masks
-from rl_train.errors import UserError, warn
+from rl_train.errors import TrainingError, UserError, warn
 from rl_train.interfaces import Transition
-from rl_train.loop.faults import NOT_FINITE, Faults
 from rl_train.storage.run_folder import Row
 
 Totals = dict[str, float]
 
 _SUMS = ("return", "regret", "uniform_regret")
 _COUNTS = ("episodes", "episode_steps", "suboptimal")
+_NOT_FINITE = "was NaN or infinite."
+
+_NEVER = np.iinfo(np.int64).max
+_KINDS = 2**22  # A fault is kept as step * _KINDS + its place among the kinds.
+
+
+class Faults:
+    """XLA drops assertions, so the compiled loop notes its first fault for Python to raise."""
+
+    def __init__(self) -> None:
+        self._first = tf.Variable(_NEVER, trainable=False)
+        self._places: dict[tuple[str, type[Exception]], int] = {}
+
+    def initialize(self) -> None:
+        self._first.assign(_NEVER)
+
+    def note(
+        self,
+        faults: list[str],
+        is_sound: tf.Tensor,
+        first_step: tf.Tensor,
+        error: type[Exception] = TrainingError,
+    ) -> None:
+        """`is_sound` has a row for each step from `first_step` on, and a column for each fault."""
+        places = [self._places.setdefault((words, error), len(self._places)) for words in faults]
+        rows = np.arange(is_sound.shape[0], dtype=np.int64)[:, None]
+        codes = first_step * _KINDS + (rows * _KINDS + np.array(places, np.int64))
+        self._first.assign(
+            tf.minimum(self._first, tf.reduce_min(tf.where(is_sound, _NEVER, codes)))
+        )
+
+    def note_each(
+        self, is_sound: dict[str, tf.Tensor], first_step: tf.Tensor, error: type[Exception]
+    ) -> None:
+        if is_sound:
+            self.note(list(is_sound), tf.stack(list(is_sound.values()), axis=1), first_step, error)
+
+    def note_not_finite(self, watched: dict[str, list[tf.Tensor]], first_step: tf.Tensor) -> None:
+        """Each name stands for batches of one shape. A fault names its column."""
+        faults, columns = [], []
+        for name, batches in watched.items():
+            finite = functools.reduce(operator.and_, map(tf.math.is_finite, batches))
+            columns.append(tf.reshape(finite, [finite.shape[0], -1]))
+            if finite.shape.rank == 1:
+                faults.append(f"{name} {_NOT_FINITE}")
+            else:
+                faults += [
+                    f"column {i} of {name} {_NOT_FINITE}" for i in range(columns[-1].shape[1])
+                ]
+        self.note(faults, tf.concat(columns, axis=1), first_step)
+
+    def check(self) -> None:
+        """Raises the earliest fault so far."""
+        if (first := int(self._first.numpy())) != _NEVER:
+            step, place = divmod(first, _KINDS)
+            words, error = list(self._places)[place]
+            raise error(f"At step {step + 1:,}, {words}")
 
 
 class Metrics:
@@ -92,7 +150,7 @@ class Metrics:
             warn(f"The agent's `update` gives {unnamed}. To log that, add it to statistic_names.")
         values = tf.stack([tf.cast(statistics[name], tf.float64) for name in self._statistic_names])
         self._statistics.assign_add(values)
-        faults = [f"the {name} {NOT_FINITE}" for name in self._statistic_names]
+        faults = [f"the {name} {_NOT_FINITE}" for name in self._statistic_names]
         self.faults.note(faults, tf.math.is_finite(values)[None], step - 1)
 
     def abandon_episodes(self, abandoned: np.ndarray) -> None:

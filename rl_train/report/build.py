@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from html import escape
 from pathlib import Path
 
 from rl_train.configuration.checks import local_path
-from rl_train.documents import tables, wording
+from rl_train.documents import html, tables, wording
 from rl_train.errors import UserError
-from rl_train.report import findings, gallery, naming, page, reading
+from rl_train.report import findings, naming, reading
+from rl_train.report.gallery import Gallery, draw_all
 from rl_train.report.results import Problem, State
 from rl_train.storage import files, locks
 
@@ -15,6 +17,20 @@ _CSV = b"experiment,seed"
 _HTML = b'<!DOCTYPE html>\n<html lang="en"><head><meta'
 _STARTS = {"results.csv": _CSV, "confirmation.csv": _CSV, "report.html": _HTML}
 _NOT_FIGURES = ("format_version", "seed", "versions")
+_METHODS = {
+    "Mean ± 95%": "The mean across seeds, with Student's t interval. The bands are the same at "
+    "each step, but span the two runs where there are only two. "
+    "Wall time is the seeds' median at that step.",
+    "IQM": "The interquartile mean: the mean without the best and the worst quarter of the seeds.",
+    "Of uniform": "Regret as a share of what a uniform policy would expect on the same contexts.",
+    "P(beats first)": "How often a run did better than one of the table's first row; a tie counts "
+    "as half. Runs are paired by seed where both have the same seeds.",
+    "Beats, or within the noise": "A two-sided t-test at 5%, paired or Welch's, with Holm's "
+    "correction for all the pairs of a problem. Within the noise does not mean equal: more seeds "
+    "may show a difference.",
+    "Fresh seeds": "A sweep's winner is flattered by the seeds that chose it. Its mean on seeds "
+    "that took no part in the choice is the unbiased figure.",
+}
 
 
 @dataclass
@@ -56,14 +72,14 @@ def write_report(folders: Sequence[Path], output: Path | None = None) -> Report:
         sections = [findings.examine(problem) for problem in problems]
         report = Report(output / "report.html", findings.progress(problems), sections)
         files.write_text(output / "results.csv", as_csv(problems, fresh=False))
-        figures = gallery.draw_all(problems, output / "figures")
+        figures = draw_all(problems, output / "figures")
         written = figures.paths
         if any(e.fresh_runs for p in problems for each in p.comparisons for e in each.entries):
             written.append(output / "confirmation.csv")
             files.write_text(written[-1], as_csv(problems, fresh=True))
         names = dict.fromkeys(wording.printable(folder.resolve().name) for folder in folders)
-        html = page.as_html(wording.listed(list(names)), report.progress, sections, figures)
-        files.write_text(report.html_path, html)
+        page = _as_html(wording.listed(list(names)), report.progress, sections, figures)
+        files.write_text(report.html_path, page)
         _remove_stale(output, written)
     return report
 
@@ -105,3 +121,48 @@ def as_csv(problems: list[Problem], fresh: bool) -> str:
     ]
     columns = dict.fromkeys(["experiment", "seed", *swept, *(name for row in rows for name in row)])
     return tables.as_csv(list(columns), rows)
+
+
+def _as_html(title: str, progress: str, sections: list[findings.Findings], gallery: Gallery) -> str:
+    body = [html.aside(progress)]
+    if len(sections) > 1:
+        links = (
+            f'<a href="#problem-{number}">{escape(section.problem.title)}</a>'
+            for number, section in enumerate(sections)
+        )
+        overview = html.image(gallery.overview, "The curves of every problem")
+        body += [f"<nav>{''.join(links)}</nav>", f'<div class="overview">{overview}</div>']
+    for number, section in enumerate(sections):
+        body += [f'<h2 id="problem-{number}">{escape(section.problem.title)}</h2>']
+        body += _section(section, gallery)
+    return html.page(title, body, _METHODS)
+
+
+def _section(section: findings.Findings, gallery: Gallery) -> list[str]:
+    problem = section.problem
+    parts = [
+        html.aside(section.subtitle),
+        html.table(section.table, "ranked"),
+        html.notes(section.verdicts, "verdicts"),
+        html.notes(section.diagnoses, "missing"),
+        html.notes(section.missing, "missing"),
+    ]
+    if section.pairs.rows:
+        pairs = html.table(section.pairs, "pairs")
+        parts.append(f"<details><summary>Every pair</summary>{pairs}</details>")
+    if problem in gallery.curves:
+        images = (
+            html.image(path, f"{problem.metric.name} on {problem.title} against {axis}")
+            for path, axis in zip(gallery.curves[problem], ("steps", "wall time"), strict=True)
+        )
+        parts.append(f'<div class="row">{"".join(images)}</div>')
+    for sweep in section.sweeps:
+        heading = f"Sweep of {sweep.comparison.name}"
+        path = gallery.sweeps.get(sweep.comparison)
+        image = html.image(path, heading) if path else ""
+        parts += [
+            html.heading(3, heading),
+            html.notes([sweep.verdict], "verdicts"),
+            f'<div class="sweep">{image}{html.table(sweep.table, "ranked")}</div>',
+        ]
+    return parts

@@ -1,20 +1,23 @@
-"""The one way into training, for a gin file and for `train_eval` alike."""
+"""The one way into training, for a gin file and for `train_eval` alike, on one host or many."""
 
 import contextlib
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from rl_train.configuration.checks import Count, checked
 from rl_train.configuration.gin_files import Command
-from rl_train.errors import UserError
+from rl_train.distributed import cluster, multi_worker
+from rl_train.errors import UserError, warn
 from rl_train.experiment.gin_plan import GinPlan
 from rl_train.loop.display import Display
 from rl_train.loop.outer import OnEvaluation
-from rl_train.run import hosting
+from rl_train.mirror import copies
+from rl_train.mirror.urls import checked_url
 from rl_train.run.arguments import default_parent
 from rl_train.run.fine_tuning import FineTuner, beginning_of
 from rl_train.runtime import machine
-from rl_train.storage.run_folder import RunFolder
+from rl_train.storage.run_folder import Row, RunFolder
 from rl_train.storage.stored_defaults import StoredDefaults
 from rl_train.storage.stored_run import StoredRun
 
@@ -38,9 +41,9 @@ def train(
     if root_dir is None:
         seed = GinPlan.glance(command).seed if seed is None else seed
         root_dir = default_parent(command.paths) / f"seed_{seed}"
-    host = hosting.host_index(lambda: GinPlan.glance(command).devices.hosts)
+    host = _host_index(lambda: GinPlan.glance(command).devices.hosts)
     with contextlib.ExitStack() as stack:
-        folder = stack.enter_context(hosting.own_folder(RunFolder(root_dir), host, mirror))
+        folder = stack.enter_context(_own_folder(RunFolder(root_dir), host, mirror))
         # Large matrix products round differently with the count, so a run keeps its own.
         threads = checked("The thread count", threads, Count | None)
         threads = threads or (folder.header() or {}).get("threads", machine.DEFAULT_THREADS)
@@ -50,7 +53,7 @@ def train(
         plan = gin_plan.plan
         if follows and plan.devices.hosts > 1:
             raise UserError("Mode continuous_finetune runs on one host. Set Devices.hosts = 1.")
-        display = stack.enter_context(hosting.among_hosts(plan.devices.hosts, display))
+        display = stack.enter_context(_among_hosts(plan.devices.hosts, display))
         experiment = stack.enter_context(contextlib.closing(gin_plan.build(threads, evaluates)))
         experiment.accepts_changes = accept_changes
         seed, on_evaluation = plan.seed if seed is None else seed, None if host else on_evaluation
@@ -59,3 +62,56 @@ def train(
                 *follows
             )
         return experiment.run(folder, seed, display, on_evaluation)
+
+
+def _host_index(find_hosts: Callable[[], int]) -> int:
+    """0 for the chief, and for a run on one host. `find_hosts` reads `Devices.hosts`, and is called
+    only if the answer depends on it.
+    """
+    named = cluster.named()
+    if named is None or named.index == 0 or (hosts := find_hosts()) == 1:
+        return 0
+    return cluster.for_hosts(hosts).index
+
+
+@contextlib.contextmanager
+def _own_folder(root: RunFolder, host: int, mirror: str | None) -> Iterator[RunFolder]:
+    """This host's part of the run's folder, fetched from its part of the mirror and kept there."""
+    below = cluster.subfolder(host)
+    folder = RunFolder(root.path / below)
+    if mirror is None:
+        yield folder
+        return
+    with copies.kept(folder.path, "/".join([checked_url(mirror, root.path), *below.parts])):
+        yield folder
+
+
+@contextlib.contextmanager
+def _among_hosts(count: int, display: Display) -> Iterator[Display]:
+    """Goes around building and training. Gives what this host is to show."""
+    if count == 1:
+        if (named := cluster.named()) and len(named.tasks) > 1:
+            warn(
+                f"TF_CONFIG names {len(named.tasks)} hosts, but Devices.hosts is 1, so this "
+                "process trains alone."
+            )
+        yield display
+        return
+    members = cluster.for_hosts(count)
+    display.say(f"This is {members.name(members.index)} of {count}. Waiting for the others.")
+    with multi_worker.joined(members) as hosts:
+        yield display if hosts.is_chief else _WorkerDisplay(display)
+
+
+class _WorkerDisplay(Display):
+    """Progress and rows are the chief's to show."""
+
+    def __init__(self, display: Display) -> None:
+        self.say = display.say  # type: ignore[method-assign]
+
+    def start(self, step: int, end: int, resumed: bool) -> None:
+        if resumed:
+            self.say(f"Going on from step {step:,}.")
+
+    def finish(self, folder: RunFolder, summary: Row, trained: bool) -> None:
+        self.say(f"Finished at step {summary['steps']:,}. The chief has the results.")
