@@ -61,6 +61,11 @@ def new_parser(name: str, description: str | None) -> argparse.ArgumentParser:
     )
 
 
+def add_repeated(parser: argparse.ArgumentParser, flag: str, metavar: str, words: str) -> None:
+    words += "; may be repeated"
+    parser.add_argument(flag, action="append", default=[], metavar=metavar, help=words)
+
+
 def execute(
     parser: argparse.ArgumentParser,
     action: Callable[[argparse.Namespace], object],

@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -148,9 +149,7 @@ def _write_numpy(policy: Exportable, path: Path) -> formats.Served:
         [NumberColumn(f"x{index}", 0.0, 1.0, False) for index in range(spec.shape[0])]
     )
     numbers = signature.actions.for_env(np.arange(DiscreteActions.of(signature.action_spec).count))
-    settings = {
-        name: getattr(agent, name) for name in ("alpha", "prior_weight", "intercept", "half_life")
-    }
+    settings = {each.name: getattr(agent, each.name) for each in fields(Settings)}
     sums = [agent.policy_variables()[f"ridge/{n}"].numpy() for n in kept(Settings(**settings))]
     save_model(
         path,

@@ -21,7 +21,7 @@ REPLAY = "replay.npz"
 _REPORT_LIST = ".report_files"
 _NAME = r"[^/.][^/]*"
 _CHECKPOINT = re.compile(r"(?:stages/(\d+)/)?checkpoints/step_(\d+)(?=/)")
-_NEEDED = ("manifest.json", *(f"{part}.npz" for part in PARTS if part != "examples"))
+_NEEDED = ("manifest.json", *(f"{part}.npz" for part in PARTS))
 _WRITTEN = {
     "run.json": re.compile(
         rf"""config\.gin | metrics\.jsonl | summary\.json | curves\.png

@@ -22,13 +22,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = cli.new_parser("report", __doc__)
     add = parser.add_argument
     add("folders", nargs="*", metavar="D", help="a study's folder, a run's, or a folder of runs")
-    add(
-        "--mirror",
-        action="append",
-        default=[],
-        metavar="URL",
-        help="a mirror of one of those, or a URL above several; may be repeated",
-    )
+    cli.add_repeated(parser, "--mirror", "URL", "a mirror of one of those, or a URL above several")
     add(
         "--output",
         metavar="D",

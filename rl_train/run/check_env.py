@@ -24,7 +24,7 @@ from rl_train.runtime import global_random
 from rl_train.runtime.xla import compiled
 from rl_train.specs import Nest
 from rl_train.vector import tensor_envs
-from rl_train.vector.host_envs import HostVectorEnv
+from rl_train.vector.host_envs import HostVectorEnv, joined
 
 STEPS = 2_000
 
@@ -102,7 +102,7 @@ def _random_actions(batch: HostVectorEnv, env: HostEnv, seed: int) -> Iterator[n
 def _play_on_host(env: HostEnv, seed: int) -> Transition:
     batch = HostVectorEnv([env])
     batch.initialize(seed)
-    return _joined([batch.step(action) for action in _random_actions(batch, env, seed)])
+    return joined([batch.step(action) for action in _random_actions(batch, env, seed)])
 
 
 def _play_compiled(env: TensorEnv | Bandit) -> Transition:
@@ -132,17 +132,11 @@ def _play_compiled(env: TensorEnv | Bandit) -> Transition:
     for first in range(0, STEPS, size):
         state, transition = step(state, np.array(first))
         rows.append(transition)
-    return _joined(rows)
-
-
-def _joined(rows: list[Transition]) -> Transition:
-    return tf.nest.map_structure(lambda *parts: np.concatenate(parts), *rows)
+    return joined(rows)
 
 
 def _inspect(env: Any, rows: Transition, found: _Findings) -> None:
-    seen = tf.nest.map_structure(
-        lambda *both: np.concatenate(both), rows.observation, rows.next_observation
-    )
+    seen = joined([rows.observation, rows.next_observation])
     wanted = specs.named("observation", env.observation_spec)
     for name, values in (specs.named("observation", seen) | {"reward": rows.reward}).items():
         spec = wanted.get(name)

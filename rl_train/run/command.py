@@ -24,20 +24,10 @@ from rl_train.storage.stored_run import RECOMMENDED, StoredRun
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = cli.new_parser("run", __doc__)
     add = parser.add_argument
-    add(
-        "--gin_file",
-        action="append",
-        default=[],
-        metavar="F",
-        help="a path or a shipped experiment's name; if repeated, later files win",
+    cli.add_repeated(
+        parser, "--gin_file", "F", "a path or a shipped experiment's name, where later ones win"
     )
-    add(
-        "--gin_bindings",
-        action="append",
-        default=[],
-        metavar="B",
-        help="a line of gin that overrides the files; may be repeated",
-    )
+    cli.add_repeated(parser, "--gin_bindings", "B", "a line of gin that overrides the files")
     add("--root_dir", metavar="D", help="the run's folder (default: runs/<experiment>/seed_<N>)")
     add("--seed", type=int, metavar="N", help="default: train_eval.seed, which is 0 unless bound")
     add("--threads", type=int, metavar="N", help="default: 1, or what the run began with")

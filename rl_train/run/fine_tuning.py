@@ -15,7 +15,8 @@ from rl_train.run.following import FIGURES, new_checkpoints, result_line, skippi
 from rl_train.storage import files, migrations, provenance
 from rl_train.storage.checkpoints import Unreadable
 from rl_train.storage.figure_names import info_figures
-from rl_train.storage.run_folder import FORMAT_VERSION, Row, RunFolder, locked
+from rl_train.storage.migrations import FORMAT_VERSION
+from rl_train.storage.run_folder import Row, RunFolder, locked
 from rl_train.storage.stored_defaults import StoredDefaults
 from rl_train.storage.stored_run import StoredRun, read_results
 

@@ -12,7 +12,8 @@ from rl_train.runtime import caller
 from rl_train.storage import files
 from rl_train.storage.checkpoints import Unreadable
 from rl_train.storage.figure_names import info_figures
-from rl_train.storage.run_folder import FORMAT_VERSION, Row, RunFolder
+from rl_train.storage.migrations import FORMAT_VERSION
+from rl_train.storage.run_folder import Row, RunFolder
 from rl_train.storage.stored_run import StoredRun
 
 POLL_SECONDS = 0.2

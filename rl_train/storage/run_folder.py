@@ -12,8 +12,7 @@ from rl_train.configuration.checks import local_path
 from rl_train.errors import UserError
 from rl_train.storage import files, locks, migrations
 from rl_train.storage.checkpoints import Checkpointer
-
-FORMAT_VERSION = migrations.FORMAT_VERSION
+from rl_train.storage.migrations import FORMAT_VERSION
 
 Row = dict[str, Any]
 """A line of `metrics.jsonl`."""

@@ -12,10 +12,9 @@ from rl_train import redaction
 from rl_train.configuration.checks import local_path
 from rl_train.errors import UserError
 from rl_train.storage import files, migrations
+from rl_train.storage.migrations import FORMAT_VERSION
 from rl_train.storage.run_folder import RunFolder
 from rl_train.storage.stored_defaults import StoredDefaults
-
-FORMAT_VERSION = migrations.FORMAT_VERSION
 
 _REPAIR = "Delete it and repeat the study's command, which keeps the runs that have finished."
 

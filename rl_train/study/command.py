@@ -34,20 +34,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     add("experiments", nargs="+", metavar="F", help="a gin file or a shipped experiment's name")
     add("--seeds", type=int, required=True, metavar="N", help="how many seeds for each variant")
     add("--root_dir", required=True, metavar="D", help="the study's folder")
-    add(
-        "--sweep",
-        action="append",
-        default=[],
-        metavar="S",
-        help="Name.setting=[values]; repeat it for a grid",
-    )
-    add(
-        "--gin_bindings",
-        action="append",
-        default=[],
-        metavar="B",
-        help="a line of gin for all experiments; may be repeated",
-    )
+    cli.add_repeated(parser, "--sweep", "S", "Name.setting=[values], for each axis of a grid")
+    cli.add_repeated(parser, "--gin_bindings", "B", "a line of gin for all experiments")
     add("--first_seed", type=int, default=0, metavar="N", help="default: 0")
     add(
         "--fresh_seeds",

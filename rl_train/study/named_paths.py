@@ -80,7 +80,7 @@ def _named_in(code: "_Code") -> tuple[set[Path], set[Path]]:
             text, use = text.lstrip("/~"), _Use.KEPT
         found.update(_matches(text, use, [here, folder]))
         if use == _Use.READ and Path(text).parent.parts[:1] not in ((), ("..",)):
-            homes.update(filter(os.path.isdir, [_tidy(here / text).parent]))
+            homes.update(filter(os.path.isdir, [tidy(here / text).parent]))
     return found, homes
 
 
@@ -103,7 +103,7 @@ def _matches(text: str, use: _Use, bases: Sequence[Path]) -> Iterator[Path]:
                 continue
         pattern = re.sub(rf"({_ANY}|\[[^/]*?\])+", "*", os.path.relpath(whole, base))
         for name in glob.glob(pattern, root_dir=base, recursive=True):  # noqa: PTH207
-            path = _tidy(base / name)
+            path = tidy(base / name)
             is_above = any(each.is_relative_to(path) for each in bases)
             if path.is_file() or (takes_folders and not is_above):
                 yield path
@@ -333,5 +333,5 @@ def _parsed(module: Path) -> ast.AST:
     return ast.Pass()  # The worker that imports it will name the mistake.
 
 
-def _tidy(path: Path) -> Path:
+def tidy(path: Path) -> Path:
     return Path(os.path.normpath(path))

@@ -22,7 +22,7 @@ from rl_train.configuration import catalog, gin_files, secret_values, user_code
 from rl_train.configuration.bindings import Unresolving
 from rl_train.errors import UserError, warn
 from rl_train.mirror import contents
-from rl_train.study.named_paths import Named, named_paths
+from rl_train.study.named_paths import Named, named_paths, tidy
 
 MAX_BYTES = 500 * 10**6
 """Ray takes a package of up to 512 MiB."""
@@ -43,7 +43,7 @@ def pack(experiments: Sequence[Path], bindings: Sequence[str], archive: Path) ->
     read = gin_files.proofread(experiments, bindings)
     own_gin = [path for path in read if not catalog.shipped_name(path)]
     secret_values.check_can_be_sent(own_gin, bindings)
-    links = {str(_tidy(path)): str(path.resolve()) for path in own_gin}
+    links = {str(tidy(path)): str(path.resolve()) for path in own_gin}
     imports, settings = _mentions([*map(catalog.text_of, own_gin), *bindings])
     imports += user_code.modules_named_in(" ".join(text for _, text in settings))
     beside = [str(path.parent) for path in experiments if not catalog.shipped_name(path)]
@@ -51,7 +51,7 @@ def pack(experiments: Sequence[Path], bindings: Sequence[str], archive: Path) ->
         modules = _modules(imports)
 
     named = named_paths(modules.values(), settings)
-    code = {*map(Path, [*links, *links.values()]), *map(_tidy, modules.values())}
+    code = {*map(Path, [*links, *links.values()]), *map(tidy, modules.values())}
     roots = {str(_import_folder(name, path)) for name, path in modules.items()}
     sent = sorted(_within_limit(code, named))
     with zipfile.ZipFile(archive, "w", strict_timestamps=False) as written:
@@ -170,7 +170,3 @@ def _is_worth_entering(folder: Path) -> bool:
 
 def _size(files: Iterable[Path]) -> int:
     return sum(path.stat().st_size for path in files)
-
-
-def _tidy(path: Path) -> Path:
-    return Path(os.path.normpath(path))

@@ -40,6 +40,10 @@ def stack(observations: Sequence[Nest]) -> Nest:
     return tf.nest.map_structure(lambda *rows: np.array(rows), *observations)
 
 
+def joined(batches: Sequence[Nest]) -> Nest:
+    return tf.nest.map_structure(lambda *rows: np.concatenate(rows), *batches)
+
+
 class _Episode:
     """An open episode, as the seed and actions that lead to it."""
 

@@ -22,8 +22,7 @@ from rl_train.configuration.registry import configurable
 from rl_train.errors import TrainingError, UserError, message_of, unfinished
 from rl_train.interfaces import Env, HostEnv, Transition, VectorEnv
 from rl_train.runtime import signals
-from rl_train.specs import Nest
-from rl_train.vector.host_envs import HostVectorEnv
+from rl_train.vector.host_envs import HostVectorEnv, joined
 
 _REPLAYED_STEPS_PER_TIMEOUT = 1_000
 _SECONDS_TO_CLOSE = 2.0
@@ -64,10 +63,10 @@ class WorkerVectorEnv(VectorEnv):
         self._call("initialize", [(seed,)] * len(self._shares))
 
     def step(self, actions: np.ndarray) -> Transition:
-        return _joined(self._call("step", [(actions[share],) for share in self._shares]))
+        return joined(self._call("step", [(actions[share],) for share in self._shares]))
 
     def expected_rewards(self) -> np.ndarray:
-        return _joined(self._call("expected_rewards", [()] * len(self._shares)))
+        return joined(self._call("expected_rewards", [()] * len(self._shares)))
 
     def snapshot(self) -> dict[str, np.ndarray]:
         parts = self._call("snapshot", [()] * len(self._shares))
@@ -76,7 +75,7 @@ class WorkerVectorEnv(VectorEnv):
     def restore(self, arrays: dict[str, np.ndarray]) -> np.ndarray:
         steps = sum(len(array) for name, array in arrays.items() if name.endswith("/actions"))
         patience = 1 + steps / _REPLAYED_STEPS_PER_TIMEOUT
-        return _joined(self._call("restore", [(arrays,)] * len(self._shares), patience))
+        return joined(self._call("restore", [(arrays,)] * len(self._shares), patience))
 
     def lost_counters(self, arrays: dict[str, np.ndarray]) -> list[str]:
         parts = self._call("lost_counters", [(arrays,)] * len(self._shares))
@@ -102,7 +101,7 @@ class WorkerVectorEnv(VectorEnv):
         results, observations, ended = zip(
             *(self._answer(number, timeout) for number in range(len(self._shares))), strict=True
         )
-        self.observation = _joined(observations)
+        self.observation = joined(observations)
         self.final_figures = [figures for share in ended for figures in share]
         return list(results)
 
@@ -126,10 +125,6 @@ class WorkerVectorEnv(VectorEnv):
         if isinstance(answer, str):
             raise TrainingError(f"{who} failed: {answer}")
         return answer
-
-
-def _joined(parts: Sequence[Nest]) -> Nest:
-    return tf.nest.map_structure(lambda *rows: np.concatenate(rows), *parts)
 
 
 # A stop is the trainer's to handle: it needs its workers in order to save. With SIG_IGN, every
