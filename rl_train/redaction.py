@@ -70,14 +70,10 @@ def masked(settings: Mapping[str, str]) -> dict[str, str]:
     for name, text in sorted(settings.items()):
         found = list(_found(text, macros, name))
         for each in found:
-            stem, taken = (
-                f"<secret:RL_TRAIN_{_words(each.names[-1]).upper()}",
-                placeholders.values(),
-            )
+            stem = f"<secret:RL_TRAIN_{_words(each.names[-1]).upper()}"
             choices = (f"{stem}_{n}>" if n > 1 else f"{stem}>" for n in itertools.count(1))
-            placeholders.setdefault(
-                text[each.start : each.end], next(c for c in choices if c not in taken)
-            )
+            free = next(choice for choice in choices if choice not in placeholders.values())
+            placeholders.setdefault(text[each.start : each.end], free)
         for start, end, _, is_text in reversed(found):
             new = placeholders[text[start:end]]
             result[name] = (

@@ -65,11 +65,8 @@ class SharedRidge(Regression):
             return specs.zero_variable(shape, dtype)
 
         self._gram, self._origin = zeros(width + 1, width + 1), zeros()
-        self._root, self._weights, self._priors = (
-            zeros(width, width),
-            zeros(width),
-            zeros(NUM_PRIORS),
-        )
+        self._root, self._weights = zeros(width, width), zeros(width)
+        self._priors = zeros(NUM_PRIORS)
         self._ids, self._arm_sums = zeros(places, dtype=tf.int64), zeros(places, width + 1)
         self._by_id, self._noise = zeros(places, dtype=tf.int64), zeros()
         self.variables = specs.named(

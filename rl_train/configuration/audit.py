@@ -41,10 +41,8 @@ def check_names(source: Source) -> None:
 
     for binding in (each for each in source.bindings if each.kind == Kind.GIVEN):
         if binding.selector == MACRO and binding.scope not in used_macros:
-            kind, hint = (
-                "macro",
-                did_you_mean(binding.scope, used_macros) or _nearest_setting(binding.scope),
-            )
+            kind = "macro"
+            hint = did_you_mean(binding.scope, used_macros) or _nearest_setting(binding.scope)
         elif binding.selector != MACRO and binding.scope not in scopes:
             kind, hint = "scope", did_you_mean(binding.scope, scopes)
         else:

@@ -287,14 +287,8 @@ def _resets_with_seed(env: Any) -> bool:
 
 def _kind(space: Any) -> str:
     """The name of the space's standard class, which is the same in both libraries."""
-    return next(
-        (
-            cls.__name__
-            for cls in type(space).__mro__
-            if cls.__module__.startswith(("gym.", "gymnasium."))
-        ),
-        type(space).__name__,
-    )
+    bases = (c for c in type(space).__mro__ if c.__module__.startswith(("gym.", "gymnasium.")))
+    return next(bases, type(space)).__name__
 
 
 def _observation_spec(space: Any, left_out: list[str], name: str = "observation") -> Nest:

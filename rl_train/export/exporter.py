@@ -117,14 +117,10 @@ def compare(
         tolerance = max(TOLERANCE, rounding.max()) if live.dtype == np.float16 else TOLERANCE
         wrong, detail = ~(errors <= tolerance), f"within {errors.max():.0e} of the range"
     if wrong.any():
+        is_fine = met and any(leaf.dtype == np.float64 for leaf in tf.nest.flatten(raw))
         raise TrainingError(
             f"The export differs from the live policy on {wrong.sum():,} of {len(live):,} "
-            "observations, so it was not written."
-            + (
-                _TOO_FINE
-                if any(leaf.dtype == np.float64 for leaf in tf.nest.flatten(raw) if met)
-                else ""
-            )
+            f"observations, so it was not written.{_TOO_FINE if is_fine else ''}"
         )
     which = f"observations, {met} of them from training" if met else "random observations"
     return f"acts as the live policy on {len(live):,} {which} ({detail})"

@@ -191,11 +191,8 @@ def _as_state(spec: Nest, state: Any, rows: list[int]) -> Nest:
             raise UserError(f"The state must have shape {shape} here, not {np.shape(given)}.")
         return np.asarray(given, leaf.dtype.as_numpy_dtype).reshape(-1, *leaf.shape)
 
-    return (
-        tf.nest.map_structure(as_rows, spec, state)
-        if tf.nest.is_nested(spec)
-        else as_rows(spec, state)
-    )
+    is_nested = tf.nest.is_nested(spec)
+    return tf.nest.map_structure(as_rows, spec, state) if is_nested else as_rows(spec, state)
 
 
 def _is_other_float(spec: tf.TensorSpec) -> bool:
@@ -248,9 +245,8 @@ def _as_batch(spec: Nest, observation: Any, gaps: bool = False) -> tuple[Nest, b
         except (KeyError, IndexError, TypeError):
             hint = f" This policy keeps to the environment's {masks.MASK}." * masks.has_mask(spec)
             raise UserError(f"The observation must have the parts {list(keys)}.{hint}") from None
-        return (dict(zip(keys, parts, strict=True)) if isinstance(spec, dict) else parts), all(
-            singles
-        )
+        batch = dict(zip(keys, parts, strict=True)) if isinstance(spec, dict) else parts
+        return batch, all(singles)
     array, shape = _as_array(spec, observation), tuple(spec.shape)
     if shape not in (array.shape, array.shape[1:]):
         raise UserError(

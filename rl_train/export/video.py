@@ -81,10 +81,8 @@ def _host_episode(env: HostEnv, act: _Greedy, seed: int) -> Iterator[np.ndarray 
 
 
 def _tensor_episode(env: TensorEnv, act: _Greedy, seed: int) -> Iterator[np.ndarray | None]:
-    state, ended = (
-        tensor_envs.initial_state(env, Keys(seed).fold("evaluation start"), 1)["env"],
-        False,
-    )
+    state = tensor_envs.initial_state(env, Keys(seed).fold("evaluation start"), 1)["env"]
+    ended = False
     for time in itertools.count(1):
         yield env.render(tf.nest.map_structure(lambda rows: rows.numpy()[0], state))
         if ended:

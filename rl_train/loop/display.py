@@ -231,11 +231,8 @@ def _summary_lines(summary: Row) -> list[tuple[str, str]]:
         lines.append(("stopped early", summary["stopped_early"]))
     if "eval_return" in summary:
         spread = summary["eval_return_sd"]
-        note = (
-            ""
-            if spread is None
-            else f" (sd {spread:{'.2g' if 0 < spread < 0.1 else ',.1f'}} over episodes)"
-        )
+        digits = ".2g" if spread and spread < 0.1 else ",.1f"
+        note = "" if spread is None else f" (sd {spread:{digits}} over episodes)"
         if cut := summary.get("eval_cut_at"):
             note += f" (episodes cut off after {cut:,} steps)"
         lines.append(("evaluation return", f"{_return(summary['eval_return'])}{note}"))

@@ -161,17 +161,10 @@ class Metrics:
         return int(self._open_length.numpy().max())
 
     def totals(self) -> Totals:
-        return dict(
-            zip(
-                (*_SUMS, *_COUNTS, *(f"statistic/{name}" for name in self._statistic_names)),
-                [
-                    value
-                    for v in (self._sums, self._counts, self._statistics)
-                    for value in v.numpy().tolist()
-                ],
-                strict=True,
-            )
-        )
+        names = (*_SUMS, *_COUNTS, *(f"statistic/{name}" for name in self._statistic_names))
+        variables = self._sums, self._counts, self._statistics
+        values = (value for variable in variables for value in variable.numpy().tolist())
+        return dict(zip(names, values, strict=True))
 
 
 def _regrets(

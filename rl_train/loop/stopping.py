@@ -45,10 +45,7 @@ class EarlyStopping:
         if self.patience and step - improved_at >= self.patience:
             return f"{self.metric} has not improved since step {improved_at:,}"
         is_judged = self.too_weak_after and step >= self.too_weak_after
-        if (
-            is_judged
-            and self.too_weak is not None
-            and max(s for _, s in scores) < sign * self.too_weak
-        ):
+        best = max(score for _, score in scores)
+        if is_judged and self.too_weak is not None and best < sign * self.too_weak:
             return f"{self.metric} had not reached {self.too_weak:g} by step {step:,}"
         return None

@@ -121,11 +121,8 @@ class Service:
             state.failing_since = math.inf
             if pause is None and operation.is_awaited():
                 del self._operations[operation]
-            if (
-                had_failed
-                and self._is_troubled
-                and not any(s.failures for s in self._operations.values())
-            ):
+            is_back = had_failed and not any(each.failures for each in self._operations.values())
+            if is_back and self._is_troubled:
                 self._is_troubled = False
                 self._tell(is_back=True)
 

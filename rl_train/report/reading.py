@@ -167,10 +167,8 @@ def _loose_comparisons(folders: list[RunFolder]) -> list[Comparison]:
         header, path = folder.header() or {}, folder.path
         if not {"agent", "problem", "settings"} <= header.keys():
             raise UserError(f"{folder.header_path} does not name its agent and its problem.")
-        settings, header["problem"] = (
-            redaction.masked(header["settings"]),
-            _masked(header["problem"]),
-        )
+        settings = redaction.masked(header["settings"])
+        header["problem"] = _masked(header["problem"])
         seed, steps = int(settings.pop(_SEED, 0)), _planned_steps(folder)
         run = _read_run(folder, seed, steps, folder.summary)
         rule = header["ranked_by"] if is_rule(header.get("ranked_by")) else None

@@ -90,16 +90,11 @@ class FineTuner:
             if stored.get("data", data) != data:
                 changed.append("the environment's data")
             self._folder.refuse_if_any(config.differences(stored["settings"]) + changed)
-            if (
-                changed := provenance.changes_since(stored, now)
-            ) and not self._experiment.accepts_changes:
+            changed = provenance.changes_since(stored, now)
+            if changed and not self._experiment.accepts_changes:
                 raise provenance.refusal(changed, f"{self._folder.path} began")
             beginning = began
-        elif (
-            self._scratch.exists()
-            or self._results_path.exists()
-            or self._folder.config_path.exists()
-        ):
+        elif any(map(Path.exists, (self._scratch, self._results_path, self._folder.config_path))):
             raise UserError(f"{self._folder.path} is in other use. Choose another --root_dir.")
         step = max(source.checkpoints(), default=0)
         held = restart_checks.renewed(stored, now, step) | {"beginning": beginning.to_json()}
@@ -108,10 +103,8 @@ class FineTuner:
         files.write_text(self._folder.config_path, config.text())
 
     def _fine_tune(self, source: StoredRun, step: int) -> Row:
-        scratch, start = (
-            RunFolder(self._scratch / str(step)),
-            WarmStart(source.root.path, step, self._keeps_step),
-        )
+        scratch = RunFolder(self._scratch / str(step))
+        start = WarmStart(source.root.path, step, self._keeps_step)
         try:
             summary = self._experiment.run(
                 scratch, self._seed, Display(), draws_curves=False, warm_start=start

@@ -66,14 +66,9 @@ class MirroredTasks(Tasks):
             self._client.close()
             self._client = None
         failure = outcome.error or trained.error
-        return replace(
-            trained,
-            error=failure and failure.replace(scratch.name, str(path.parent)),
-            warnings=[
-                w.replace(scratch.name, str(path.parent))
-                for w in trained.warnings + outcome.warnings
-            ],
-        )
+        names = scratch.name, str(path.parent)
+        warnings = [each.replace(*names) for each in trained.warnings + outcome.warnings]
+        return replace(trained, error=failure and failure.replace(*names), warnings=warnings)
 
     def _connected(self) -> Client:
         if self._client is None:

@@ -131,11 +131,8 @@ def _describe(
                 for key, text in combinations[group[0]].items()
                 if _binding((key, text)) not in outcome.value.dropped
             }
-            described[list(bases).index(name), group[0]] = (
-                name,
-                redaction.masked(values),
-                outcome.value,
-            )
+            place = list(bases).index(name), group[0]
+            described[place] = name, redaction.masked(values), outcome.value
             alike = defaultdict(list)
             for index in group:
                 alike[tuple(combinations[index][key] for key in values)].append(index)

@@ -133,7 +133,5 @@ class Pool:
         if job and job.attempts < MAX_ATTEMPTS:
             waiting.setdefault(job.group, deque()).appendleft(job)
         elif job:
-            yield (
-                job,
-                Outcome(error=f"Its worker died {MAX_ATTEMPTS} times: a crash, or no memory."),
-            )
+            error = f"Its worker died {MAX_ATTEMPTS} times: a crash, or no memory."
+            yield job, Outcome(error=error)

@@ -1,11 +1,9 @@
 """Runs what a study still lacks, then its sweeps' winners on fresh seeds."""
 
 import contextlib
-from dataclasses import dataclass
 
 from rl_train.loop.display import ProgressLine
 from rl_train.report import ranking
-from rl_train.storage.run_folder import RunFolder
 from rl_train.storage.study_folder import StudyFolder, Variant
 from rl_train.study.copies import RunCopies
 from rl_train.study.planning import Recipes
@@ -13,12 +11,6 @@ from rl_train.study.pool import Job, Pool
 from rl_train.study.tasks import note_failure
 
 FIRST_FRESH_SEED = 1_000_000
-
-
-@dataclass(frozen=True)
-class _Run:
-    folder: RunFolder
-    steps: int
 
 
 class Runner:
@@ -65,16 +57,13 @@ class Runner:
 
     def _train(self, what: str, pairs: list[tuple[Variant, int]]) -> None:
         self._study.write(self._variants)
-        runs = {}
+        runs, steps = {}, {}
         for variant, seed in pairs:
             if not ranking.finished_summary(self._study, variant, seed):
-                folder, recipe = (
-                    self._study.run_folder(variant, seed),
-                    self._recipes[variant.folder],
-                )
-                runs[Job("train", (recipe, folder.path, seed), recipe)] = _Run(
-                    folder, variant.steps
-                )
+                folder = self._study.run_folder(variant, seed)
+                recipe = self._recipes[variant.folder]
+                job = Job("train", (recipe, folder.path, seed), recipe)
+                runs[job], steps[job] = folder, variant.steps
         self._copies.before(
             self._study.run_folder(variant, seed)
             for variant in self._variants
@@ -90,16 +79,16 @@ class Runner:
                 line.say(self._copies.notice)
 
             def show() -> None:
-                under_way = [runs[job] for job in self._pool.running()]
-                self._copies.during(run.folder for run in under_way)
-                share = sum(min(1, run.folder.last_step() / run.steps) for run in under_way)
+                under_way = self._pool.running()
+                self._copies.during(runs[job] for job in under_way)
+                share = sum(min(1, runs[job].last_step() / steps[job]) for job in under_way)
                 trouble = f"{self.failures:,} failed" if self.failures else ""
                 if done or share:
                     line.show(done + share, f"{done:,}/{len(pairs):,} {what}", trouble)
 
             for job, outcome in self._pool.run(runs, show):
                 done += 1
-                folder = runs[job].folder
+                folder = runs[job]
                 name = folder.path.relative_to(self._study.path)
                 for message in outcome.warnings:
                     line.say(f"Warning: {name}: {message}")
@@ -110,6 +99,6 @@ class Runner:
                 self._copies.after(folder)
         self._copies.settle()
         for job, error in failed.items():
-            path = runs[job].folder.failure_path
+            path = runs[job].failure_path
             if error not in (text := path.read_text("utf-8", "replace") if path.exists() else ""):
-                note_failure(runs[job].folder, f"{error}\n\n{text}".strip())
+                note_failure(runs[job], f"{error}\n\n{text}".strip())

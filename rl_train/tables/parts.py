@@ -24,19 +24,8 @@ _FORMATS: dict[str, Format] = {
     ".pq": "parquet",
 }
 _NOT_TABLES = (
-    *(
-        ".xlsx",
-        ".xlsm",
-        ".xls",
-        ".ods",
-        ".pkl",
-        ".pickle",
-        ".npy",
-        ".npz",
-        ".feather",
-        ".orc",
-        ".avro",
-    ),
+    *(".xlsx", ".xlsm", ".xls", ".ods"),
+    *(".pkl", ".pickle", ".npy", ".npz", ".feather", ".orc", ".avro"),
     *(".7z", ".rar", ".lz4", ".snappy", ".deflate"),
 )
 # Such a folder keeps deleted rows in its files, and only its journal says which those are.
