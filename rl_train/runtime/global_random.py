@@ -4,56 +4,59 @@ Both libraries keep one generator for the whole process. Each copy of an environ
 state for them, which is put in place before the copy runs.
 """
 
-import _random
 import contextlib
-import ctypes
 import random
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
-# `random.getstate` and `setstate` convert 625 integers, which takes longer than a step of CartPole.
-# So the generator's own bytes, which hold no pointer, are copied. `gauss` keeps a spare draw apart.
-_GENERATOR: Any = vars(random)["_inst"]
-_BYTES = (ctypes.c_char * (_random.Random.__basicsize__ - object.__basicsize__)).from_address(
-    id(_GENERATOR) + object.__basicsize__
-)
+_FIRST_STATE = random.Random(0).getstate()
 # Not on the class: each write there would undo Python's caches of its attributes.
 _in_place: "Streams | None" = None
 
 
 class Streams:
-    """Use it inside `borrowed()`."""
+    """Use it inside `borrowed()`. Without `may_use_random`, it has a stream for NumPy alone."""
 
-    def __init__(self) -> None:
+    def __init__(self, may_use_random: bool = True) -> None:
         # The kind that `np.random.seed` expects, for an environment that seeds itself.
         self._bits = np.random.MT19937(0)
-        self._state: tuple[bytes, float | None] | None = None
+        self._may_use_random, self._state = may_use_random, _FIRST_STATE
+        self._first_draw: int | None = None
+        """What `_state` gives next, for as long as nothing has drawn since the seed."""
 
     def seed(self, seed: int) -> None:
         self.put_in_place()
         np.random.seed(seed)
-        random.seed(seed)
+        if self._may_use_random:
+            random.seed(seed)
+            self._state, self._first_draw = random.getstate(), random.getrandbits(32)
+            random.setstate(self._state)
 
     def put_in_place(self) -> None:
         global _in_place
         # Every time: this also drops a spare normal draw, which must not depend on who ran last.
         set_bit_generator(self._bits)
-        if _in_place is not self:
+        if self._may_use_random and _in_place is not self:
             _put_away()
-            if self._state is None:
-                random.seed(0)
-            else:
-                _BYTES.raw, _GENERATOR.gauss_next = self._state
+            random.setstate(self._state)
             _in_place = self
+
+    def _save(self) -> None:
+        """`getstate` takes longer than a step of CartPole, so one draw tells if it is needed."""
+        if self._first_draw is None:
+            self._state = random.getstate()
+        elif random.getrandbits(32) != self._first_draw:
+            version, (*words, place), spare = random.getstate()
+            # Without that draw.
+            self._state, self._first_draw = (version, (*words, place - 1), spare), None
 
 
 def _put_away() -> None:
     global _in_place
     if _in_place is not None:
-        _in_place._state = _BYTES.raw, _GENERATOR.gauss_next
+        _in_place._save()
     _in_place = None
 
 

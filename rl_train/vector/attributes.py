@@ -44,6 +44,13 @@ def is_stock(value: Any) -> bool:
     return _package(type(value)) in _STOCK
 
 
+def has_users_code(env: Env) -> bool:
+    """Whether a step may run any, as a class or as a function that a wrapper was given."""
+    inner = [*layers(env)][1:]
+    held = (value for layer in inner for value in vars(layer).values())
+    return not inner or not all(map(is_stock, [env, *inner])) or any(map(callable, held))
+
+
 def of(layer: Any) -> Attributes:
     """Its attributes and theirs in turn, by their paths."""
     return _parts(type(layer).__name__, vars(layer), _DEPTH)

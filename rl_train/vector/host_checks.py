@@ -14,7 +14,7 @@ from rl_train.errors import UserError, warn
 from rl_train.interfaces import Figures, HostEnv
 from rl_train.runtime import global_random
 from rl_train.specs import Nest
-from rl_train.vector import info_metrics
+from rl_train.vector import attributes, info_metrics
 
 # Bounds only earn a warning, so after the first steps they are looked at now and then.
 _FIRST_STEPS, _BOUNDS_EVERY = 256, 31
@@ -31,7 +31,7 @@ class CheckedEnv:
 
     def __init__(self, env: HostEnv, warns: bool = False) -> None:
         self.env = env
-        self._streams = global_random.Streams()
+        self._streams = global_random.Streams(attributes.has_users_code(env))
         self._generators = env.unseeded_generators
         self._observation = conformer(env.observation_spec)
         self._has_mask = masks.has_mask(env.observation_spec)

@@ -15,6 +15,7 @@ from rl_train.envs import GymEnv
 from rl_train.loop.settings import Plan
 from rl_train.loop.setup import Setup
 from rl_train.runtime import global_random
+from rl_train.vector import attributes
 from rl_train.vector.host_envs import HostVectorEnv
 from rl_train.vector.worker_envs import WorkerVectorEnv
 
@@ -95,6 +96,22 @@ def test_streams_that_take_turns_draw_what_pythons_own_generators_do():
             for each, twin in zip(streams, twins, strict=True):
                 each.put_in_place()
                 assert (random.random(), random.gauss()) == (twin.random(), twin.gauss())
+
+
+def test_a_stream_whose_first_draw_comes_late_has_lost_none():
+    late, other, twin = global_random.Streams(), global_random.Streams(), random.Random(5)
+    with global_random.borrowed():
+        late.seed(5)
+        for count in (0, 0, 0, 312, 0, 1):  # 312 floats use up the generator's block.
+            other.seed(6)
+            late.put_in_place()
+            assert all(random.random() == twin.random() for _ in range(count))
+
+
+def test_only_an_environment_with_none_of_the_users_code_goes_without():
+    noisy = partial(gymnasium.wrappers.TransformReward, func=lambda reward: random.random())
+    envs = GymEnv("CartPole-v1"), GymEnv("CartPole-v1", wrappers=(noisy,)), GymEnv("Careless-v0")
+    assert [*map(attributes.has_users_code, envs)] == [False, True, True]
 
 
 @pytest.mark.parametrize("seed", [1, None])
