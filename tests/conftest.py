@@ -30,7 +30,8 @@ def pytest_configure(config):
     )
 
     # Compiling takes most of the tests' time, and XLA's older code generator halves that. It copies
-    # the replay at every step, so the product cannot use it. test_command.py runs without.
+    # the replay at every step, so users cannot have it. test_command.py and one test of the
+    # call back, in test_host_loop.py, run without.
     os.environ["XLA_FLAGS"] = (
         "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true "
         "--xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1"

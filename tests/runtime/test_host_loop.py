@@ -10,7 +10,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import trained
+from harness import exit_code_of, trained
 
 import rl_train
 from rl_train.agents import DQN, PPO
@@ -131,6 +131,19 @@ def test_training_has_the_same_bits_with_the_loop_and_without(agent, settings):
     with mock.patch.object(host_loop, "is_possible", return_value=False):
         without = train(HostCall)
     assert train(HostLoop) == without
+
+
+WITH_THE_USERS_CODE_GENERATOR = """
+import os, runpy
+del os.environ["XLA_FLAGS"]  # XLA reads it when it first compiles.
+globals().update(runpy.run_path(path))
+agent, rounds = partial(DQN, batch_size=8), rl_train.Rounds(2, 1, warmup_steps=20)
+test_training_has_the_same_bits_with_the_loop_and_without(agent, {"rounds": rounds})
+"""
+
+
+def test_the_call_back_works_with_the_code_generator_that_users_get():
+    assert exit_code_of(exec, WITH_THE_USERS_CODE_GENERATOR, {"path": __file__}) == 0
 
 
 def test_gradient_tapes_record_between_the_steps(add_up):
