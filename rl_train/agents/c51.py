@@ -1,14 +1,14 @@
 """Categorical DQN (Bellemare, Dabney and Munos, 2017)."""
 
 from dataclasses import KW_ONLY
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 import tensorflow as tf
 
-from rl_train import specs
 from rl_train.agents.q_agent import QAgent
 from rl_train.components.optimizers import Gradients
+from rl_train.components.support import GrowingSupport, Support
 from rl_train.configuration.checks import Limit
 from rl_train.configuration.registry import configurable
 from rl_train.errors import UserError
@@ -33,48 +33,59 @@ def project(returns: tf.Tensor, masses: tf.Tensor, support: np.ndarray) -> tf.Te
 class C51(QAgent):
     """Learns each action's discounted return as a distribution over `num_atoms` evenly spaced
     values from `min_return` to `max_return`. A row's error is its KL divergence.
+
+    An end that is 'auto' moves outwards to hold the targets, so the rewards' units do not matter.
+    Every action is then random until two returns have differed.
     """
 
     _: KW_ONLY
     num_atoms: Annotated[int, Limit("from 2 to 1,000", lambda value: 2 <= value <= 1000)] = 51
-    min_return: float = -10.0
-    max_return: float = 10.0
+    min_return: float | Literal["auto"] = "auto"
+    max_return: float | Literal["auto"] = "auto"
 
     def __post_init__(self) -> None:
-        if self.min_return >= self.max_return:
+        low = -np.inf if self.min_return == "auto" else self.min_return
+        high = np.inf if self.max_return == "auto" else self.max_return
+        if low >= high:
             raise UserError("C51.min_return must be below C51.max_return.")
-        self._support = np.linspace(self.min_return, self.max_return, self.num_atoms, dtype="f")
         self._build(self.network, outputs_each=self.num_atoms)
-        self._learnt_range = specs.zero_variable([2])
+        kind = Support if np.isfinite([low, high]).all() else GrowingSupport
+        self._support = kind(low, high, self.num_atoms)
 
     def initialize(self, keys: Keys) -> None:
         super().initialize(keys)
-        self._learnt_range.assign(self._support[[0, -1]])
+        self._support.initialize()
 
     def after_warm_start(self) -> None:
-        low, high = self._learnt_range.numpy()
-        if (low, high) != (self._support[0], self._support[-1]):
-            raise UserError(
-                f"The source's atoms span {low:g} to {high:g}. Its weights need the same "
-                "C51.min_return and C51.max_return."
-            )
+        self._support.after_warm_start()
+
+    def apply(self, gradients: Gradients, step: tf.Tensor) -> None:
+        self._support.update(gradients, lambda: self._target.rate_at(step))
+        super().apply(gradients, step)
+
+    def policy_variables(self) -> Variables:
+        return super().policy_variables() | self._support.policy_variables
 
     def learner_variables(self) -> Variables:
-        return super().learner_variables() | {"return_range": self._learnt_range}
+        return super().learner_variables() | self._support.learner_variables
+
+    def _epsilon(self, step: tf.Tensor, num_envs: int) -> tf.Tensor:
+        return self._support.if_known(super()._epsilon(step, num_envs), 1.0)
 
     def _gradients(self, batch: Batch) -> tuple[Gradients, Update]:
         next_masses = tf.nn.softmax(self._next_outputs(batch.next_observation, batch.next_mask))
         reward = tf.cast(batch.reward, tf.float32)
-        returns = reward[:, None] + batch.discount[:, None] * self._support
-        target = project(returns, next_masses, self._support)
+        returns = reward[:, None] + batch.discount[:, None] * self._support.target_atoms()
+        target = project(self._support.placed(returns), next_masses, self._support.places)
         taken = tf.one_hot(batch.action, self._num_actions)[:, :, None]
         with tf.GradientTape() as tape:
             logits = tf.reduce_sum(self._outputs(self._online, batch.observation) * taken, axis=1)
             cross_entropy = -tf.reduce_sum(target * tf.nn.log_softmax(logits), axis=1)
-            loss = tf.reduce_mean(batch.weight * cross_entropy)
+            loss = tf.reduce_mean(self._support.if_known(batch.weight, 0.0) * cross_entropy)
         errors = cross_entropy + tf.reduce_sum(tf.math.xlogy(target, target), axis=1)
         update = Update(errors, {"loss": loss, "q_value": tf.reduce_mean(self._values(logits))})
-        return tape.gradient(loss, self._online.variables), update
+        measured = self._support.measure(returns, next_masses)
+        return tape.gradient(loss, self._online.variables) | measured, update
 
     def _values(self, outputs: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_sum(tf.nn.softmax(outputs) * self._support, axis=-1)
+        return self._support.mean(tf.nn.softmax(outputs))

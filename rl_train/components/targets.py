@@ -40,5 +40,10 @@ class Target:
         tf.cond(period > self._clock["period"], self._move, lambda: None)
         self._clock["period"].assign(period)
 
+    def rate_at(self, step: tf.Tensor) -> tf.Tensor:
+        """How far `update(step)` will move it."""
+        is_due = self._every is None or step // steps_of(self._every) > self._clock["period"]
+        return tf.where(is_due, float(self._rate), 0.0)
+
     def _move(self) -> None:
         self.network.move_towards(self._online, self._rate)

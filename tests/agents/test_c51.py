@@ -54,6 +54,43 @@ def test_learns_the_value_of_a_delayed_reward():
     np.testing.assert_allclose(values, [[0.5, 0.9], [1, 1]], atol=0.02)
 
 
+class Scaled(Delayed):
+    def __init__(self, unit):
+        self.unit = unit
+
+    def step(self, state, action, keys):
+        state, reward, terminated = super().step(state, action, keys)
+        return state, self.unit * reward, terminated
+
+
+def test_it_finds_its_support_in_any_units():
+    agent = partial(C51, epsilon=1.0, target_every=50, optimizer=Adam(Linear(0.01, 0.0, 2000)))
+    agent = partial(agent, discount=0.9, num_atoms=9, dueling=True)
+    small, large = (
+        trained(partial(Scaled, unit), agent, 2000).agent.scores(tf.constant([0, 1])) / unit
+        for unit in (2.0**-20, 2.0**12)
+    )
+    np.testing.assert_allclose(small, [[0.5, 0.9], [1, 1]], atol=0.02)
+    np.testing.assert_array_equal(small, large)
+
+
+@pytest.mark.parametrize(
+    ("bound", "first", "second"),
+    [
+        ({}, [20, 50], [20, 75]),
+        ({"min_return": 0}, [0, 50], [0, 75]),
+        ({"max_return": -5}, [-5, -5], [-5, -5]),
+    ],
+)
+def test_a_free_end_holds_the_targets_and_grows_once_for_each_copy(bound, first, second):
+    settings = {"network": MLP(()), "num_atoms": 3, "target_every": 10} | bound
+    agent = built(C51, tf.TensorSpec([1]), specs.discrete_spec(2), **settings)
+    batch = batch_of(np.zeros((2, 1), np.float32), [0, 1], [20.0, 50.0], discount=0.5)
+    for step, ends in [(1, first), (2, first), (10, first), (11, second), (12, second)]:
+        agent.apply(agent.gradients(batch, row_keys(2))[0], tf.constant(step, tf.int64))
+        assert list(agent.policy_variables()["return_range"].numpy()) == ends
+
+
 def test_an_empty_range_of_returns_is_refused():
     with pytest.raises(UserError, match="min_return must be below"):
         C51(tf.TensorSpec([1]), specs.discrete_spec(2), min_return=1, max_return=1)
