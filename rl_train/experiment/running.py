@@ -189,6 +189,7 @@ class Experiment(Runnable):
 
     def close(self) -> None:
         self.trainer.close()
+        compilation_cache.release()
 
     def check_folder(self, folder: RunFolder, seed: int) -> dict[str, Any]:
         """Checks that the folder is new or is this run's, and returns its header."""

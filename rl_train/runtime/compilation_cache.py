@@ -3,55 +3,91 @@
 TensorFlow has a cache of its own, but it fails a call when an entry is damaged or cannot be
 written, runs whatever it finds, and holds the user's own functions too. So its folder is one in
 memory, `STAGING`. A program is copied there from the disk when it is traced, and from there to the
-disk once it is compiled. TensorFlow still checks that an entry is for exactly the program at hand,
-so a key has to be exact only about the machine and the compiler.
+disk once it is compiled. Its key is a digest of the program, the machine and the compiler.
 """
 
 import atexit
 import contextlib
 import functools
-import hashlib
 import os
 import platform
 import re
+import sys
 import threading
-from collections.abc import Iterator
+import traceback
+import weakref
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import platformdirs
 import tensorflow as tf
-from tensorflow.python.framework import ops
+from tensorflow.core.framework.tensor_pb2 import TensorProto
+from tensorflow.python import pywrap_tfe
+from tensorflow.python.eager.execute import quick_execute
 
-from rl_train.runtime import cores, startup
+from rl_train.runtime import cores, program_names, startup
 from rl_train.runtime.cache_folder import CacheFolder
 from rl_train.version import VERSION
 
-_UID_BLOCK = 2**14
-_KEY_IN_ENTRY = re.compile(rb"rl_train_([0-9a-f]{32})_")
+_COMPILER_TYPE = 0x6B406BD7CBE180FF
+"""TensorFlow's Hash64 of the C++ name of `DeviceCompiler<LocalExecutable, LocalClient>`."""
 _ABOUT_PROCESSOR = re.compile(
     r"^(?:vendor_id|cpu family|model|model name|stepping|flags|Features|CPU [a-z]+)\s*:.*", re.M
 )
 
 _lock = threading.Lock()
 _loaded: set[str] = set()
+_keys = weakref.WeakKeyDictionary[Any, str]()
 
 
-@contextlib.contextmanager
-def tracing() -> Iterator[None]:
-    """Goes around the body of a function that XLA will compile."""
-    if tf.executing_eagerly() or not (folder := _folder()):
-        yield
-        return
-    # TensorFlow numbers functions and eager tensors from one counter, and the numbers are part of
-    # a program. From a round one, they are the same after a few more tensors or a few less.
-    while ops.uid() % _UID_BLOCK:
-        pass
-    yield
-    graph = tf.compat.v1.get_default_graph()
-    key = _key(graph)
-    graph.name = f"rl_train_{key}"  # That is how `save` knows the entry.
-    if content := folder.read(key):
+def add(traced: Any) -> None:
+    """Lets a concrete function that XLA will compile find the code of an equal one."""
+    if traced not in _keys:
+        _keys[traced] = program_names.rename(traced, _machine())
+        _load(_keys[traced])
+
+
+def release() -> None:
+    """Gives back the memory of all compiled programs, which TensorFlow would keep for ever. One
+    that is called again is read from the disk.
+    """
+    save()
+    with _lock:
+        while _loaded:
+            tf.io.gfile.remove(f"{startup.STAGING}/{_loaded.pop()}")
+    for key in {*_keys.values()}:
+        _load(key)
+    gate, usual = threading.RLock(), pywrap_tfe.TFE_Py_Execute
+
+    def in_turn(*arguments: Any) -> Any:
+        with gate:
+            pass
+        return usual(*arguments)
+
+    # A program would crash if its code went, so none may be running, or start meanwhile.
+    with gate, mock.patch.object(pywrap_tfe, "TFE_Py_Execute", in_turn):
+        stacks = map(traceback.walk_stack, sys._current_frames().values())
+        if all(frame.f_code is not quick_execute.__code__ for each in stacks for frame, _ in each):
+            _destroy_compiler()
+
+
+def _destroy_compiler() -> None:
+    """The CPU's, which owns the programs. TensorFlow makes another when it needs one."""
+    device, handle = tf.config.list_logical_devices("CPU")[0].name, TensorProto(dtype="DT_RESOURCE")
+    with tf.device(device):
+        handle.resource_handle_val.add(
+            device=tf.constant(0).device,
+            container="localhost",
+            name="xla_device_compiler",
+            hash_code=_COMPILER_TYPE,
+        )
+        resource = tf.io.parse_tensor(handle.SerializeToString(), tf.resource)
+        tf.raw_ops.DestroyResourceOp(resource=resource, ignore_lookup_error=True)
+
+
+def _load(key: str) -> None:
+    if (folder := _folder()) and (content := folder.read(key)):
         name, _, entry = content.partition(b"\n")
         with _lock:
             _loaded.add(name.decode())
@@ -70,8 +106,8 @@ def save() -> None:
             with tf.io.gfile.GFile(f"{startup.STAGING}/{name}", "rb") as file:
                 entry = file.read()
             tf.io.gfile.remove(file.name)
-            if key := _KEY_IN_ENTRY.search(entry[:1_000]):  # Otherwise it is the user's own.
-                folder.write(key[1].decode(), name.encode() + b"\n" + entry)
+            if key := program_names.key_in(entry[:1_000]):  # Otherwise it is the user's own.
+                folder.write(key, name.encode() + b"\n" + entry)
 
 
 @functools.cache
@@ -89,20 +125,6 @@ def _folder() -> CacheFolder | None:
     return CacheFolder(root / "programs")
 
 
-def _key(graph: Any) -> str:
-    """Leaves out the nodes' names, some of which say how many tensors came before."""
-    shapes = [(each.shape, each.dtype) for each in (*graph.inputs, *graph.variables)]
-    digest = hashlib.sha256(repr((_machine(), ops.uid(), shapes)).encode())
-    definition = graph.as_graph_def()
-    functions = sorted(definition.library.function, key=lambda each: each.signature.name)
-    for nodes in (definition.node, *(function.node_def for function in functions)):
-        for node in nodes:
-            digest.update(node.op.encode())
-            if node.op == "Const":
-                digest.update(node.attr["value"].SerializeToString())
-    return digest.hexdigest()[:32]
-
-
 @functools.cache
 def _machine() -> list[Any]:
     """All besides the program that decides which machine code XLA writes."""
@@ -113,7 +135,6 @@ def _machine() -> list[Any]:
         len(cores.allowed()),
         tf.config.threading.get_intra_op_parallelism_threads(),
         (VERSION, tf.__version__, tf.version.GIT_VERSION, platform.python_version()),
-        __file__,  # A program names its source files.
         sorted(
             (name, value)
             for name, value in os.environ.items()

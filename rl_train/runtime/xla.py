@@ -2,35 +2,64 @@
 
 import contextvars
 import re
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.framework import ops
 
-from rl_train.runtime import compilation_cache
+from rl_train.runtime import compilation_cache, program_names
 
 # TensorFlow counts traces by source line, so it takes one trace each for several runs in a process
 # for a fault, and says so at length.
 tf.get_logger().addFilter(
     lambda record: (
-        not re.search(r"(rl_train|compiled.<locals>|HostCall).* retracing", record.getMessage())
+        not re.search(r"(rl_train|compiled.__init__|HostCall).* retracing", record.getMessage())
     )
 )
 
-
+_GRADIENT = "_gradient_op_type"
 _tracing = contextvars.ContextVar("tracing", default=False)
 
 
-def compiled(function: Callable[..., Any]) -> Any:
-    def traced(*arguments: Any) -> Any:
-        token = _tracing.set(True)
-        try:
-            with compilation_cache.tracing():
-                return function(*arguments)
-        finally:
-            _tracing.reset(token)
+class compiled:
+    """As `tf.function` with XLA, whose code is kept in the `compilation_cache`."""
 
-    return tf.function(traced, jit_compile=True, autograph=False)
+    def __init__(self, function: Callable[..., Any]) -> None:
+        def traced(*arguments: Any) -> Any:
+            program_names.before_tracing()
+            token = _tracing.set(True)
+            try:
+                return function(*arguments)
+            finally:
+                _tracing.reset(token)
+
+        self.function = tf.function(traced, jit_compile=True, autograph=False)
+
+    def get_concrete_function(self, *arguments: Any) -> Any:
+        compilation_cache.add(traced := self.function.get_concrete_function(*arguments))
+        return traced
+
+    def __call__(self, *arguments: Any) -> Any:
+        if not tf.config.functions_run_eagerly():
+            self.get_concrete_function(*arguments)
+        return self.function(*arguments)
+
+
+def custom_gradient(function: Callable[..., Any]) -> Callable[..., tf.Tensor]:
+    """As `tf.custom_gradient`, whose registry would keep every graph that has called it."""
+    usual = tf.custom_gradient(function)
+
+    def call(*arguments: Any) -> tf.Tensor:
+        result = usual(*arguments)
+        if not tf.executing_eagerly():
+            entry = ops.gradient_registry._registry[result.op.get_attr(_GRADIENT).decode()]
+            result.graph.add_to_collection(_GRADIENT, entry["type"])
+            entry["type"] = weakref.proxy(entry["type"])
+        return result
+
+    return call
 
 
 def is_compiling_for_cpu() -> bool:

@@ -23,7 +23,7 @@ def test_mixed_precision_multiplies_in_bfloat16_keeps_float32_weights_and_learns
     agent = partial(DQN, epsilon=1.0, discount=0.9, target_every=50)
     agent = partial(agent, optimizer=Adam(Linear(0.01, 0.0, 3000)))
     trainer = trained(Delayed, agent, 3000, devices=Devices(mixed_precision=True))
-    assert "bf16[64,64]" in trainer.driver._run.experimental_get_compiler_ir(np.int64(1))()
+    assert "bf16[64,64]" in trainer.driver._run.function.experimental_get_compiler_ir(np.int64(1))()
     assert {each.dtype for each in trainer.agent.policy_variables().values()} == {tf.float32}
     values = trainer.agent.scores(tf.constant([0, 1]))
     np.testing.assert_allclose(values, [[0.5, 0.9], [1, 1]], atol=0.02)

@@ -50,7 +50,7 @@ def test_one_compilation_serves_every_seed_and_chunk_length():
             trainer.driver.run(chunk)
         digests.append(trainer.parameters_sha256())
     assert digests[0] == digests[2] != digests[1]
-    assert trainer.driver._run.experimental_get_tracing_count() == 1
+    assert trainer.driver._run.function.experimental_get_tracing_count() == 1
 
 
 def test_a_held_random_action_lasts_for_each_environment_separately():

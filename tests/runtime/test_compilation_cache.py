@@ -1,7 +1,10 @@
 import errno
+import gc
 import os
+import shutil
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 from unittest import mock
 
@@ -9,10 +12,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from harness import exit_code_of
-from tensorflow.python.framework import ops
 
+import rl_train
+from rl_train.agents import NeuralEpsilonGreedy
+from rl_train.components.networks.affine import affine
+from rl_train.envs import LinearBandit
 from rl_train.errors import RunWarning
-from rl_train.runtime import compilation_cache, startup
+from rl_train.runtime import compilation_cache, host_loop, startup, xla
 from rl_train.runtime.cache_folder import CacheFolder
 
 A, B, C = "a" * 32, "b" * 32, "c" * 32
@@ -104,21 +110,91 @@ def test_importing_the_package_creates_nothing(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_the_key_follows_the_program_and_the_machine(monkeypatch):
-    monkeypatch.setattr(ops, "uid", lambda: 0)
+def program(factor=2.0):
+    total, table = tf.Variable([[1.0]]), tf.ones([200])
 
-    def key(factor):
-        with tf.__internal__.FuncGraph("program").as_default() as graph:
-            tf.constant(factor)
+    def grow():
+        product = affine(total.value(), tf.constant([[factor]]), table[:1])
+        tf.cond(total[0, 0] > 0, lambda: total.assign(product), total.value)
+
+    def run():
+        xla.repeat(tf.constant(3), grow)
+        return total[0, 0]
+
+    return xla.compiled(run).get_concrete_function()
+
+
+def test_the_name_follows_the_program_and_the_machine_alone():
+    def name(factor):
         compilation_cache._machine.cache_clear()
-        return compilation_cache._key(graph)
+        return program(factor).name
 
-    keys = [key(1.0), key(2.0)]
+    names = [name(1.0), name(2.0)]
     with mock.patch.dict(os.environ, XLA_FLAGS="--xla_cpu_max_isa=AVX"):
-        keys.append(key(1.0))
+        names.append(name(1.0))
     with mock.patch.object(compilation_cache, "_processor", lambda: ["another"]):
-        keys.append(key(1.0))
-    assert len(set(keys)) == 4 and key(1.0) == keys[0]
+        names.append(name(1.0))
+    assert len(set(names)) == 4 and name(1.0) == names[0]
+
+
+def test_equal_programs_keep_their_own_variables_and_outlive_each_other():
+    first, second = program(), program()
+    assert [first(), first(), program(3.0)()] == [15, 127, 40]
+    del first
+    gc.collect()
+    assert second() == 15
+
+
+def test_no_registry_keeps_a_graph():
+    graphs = weakref.WeakSet(each.graph for each in program().inference_fn.children)
+    gc.collect()
+    assert not graphs
+
+
+@pytest.fixture
+def compiles(tmp_path, monkeypatch):
+    """Whether XLA had to compile, with an empty cache, to call a program."""
+    monkeypatch.setattr(compilation_cache, "_folder", lambda: CacheFolder(tmp_path / "programs"))
+    tf.io.gfile.makedirs(startup.STAGING)
+
+    def call(traced):
+        before = {*tf.io.gfile.listdir(startup.STAGING)}
+        traced()
+        return before != {*tf.io.gfile.listdir(startup.STAGING)}
+
+    return call
+
+
+def test_released_code_is_gone_from_memory_and_comes_back_from_the_disk(compiles, tmp_path):
+    assert [compiles(kept := program(5.0)), compiles(program(5.0))] == [True, False]
+    compilation_cache.release()
+    assert not compiles(kept)
+    shutil.rmtree(tmp_path / "programs")
+    compilation_cache.release()
+    assert compiles(kept)
+
+
+def test_no_code_is_released_while_a_program_runs():
+    def respond(row):
+        compilation_cache.release()
+
+    assert host_loop.is_possible()
+    row = tf.TensorSpec([2])
+    loop = host_loop.HostLoop(lambda row: row + 1, [row], row)
+    with mock.patch.object(compilation_cache, "_destroy_compiler") as destroy:
+        loop.repeat([np.zeros(2)], respond)
+    assert not destroy.called
+
+
+def test_a_finished_run_releases_its_code_and_graphs():
+    def graphs():
+        gc.collect()
+        return sum(type(each) is tf.__internal__.FuncGraph for each in gc.get_objects())
+
+    before, settings = graphs(), {"num_steps": 64, "eval_episodes": 1, "quiet": True}
+    with mock.patch.object(compilation_cache, "_destroy_compiler") as destroy:
+        rl_train.train_eval(LinearBandit, NeuralEpsilonGreedy, root_dir="run", **settings)
+    assert destroy.called and graphs() <= before
 
 
 PROCESS = """
@@ -143,4 +219,4 @@ def test_a_later_process_finds_the_program_in_the_users_cache_folder(tmp_path):
         [entry] = tmp_path.glob("**/rl_train/programs/*")  # The user's own function is not kept.
         return entry.stat().st_ino, np.load(tmp_path / "result.npy").tobytes()
 
-    assert run(0) == run(5)  # A miss would have replaced the file.
+    assert run(0) == run(20_000)  # A miss would have replaced the file.

@@ -33,7 +33,7 @@ def product(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
     return _product(left, right)
 
 
-@tf.custom_gradient
+@xla.custom_gradient
 def _fast_affine(
     inputs: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor
 ) -> tuple[tf.Tensor, Callable[[tf.Tensor], tuple[tf.Tensor, ...]]]:

@@ -13,7 +13,7 @@ from rl_train.configuration.checks import Count
 from rl_train.configuration.registry import configurable
 from rl_train.errors import UserError
 from rl_train.keys import Keys
-from rl_train.runtime import memory
+from rl_train.runtime import memory, xla
 from rl_train.specs import Nest
 
 
@@ -118,7 +118,7 @@ def _next_state(
     return candidate + update * (state - candidate)
 
 
-@tf.custom_gradient
+@xla.custom_gradient
 def _unroll(
     encoded: tf.Tensor, kept: tf.Tensor, first: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor
 ) -> tuple[tf.Tensor, Callable[[tf.Tensor], Nest]]:
