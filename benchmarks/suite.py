@@ -17,7 +17,7 @@ from page import write_results
 from suite_tasks import rescaled
 
 import rl_train
-from rl_train.runtime import cores
+from rl_train.runtime import limits
 from rl_train.storage.files import write_json
 
 PAGE = Path(__file__).parent.parent / "docs/suite.md"
@@ -135,7 +135,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="templates, and tasks' ids")
     parser.add_argument("--root_dir", type=Path, default=Path("runs/suite"))
-    parser.add_argument("--workers", type=int, default=cores.usable())
+    parser.add_argument("--workers", type=int, default=limits.usable_cores())
     flags = parser.parse_args()
     tasks = [task for group in GROUPS.values() for task in group]
     if unknown := {*flags.names} - {*TEMPLATES, *(task.id for task in tasks)}:

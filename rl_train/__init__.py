@@ -13,10 +13,9 @@ from typing import TYPE_CHECKING, Any
 from rl_train.errors import TrainingError, UserError
 from rl_train.runtime import notebook as _notebook
 from rl_train.runtime import startup as _startup
-from rl_train.runtime import windows as _windows
 from rl_train.version import VERSION as __version__
 
-_windows.refuse_all_but_serving()
+_startup.refuse_windows()
 
 # TF-Agents and TensorFlow Probability need Keras 2, and TensorFlow reads both names on import.
 os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")

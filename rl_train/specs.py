@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from rl_train.runtime.private_names import BoundedTensorSpec
+# This is the class that `tf_agents.specs` exports. Importing TF-Agents for it costs over a second.
+from tensorflow.python.framework.tensor import BoundedTensorSpec
 
 Nest = Any
 """A tensor or spec, or dicts and tuples of them."""

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import tensorflow as tf
+from tensorflow.lite.python.convert_phase import ConverterError
 
 from rl_train import specs
 from rl_train.components.actor import Actor
@@ -14,7 +15,6 @@ from rl_train.errors import UserError
 from rl_train.export.inputs import Inputs, Named, StateInputs
 from rl_train.interfaces import Agent
 from rl_train.loop.signature import Signature
-from rl_train.runtime.private_names import ConverterError
 from rl_train.specs import Nest
 
 Served = Callable[[Named], Named]

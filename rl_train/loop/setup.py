@@ -19,7 +19,7 @@ from rl_train.loop.evaluation import MAX_HOST_ENVS, Evaluator, HostEvaluator, Te
 from rl_train.loop.host_programs import HostPrograms
 from rl_train.loop.settings import Plan
 from rl_train.loop.signature import Signature
-from rl_train.runtime import entropy, global_random, gpus
+from rl_train.runtime import entropy, global_random, machine
 from rl_train.samplers import Sampler
 from rl_train.specs import Nest, Variables
 from rl_train.vector import attributes, probe
@@ -161,7 +161,7 @@ def make_agent(plan: Plan, signature: Signature, devices: Devices | None = None)
     """The plan's agent inside the wrappers that it needs. Only training needs `devices`."""
     if _is_class_of(plan.agent, Env):
         raise UserError("train_eval.agent must make an Agent, not an environment.")
-    gpus.keep_float32()
+    machine.keep_float32()
     observation_spec, action_spec = signature.observation_spec, signature.action_spec
 
     def plain(spec: Nest, actions: Nest) -> Agent:

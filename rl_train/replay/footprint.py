@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from rl_train.errors import UserError
-from rl_train.runtime import cores, memory
+from rl_train.runtime import limits, memory
 
 MAX_CAPACITY = 2**31 - 2**28
 
@@ -58,4 +58,4 @@ class Footprint:
 
 
 def _full_headroom() -> int:
-    return _HEADROOM + _HEADROOM_PER_CORE * cores.usable()
+    return _HEADROOM + _HEADROOM_PER_CORE * limits.usable_cores()

@@ -26,7 +26,7 @@ from tensorflow.core.framework.tensor_pb2 import TensorProto
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager.execute import quick_execute
 
-from rl_train.runtime import cores, program_names, startup
+from rl_train.runtime import limits, program_names, startup
 from rl_train.runtime.cache_folder import CacheFolder
 from rl_train.version import VERSION
 
@@ -132,7 +132,7 @@ def _machine() -> list[Any]:
     return [
         _processor(),
         [tf.config.experimental.get_device_details(gpu) for gpu in gpus],
-        len(cores.allowed()),
+        len(limits.allowed_cores()),
         tf.config.threading.get_intra_op_parallelism_threads(),
         (VERSION, tf.__version__, tf.version.GIT_VERSION, platform.python_version()),
         sorted(

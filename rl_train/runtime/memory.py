@@ -7,7 +7,7 @@ import resource
 import psutil
 
 from rl_train.errors import UserError
-from rl_train.runtime import cgroups
+from rl_train.runtime import limits
 
 _M_ARENA_MAX = -8
 
@@ -58,7 +58,7 @@ def spare_address_space() -> None:
 
 def _shared() -> dict[str, int]:
     free = {"": psutil.virtual_memory().available}
-    if (in_group := cgroups.free_memory()) is not None:
+    if (in_group := limits.free_memory()) is not None:
         free[" under the memory limit of this container or job"] = in_group
     return free
 

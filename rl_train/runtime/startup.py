@@ -4,13 +4,43 @@ import gc
 import importlib
 import os
 import sys
+import traceback
 from typing import Any
+
+from rl_train.errors import UserError
 
 STAGING = "ram://rl_train"
 """Where XLA looks for compiled programs and leaves new ones: a folder in this process's memory."""
 cache_root: str | None = None
 """The folder that RL_TRAIN_CACHE names, '' for the usual one, or None if there is no cache."""
 _LEFT_OUT = ("tf_keras.src.optimizers", "scipy.sparse")
+_NOT_ON_WINDOWS = (
+    "rl_train needs Linux, except to serve a fitted bandit. On Windows, run `wsl --install`, and "
+    "install rl_train inside WSL 2."
+)
+_FOR_SERVING = ("serving", "linear_model", "tables", "storage", "configuration", "runtime", "cli")
+
+
+class _WindowsRefusal:
+    """An import hook, since a command's own imports would fail before it could say anything."""
+
+    def find_spec(self, name: str, *_: Any) -> None:
+        package, _dot, part = name.partition(".")
+        if package != "rl_train" or part.partition(".")[0] in _FOR_SERVING:
+            return
+        frames = traceback.walk_stack(sys._getframe(1))
+        callers = (frame.f_globals.get("__name__", "") for frame, _line in frames)
+        importer = next((each for each in callers if "importlib" not in each), None)
+        if importer in ("runpy", "rl_train.cli"):  # It is a command that is starting.
+            print(f"Error: {_NOT_ON_WINDOWS}", file=sys.stderr)
+            raise SystemExit(2)
+        raise UserError(_NOT_ON_WINDOWS)
+
+
+def refuse_windows() -> None:
+    """It lacks the signals, forks and limits that all but serving relies on."""
+    if sys.platform == "win32":
+        sys.meta_path.insert(0, _WindowsRefusal())
 
 
 def request_cache() -> None:

@@ -10,7 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from multiprocessing.connection import Connection
 from typing import Any
 
-from rl_train.runtime import cores, memory, signals
+from rl_train.runtime import limits, memory, signals
 from rl_train.study.gpu_shares import LocalShare
 from rl_train.study.pool import Pool, Worker
 from rl_train.study.tasks import Outcome, Tasks
@@ -22,14 +22,14 @@ _CONTEXT = multiprocessing.get_context("spawn")
 
 def default_workers(threads: int) -> int:
     """As many as this process's cores and memory allow."""
-    return max(1, min(cores.usable() // threads, memory.available_to_all() // WORKER_BYTES))
+    return max(1, min(limits.usable_cores() // threads, memory.available_to_all() // WORKER_BYTES))
 
 
 @contextlib.contextmanager
 def local_pool(
     workers: int | None, threads: int, most: int, gpus: float | None = None
 ) -> Iterator[Pool]:
-    available = cores.allowed()
+    available = limits.allowed_cores()
     size = min(workers or default_workers(threads), most)
     budget = None if workers else memory.available_to_all()
 

@@ -9,7 +9,7 @@ import pytest
 
 from rl_train import UserError
 from rl_train.replay.footprint import Footprint
-from rl_train.runtime import cgroups, cores, memory
+from rl_train.runtime import limits, memory
 from rl_train.study.local_workers import default_workers
 
 GB = 10**9
@@ -18,8 +18,8 @@ GB = 10**9
 @pytest.fixture
 def groups(monkeypatch, tmp_path):
     """Lays out a machine of 64 cores and 500 GB, with the given control groups."""
-    monkeypatch.setattr(cgroups, "OWN_PROCESS", tmp_path / "proc")
-    monkeypatch.setattr(cores, "allowed", lambda: list(range(64)))
+    monkeypatch.setattr(limits, "OWN_PROCESS", tmp_path / "proc")
+    monkeypatch.setattr(limits, "allowed_cores", lambda: list(range(64)))
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=500 * GB))
 
     def lay_out(membership, mounts, files):
@@ -51,7 +51,7 @@ def test_the_tightest_enclosing_group_counts_and_cached_files_are_free(groups):
         "v2/job/step/cpu.max": "max 100000",
     }
     groups("0::/job/step", [("/", "v2", "cgroup2", "rw")], files)
-    assert (memory.available(), cores.usable()) == (3 * GB, 3)
+    assert (memory.available(), limits.usable_cores()) == (3 * GB, 3)
     with pytest.raises(UserError, match=r"3\.0 GB are free under the memory limit of this cont"):
         memory.require(4 * GB, "A table")
 
@@ -70,14 +70,14 @@ def test_version_1_groups_are_found_where_a_container_mounts_only_its_own(groups
         "cpu/cpu.cfs_period_us": 100_000,
     }
     groups("4:memory:/docker/a\n3:cpuset:/b\n2:cpu,cpuacct:/docker/a\n0::/", mounts, files)
-    assert (memory.available(), cores.usable()) == (2 * GB, 1)
+    assert (memory.available(), limits.usable_cores()) == (2 * GB, 1)
     Path("cpu/cpu.cfs_quota_us").write_text("-1\n")
     Path("memory/memory.limit_in_bytes").write_text("9223372036854771712\n")
-    assert (memory.available(), cores.usable()) == (500 * GB, 64)
+    assert (memory.available(), limits.usable_cores()) == (500 * GB, 64)
 
 
 def test_a_system_without_control_groups_has_the_whole_machine(groups):
-    assert (memory.available(), cores.usable(), memory.is_limited()) == (500 * GB, 64, False)
+    assert (memory.available(), limits.usable_cores(), memory.is_limited()) == (500 * GB, 64, False)
 
 
 @pytest.mark.parametrize(

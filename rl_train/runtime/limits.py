@@ -1,10 +1,11 @@
-"""The limits that Linux control groups, version 1 or 2, put on this process.
+"""The cores and memory that this process may use, under control groups of version 1 or 2.
 
 Containers, systemd and batch schedulers all limit memory and CPU time this way, and `psutil` and
 `os.cpu_count` see only the machine behind them. A limit on any enclosing group holds too.
 """
 
 import contextlib
+import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -35,7 +36,20 @@ def free_memory() -> int | None:
     return min(found, default=None)
 
 
-def cpu_quota() -> float | None:
+def allowed_cores() -> list[int]:
+    """The numbers of those that it may run on."""
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+def usable_cores() -> int:
+    """How many it can keep busy. A container may see all cores and have the time of two."""
+    count = len(allowed_cores())
+    return min(count, math.ceil(_cpu_quota() or count))
+
+
+def _cpu_quota() -> float | None:
     """How many cores' worth of time the tightest limit allows."""
     found = [
         numbers[0] / numbers[1]
