@@ -31,7 +31,8 @@ def key_in(text: bytes) -> str | None:
 def rename(traced: Any, salt: object) -> str:
     """Has a concrete function run a copy of itself that is named by a digest, and returns that."""
     functions, texts = _renumbered(traced.inference_fn)
-    shapes = [(each.shape, each.dtype) for each in (*traced.inputs, *traced.variables)]
+    # The variables come in the order of a set.
+    shapes = sorted(repr((each.shape, each.dtype)) for each in (*traced.inputs, *traced.variables))
     key = hashlib.sha256(b"".join([repr((salt, shapes)).encode(), *texts])).hexdigest()[:32]
     runtime, copies = context.context(), list[AtomicFunction]()
     for old, text in reversed([*zip(functions, texts, strict=True)]):

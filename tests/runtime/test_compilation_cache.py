@@ -14,9 +14,11 @@ import tensorflow as tf
 from harness import exit_code_of
 
 import rl_train
-from rl_train.agents import NeuralEpsilonGreedy
+from rl_train.agents import DQN, NeuralEpsilonGreedy
 from rl_train.components.networks.affine import affine
-from rl_train.envs import LinearBandit
+from rl_train.envs import CartPole, LinearBandit
+from rl_train.loop.settings import Plan
+from rl_train.loop.trainer import Trainer
 from rl_train.errors import RunWarning
 from rl_train.runtime import compilation_cache, host_loop, startup, xla
 from rl_train.runtime.cache_folder import CacheFolder
@@ -135,6 +137,14 @@ def test_the_name_follows_the_program_and_the_machine_alone():
     with mock.patch.object(compilation_cache, "_processor", lambda: ["another"]):
         names.append(name(1.0))
     assert len(set(names)) == 4 and name(1.0) == names[0]
+
+
+def test_a_second_build_has_the_first_ones_name():
+    def name():
+        trainer = Trainer(Plan(CartPole, DQN, replay=rl_train.Replay(5_000), eval_episodes=0))
+        return trainer.driver._run.get_concrete_function(np.array(1)).name
+
+    assert name() == name()
 
 
 def test_equal_programs_keep_their_own_variables_and_outlive_each_other():
