@@ -11,6 +11,8 @@ from rl_train import MLP, Adam, Linear, UserError, specs
 from rl_train.agents import C51
 from rl_train.agents.c51 import project
 
+AUTO = {"min_return": "auto", "max_return": "auto"}
+
 
 @pytest.mark.parametrize(("low", "high", "atoms"), [(-10, 10, 51), (0, 100, 7)])
 def test_the_projection_agrees_with_tf_agents(low, high, atoms):
@@ -65,7 +67,7 @@ class Scaled(Delayed):
 
 def test_it_finds_its_support_in_any_units():
     agent = partial(C51, epsilon=1.0, target_every=50, optimizer=Adam(Linear(0.01, 0.0, 2000)))
-    agent = partial(agent, discount=0.9, num_atoms=9, dueling=True)
+    agent = partial(agent, discount=0.9, num_atoms=9, dueling=True, **AUTO)
     small, large = (
         trained(partial(Scaled, unit), agent, 2000).agent.scores(tf.constant([0, 1])) / unit
         for unit in (2.0**-20, 2.0**12)
@@ -83,12 +85,22 @@ def test_it_finds_its_support_in_any_units():
     ],
 )
 def test_a_free_end_holds_the_targets_and_grows_once_for_each_copy(bound, first, second):
-    settings = {"network": MLP(()), "num_atoms": 3, "target_every": 10} | bound
+    settings = {"network": MLP(()), "num_atoms": 3, "target_every": 10} | AUTO | bound
     agent = built(C51, tf.TensorSpec([1]), specs.discrete_spec(2), **settings)
     batch = batch_of(np.zeros((2, 1), np.float32), [0, 1], [20.0, 50.0], discount=0.5)
     for step, ends in [(1, first), (2, first), (10, first), (11, second), (12, second)]:
         agent.apply(agent.gradients(batch, row_keys(2))[0], tf.constant(step, tf.int64))
         assert list(agent.policy_variables()["return_range"].numpy()) == ends
+
+
+def test_a_warm_start_from_a_fixed_support_keeps_its_values():
+    spec = tf.TensorSpec([1]), specs.discrete_spec(2)
+    fixed, free = built(C51, *spec, min_return=3, max_return=7), built(C51, *spec, **AUTO)
+    source = fixed.policy_variables() | fixed.learner_variables()
+    specs.assign(free.policy_variables(), {name: source[name] for name in free.policy_variables()})
+    free.after_warm_start()
+    np.testing.assert_allclose(free.scores(tf.ones([1, 1])), fixed.scores(tf.ones([1, 1])), 1e-5)
+    assert list(free.learner_variables()["target/return_range"].numpy()) == [3, 7]
 
 
 def test_an_empty_range_of_returns_is_refused():

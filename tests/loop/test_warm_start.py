@@ -123,7 +123,7 @@ def test_averaged_weights_are_evaluated_and_exported_and_leave_training_alone():
     [
         ((C51, True), (C51, False), "normalised otherwise"),
         ((C51, False), (C51, True), "normalised otherwise"),
-        ((partial(C51, max_return=9), False), (partial(C51, max_return=5), False), "span 0 to 9"),
+        ((partial(C51, max_return=9), False), (partial(C51, max_return=5), False), "span .* to 9"),
     ],
 )
 def test_a_source_whose_weights_would_mean_something_else_is_refused(theirs, ours, message):

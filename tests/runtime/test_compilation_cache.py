@@ -17,9 +17,9 @@ import rl_train
 from rl_train.agents import DQN, NeuralEpsilonGreedy
 from rl_train.components.networks.affine import affine
 from rl_train.envs import CartPole, LinearBandit
+from rl_train.errors import RunWarning
 from rl_train.loop.settings import Plan
 from rl_train.loop.trainer import Trainer
-from rl_train.errors import RunWarning
 from rl_train.runtime import compilation_cache, host_loop, startup, xla
 from rl_train.runtime.cache_folder import CacheFolder
 
