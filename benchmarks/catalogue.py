@@ -5,7 +5,7 @@
 40 items are on offer, and each day the 10 oldest make way for new ones. Every policy gets the same
 visitors, learns the first day from a uniform log, and learns again each night. The figures are the
 click rates of the other 11 days. rl_train runs through `fit`, `Server` and `update`, with no
-setting given. The table goes into docs/arms.md.
+setting given. The table goes into results/catalogue.md.
 """
 
 import argparse
@@ -13,10 +13,9 @@ import contextlib
 import csv
 import io
 import tempfile
-from pathlib import Path
 
 import numpy as np
-from page import write_results
+from page import RESULTS, write_results
 from vowpalwabbit import Workspace
 
 from rl_train import logged
@@ -169,7 +168,7 @@ def main():
     lines = ["| Click rate: mean (range) | Bilinear | Not bilinear |", "|---|---:|---:|"]
     lines += [f"| {name} | {columns[0][name]} | {columns[1][name]} |" for name in columns[0]]
     print(text := "\n".join(lines))
-    write_results(Path(__file__).parents[1] / "docs/arms.md", text)
+    write_results(RESULTS / "catalogue.md", text)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Pixels, joints and bfloat16. They were tuned on seeds from 100 up.
 
-With names, it runs only those; with none, all of them, and then writes docs/deep.md.
+With names, it runs only those; with none, all of them, and then writes results/deep.md.
 """
 
 import sys

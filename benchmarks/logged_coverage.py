@@ -5,7 +5,7 @@
 Each log goes through `rl_train.logged.evaluate` as a data frame. It has 5,000 rows and 6 arms, with
 click rates of about 15% that are not linear in the features. The logger and the two policies all
 depend on the features. Where users repeat, 300 users make the rows, some far more than others, and
-each has a liking for each arm that no feature shows. The table goes into docs/calibration.md.
+each has a liking for each arm that no feature shows. The table goes into results/calibration.md.
 """
 
 import argparse
@@ -13,11 +13,10 @@ import contextlib
 import io
 import warnings
 from collections import defaultdict
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from page import write_results
+from page import RESULTS, write_results
 from scipy.special import expit, softmax
 
 from rl_train import logged
@@ -93,7 +92,7 @@ def main():
         shares = coverage(*case, range(flags.first_seed, flags.first_seed + flags.logs))
         lines.append(f"| {name} | {' | '.join(shares)} |")
         print(lines[-1], flush=True)
-    write_results(Path(__file__).parents[1] / "docs/calibration.md", "\n".join(lines))
+    write_results(RESULTS / "calibration.md", "\n".join(lines))
 
 
 if __name__ == "__main__":

@@ -4,6 +4,8 @@ import os
 import re
 from pathlib import Path
 
+RESULTS = Path(__file__).resolve().parent / "results"
+
 
 def hardware():
     """Linux only."""

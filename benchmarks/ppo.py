@@ -1,6 +1,6 @@
 """PPO and memory. The experiments were tuned on seeds from 100 up.
 
-With names, it runs only those; with none, all of them, and then writes docs/ppo.md.
+With names, it runs only those; with none, all of them, and then writes results/ppo.md.
 """
 
 import sys

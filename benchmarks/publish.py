@@ -1,15 +1,12 @@
-"""Runs a study, and copies its figures and tables into docs/."""
+"""Runs a study, and copies its figures and tables into benchmarks/results/."""
 
 import shutil
 import sys
-from pathlib import Path
 
-from page import write_results
+from page import RESULTS, write_results
 
 from rl_train import study
 from rl_train.report.build import write_report
-
-DOCS = Path(__file__).parent.parent / "docs"
 
 
 def run_study(*flags):
@@ -18,9 +15,9 @@ def run_study(*flags):
 
 
 def publish(root_dir, name, more="", part="results"):
-    """Replaces a marked part of docs/<name>.md, and its figure in docs/figures/."""
+    """Replaces a marked part of results/<name>.md, and its figure beside it."""
     figure = name if part == "results" else f"{name}_{part}"
     tables = write_report([root_dir]).markdown()
-    (DOCS / "figures").mkdir(exist_ok=True)
-    shutil.copyfile(root_dir / "figures/overview.png", DOCS / f"figures/{figure}.png")
-    write_results(DOCS / f"{name}.md", f"{tables.strip()}\n{more}", part)
+    shutil.copyfile(root_dir / "figures/overview.png", RESULTS / f"{figure}.png")
+    plot = f"![The mean curves, with 95% intervals across seeds]({figure}.png)"
+    write_results(RESULTS / f"{name}.md", f"{plot}\n\n{tables.strip()}\n{more}", part)

@@ -1,4 +1,4 @@
-"""Times the gin/speed/ workloads beside the peers, and writes the results into docs/speed.md.
+"""Times the gin/speed/ workloads beside the peers, and writes results/speed.md.
 
 Every figure is from a pinned process of its own. Run nothing else meanwhile. The same command
 again goes on from what has been measured; --again measures afresh. Linux only.
@@ -152,7 +152,7 @@ def parse_flags():
     add("--seconds", type=float, default=2.0, help="the steady window")
     add("--limit", type=float, default=30.0, help="seconds allowed for reaching a target")
     add("--root_dir", type=Path, default=Path("runs/speed"))
-    add("--docs", type=Path, default=HERE.parent / "docs", help="the folder to publish in")
+    add("--output", type=Path, default=HERE / "results", help="the folder to publish in")
     return parser.parse_args()
 
 
@@ -180,7 +180,7 @@ def main():
         # Imported last, because a child's peak memory starts from this process's.
         import speed_report
 
-        speed_report.publish(results, flags.docs)
+        speed_report.publish(results, flags.output)
 
 
 if __name__ == "__main__":

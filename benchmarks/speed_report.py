@@ -190,11 +190,10 @@ def scaling(results):
     return table("Larger replays and longer runs", ["dqn_small", "One core"], rows)
 
 
-def publish(results, docs):
-    """Replaces the results in speed.md, and figures/speed.png."""
+def publish(results, folder):
+    """Replaces the results in speed.md, and speed.png."""
     parts = [part(results) for part in (summary, rates, start_up, targets, scaling)]
     tables = "\n\n".join(filter(None, parts))
     print(f"\n{tables}")
-    write_results(docs / "speed.md", tables)
-    (docs / "figures").mkdir(exist_ok=True)
-    speed_plot.draw(results, docs / "figures/speed.png")
+    write_results(folder / "speed.md", tables)
+    speed_plot.draw(results, folder / "speed.png")

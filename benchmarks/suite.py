@@ -1,4 +1,4 @@
-"""Each template, with only the id, on every task that its actions fit. It writes docs/suite.md.
+"""Each template, with only the id, on every task that its actions fit. See results/suite.md.
 
 With names of templates or tasks, it runs only those. The same command goes on after a stop. The
 templates were tuned on seeds from 100 up.
@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from page import write_results
+from page import RESULTS, write_results
 from suite_tasks import rescaled
 
 import rl_train
 from rl_train.runtime import limits
 from rl_train.storage.files import write_json
 
-PAGE = Path(__file__).parent.parent / "docs/suite.md"
+PAGE = RESULTS / "suite.md"
 TEMPLATES, SEEDS = ("dqn_gym", "sac_gym", "ppo_gym"), range(3)
 DISCRETE, CONTINUOUS = ("dqn_gym", "ppo_gym"), ("sac_gym", "ppo_gym")
 

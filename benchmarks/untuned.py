@@ -13,8 +13,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from page import write_results
-from publish import DOCS
+from page import RESULTS, write_results
 from scipy import stats
 from vowpalwabbit import Workspace
 
@@ -151,7 +150,7 @@ def main():
         cells = [cell(column[learner][0]) + column[learner][1] for column in columns]
         share = np.mean([column[first][0].mean() / column[learner][0].mean() for column in columns])
         lines.append(f"| {learner} | {' | '.join(cells)} | {share:.2f} |")
-    write_results(DOCS / "regret.md", "\n".join(lines), part="untuned")
+    write_results(RESULTS / "regret.md", "\n".join(lines), part="untuned")
 
 
 if __name__ == "__main__":
