@@ -7,7 +7,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint=constraints.txt
 LINT := .venv-lint/bin
 
-.PHONY: run test test-slow lint regret control deep ppo suite speed gpu-check installs
+.PHONY: run test test-slow lint docs regret control deep ppo suite speed gpu-check installs
 
 run: .venv/ready
 	$(BIN)/python -m rl_train.run --gin_file=linucb_digits
@@ -41,6 +41,9 @@ lint: .venv/extras .venv-lint/ready
 	$(LINT)/mypy --python-executable=$(BIN)/python
 	$(LINT)/lint-imports
 
+docs: .venv-docs/ready
+	.venv-docs/bin/mkdocs build --strict
+
 .venv/ready: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(INSTALL) --editable=.
@@ -55,6 +58,11 @@ lint: .venv/extras .venv-lint/ready
 .venv-lint/ready: Makefile
 	$(PYTHON) -m venv .venv-lint
 	$(LINT)/pip install --quiet ruff==0.17.8 mypy==2.5.0 import-linter==2.18
+	touch $@
+
+.venv-docs/ready: docs/requirements.txt
+	$(PYTHON) -m venv .venv-docs
+	.venv-docs/bin/pip install --quiet --requirement=$<
 	touch $@
 
 .venv-peers/ready: benchmarks/peers/requirements.txt
