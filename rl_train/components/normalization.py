@@ -90,7 +90,8 @@ class Moments:
     def add(self, rows: tf.Tensor) -> None:
         rows = tf.reshape(tf.cast(rows, tf.float64), [-1, *self.running["mean"].shape])
         # Sums about a first mean of 0 would round away the spread of rows that lie far from it.
-        before = tf.where(self.running["count"] == 0, rows[0], self.running["mean"])
+        is_far = tf.abs(rows[0]) > 1e3 * tf.reduce_max(tf.abs(rows - rows[0]), axis=0)
+        before = tf.where((self.running["count"] == 0) & is_far, rows[0], self.running["mean"])
         count = self.running["count"] + rows.shape[0]
         mean = before + tf.reduce_sum(rows - before, axis=0) / tf.cast(count, tf.float64)
         squares = self.running["squares"] + tf.reduce_sum((rows - before) * (rows - mean), axis=0)

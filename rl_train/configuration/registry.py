@@ -52,6 +52,9 @@ def configurable(cls: type[T]) -> type[T]:
     cls.GIN_NAME = name  # type: ignore[attr-defined]
     cls = dataclasses.dataclass(eq=False)(cls)
     cls.__init__ = _noting_what_is_given(cls)  # type: ignore[method-assign]
+    for each in fields_of(cls):
+        if isinstance(each.default_factory, Default):
+            setattr(cls, each.name, each.default_factory)  # As a plain default is, for `help`.
     handed = [field for field in SPECS if field in cls.__dataclass_fields__]  # type: ignore[attr-defined]
     return gin.configurable(name, module="rl_train", denylist=handed)(cls)
 

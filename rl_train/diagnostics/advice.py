@@ -119,7 +119,8 @@ def _longer(plan: Plan, run: Evidence, first_update: int) -> Iterator[str]:
 
 
 def _about_schedule(core: Any) -> str:
-    rate = getattr(_setting(core, "optimizer"), "learning_rate", None)
+    rule = core if _setting(core, "learning_rate") else _setting(core, "optimizer")
+    rate = getattr(rule, "learning_rate", None)
     if not isinstance(rate, Linear):
         return ""
     if isinstance(rate.steps, Share):
@@ -135,7 +136,7 @@ def _about_environment(trainer: Trainer) -> str:
 
 
 def _slower(core: Any) -> Iterator[str]:
-    rule = _setting(core, "optimizer")
+    rule = core if _setting(core, "learning_rate") else _setting(core, "optimizer")
     if rate := _setting(rule, "learning_rate"):
         yield f"{rule.GIN_NAME}.learning_rate = {rate / 4:.1g}"
 

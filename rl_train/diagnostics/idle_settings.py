@@ -50,6 +50,12 @@ def _candidates(setup: Setup) -> Iterator[_Idle]:
     if is_own(core) and not core.state_spec:
         about_memory = (key for key in ("sequence_length", "burn_in") if key in settings_of(core))
         yield core, tuple(about_memory), f"{name}'s network has no memory"
+    if (
+        is_own(core)
+        and getattr(core, "learning_rate", None)
+        and is_own(rule := vars(core)["optimizer"])
+    ):
+        yield rule, ("learning_rate",), f"{name}.learning_rate takes its place"
     if type(core) is LinUCB:
         yield plan, ("exploration_hold",), "LinUCB draws no random numbers"
     if not agent.learns:

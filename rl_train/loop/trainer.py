@@ -13,6 +13,7 @@ import tensorflow as tf
 from rl_train import specs
 from rl_train.components import wrappers
 from rl_train.components.normalization import NORMALIZER
+from rl_train.components.penalties import PENALTIES
 from rl_train.distributed import multi_worker
 from rl_train.distributed.agreement import SameWeights
 from rl_train.errors import TrainingError, UserError, did_you_mean, warn
@@ -163,8 +164,8 @@ class Trainer(Setup):
         digest = hashlib.sha256()
         for variables in self._weights().values():
             for name, array in sorted(_values(variables).items()):
-                digest.update(name.encode())
-                digest.update(array.tobytes())
+                if not name.startswith(PENALTIES):  # A cap that has acted shows in the weights.
+                    digest.update(name.encode() + array.tobytes())
         return digest.hexdigest()
 
     def build_again(self, trained_on: Signature | None = None) -> None:

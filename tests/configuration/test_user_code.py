@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from rl_train.configuration import user_code
-from rl_train.storage.provenance import changes_since
+from rl_train.storage.migrations import edits
 
 FILES = {
     "world/__init__.py": "",
@@ -45,7 +45,7 @@ def test_an_edit_since_release_2_is_named_and_other_line_endings_are_no_edit():
     before = user_code.digests(["world.env"])
     Path("world/rewards.py").write_bytes(b"\xef\xbb\xbffrom constants import PAY\r\n")
     Path("constants.py").write_text("PAY = 250\n")
-    assert changes_since({"code": before}, {}) == ["the code of constants"]
+    assert edits({"former_digests": {"code": before}}, None) == ["the code of constants"]
 
 
 def test_a_library_that_is_installed_on_the_path_is_not_the_users_code(tmp_path, monkeypatch):

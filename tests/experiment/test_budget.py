@@ -89,8 +89,7 @@ def test_a_share_is_a_whole_number_of_steps_within_its_bound():
         assert steps_of(Share(1e-9)) == 1
         assert Linear(0, 1, Share(0.5), delay=Share(0.1))(tf.constant(350)) == 0.5
         assert Rounds(warmup_steps=Share(0.1)).updates_due(tf.constant(130)) == 30
-    with pytest.raises(UserError, match="Outside a run"):
-        steps_of(Share(0.5))
+    assert steps_of(Share(0.5)) == 50_000  # Outside a run.
 
 
 def test_a_shorter_run_makes_more_updates_for_each_step_and_is_not_stretched():

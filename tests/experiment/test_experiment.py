@@ -4,7 +4,7 @@ from pathlib import Path
 
 import gin
 import pytest
-from harness import rows, run
+from harness import rows, run, textbook
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from toy_envs import Forever
 
@@ -54,7 +54,7 @@ def test_config_gin_of_a_run_made_in_python_reproduces_and_continues_it():
     settings = {"num_steps": 60, "seed": 4, "rounds": Rounds(2), "eval_episodes": 0, "quiet": True}
     first = rl_train.train_eval(partial(CartPole, 30), agent, root_dir="python", **settings)
     assert run("python/config.gin")["parameters_sha256"] == first["parameters_sha256"]
-    assert run("python/config.gin", "train_eval.num_steps = 70", root_dir="python")["steps"] == 70
+    assert run("python/config.gin", "train_eval.num_steps = 72", root_dir="python")["steps"] == 72
 
 
 def test_config_gin_reproduces_a_run_and_runs_share_nothing():
@@ -130,7 +130,7 @@ def test_a_second_trainer_is_refused_and_a_reader_is_let_in():
             wheel()
         seen.append((rows("run")[-1]["step"], RunFolder("run").checkpointer.load(50).step))
 
-    wheel(eval_episodes=1, on_evaluation=intrude)
+    wheel(eval_episodes=1, eval_every=None, on_evaluation=intrude)
     assert seen == [(100, 50)]
 
 
@@ -143,7 +143,8 @@ def test_a_second_trainer_is_refused_and_a_reader_is_let_in():
 )
 def test_a_nan_stops_the_run_and_keeps_the_last_good_checkpoint(env, agent, message):
     with pytest.raises(TrainingError, match=message):
-        rl_train.train_eval(env, agent, root_dir="run", checkpoint_every=10, quiet=True)
+        settings = {"num_envs": 1, "rounds": Rounds(1, 1, 0), "eval_every": None, "quiet": True}
+        rl_train.train_eval(env, textbook(agent), root_dir="run", checkpoint_every=10, **settings)
     assert RunFolder("run").summary() is None
 
 

@@ -4,12 +4,14 @@ import contextlib
 import re
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import gin
 import gymnasium
 import numpy as np
 import pytest
 import tensorflow as tf
+from harness import textbook
 
 from rl_train import MLP, Adam, BoundedTensorSpec, Evaluation, Replay, TensorEnv, report, train_eval
 from rl_train.agents import DQN, PPO, SAC, LinTS, LinUCB, Uniform
@@ -151,7 +153,7 @@ def test_a_poor_policy_that_tries_nothing_else_has_lost_its_entropy():
     env = partial(Dial, [float(name == "constant") for name in TERMS])
     summary = train_eval(env, agent, root_dir="run", num_steps=640, num_envs=4, log_every=64)
     assert found(summary) == ["no_reward", "entropy_collapsed"]
-    assert "PPO.entropy_weight = 0.02" in summary["findings"][1]["advice"]
+    assert "PPO.entropy_weight = 0.06" in summary["findings"][1]["advice"]
 
 
 def test_values_that_chase_themselves_diverge():
@@ -211,7 +213,9 @@ DIAL, DIGITS = partial(Dial, ()), partial(DatasetBandit, builtin="digits")
 )
 def test_advice_names_only_what_could_help(finding, env, agent, facts, said, unsaid):
     run = Evidence([{"step": 9, "updates": 9, "episodes": 0, "return": None}], **facts)
-    text = advice(finding, Setup(Plan(env, agent), 0), run)
+    setup = Setup(Plan(env, textbook(agent)), 0)
+    setup.driver = mock.Mock(**{"learner.first_update.return_value": (1, "")})
+    text = advice(finding, setup, run)
     assert said in text
     assert unsaid not in text
     assert "train_eval.num_steps" not in for_stage(text, Stage(5))

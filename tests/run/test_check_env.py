@@ -40,7 +40,7 @@ def test_sound_environments_pass(experiment, tmp_path):
 @pytest.mark.parametrize(
     ("env", "message"),
     [
-        (partial(GymEnv, "toy_envs:Unrepeatable-v0"), "(?s)Gymnasium's checker.*restart would not"),
+        (partial(GymEnv, "toy_envs:Unrepeatable-v0"), "(?s)restart would not.*Gymnasium's checker"),
         (partial(GymEnv, "toy_envs:HostCounter-v0", kwargs={"nan_at": 9}), "reward was NaN"),
         (partial(GymEnv, "toy_envs:Trapped-v0", kwargs={"trap": "raise"}), "the simulator broke"),
         (WrongShape, r"observation the shape \(4, 1\), .* has \(4, 2\)"),
