@@ -1,10 +1,11 @@
 """Where a setting gets its value. From the bottom up:
 
-1. its class's default, or what the agent's class wants of the loop;
-2. a shipped gin file;
-3. the user's own files, bindings and keywords.
+1. its class's default;
+2. the agent's defaults for its parts and for the loop;
+3. a shipped gin file;
+4. the user's own files, bindings and keywords.
 
-A run that goes on takes the first two as it stored them.
+A run that goes on takes the first three as it stored them.
 """
 
 import ast
