@@ -20,12 +20,13 @@ _HINTS = ("annotation", "returns", "kind")
 
 def digests(definitions: Iterable[Any]) -> dict[str, str]:
     """By the name of each class, function and constant."""
-    found, module_of = {}, functools.cache(_Module)
+    found: dict[str, list[ast.stmt]] = {}
+    module_of = functools.cache(_Module)
     waiting: list[str] = []
 
     def add(module: _Module, name: str, nodes: list[ast.stmt]) -> None:
         if (key := f"{module.name}.{name}".removeprefix("__main__.")) not in found and nodes:
-            found[key] = hashlib.sha256(repr(_essence(nodes)).encode()).hexdigest()[:16]
+            found[key] = nodes
             waiting.extend(f"{module.name}.{each}" for node in nodes for each in _names_in(node))
 
     for each in definitions:
@@ -43,7 +44,28 @@ def digests(definitions: Iterable[Any]) -> dict[str, str]:
             add(module, name, module.statements.get(name, []))
             sources = module.imports.get(name) or [f"{star}.{name}" for star in module.stars]
             waiting += [".".join([source, *parts[cut + 1 :]]) for source in sources]
-    return dict(sorted(found.items()))
+    code = [node for nodes in found.values() for node in nodes if isinstance(node, _DEFINITIONS)]
+    words = {
+        str(value)
+        for node in code
+        for each in ast.walk(node)
+        for _, value in ast.iter_fields(each)
+        if isinstance(value, str)
+    }
+    for node in (node for key, nodes in found.items() if "." not in key for node in nodes):
+        _drop_unnamed_entries(getattr(node, "value", None), words)
+    texts = {key: repr(_essence(nodes)).encode() for key, nodes in sorted(found.items())}
+    return {key: hashlib.sha256(text).hexdigest()[:16] for key, text in texts.items()}
+
+
+def _drop_unnamed_entries(value: Any, words: set[str]) -> None:
+    """A script's dict of settings may also hold the run's, such as its length."""
+    if isinstance(value, ast.Dict):
+        pairs = zip(value.keys, value.values, strict=True)
+        if named := [pair for pair in pairs if getattr(pair[0], "value", None) in words]:
+            value.keys, value.values = map(list, zip(*named, strict=True))
+    elif isinstance(value, ast.Call):
+        value.keywords = [each for each in value.keywords if each.arg in words] or value.keywords
 
 
 class _Module:

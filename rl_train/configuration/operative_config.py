@@ -191,6 +191,8 @@ def _without_macros(value: Any) -> Any:
 def _gin_text(value: Any) -> str:
     if isinstance(value, Whole):
         return _gin_text(value.value)
+    if type(value).__module__ == "numpy" and getattr(value, "ndim", None) == 0:
+        return repr(value.item())
     if isinstance(value, Path):
         return repr(str(relocation.to_original(value)))
     if isinstance(value, dict):

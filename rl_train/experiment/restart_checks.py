@@ -27,7 +27,9 @@ def stored_header(
     if header is None or not folder.is_trained_in():
         return None
     header = folder.whole_header()
-    differences = config.differences(migrations.comparable(header, config.identity()))
+    differences = config.differences(
+        migrations.comparable(header, config.identity(), config.chosen)
+    )
     differences += StoredDefaults.of(folder).differences(beginning)
     if not differences:
         _keep_stored_inputs(trainer, stored := Signature.stored_in(folder))

@@ -1,5 +1,6 @@
 """Gathers a run's provenance: the user's code and data that it is made of."""
 
+import contextlib
 import functools
 import hashlib
 import inspect
@@ -17,14 +18,24 @@ from rl_train.vector.probe import Probe
 ENV, EVAL_ENV = "the environment", "the evaluation environment"
 
 
-def provenance_of(setup: Setup) -> Provenance:
+def provenance_of(setup: Setup, objects: dict[str, Any]) -> Provenance:
+    """`objects` are the agent's settings that gin cannot name."""
     plan, agent = setup.plan, wrappers.core(setup.agent)
     found = code_of(plan.agent, agent) | of_env(ENV, plan.env, setup.env, setup.probe)
     if setup.eval_probe:
         found |= of_env(EVAL_ENV, plan.eval_env, setup.eval_env, setup.eval_probe)
     # Gin has no words for these, so they are not among the settings.
-    given = attributes.plain(dict(attributes.read_by(plan.agent)))
-    found |= {AGENT + path: text for path, text in given.items()}
+    given = dict(attributes.read_by(plan.agent))
+    for name, part in objects.items():
+        with contextlib.suppress(TypeError, ValueError):  # It has no signature.
+            for each in (
+                inspect.signature(type(part)).parameters if not inspect.isroutine(part) else ()
+            ):
+                given[f"{name}.{each}"] = getattr(part, each, None)
+    digests = attributes.plain(given) | {
+        k: attributes.digest(v) for k, v in given.items() if isinstance(v, tuple)
+    }
+    found |= {AGENT + path: text for path, text in digests.items() if text}
     return found | _of_lambda(f"{AGENT}lambda", plan.agent)
 
 
@@ -66,6 +77,12 @@ def _of_lambda(name: str, function: Any) -> Provenance:
     """It has no source of its own, so it is known by its names and constants."""
     if getattr(function, "__name__", "") != "<lambda>":
         return {}
-    code = function.__code__
-    words = [each for each in code.co_consts if isinstance(each, int | float | str)], code.co_names
-    return {name: hashlib.sha256(repr(words).encode()).hexdigest()[:16]}
+    return {name: hashlib.sha256(repr(_words(function.__code__)).encode()).hexdigest()[:16]}
+
+
+def _words(constant: Any) -> Any:
+    if inspect.iscode(constant):
+        return constant.co_names, _words(constant.co_consts)
+    if isinstance(constant, tuple):
+        return [_words(each) for each in constant if each is not None]
+    return sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant

@@ -109,7 +109,7 @@ class Experiment(Runnable):
         config.values["train_eval.budget"] = str(budget if is_stated else None)
         self._threads = threads
         self._import_folders = list(import_folders)
-        self.provenance = provenance_of(trainer)
+        self.provenance = provenance_of(trainer, objects)
         rule = trainer.plan.checkpoints
         self._best = {"metric": rule.best_metric, "direction": rule.best_direction}
         if rule.best_metric in trainer.info_names():

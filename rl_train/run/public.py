@@ -3,11 +3,10 @@
 import contextlib
 import dataclasses
 import functools
-import inspect
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, ParamSpec
 
 import gymnasium
 
@@ -15,7 +14,7 @@ from rl_train.components.devices import Devices
 from rl_train.components.schedules import Share
 from rl_train.configuration import gin_files, other_names, python_bindings, registry
 from rl_train.configuration.checks import checked
-from rl_train.configuration.gin_files import Binding, Command, Kind
+from rl_train.configuration.gin_files import Binding, Command, Kind, Whole
 from rl_train.configuration.python_terms import python_terms
 from rl_train.envs import GymEnv
 from rl_train.envs.gym_function import GymFunction
@@ -40,14 +39,28 @@ class _AgentsOwn:
 
 
 _AGENTS: Any = _AgentsOwn()
+_PASSED = " passed"
+P = ParamSpec("P")
 
 MakeEnv = str | Callable[..., Any]
 
 run_experiment = caller.one_run(python_terms()(api.run_experiment))
 
 
+def _noting_keywords(function: Callable[P, Summary]) -> Callable[P, Summary]:
+    """A keyword counts as given even if it has its default's value."""
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Summary:
+        keywords[_PASSED] = set(keywords)
+        return function(*arguments, **keywords)
+
+    return call
+
+
 @caller.one_run
 @python_terms()
+@_noting_keywords
 def train_eval(
     env: MakeEnv | None = None,
     agent: Callable[..., Agent] | None = None,
@@ -97,8 +110,7 @@ def train_eval(
     `on_evaluation` with those that hold an evaluation. The same call again continues the run: on
     any machine if it has the URL of a `mirror`, and after an edit with `accept_changes`.
     """
-    given = dict(locals())
-    defaults = inspect.signature(train_eval).parameters
+    given, passed = dict(locals()), {"env", "agent", *settings.pop(_PASSED)}
     known = [name for name in registry.setting_names(Plan) if name in given]
     for name in settings:
         hint = other_names.hint(name, known) or " Stages are lines of gin." * (name == "stages")
@@ -106,7 +118,7 @@ def train_eval(
             f"train_eval has no setting {name!r}.{hint} An agent's settings go to the agent, as in "
             "functools.partial(PPO, clip=0.1)."
         )
-    settings = {name: given[name] for name in known if given[name] is not defaults[name].default}
+    settings = {name: given[name] for name in known if name in passed}
     return launch.train(
         command_for(settings, env_kwargs, info_metrics),
         root_dir,
@@ -126,14 +138,16 @@ def command_for(
     bindings = [] if gin_files.is_configured() else python_bindings.of_program()
     env_kwargs = checked("env_kwargs", env_kwargs, dict[str, Any] | None)
     groups = {each.name: each.default_factory for each in registry.fields_of(Plan)}
-    for name, value in sorted(settings.items(), key=lambda item: item[0] == "eval_env"):
-        if name == "env":
-            bindings += python_bindings.of_factory(
-                name, _factory(name, value, env_kwargs, info_metrics)
-            )
-        elif name == "eval_env":
-            bindings += _of_eval_env(_factory(name, value, None, info_metrics), bindings)
-        elif name == "agent":
+    envs = {
+        name: _factory(name, settings[name], keywords, info_metrics)
+        for name, keywords in (("env", env_kwargs), ("eval_env", None))
+        if settings.get(name) is not None
+    }
+    bindings += _of_envs(**envs)
+    for name, value in settings.items():
+        if name in envs or (value is None and (name in ("env", "agent") or callable(groups[name]))):
+            continue
+        if name == "agent":
             if isinstance(value, str | Agent):
                 raise UserError(
                     f"agent must be a class, such as rl_train.agents.PPO, not {value!r:.60}. "
@@ -194,11 +208,14 @@ def _makes_gym_env(factory: Any, cls: Any) -> bool:
     return is_gym_env(made)
 
 
-def _of_eval_env(factory: Any, others: list[Binding]) -> Iterator[Binding]:
-    """Gin would hand it the settings of a training environment of the same class."""
-    cls = registry.own_base(factory.func if isinstance(factory, functools.partial) else factory)
-    for field in registry.fields_of(cls) if cls else ():
+def _of_envs(env: Any = None, eval_env: Any = None) -> list[Binding]:
+    """Gin would hand the training environment's settings to any other of its class."""
+    later = [*python_bindings.of_factory("eval_env", eval_env, "eval_env")] if eval_env else []
+    is_unscoped = any(isinstance(each.value, Whole) for each in later[:1])
+    first = [*python_bindings.of_factory("env", env, "env" * is_unscoped)] if env else []
+    cls = registry.own_base(getattr(eval_env, "func", eval_env))
+    for field in registry.fields_of(cls) if cls and not is_unscoped else ():
         key = ("eval_env", f"rl_train.{cls.GIN_NAME}", field.name)
-        if any((each.selector, each.parameter) == key[1:] for each in others):
-            yield from python_bindings.of_value(key, registry.default_of(field), Kind.PROGRAM)
-    yield from python_bindings.of_factory("eval_env", factory, scope="eval_env")
+        if any((each.selector, each.parameter) == key[1:] for each in first):
+            first += python_bindings.of_value(key, registry.default_of(field), Kind.PROGRAM)
+    return first + later

@@ -5,9 +5,12 @@ goes on, and `settings`, `problem` and `signature` always do, since checkpoints 
 """
 
 import contextlib
+import hashlib
+import inspect
 import itertools
 import posixpath
 import re
+import sys
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -131,24 +134,39 @@ def defaults_under(given: Collection[str], paths: Sequence[Path]) -> dict[str, s
     return _defaults(is_ppo=any(name.startswith("PPO.") for name in given))
 
 
-def comparable(header: Record, now: Mapping[str, str]) -> dict[str, str]:
+def comparable(
+    header: Record, now: Mapping[str, str], chosen: Collection[str] = ()
+) -> dict[str, str]:
     """The stored settings in the words of `now`. Release 2 wrote a digest after a function's name,
-    and the settings of an agent that gin could not name inside its text.
+    and the keywords of the user's own class inside its text or under a scope.
     """
-    stored = {k: re.sub(r", digest \w{8}>$", ">", text) for k, text in header["settings"].items()}
-    agent, today = stored.get("train_eval.agent", ""), now.get("train_eval.agent", "")
-    if "reads_info" not in header or not agent.startswith(today.split(" ")[0].rstrip(">") or "-"):
-        return stored
-    if agent.startswith("<"):
-        stored["train_eval.agent"] = today
-        for name, text in now.items():
-            parameter = name.rpartition(".")[2]
-            found = re.findall(rf"'{parameter}': ([\w.'+-]+|\(.*?\))", agent)
-            is_same = (
-                not found or text.startswith("@") or {text, text.removesuffix(".0")} & {*found}
-            )
-            stored.setdefault(name, text if is_same else found[0])
+    if "reads_info" not in header:
+        return header["settings"]
+    stored = {
+        name: re.sub(r"np\.float64\((.*?)\)|, digest \w{8}(?=>$)", r"\1", text)
+        for name, text in header["settings"].items()
+    }
+    for name in ("train_eval.agent", "train_eval.env", "GymFunction.make"):
+        scope, was, today = name.partition(".")[2], stored.get(name, ""), now.get(name, "")
+        is_loose = was.startswith(f"@{scope}/") or (scope == "agent" and was.startswith("<"))
+        if not is_loose or was == today or _called(was) != _called(today):
+            continue
+        inner = [each for each in stored if each.startswith(f"{scope}/")]
+        keywords = [f"'{each.rpartition('.')[2]}': {stored.pop(each)}" for each in inner]
+        if " with [" not in today or all(each in today for each in keywords):
+            stored[name] = today
+        for each in (now.keys() & chosen) - stored.keys():
+            pattern = rf"'{each.rpartition('.')[2]}': ([\w.'+-]+|\(.*?\))"
+            found, text = re.findall(pattern, " ".join([was, *keywords])), now[each]
+            if text.startswith(("@", "<")) or {text, text.removesuffix(".0")} & {*found}:
+                stored[each] = text
+            elif found:
+                stored[each] = found[0]
     return stored
+
+
+def _called(text: str) -> str:
+    return re.sub(r"^[<@]*(\w+/)?|[ >].*", "", text)
 
 
 def edits(header: Record, eval_data: str | None) -> list[str]:
@@ -157,6 +175,10 @@ def edits(header: Record, eval_data: str | None) -> list[str]:
     code, table = former.get("code") or {}, former.get("eval_data")
     with gin_files.on_path(header.get("import_folders", [])):
         now = user_code.digests(code)
+    for name in (each for each in code if each.endswith(" in the main script")):
+        with contextlib.suppress(AttributeError, OSError, TypeError):
+            source = inspect.getsource(getattr(sys.modules["__main__"], name.split()[0]))
+            now[name] = hashlib.sha256(source.encode()).hexdigest()
     found = [f"the code of {name}" for name in code if now.get(name, code[name]) != code[name]]
     is_other_table = table and eval_data not in (None, table)
     return found + ["the data of the evaluation environment"] * bool(is_other_table)
@@ -171,7 +193,9 @@ def _beginning(record: Record, settings: Any, folder: Path) -> Record:
     config = _text(folder / "config.gin")
     values: dict[str, str] = {}
     # A run in stages had no config.gin yet, and Python's subclass had its template in its text.
-    if not config or re.search(r"^train_eval.agent = <.*'(batch_size|minibatches)'", config, re.M):
+    if not config or re.search(
+        r"^(train_eval.agent = <.*'|agent/.*)(batch_size|minibatches)", config, re.M
+    ):
         for name in itertools.chain(*(_in_order(each, read) for each in experiments)):
             values |= values_in(read[name])
     with contextlib.suppress(UserError):

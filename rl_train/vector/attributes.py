@@ -1,12 +1,13 @@
 """What an environment holds: its layers, its counters and its data."""
 
 import contextlib
+import dis
 import functools
 import inspect
 import sys
 import types
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import gymnasium
@@ -67,7 +68,12 @@ def data(env: Env) -> dict[str, str]:
     function or its registration hands to it.
     """
     tables: dict[str, Any] = {}
-    given = dict(read_by(env.simulator_factory))
+    classes = (cls for layer in layers(env) if not is_stock(layer) for cls in type(layer).__mro__)
+    methods = (
+        each for cls in classes if _package(cls) not in _STOCK for each in vars(cls).values()
+    )
+    words = {word for each in methods if inspect.isfunction(each) for word in _words(each.__code__)}
+    given = dict(read_by(env.simulator_factory, words))
     for layer in layers(env):
         if spec := vars(layer).get("spec"):
             given |= _parts("kwargs", getattr(spec, "kwargs", None) or {}, _DEPTH)
@@ -93,25 +99,36 @@ def plain(values: Mapping[str, Any]) -> dict[str, str]:
     }
 
 
-def read_by(function: Any) -> Attributes:
-    """The values that a function takes from around it."""
+def read_by(function: Any, words: Collection[str] = ()) -> Attributes:
+    """The values that a function takes from around it. `words` are those of the code it calls."""
     if isinstance(function, functools.partial):
         yield from _parts("", dict(enumerate(function.args)) | function.keywords, _DEPTH)
         function = function.func
-    if not inspect.isfunction(function := inspect.unwrap(function)):
+    if not (
+        inspect.isfunction(function) and inspect.isfunction(function := inspect.unwrap(function))
+    ):
         return
     code = function.__code__
-    values = {name: function.__globals__.get(name) for name in code.co_names}
+    names = (each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL")
+    values = {name: function.__globals__.get(name) for name in names}
     values |= {name: each.default for name, each in inspect.signature(function).parameters.items()}
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         values[name] = None if cell == types.CellType() else cell.cell_contents
     found = list(_parts("", values, _DEPTH))
     # Of a script's settings, those that the function does not name are the run's, as its length is.
-    words = {*code.co_names, *(each for each in code.co_consts if isinstance(each, str))}
+    words = {*words, *_words(code)}
     picked = {path.split(".")[0] for path, _ in found if words & {*path.split(".")[1:2]}}
     for path, value in found:
         if path.split(".")[0] not in picked or words & {*path.split(".")[1:2]}:
             yield path, value
+
+
+def _words(code: types.CodeType) -> list[str]:
+    return [
+        *code.co_names,
+        *code.co_varnames,
+        *(each for each in code.co_consts if isinstance(each, str)),
+    ]
 
 
 def digest(value: Any) -> str | None:
@@ -123,7 +140,7 @@ def digest(value: Any) -> str | None:
         if not isinstance(value, np.ndarray | tf.Tensor | list | tuple):
             return None
         array = np.asarray(value)
-    except (TypeError, ValueError, NotImplementedError, RuntimeError):
+    except Exception:  # A list may hold anything.
         return None
     if not (array.size and array.dtype.kind in "biuf"):
         return None

@@ -9,6 +9,7 @@ import functools
 import multiprocessing
 import os
 import random
+import re
 import signal
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -271,6 +272,11 @@ def _statistics(env: HostEnv) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for layer in list(attributes.layers(env))[1:-1]:
         held = {} if attributes.is_stock(layer) else dict(attributes.of(layer))
+        held = {
+            k: v
+            for k, v in held.items()
+            if not re.search("reward|return|score", k.partition(".")[2])
+        }
         generators = (np.random.Generator, np.random.RandomState, random.Random)
         rescales = isinstance(layer, gymnasium.ObservationWrapper) or "mean" in "".join(held)
         if rescales and not any(isinstance(value, generators) for value in held.values()):

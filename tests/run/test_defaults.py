@@ -8,6 +8,7 @@ from pathlib import Path
 
 import gin
 import gymnasium
+import numpy as np
 import pytest
 from harness import opened, run
 
@@ -99,8 +100,9 @@ def test_env_kwargs_reach_the_training_environment_alone_and_are_not_copied():
     with planned(Uniform, name, {"lengths": lengths}, eval_env=name) as (plan, _):
         assert plan.env().kwargs["lengths"] is lengths
         assert plan.eval_env().kwargs is None
-    with planned(Uniform, CartPole, {"max_episode_steps": 7}) as (plan, _):
-        assert plan.env().max_episode_steps == 7
+    short = {"max_episode_steps": np.int64(7)}
+    with planned(Uniform, CartPole, short, eval_env=lambda: CartPole()) as (plan, _):
+        assert (plan.env().max_episode_steps, plan.eval_env().max_episode_steps) == (7, 500)
 
 
 def test_a_name_from_another_library_gets_a_pointer_to_ours():

@@ -10,7 +10,7 @@ import pytest
 
 import rl_train
 from rl_train import UserError, load_policy, run_experiment, show_curves, train_eval
-from rl_train.agents import PPO, LinUCB, Uniform
+from rl_train.agents import DQN, PPO, LinUCB, Uniform
 from rl_train.errors import RunWarning
 from rl_train.experiment import python_objects
 from rl_train.storage.run_folder import RunFolder
@@ -145,6 +145,7 @@ def test_a_recipe_calls_nothing_but_parts_of_agents():
     [
         ("f = lambda: NotebookCoin(1, 2)", "f = lambda: NotebookCoin(2, 1)"),
         ("c = {'prize': 1}; f = lambda: NotebookCoin(**c)", "c['prize'] = 2"),
+        ("f = lambda: NotebookCoin(lambda r: r * 2)", "f = lambda: NotebookCoin(lambda r: r * 3)"),
         ("m = 'easy'; f = lambda: NotebookCoin(m)", "m = 'hard'"),
         ("a = np.zeros(3); f = lambda: NotebookCoin(a)", "a[1] = 1"),
         ("f = lambda n=1: NotebookCoin(n)", "f = lambda n=2: NotebookCoin(n)"),
@@ -168,3 +169,22 @@ def test_a_scripts_other_settings_may_change(cell):
     train_eval(main.f, Uniform, **SHORT)
     main.flags.steps = 80
     assert train_eval(main.f, Uniform, **SHORT | {"num_steps": 80})["steps"] == 80
+
+
+def test_what_the_environment_never_names_may_change(cell):
+    main = cell(
+        CELL.replace("self.prize = prize", "self.prize = self.state = prize['prize']")
+        + "SETTINGS = {'prize': 1, 'steps': 2}\nstate = np.zeros(2)\n"
+        + "class Dot(dict): __getattr__ = dict.__getitem__\nNotebookCoin.odd = Dot()\n"
+        + "f = lambda: NotebookCoin(SETTINGS)"
+    )
+    train_eval(main.f, **LAZY)
+    cell("SETTINGS = {'prize': 1, 'steps': 4}\nstate = np.ones(2)")
+    assert train_eval(main.f, **LAZY | {"num_steps": 4})["steps"] == 4
+
+
+def test_other_arguments_of_a_users_network_are_refused(cell):
+    main = cell(CELL)
+    train_eval("CartPole-v1", partial(DQN, network=main.Wide(4)), **SHORT)
+    with pytest.raises(UserError, match=r"the agent's DQN\.network\.width"):
+        train_eval("CartPole-v1", partial(DQN, network=main.Wide(8)), **SHORT)
