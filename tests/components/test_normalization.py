@@ -82,7 +82,8 @@ def test_neural_linear_keeps_its_raw_window_unrounded():
 def test_tflite_tells_large_integers_apart():
     spec = {"time": tf.TensorSpec([1], tf.int64), "unchanging": tf.TensorSpec([1])}
     actions = specs.discrete_spec(2)
-    agent = wrappers.normalized(lambda seen: DQN(seen, actions, network=MLP(())), spec, "auto")
+    plain = {"network": MLP(()), "dueling": False, "normalize_values": False}
+    agent = wrappers.normalized(lambda seen: DQN(seen, actions, **plain), spec, "auto")
     agent.initialize(Keys(0))
     weights, now = agent.policy_variables(), 1_700_000_000_000
     weights["normalizer/observation/time/shift"].assign([now + 0.5])

@@ -138,13 +138,18 @@ def test_a_second_trainer_is_refused_and_a_reader_is_let_in():
     ("env", "agent", "message"),
     [
         (partial(Forever, 100, nan_at=25), DQN, "At step 25, the reward was NaN.* step 20"),
-        (Forever, partial(DQN, optimizer=Adam(1e30)), "At step 2, the loss was NaN.* step 0"),
+        (
+            Forever,
+            partial(DQN, optimizer=Adam(1e30, None), network=MLP((64, 64), layer_norm=False)),
+            "At step 2, the loss was NaN.* step 0",
+        ),
     ],
 )
 def test_a_nan_stops_the_run_and_keeps_the_last_good_checkpoint(env, agent, message):
+    settings = {"num_steps": 50, "num_envs": 1, "rounds": Rounds(1, 1, 0), "eval_episodes": 0}
+    settings |= {"normalize_observations": False, "checkpoint_every": 10, "quiet": True}
     with pytest.raises(TrainingError, match=message):
-        settings = {"num_envs": 1, "rounds": Rounds(1, 1, 0), "eval_every": None, "quiet": True}
-        rl_train.train_eval(env, textbook(agent), root_dir="run", checkpoint_every=10, **settings)
+        rl_train.train_eval(env, textbook(agent), root_dir="run", **settings)
     assert RunFolder("run").summary() is None
 
 
