@@ -17,7 +17,8 @@ import numpy as np
 
 from rl_train.errors import TrainingError, UserError
 from rl_train.linear_model.model import Model
-from rl_train.logged import migrations
+from rl_train.logged import decision_ids, migrations
+from rl_train.logged.log import Log
 from rl_train.storage import files
 from rl_train.tables.parts import Part
 
@@ -55,6 +56,20 @@ class SeenRows:
         self._generation = entry.lastrowid or 0
         database.execute("CREATE TEMP TABLE lineage (generation INTEGER PRIMARY KEY)")
         database.execute(_LINEAGE, (self._generation,))
+
+    def claim_log(self, log: Log) -> np.ndarray:
+        """Enters the log, and says which rows are new. Those of known files are put first."""
+        for name in self.id_columns():
+            log.assume("decision_id", name)
+        counts = []
+        for part, num_rows in log.table.parts:
+            counts.append(self.claim_file(part, num_rows, log.roles.get("decision_id")))
+            part.check_unchanged()
+        log.table.put_first(counts)
+        is_new = np.arange(log.table.num_rows) >= sum(counts)
+        for places, ids in decision_ids.batches(log, sum(counts)):
+            is_new[places] = self.claim(ids)
+        return is_new
 
     def id_columns(self) -> list[str]:
         query = "SELECT DISTINCT id_column FROM logs JOIN lineage USING (generation)"

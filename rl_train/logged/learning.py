@@ -125,16 +125,11 @@ def _learn(
         log.warn_of_order()
     before = int(model.sums.counts.sum())
     with deduplication.opened(folder, model) as seen:
-        for name in seen.id_columns():
-            log.assume("decision_id", name)
-        first = _put_seen_rows_first(log, seen)
-        is_new = np.ones(log.table.num_rows, bool)
-        for places, ids in log.id_batches(first):
-            is_new[places] = seen.claim(ids)
+        is_new = seen.claim_log(log)
         for batch in log.batches(model.encoder):
-            if batch.stop <= first:
+            if not is_new[batch].any():
                 continue
-            batch = slice(max(batch.start, first), batch.stop)
+            batch = slice(batch.start + int(is_new[batch].argmax()), batch.stop)
             rows = log.read(batch, model.encoder, model.indexes, if_unknown)
             if (too_large := np.abs(rows.features) > LARGEST_INPUT).any():
                 row, feature = np.argwhere(too_large)[0]
@@ -150,16 +145,6 @@ def _learn(
             seen.commit(model)
             model.write(folder)
     return Learnt(model, added, log.table.num_rows - added, log.unseen)
-
-
-def _put_seen_rows_first(log: Log, seen: deduplication.SeenRows) -> int:
-    """Returns how many rows are in files, or the starts of files, that were counted before."""
-    counts = []
-    for part, num_rows in log.table.parts:
-        counts.append(seen.claim_file(part, num_rows, log.roles.get("decision_id")))
-        part.check_unchanged()
-    log.table.put_first(counts)
-    return sum(counts)
 
 
 def _require_memory(num_arms: int, width: int, copies: int) -> None:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -76,7 +76,7 @@ class Log:
         self._order_warning = self._sort()
         allowed, position = map(self.roles.get, ("allowed", "position"))
         self.offers = OfferColumn(self.table, allowed) if allowed else None
-        self._positions = PositionColumn(self.table, position) if position else None
+        self.positions = PositionColumn(self.table, position) if position else None
 
     @property
     def spells_arms_exactly(self) -> bool:
@@ -162,32 +162,6 @@ class Log:
         size = _BATCH_CELLS // max(encoder.width, 1)
         return list(self.table.batches(min(max(size, 1), _BATCH_ROWS)))
 
-    def ids(self, rows: slice) -> list[str] | None:
-        """The rows of a user's ranking may share an id, so their positions tell them apart."""
-        if not (column := self.roles.get("decision_id")):
-            return None
-        ids = self.table.ids(column, rows)
-        if not self._positions or self._positions.is_served:
-            return ids
-        pairs = zip(ids, self._positions.read(rows).tolist(), strict=True)
-        return [f"{id_}\x1f{position}" if position else id_ for id_, position in pairs]
-
-    def id_batches(self, start: int) -> Iterator[tuple[np.ndarray, list[str]]]:
-        """The rows from `start` on, with their ids. Of those with one id, the first comes first.
-
-        They are sorted as far as is cheap, since an index then takes them in a page at a time.
-        """
-        if not (column := self.roles.get("decision_id")):
-            return
-        is_whole_id = not self._positions or self._positions.is_served
-        if is_whole_id and (batches := self.table.sorted_ids(column, start)):
-            yield from batches
-            return
-        for first in range(start, self.table.num_rows, _BATCH_ROWS):
-            ids = self.ids(slice(first, min(first + _BATCH_ROWS, self.table.num_rows))) or []
-            order = sorted(range(len(ids)), key=ids.__getitem__)
-            yield first + np.array(order), [ids[row] for row in order]
-
     def read(
         self, rows: slice, encoder: Encoder, indexes: Mapping[str, int], if_unknown: str = ""
     ) -> Rows:
@@ -215,26 +189,22 @@ class Log:
             propensities,
             np.ones((1, len(indexes)), bool),
             offer_places=np.zeros(len(played), np.intp),
-            positions=self._positions.read(rows) if self._positions else None,
+            positions=self.positions.read(rows) if self.positions else None,
         )
 
-    def read_all(self, encoder: Encoder, arms: Sequence[str]) -> tuple[Rows, np.ndarray]:
-        """All rows, and the numbers of those that count: of rows with one id, only the first."""
+    def read_all(self, encoder: Encoder, arms: Sequence[str]) -> Rows:
         count, width = self.table.num_rows, encoder.width
         what = f"Evaluating {count:,} rows of {width:,} features"
         memory.require(count * (16 * width + 200), what, "Use fewer rows or features.")
         indexes = {arm: index for index, arm in enumerate(arms)}
         whole = self.read(slice(0, 1), encoder, indexes)[np.zeros(count, np.intp)]
-        digests = np.arange(count)
         for rows in self.batches(encoder):
             for name, values in vars(self.read(rows, encoder, indexes)).items():
                 if values is not None and name != "offers":
                     getattr(whole, name)[rows] = values
-            if ids := self.ids(rows):
-                digests[rows] = list(map(hash, ids))
         if self.offers:
             whole.offers, whole.offer_places = self.offers.masks(indexes)
-        return whole, np.sort(np.unique(digests, return_index=True)[1])
+        return whole
 
     def _sort(self) -> str | None:
         """Returns what to tell a user to whom the order matters."""

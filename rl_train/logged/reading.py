@@ -10,7 +10,7 @@ import numpy as np
 from rl_train.documents.wording import counted
 from rl_train.errors import UserError, warn
 from rl_train.linear_model.model import MAX_ARMS
-from rl_train.logged import arm_table, next_step, own_policies, rankings
+from rl_train.logged import arm_table, decision_ids, next_step, own_policies, rankings
 from rl_train.logged.arm_table import ArmTable
 from rl_train.logged.features import describe_features, roll_call
 from rl_train.logged.log import Log
@@ -55,7 +55,7 @@ def read(
     own, policies = own_policies.read(log, options, arms)
     groups = _clusters(log, options.cluster)
     encoder, catalogue = table.encoders(log, options) if table else (log.fit_encoder(), None)
-    rows, counting = log.read_all(encoder, arms)
+    rows, counting = log.read_all(encoder, arms), decision_ids.counting(log)
     rows.policies, rows.clusters = policies, groups
     if repeats := len(rows) - len(counting):
         rows = rows[counting]
