@@ -19,7 +19,7 @@ LARGE_OFFSET = 1e3
 """Numbers that lie this many times their spread from 0 lose too much of it in float32."""
 
 AS_WRITTEN = "bounds_as_written"
-"""The name of a spec from release 1 or 2, to which a bound such as 1e9 was a bound."""
+"""The name of a spec whose bound, such as 1e9, is meant and does not stand for none."""
 
 
 def discrete_spec(count: int) -> BoundedTensorSpec:

@@ -1,17 +1,15 @@
 """Bounds of continuous actions that are equal, or that stand for none."""
 
 import sys
-from functools import partial
 from pathlib import Path
 from unittest import mock
 
-import gymnasium
 import numpy as np
 import pytest
 import tensorflow as tf
 from harness import STEP, built, row_keys
 
-from rl_train import MLP, UserError, load_policy, train_eval
+from rl_train import MLP, UserError
 from rl_train.actions import RealActions
 from rl_train.agents import PPO, SAC
 from rl_train.export import exporter
@@ -51,37 +49,13 @@ def test_a_policy_with_a_fixed_part_is_exported(agent):
     assert "nan" not in dict(exporter.export(policy, "saved_model", Path("policy")))["check"]
 
 
-class Budget(gymnasium.Env):
-    observation_space = gymnasium.spaces.Box(-1, 1, (1,))
-    action_space = gymnasium.spaces.Box(0, 1e9, (1,))
+def test_a_stored_bound_stands_for_none_unless_the_run_began_with_it_as_written():
+    def first_action(**beginning):
+        signature = Signature(OBSERVATION, BoundedTensorSpec([1], tf.float32, 0, 1e9))
+        header = {"signature": signature.to_json(), "beginning": beginning}
+        stored = Signature.stored_in(mock.Mock(header=lambda: header))
+        return Policy(built(PPO, OBSERVATION, stored.action_spec), stored, 0)([0.0])
 
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        return np.float32([0]), {}
-
-    def step(self, action):
-        return np.float32([0]), float(action[0]), True, False, {}
-
-
-@pytest.mark.filterwarnings("ignore:The action bound")
-def test_a_run_that_took_such_a_bound_as_written_acts_and_goes_on_so():
-    def mean_action(root, num_steps):
-        logged, agent = [], partial(PPO, rollout_length=8, epochs=1, minibatches=1)
-        settings = {"num_envs": 1, "eval_episodes": 0, "budget": 16, "quiet": True}
-        train_eval(
-            Budget, agent, root_dir=root, num_steps=num_steps, on_row=logged.append, **settings
-        )
-        return logged[-1]["return"]
-
-    with mock.patch("rl_train.specs.as_written", lambda spec: spec):  # As release 2 stored it.
-        assert mean_action("old", 8) < 10
-    assert load_policy("old", accept_changes=True)([0.0]) > 1e7
-    assert mean_action("old", 16) > 1e7
-
-
-def test_a_new_run_stores_that_it_took_a_bound_for_none():
-    spec = BoundedTensorSpec([1], tf.float32, 0, 1e9)
-    header = {"signature": Signature(OBSERVATION, spec).to_json()}
-    stored = Signature.stored_in(mock.Mock(header=lambda: header))
+    assert first_action(bounds_as_written=True) > 1e7
     with pytest.warns(match=r"1e\+09 is taken for none"):
-        assert Policy(built(PPO, OBSERVATION, stored.action_spec), stored, 0)([0.0]) < 10
+        assert first_action() < 10

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from harness import rows, run, study_in_this_process
 
-from rl_train import MLP, Checkpoints, load_policy, logged, report, train_eval
+from rl_train import MLP, Checkpoints, UserError, load_policy, logged, report, train_eval
 from rl_train.agents import PPO
 from rl_train.serving import DecisionLog, Server
 
@@ -95,6 +95,17 @@ def test_an_unfinished_run_from_python_goes_on_under_the_same_call(root, corrido
         )
     assert [row["step"] for row in logged_now] == [192, 256]
     assert_ended_as_released(root)
+
+
+@pytest.mark.filterwarnings("ignore:This run began with")
+def test_sac_goes_on_with_a_bound_that_a_new_run_is_refused(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    released = figures("large_bound")
+    with pytest.raises(UserError, match="finite bounds"):
+        run(released["gin_file"], *released["gin_bindings"], root_dir="new")
+    run(released["gin_file"], *released["gin_bindings"], root_dir="large_bound")
+    assert_ended_as_released("large_bound")
+    assert load_policy("large_bound")([0.0]) > 1e8
 
 
 @pytest.mark.filterwarnings("ignore:This run began with", "ignore:This study began with")

@@ -24,7 +24,7 @@ _is_reserved = ContextVar("is_reserved", default=True)
 
 @contextlib.contextmanager
 def reserved(is_reserved: bool) -> Iterator[None]:
-    """For making an agent. To that of a run which release 1 began, the keys are like any other."""
+    """For making an agent. Unless they are reserved, the keys are like any other to it."""
     token = _is_reserved.set(is_reserved)
     try:
         yield

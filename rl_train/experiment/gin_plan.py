@@ -94,7 +94,7 @@ class GinPlan:
 
     def _build_one(self, threads: int, evaluates: bool) -> Experiment:
         with refusing_cycles(), registry.recording() as built:
-            trainer = Trainer(self.plan, evaluates, self._beginning.is_probed)
+            trainer = Trainer(self.plan, evaluates, self._beginning)
             config = config_from_gin(self.source, self._built + built)
         # What a function has made is stored by its name, if gin has one for it.
         for parameter, made in (("env", trainer.env), ("agent", wrappers.core(trainer.agent))):

@@ -95,7 +95,8 @@ def _agent_class() -> Any:
         stack.callback(getattr(env, "close", lambda: None))
         if not (isinstance(env, Env) and hasattr(env, "action_spec")):
             return None  # The build will say what is wrong with it.
-        return type(wrappers.core(make_agent(plan, Signature.of(env))))
+        # Whether a large bound stands for none is for the build to say.
+        return type(wrappers.core(make_agent(plan, Signature.of(env).as_written())))
 
 
 def _as_unset(binding: Binding) -> Binding:

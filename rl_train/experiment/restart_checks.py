@@ -32,10 +32,11 @@ def stored_header(
     )
     differences += StoredDefaults.of(folder).differences(beginning)
     if not differences:
-        _keep_stored_inputs(trainer, stored := Signature.stored_in(folder))
-        if not (stored.encoder or stored.has_spaces_of(Signature.of(trainer.env))):
+        stored = Signature.stored_in(folder)
+        _keep_stored_inputs(trainer, stored, header.get("keeps_signature", False))
+        if not (stored.encoder or stored.has_spaces_of(trainer.signature)):
             differences.append("the environment's observation space or action space")
-        if not stored.encodes_like(Signature.of(trainer.env)):
+        if not stored.encodes_like(trainer.signature):
             differences.append("the table's names or units")
     if header["problem"]["data"] != trainer.env.fingerprint:
         differences.append("the environment's data")
@@ -43,16 +44,12 @@ def stored_header(
     return header
 
 
-def _keep_stored_inputs(trainer: Trainer, stored: Signature) -> None:
-    """Release 1 took a data frame's index for a feature, and `arm_features` for context. A run
-    that began so goes on so.
-    """
-    today = Signature.of(trainer.env)
-    was, now = stored.encoder, today.encoder
-    had_more = was and now and {c.name for c in was.columns} > {c.name for c in now.columns}
+def _keep_stored_inputs(trainer: Trainer, stored: Signature, is_whole: bool) -> None:
+    """A run goes on with masks if it began with them, and with `is_whole` with all its inputs."""
+    today = trainer.signature
     masked = {masks.has_mask(each.observation_spec) for each in (stored, today)}
-    is_read_otherwise = stored.describes_arms != today.describes_arms or stored.is_as_written
-    if len(masked) > 1 or had_more or is_read_otherwise:
+    is_alike = stored.encodes_like(today) and stored.describes_arms == today.describes_arms
+    if len(masked) > 1 or (is_whole and not is_alike):
         trainer.build_again(trained_on=stored)
 
 
@@ -63,8 +60,7 @@ def renewed(header: Header, now: Provenance, step: int) -> Header:
         header = header | {"accepted_changes": [*earlier, {"step": step, "changed": changed}]}
     elif "provenance" in header:
         now = now | header["provenance"]
-    kept = {name: value for name, value in header.items() if name != "former_digests"}
-    return kept | {"provenance": now}
+    return header | {"provenance": now}
 
 
 def accepted_changes(folder: RunFolder) -> Header:

@@ -20,7 +20,6 @@ from rl_train.experiment.run_code import provenance_of
 from rl_train.experiment.summary import Summary, figures
 from rl_train.loop.display import Display
 from rl_train.loop.outer import Loop, OnEvaluation
-from rl_train.loop.signature import Signature
 from rl_train.loop.trainer import Trainer
 from rl_train.loop.warm_start import WarmStart
 from rl_train.runtime import compilation_cache, machine, signals
@@ -203,7 +202,7 @@ class Experiment(Runnable):
             "settings": config.identity(),
             **self._machine(),
             "import_folders": self._import_folders,
-            "signature": Signature.of(self.trainer.env).to_json(),
+            "signature": self.trainer.signature.to_json(),
         }
         if self._python_objects:
             record = python_objects.remember(self._python_objects, header.get("python_objects", {}))

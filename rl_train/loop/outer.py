@@ -144,7 +144,7 @@ class Loop:
         folder, source = StoredRun(settings.source_dir).load(
             settings.checkpoint, ("policy", "learner")
         )
-        if not Signature.stored_in(folder).encodes_like(Signature.of(self._trainer.env)):
+        if not Signature.stored_in(folder).encodes_like(self._trainer.signature):
             raise UserError(
                 f"{settings.source_dir} was trained on a table with another encoding or other "
                 "classes, so its weights would mean something else here."

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from rl_train import specs
 from rl_train.components import arm_features, flat_choice, masks, wrappers
 from rl_train.components.actor import Actor
 from rl_train.components.devices import Devices, among_hosts
@@ -22,6 +23,7 @@ from rl_train.loop.signature import Signature
 from rl_train.runtime import entropy, global_random, machine
 from rl_train.samplers import Sampler
 from rl_train.specs import Nest, Variables
+from rl_train.storage.stored_defaults import StoredDefaults
 from rl_train.vector import attributes, probe
 from rl_train.vector.probe import Probe
 
@@ -37,10 +39,11 @@ class Setup:
         self,
         plan: Plan,
         eval_episodes: int,
+        began: StoredDefaults | None = None,
         trained_on: Signature | None = None,
         devices: Devices | None = None,
     ) -> None:
-        self.plan = plan
+        self.plan, self._began = plan, began or StoredDefaults()
         self._open_envs = contextlib.ExitStack()
         self._cautions: set[str] = set()
         self._last_simulator: Any = None
@@ -57,7 +60,10 @@ class Setup:
             if trained_on:
                 trained_on.impose_on(self.env)
             plan.fit_to(self.env)
-            self.agent = make_agent(plan, Signature.of(self.env), devices)
+            self.signature = Signature.of(self.env)
+            if self._began.bounds_as_written:  # An environment's specs may be read-only.
+                self.signature = self.signature.as_written()
+            self.agent = make_agent(plan, self.signature, devices)
             self.actor = Actor(self.agent, plan.budget_steps)
             self.evaluator = self._make_evaluator(eval_episodes) if eval_episodes else None
             if plan.eval_env and not eval_episodes:
@@ -123,6 +129,8 @@ class Setup:
                 raise UserError(
                     f"{type(env).__name__}.{spec} must be set, and made of TensorSpecs."
                 )
+            if self._began.bounds_as_written:
+                vars(env)[spec] = tf.nest.map_structure(specs.as_written, getattr(env, spec))
         for caution in env.startup_warnings:
             if caution not in self._cautions:  # Once, not for every copy.
                 self._cautions.add(caution)
@@ -140,7 +148,7 @@ class Setup:
         if plan.eval_env and not self.eval_probe:
             self.eval_probe, env = self._probed(env, factory, steps=0)
         self.eval_env = env if shared else self._kept(env)
-        Signature.of(self.env).impose_on(env)
+        self.signature.impose_on(env)
         if _layout(env) != _layout(self.env):
             raise UserError(
                 "train_eval.eval_env must have the observations and actions of train_eval.env: "

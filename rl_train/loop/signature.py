@@ -3,7 +3,7 @@
 import functools
 import json
 from collections import namedtuple
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from rl_train.actions import Actions
 from rl_train.components.arm_features import has_arm_features
 from rl_train.interfaces import Env
 from rl_train.specs import Nest
+from rl_train.storage import migrations
 from rl_train.storage.run_folder import RunFolder
 from rl_train.tables.encoder import Encoder
 
@@ -29,7 +30,7 @@ class Signature:
     """Whether those columns come as one array of numbers, as an image's pixels do."""
     arms: list[str] | None = None
     describes_arms: bool = False
-    """Whether the agent takes `arm_features` for what it is. Release 1's took it for context."""
+    """Whether the agent takes `arm_features` for what it is, and not for context."""
 
     @classmethod
     def of(cls, env: Env) -> "Signature":
@@ -49,10 +50,10 @@ class Signature:
     def actions(self) -> Actions:
         return Actions.of(self.action_spec).starting_at(self.first_action)
 
-    @property
-    def is_as_written(self) -> bool:
-        leaves = tf.nest.flatten([self.observation_spec, self.action_spec])
-        return any(leaf.name == specs.AS_WRITTEN for leaf in leaves)
+    def as_written(self) -> "Signature":
+        """With bounds that are all meant, however large."""
+        both = tf.nest.map_structure(specs.as_written, (self.observation_spec, self.action_spec))
+        return replace(self, observation_spec=both[0], action_spec=both[1])
 
     def encodes_like(self, other: "Signature") -> bool:
         """Whether features and arms mean the same in both. Only tables can differ."""
@@ -73,9 +74,6 @@ class Signature:
         """Makes another table's rows mean to the agent what those of its own table do."""
         if has_arm_features(self.observation_spec) and not self.describes_arms:
             env.arm_features_are_context = True
-        if self.is_as_written:
-            both = env.observation_spec, env.action_spec
-            env.observation_spec, env.action_spec = tf.nest.map_structure(specs.as_written, both)
         if not self.encodes_like(Signature.of(env)):
             env.encode_with(self.encoder, self.arms)
 
@@ -88,13 +86,14 @@ class Signature:
 
     @classmethod
     def stored_in(cls, folder: RunFolder) -> "Signature":
-        stored = (folder.header() or {})["signature"]
+        stored = migrations.signature(header := folder.header() or {})
         read = {
             "observation_spec": _spec_from_json(stored["observation_spec"]),
             "action_spec": _spec_from_json(stored["action_spec"]),
             "encoder": stored["encoder"] and Encoder.from_json(json.dumps(stored["encoder"])),
         }
-        return cls(**stored | read)
+        found = cls(**stored | read)
+        return found.as_written() if header["beginning"].get("bounds_as_written") else found
 
 
 def _spec_to_json(spec: Nest) -> dict[str, Any]:
@@ -109,8 +108,6 @@ def _spec_to_json(spec: Nest) -> dict[str, Any]:
             same = bound.size and (bound == bound.flat[0]).all()
             # As text, because JSON has no infinity.
             stored[name] = (np.array(bound.flat[0]) if same else bound).astype(str).tolist()
-    if specs.as_written(spec) is not spec:
-        stored["lacks_a_bound"] = True
     return stored | ({"name": spec.name} if specs.is_categorical(spec) and spec.shape.rank else {})
 
 
@@ -129,5 +126,4 @@ def _spec_from_json(stored: dict[str, Any]) -> Nest:
     bounds = (
         t == "True" if stored["dtype"] == "bool" else t.astype(stored["dtype"]) for t in texts
     )
-    spec = specs.BoundedTensorSpec(stored["shape"], stored["dtype"], *bounds, stored.get("name"))
-    return spec if stored.get("lacks_a_bound") else specs.as_written(spec)
+    return specs.BoundedTensorSpec(stored["shape"], stored["dtype"], *bounds, stored.get("name"))

@@ -29,6 +29,7 @@ from rl_train.specs import Variables
 from rl_train.storage.checkpoints import EXAMPLES, Parts
 from rl_train.storage.figure_names import EVAL_SUCCESS, EVALUATION, SUCCESS
 from rl_train.storage.run_folder import Row
+from rl_train.storage.stored_defaults import StoredDefaults
 from rl_train.vector import attributes, info_metrics
 from rl_train.vector.host_envs import HostVectorEnv
 from rl_train.vector.worker_envs import WorkerVectorEnv
@@ -37,19 +38,19 @@ from rl_train.vector.worker_envs import WorkerVectorEnv
 class Trainer(Setup):
     """It serves any number of seeds, and compiles once unless its environment must be made anew."""
 
-    def __init__(self, plan: Plan, evaluates: bool = True, is_probed: bool = True) -> None:
-        """`is_probed` is that of the run's `StoredDefaults`."""
-        self._is_probed = is_probed
+    def __init__(
+        self, plan: Plan, evaluates: bool = True, began: StoredDefaults | None = None
+    ) -> None:
         self.hosts = multi_worker.current(plan.devices.hosts)
         plan.devices.reserve()
         self._trained_on: Signature | None = None
-        self._build(plan, plan.eval_episodes if evaluates else 0)
+        self._build(plan, plan.eval_episodes if evaluates else 0, began)
 
-    def _build(self, plan: Plan, eval_episodes: int) -> None:
+    def _build(self, plan: Plan, eval_episodes: int, began: StoredDefaults | None) -> None:
         self._eval_episodes = eval_episodes
         self._built = reuse.BuiltState()
         with self._built.recording():
-            super().__init__(plan, eval_episodes, self._trained_on, plan.devices)
+            super().__init__(plan, eval_episodes, began, self._trained_on, plan.devices)
         with self._closing_on_error():
             try:
                 self.driver = self._make_driver()
@@ -69,8 +70,7 @@ class Trainer(Setup):
         may_remember = any(isinstance(env, HostEnv) and not env.forgets_at_reset for env in envs)
         if self._built.last_seed is not None and may_remember:
             self.build_again()
-        signature = Signature.of(self.env)
-        self._built.initialize(self.agent, seed, lambda: make_agent(self.plan, signature))
+        self._built.initialize(self.agent, seed, lambda: make_agent(self.plan, self.signature))
         self.driver.initialize(self.hosts.own_seed(seed))
 
     def warm_start(self, source: Parts, seed: int, first_step: int) -> warm_start.Transfer:
@@ -175,7 +175,7 @@ class Trainer(Setup):
         del self.driver
         gc.collect()  # The old replay must go before the new one is made.
         with warnings.catch_warnings(action="ignore"):  # The first build has given them.
-            self._build(self.plan, self._eval_episodes)
+            self._build(self.plan, self._eval_episodes, self._began)
 
     def _examples(self, weights: Parts) -> examples.Examples:
         """None where acting is no function of the observation, or cannot run op by op."""
@@ -235,7 +235,7 @@ class Trainer(Setup):
                 "in a class or a module. Set train_eval.num_envs = 1, or give each copy a process "
                 f"of its own with Workers.processes = {copies}."
             )
-        if found and self._is_probed:
+        if found and self._began.is_probed:
             raise UserError(found[0])
         if not self.probe.repeats:
             found.append(

@@ -21,6 +21,7 @@ from rl_train.storage import provenance, selection
 from rl_train.storage.checkpoints import Unreadable
 from rl_train.storage.figure_names import EVAL_SUCCESS, EVALUATION, SUCCESS, info_figures
 from rl_train.storage.run_folder import Row, RunFolder, locked
+from rl_train.storage.stored_defaults import StoredDefaults
 from rl_train.storage.stored_run import (
     POLICY_PARTS,
     RECOMMENDED,
@@ -92,7 +93,7 @@ class CheckpointEvaluator:
         plan.env, plan.eval_env = plan.eval_env or plan.env, None
         with refusing_cycles():
             episodes = plan.eval_episodes or DEFAULT_EPISODES
-            setup = Setup(plan, episodes, Signature.stored_in(folder))
+            setup = Setup(plan, episodes, StoredDefaults.of(folder), Signature.stored_in(folder))
         self.setup = self._open.enter_context(contextlib.closing(setup))
         idle = audit.ineffective(gin_plan.source)
         given = {binding.strip() for binding in self._bindings}

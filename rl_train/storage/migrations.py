@@ -77,6 +77,7 @@ def run_header(header: Record, folder: Path) -> Record:
     header["beginning"] = _beginning(header, header.get("settings"), folder)
     # Release 1, which did not read `info`, is known by its lack of digests.
     header["reads_info"] = "code" in header
+    header["keeps_signature"] = True
     header["former_digests"] = {key: header.pop(key, None) for key in ("code", "eval_data")}
     if isinstance(agent := header.pop("python_agent", None), dict):
         header["beginning"]["experiments"] = []
@@ -95,6 +96,13 @@ def study(manifest: Record, folder: Path) -> Record:
         length = {} if is_staged else {"train_eval.num_steps": str(variant["steps"])}
         variant["beginning"] = began | {"shipped": kept | length}
     return manifest
+
+
+def signature(header: Record) -> Record:
+    """Release 1 took `arm_features` for context, and a data frame's index for a feature. So such a
+    header says `keeps_signature`, and its run goes on with those inputs.
+    """
+    return {"describes_arms": False} | header["signature"]
 
 
 def checkpoint_manifest(manifest: Record) -> Record:
@@ -171,7 +179,7 @@ def _called(text: str) -> str:
 
 def edits(header: Record, eval_data: str | None) -> list[str]:
     """Release 2 kept a digest of the whole text of each module, and one of a held-out table."""
-    former = header.get("former_digests", {})
+    former = {} if "provenance" in header else header.get("former_digests", {})
     code, table = former.get("code") or {}, former.get("eval_data")
     with gin_files.on_path(header.get("import_folders", [])):
         now = user_code.digests(code)
@@ -213,6 +221,7 @@ def _beginning(record: Record, settings: Any, folder: Path) -> Record:
         "experiments": None if texts is None else experiments,
         "budget": record.get("budget"),
         "is_probed": False,
+        "bounds_as_written": True,
     }
 
 

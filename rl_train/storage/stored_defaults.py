@@ -22,6 +22,8 @@ class StoredDefaults:
     """The steps that a `Share` is a share of."""
     is_probed: bool = True
     """A run that began without a probe is not refused for what one shows."""
+    bounds_as_written: bool = False
+    """Whether a bound such as 1e9 is meant, and does not stand for none."""
 
     @classmethod
     def of(cls, folder: RunFolder) -> "StoredDefaults":

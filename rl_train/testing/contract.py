@@ -20,7 +20,6 @@ from rl_train.interfaces import Agent, TensorEnv
 from rl_train.keys import Keys
 from rl_train.loop.settings import Plan
 from rl_train.loop.setup import assign_all, make_agent
-from rl_train.loop.signature import Signature
 from rl_train.loop.trainer import Trainer
 from rl_train.replay import Replay
 from rl_train.specs import Nest
@@ -160,7 +159,7 @@ def _play_masked(trainer: Trainer) -> None:
 
 def _export(trainer: Trainer, parts: Parts) -> None:
     """As `load_policy` does, a new agent is given the policy's variables and no others."""
-    signature, step = Signature.of(trainer.env), trainer.driver.step
+    signature, step = trainer.signature, trainer.driver.step
     agent = make_agent(trainer.plan, signature)
     assign_all(agent.policy_variables(), parts["policy"])
     loaded = Policy(agent, signature, step)
