@@ -235,4 +235,6 @@ def test_a_run_that_took_a_data_frames_index_for_a_feature_goes_on_with_it(monke
     with monkeypatch.context() as as_release_1:
         as_release_1.setattr("rl_train.tables.source.find_row_indexes", lambda file: set())
         run("linucb_dataset", *table, "train_eval.num_steps = 10")
+    header = json.loads(Path("run/run.json").read_bytes())
+    Path("run/run.json").write_text(json.dumps(header | {"format_version": 1}))
     assert run("linucb_dataset", *table, "train_eval.num_steps = 20")["updates"] == 20
