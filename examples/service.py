@@ -78,6 +78,7 @@ class Page(Context):
 class Reward(BaseModel, extra="forbid"):
     decision_id: str
     reward: float
+    reward_id: str | None = None
 
 
 # These are plain functions, which FastAPI runs in threads, because the log waits for the disk.
@@ -95,8 +96,8 @@ def rank(page: Page) -> list[dict[str, Any]]:
 
 @app.post("/reward")
 def reward(outcome: Reward) -> dict[str, bool]:
-    """A reward does not count if it is late, a repeat, or for an unknown id."""
-    return {"counted": log.reward(outcome.decision_id, outcome.reward)}
+    """Every reward is stored. Give each a `reward_id` if a decision can earn one amount twice."""
+    return {"counted": log.reward(outcome.decision_id, outcome.reward, reward_id=outcome.reward_id)}
 
 
 @app.post("/reload")

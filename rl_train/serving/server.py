@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import itertools
 import json
 import os
 from collections import Counter, defaultdict
@@ -79,9 +78,8 @@ class _Loaded:
         self.json = FeatureJson(model.encoder)
         self._blank_inputs = model.settings.inputs(np.zeros((1, model.encoder.width)))
         self._all = np.ones(len(self.arms), bool)
-        arms = self.arms  # Not by way of `self`, or a cycle would keep an old model in memory.
         self._offer = functools.lru_cache(16)(
-            lambda mask: Offer.of(list(itertools.compress(arms, mask)))
+            functools.partial(Offer.of(self.arms).only, self.arms)
         )
 
     def mask(self, allowed: Iterable[object] | None) -> np.ndarray:

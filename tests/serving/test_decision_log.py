@@ -1,14 +1,19 @@
 import itertools
 import json
+import os
+import shutil
 import sqlite3
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from rl_train import UserError, logged
-from rl_train.serving import DecisionLog, Server
+from rl_train import TrainingError, UserError, logged
+from rl_train.errors import RunWarning
+from rl_train.serving import DecisionLog, Server, database
+from rl_train.storage import files
 
 ROW = {"age": 31, "plan": "pro"}
 
@@ -18,6 +23,30 @@ def exported(log, path, **options):
     return [json.loads(line) for line in Path(path).read_text().splitlines()]
 
 
+@pytest.fixture
+def service(model_of, tmp_path):
+    """Opens a log by name, with a window of 10 on the clock `service.now`, and a server for it."""
+    model = model_of()
+
+    def start(name="log.sqlite"):
+        log = DecisionLog(tmp_path / name, window=10, clock=lambda: start.now)
+        server = Server(model, log=log)
+        return log, lambda: server.decide(ROW).decision_id
+
+    start.now = 0
+    return start
+
+
+def earned(log, tmp_path, **options):
+    rows = exported(log, tmp_path / "out.jsonl", **options)
+    return {row["decision_id"]: row["reward"] for row in rows}
+
+
+def stored_rewards(path):
+    return sqlite3.connect(path).execute("SELECT time, reward FROM rewards").fetchall()
+
+
+@pytest.mark.filterwarnings("ignore:.*came late")
 def test_rewards_join_within_the_window_and_silence_earns_the_default(model_of, tmp_path):
     now = [0.0]
     path, out = tmp_path / "log.sqlite", tmp_path / "out.jsonl"
@@ -28,7 +57,7 @@ def test_rewards_join_within_the_window_and_silence_earns_the_default(model_of, 
     recent = server.decide(ROW, ["a", "b"])
     elsewhere = DecisionLog(path, window=10, clock=lambda: now[0])
     assert elsewhere.reward(clicked.decision_id, True) and log.reward(recent.decision_id, 3)
-    assert not log.reward(clicked.decision_id, 5) and not log.reward("unknown", 1)
+    assert not log.reward(clicked.decision_id, 1) and not log.reward("unknown", 1)
     now[0] = 11
     assert not log.reward(late.decision_id, 1)
     assert [(row["decision_id"], row["reward"], row["age"]) for row in exported(log, out)] == [
@@ -39,6 +68,114 @@ def test_rewards_join_within_the_window_and_silence_earns_the_default(model_of, 
     now[0] = 19
     own = {"decision_id": recent.decision_id, "arm": recent.arm, "propensity": recent.probability}
     assert exported(log, out, since=5) == [own | ROW | {"reward": 3, "allowed_arms": "a|b"}]
+
+
+def test_rewards_add_up_but_retries_do_not_and_all_are_stored(service, tmp_path):
+    log, decide = service()
+    one, other = decide(), decide()
+    assert [log.reward(one, amount) for amount in (0, 1, 20, 1, 0)] == [1, 1, 1, 0, 0]
+    assert [log.reward(other, 5, reward_id=each) for each in ("a", 7, "a", "7")] == [1, 1, 0, 0]
+    service.now = 3
+    with pytest.raises(UserError, match=r"'a' was 5\.0, and is now 6\.0"):
+        log.reward(other, 6, reward_id="a")
+    assert not log.reward("unknown", 9)
+    service.now = 10
+    assert earned(log, tmp_path) == {one: 21, other: 10}
+    stored = stored_rewards(tmp_path / "log.sqlite")
+    assert len(stored) == 11 and stored[-2:] == [(3, 6), (3, 9)]
+
+
+def test_late_rewards_are_counted_and_a_longer_window_mends_them(service, tmp_path):
+    log, decide = service()
+    quick, slow = decide(), decide()
+    log.reward(quick, 1)
+    service.now = 60
+    assert not any([log.reward(quick, 1), log.reward(slow, 249.75), log.reward(slow, 249.75)])
+    with pytest.warns(RunWarning, match="1 reward.* late.*window=61"):
+        count = log.export(tmp_path / "out.jsonl")
+    assert (count, count.late, f"{count}") == (2, 1, "2")
+    assert earned(log, tmp_path, window=61) == {}
+    service.now = 61
+    assert earned(log, tmp_path, window=61) == {quick: 1, slow: 249.75}
+
+
+def test_a_reward_that_reaches_the_next_file_counts_once(service, tmp_path):
+    (old, decide), (new, _) = service("monday.sqlite"), service("tuesday.db")
+    first, second = decide(), decide()
+    old.reward(first, 1)
+    new.reward(first, 1)
+    new.reward(second, 2)
+    new.close()
+    shutil.copy(tmp_path / "tuesday.db", tmp_path / "backup")
+    service.now = 10
+    assert earned(old, tmp_path) == {first: 1, second: 2}
+
+
+def test_a_quiet_services_file_can_be_exported_as_soon_as_it_is_renamed(service, tmp_path):
+    first = service()[1]()
+    os.utime(tmp_path / "log.sqlite", (0, 0))
+    (tmp_path / "log.sqlite").rename(tmp_path / "old.sqlite")
+    service.now = 10
+    assert earned(service("old.sqlite")[0], tmp_path) == {first: 0}
+
+
+@pytest.mark.parametrize("opened_first", [False, True])
+def test_a_file_that_is_renamed_in_use_is_whole_and_a_new_one_begins(
+    service, tmp_path, opened_first
+):
+    (log, decide), (_, other_worker) = service(), service()
+    before = [decide(), other_worker()]
+    (tmp_path / "log.sqlite").rename(tmp_path / "log.sqlite.1")
+    after = [service()[1]()] if opened_first else []
+    after += [decide(), other_worker()]
+    log.reward(before[1], 3)
+    service.now = 10
+    assert list(earned(log, tmp_path)) == after
+    assert earned(service("log.sqlite.1")[0], tmp_path) == {before[0]: 0, before[1]: 3}
+
+
+@pytest.mark.parametrize("goes_on", [False, True])
+def test_a_file_that_is_deleted_in_use_is_written_anew(service, tmp_path, goes_on):
+    log, decide = service("logs/log.sqlite")
+    log.reward(first := decide(), 2)
+    shutil.rmtree(tmp_path / "logs")
+    with pytest.warns(RunWarning, match="taken away"):
+        later = {decide(): 0} if goes_on else {}
+        log.close()
+    service.now = 10
+    assert earned(service("logs/log.sqlite")[0], tmp_path) == {first: 2} | later
+
+
+def test_beside_an_open_query_a_quiet_log_is_synced_and_close_raises(
+    service, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(database, "_READER_SECONDS", 0)
+    log, decide = service()
+    ids = [decide() for _ in range(3)]
+    log.close()
+    query = sqlite3.connect(tmp_path / "log.sqlite").execute("SELECT * FROM decisions")
+    synced, wal = threading.Event(), tmp_path / "log.sqlite-wal"
+    monkeypatch.setattr(files, "sync", lambda path: path == wal and synced.set())
+    ids.append(decide())
+    assert synced.wait(30)
+    with pytest.raises(TrainingError, match="lacks the newest entries"):
+        log.close()
+    query.close()
+    log.close()
+    shutil.copy(tmp_path / "log.sqlite", tmp_path / "copy")
+    service.now = 10
+    assert list(earned(service("copy")[0], tmp_path)) == ids
+
+
+@pytest.mark.parametrize("release", ["1", "2"])
+def test_a_releases_log_keeps_its_reward_and_takes_more(release, tmp_path):
+    stored = Path(__file__).parents[1] / "stored" / release / "decisions.sqlite"
+    log = DecisionLog(shutil.copy(stored, tmp_path), window=1, clock=lambda: 4e9)
+    ((id_, reward),) = earned(log, tmp_path).items()
+    log.reward(id_, 1)
+    log.reward(id_, 2)
+    later = DecisionLog(tmp_path / stored.name, window=1, clock=lambda: 9e9)
+    assert (reward, earned(later, tmp_path, window=5e9)) == (1, {id_: 3})
 
 
 def test_threads_lose_nothing_while_the_arms_change(model_of, tmp_path):

@@ -69,7 +69,7 @@ def test_release_1s_log_is_converted_as_it_is_opened_and_loses_nothing():
     server = Server("model", log=log)
     server.decide(request)
     top, second = server.rank(request, 2)
-    assert version_of("log.sqlite") == 2
+    assert version_of("log.sqlite") == 3
     assert other.reward(second.decision_id, 1)
     now[0] += 1
     old, single, *ranked = exported(other)
