@@ -9,6 +9,7 @@ finished is just a branch that no model is on.
 import contextlib
 import hashlib
 import json
+import math
 import sqlite3
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -20,18 +21,12 @@ from rl_train.linear_model.model import Model
 from rl_train.logged import decision_ids, migrations
 from rl_train.logged.log import Log
 from rl_train.storage import files
+from rl_train.tables.encoder import Encoder
 from rl_train.tables.parts import Part
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FILE_NAME = "seen.sqlite"
 
-_SCHEMA = (
-    "CREATE TABLE updates (generation INTEGER PRIMARY KEY, parent INTEGER, model_digest TEXT)",
-    "CREATE TABLE logs (generation INTEGER, bytes INTEGER, sha256 TEXT, rows INTEGER, "
-    "id_column TEXT, folder_keys TEXT)",
-    "CREATE TABLE ids (id TEXT, generation INTEGER, PRIMARY KEY (id, generation)) WITHOUT ROWID",
-    f"PRAGMA user_version = {FORMAT_VERSION}",
-)
 _LINEAGE = """
     INSERT INTO lineage WITH RECURSIVE line (generation) AS (
         VALUES (?) UNION SELECT parent FROM updates JOIN line USING (generation))
@@ -41,17 +36,21 @@ _EARLIER_FILES = """
     SELECT bytes, sha256, rows, folder_keys FROM logs WHERE bytes <= ? AND generation IN lineage
 """
 # The + keeps SQLite from searching once for each generation of the lineage.
-_SEEN = "SELECT id FROM (VALUES {}) CROSS JOIN ids ON id = column1 WHERE +generation IN lineage"
+_SEEN = """
+    SELECT id, reward, checksum, generation FROM (VALUES {}) CROSS JOIN ids ON id = column1
+    WHERE +generation IN lineage
+"""
 _ANY_BETWEEN = "SELECT 1 FROM ids WHERE id BETWEEN ? AND ? LIMIT 1"
-_IDS_PER_STATEMENT = 900  # Older builds of SQLite take up to 999 parameters.
+_IDS_PER_STATEMENT = 333  # Older builds of SQLite take up to 999 parameters.
+_CHECKSUM_PRECISION = 1e-4
 _ADVICE = "so rows could be counted twice. Copy a model's whole folder, or fit a new model."
 
 
 class SeenRows:
     """One update's entries. Nothing lasts until `commit`."""
 
-    def __init__(self, database: sqlite3.Connection, parent: int) -> None:
-        self._database = database
+    def __init__(self, database: sqlite3.Connection, parent: int, encoder: Encoder) -> None:
+        self._database, self._encoder = database, encoder
         entry = database.execute("INSERT INTO updates (parent) VALUES (?)", (parent,))
         self._generation = entry.lastrowid or 0
         database.execute("CREATE TEMP TABLE lineage (generation INTEGER PRIMARY KEY)")
@@ -66,9 +65,15 @@ class SeenRows:
             counts.append(self.claim_file(part, num_rows, log.roles.get("decision_id")))
             part.check_unchanged()
         log.table.put_first(counts)
-        is_new = np.arange(log.table.num_rows) >= sum(counts)
-        for places, ids in decision_ids.batches(log, sum(counts)):
-            is_new[places] = self.claim(ids)
+        is_new = np.arange(log.table.num_rows) >= (start := sum(counts))
+        if "decision_id" in log.roles:
+            contents = decision_ids.contents(log, self._encoder, start)
+            for rows, ids in decision_ids.batches(log, start):
+                for first in range(0, len(ids), _IDS_PER_STATEMENT):
+                    some = rows[part_of := slice(first, first + _IDS_PER_STATEMENT)]
+                    is_new[some] = self._claim(log, some, ids[part_of], contents[some - start])
+            if not is_new[start:].all():
+                decision_ids.counting(log, [column.name for column in self._encoder.columns])
         return is_new
 
     def id_columns(self) -> list[str]:
@@ -105,20 +110,27 @@ class SeenRows:
             self._database.execute("INSERT INTO logs VALUES (?, ?, ?, ?, ?, ?)", (*entry, keys))
         return seen
 
-    def claim(self, ids: Sequence[str]) -> np.ndarray:
+    def _claim(
+        self, log: Log, rows: np.ndarray, ids: Sequence[str], contents: np.ndarray
+    ) -> list[bool]:
         """Enters the ids, and says which of them are new."""
-        is_new, execute = np.ones(len(ids), bool), self._database.execute
-        for start in range(0, len(ids), _IDS_PER_STATEMENT):
-            some = ids[start : start + _IDS_PER_STATEMENT]
-            new = dict.fromkeys(some, True)
-            if execute(_ANY_BETWEEN, (min(some), max(some))).fetchone():
-                for (seen,) in execute(_SEEN.format(",".join(["(?)"] * len(new))), list(new)):
-                    new.pop(seen, None)
-            if new:
-                entries = ",".join([f"(?, {self._generation})"] * len(new))
-                execute(f"INSERT INTO ids VALUES {entries}", list(new))
-            if len(new) < len(some):
-                is_new[start : start + len(some)] = [new.pop(each, False) for each in some]
+        execute, seen = self._database.execute, {}
+        if execute(_ANY_BETWEEN, (min(ids), max(ids))).fetchone():
+            found = execute(_SEEN.format(",".join(["(?)"] * len(ids))), ids)
+            seen = {id_: entry for id_, *entry in found}
+        is_new, entries = [], list[str | float]()
+        for row, id_, (reward, checksum) in zip(rows.tolist(), ids, contents.tolist(), strict=True):
+            is_new.append(id_ not in seen)
+            if id_ in seen:
+                # The rows of this log are compared later, and earlier formats kept only the id.
+                if (entry := seen[id_])[0] is not None and entry[2] != self._generation:
+                    _check_same(log, row, reward, checksum, *entry[:2])
+            elif id_:
+                seen[id_] = [None]
+                entries += (id_, reward, checksum)
+        if entries:
+            marks = ",".join([f"(?, {self._generation}, ?, ?)"] * (len(entries) // 3))
+            execute(f"INSERT INTO ids VALUES {marks}", entries)
         return is_new
 
     def commit(self, model: Model) -> None:
@@ -126,6 +138,19 @@ class SeenRows:
         model.generation = self._generation
         _enter_digest(self._database, model)
         self._database.execute("COMMIT")
+
+
+def _check_same(
+    log: Log, row: int, reward: float, checksum: float, old_reward: float, old_checksum: float
+) -> None:
+    if abs(checksum - old_checksum) > _CHECKSUM_PRECISION:
+        cause = "another arm or other features. Give each decision an id of its own"
+    elif not math.isclose(reward, old_reward, rel_tol=decision_ids.PRECISION):
+        cause = f"the reward {old_reward:.9g}, and now has {reward:.9g}. Leave such rows out"
+    else:
+        return
+    advice = "or fit a new model on the corrected log."
+    raise decision_ids.refusal(log, row, f"was counted earlier with {cause}, {advice}")
 
 
 @contextlib.contextmanager
@@ -140,11 +165,11 @@ def opened(folder: Path, model: Model) -> Iterator[SeenRows]:
             database.execute("BEGIN IMMEDIATE")
             (version,) = database.execute("PRAGMA user_version").fetchone()
             files.check_version(path, version, FORMAT_VERSION)
-            for statement in migrations.statements(version, _SCHEMA):
+            for statement in migrations.STATEMENTS.get(version, ()):
                 database.execute(statement)
             if model.generation:
                 _check_belongs(database, path, model)
-            yield SeenRows(database, model.generation)
+            yield SeenRows(database, model.generation, model.encoder)
     except sqlite3.OperationalError as error:
         raise TrainingError(f"{path}: {error}. The model is as it was.") from None
     except sqlite3.DatabaseError as error:

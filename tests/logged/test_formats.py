@@ -57,7 +57,7 @@ def test_a_database_has_a_version_and_a_later_one_is_refused(path, use):
     logged.fit(LOG, **FLAGS)
     DecisionLog("decisions.sqlite", window=1).close()
     with contextlib.closing(sqlite3.connect(path)) as database:
-        assert database.execute("PRAGMA user_version").fetchone() == (2,)
-        database.execute("PRAGMA user_version = 3")
-    with pytest.raises(UserError, match="format version 3, and this release reads up to 2"):
+        assert database.execute("PRAGMA user_version").fetchone() == (3,)
+        database.execute("PRAGMA user_version = 4")
+    with pytest.raises(UserError, match="format version 4, and this release reads up to 3"):
         use()

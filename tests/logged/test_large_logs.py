@@ -31,6 +31,7 @@ def write_log(suffix, late_cell):
             "reward": random.integers(2, size=ROWS),
         }
     )
+    frame.iloc[50:] = frame.iloc[: ROWS - 50].to_numpy()
     if late_cell:
         frame.loc[40, "x"] = late_cell
     path = Path(f"log.{suffix}")
