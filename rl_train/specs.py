@@ -207,3 +207,7 @@ def scatter(variables: Nest, rows: tf.Tensor, values: Nest) -> None:
 def clear(variables: Nest) -> None:
     for variable in tf.nest.flatten(variables):
         variable.assign(tf.zeros(variable.shape, variable.dtype), read_value=False)
+
+
+def values_of(variables: Variables) -> dict[str, np.ndarray]:
+    return {name: variable.numpy() for name, variable in variables.items()}

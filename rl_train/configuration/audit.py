@@ -2,10 +2,11 @@
 
 import inspect
 import re
+from collections.abc import Collection
 
 from gin import config as gin_config
 
-from rl_train.configuration.gin_files import MACRO, Binding, Kind, Source, short_name
+from rl_train.configuration.gin_files import MACRO, Binding, Kind, Source, setting_name
 from rl_train.errors import UserError, did_you_mean, warn
 
 Origin = tuple[str, str | None]
@@ -61,7 +62,7 @@ def ineffective(source: Source) -> dict[Origin, str]:
         if not is_ours or _takes_effect(binding, built):
             continue
         in_use = [
-            f"{scope}/{short_name(selector)}.{binding.parameter}".lstrip("/")
+            setting_name(scope, selector, binding.parameter)
             for scope, selector in built
             if binding.parameter in _parameters(selector)
         ]
@@ -87,10 +88,11 @@ def overridden(source: Source, by: list[str]) -> dict[Origin, str]:
     }
 
 
-def object_to(ineffective: dict[Origin, str]) -> None:
+def object_to(ineffective: dict[Origin, str], among: Collection[str] | None = None) -> None:
     """A file may hold settings for parts that are not in use, as a base file does, so there it is
-    a warning; on the command line it is an error.
+    a warning; on the command line it is an error. `among` are the only arguments that count.
     """
+    ineffective = {k: why for k, why in ineffective.items() if among is None or k[1] in among}
     for (_, argument), message in ineffective.items():
         if not argument:
             warn(message)
@@ -100,7 +102,7 @@ def object_to(ineffective: dict[Origin, str]) -> None:
 
 def ignored(source: Source, reasons: dict[str, str]) -> dict[str, str]:
     """A warning for each setting in `reasons` whose last binding is the user's own."""
-    last = {f"{short_name(each.selector)}.{each.parameter}": each for each in source.bindings}
+    last = {setting_name("", each.selector, each.parameter): each for each in source.bindings}
     return {
         name: f"{last[name].place}: {name} has no effect, because {reason}."
         for name, reason in reasons.items()
@@ -133,7 +135,7 @@ def _parameters(selector: str) -> list[str]:
 
 def _nearest_setting(name: str) -> str:
     settings = {
-        f"{short_name(selector)}.{parameter}": parameter
+        setting_name("", selector, parameter): parameter
         for selector, _ in gin_config._REGISTRY.items()
         if selector.startswith("rl_train.")
         for parameter in _parameters(selector)

@@ -15,10 +15,9 @@ def shipped_folder() -> Path:
 def shipped_experiments() -> dict[str, str]:
     """Each experiment's name, and the first line of its file as its description."""
     folder = shipped_folder()
-    return {
-        path.relative_to(folder).with_suffix("").as_posix(): _first_line(path).lstrip("# ")
-        for path in [*sorted(folder.glob("*.gin")), *sorted(folder.glob("speed/*.gin"))]
-    }
+    paths = [*sorted(folder.glob("*.gin")), *sorted(folder.glob("speed/*.gin"))]
+    names = {path.relative_to(folder).with_suffix("").as_posix(): path for path in paths}
+    return {name: text_of(path).partition("\n")[0].lstrip("# ") for name, path in names.items()}
 
 
 def find_experiment(name: str | Path) -> Path:
@@ -48,7 +47,3 @@ def text_of(path: Path) -> str:
         raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except OSError as error:
         raise UserError(f"{path} cannot be read: {error.strerror}.") from None
-
-
-def _first_line(path: Path) -> str:
-    return path.read_text(encoding="utf-8").partition("\n")[0]

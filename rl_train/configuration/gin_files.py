@@ -74,7 +74,7 @@ class Binding:
     def name(self) -> str:
         if self.selector == MACRO:
             return self.scope
-        return f"{self.scope}/{short_name(self.selector)}.{self.parameter}".lstrip("/")
+        return setting_name(self.scope, self.selector, self.parameter)
 
     def bind(self) -> None:
         is_stage = self.selector == "rl_train.Stage"  # Its lines are bound in their turn.
@@ -140,6 +140,10 @@ def is_python(text: str) -> bool:
 
 def short_name(selector: str) -> str:
     return gin_config._REGISTRY.minimal_selector(selector)
+
+
+def setting_name(scope: str, selector: str, parameter: str) -> str:
+    return f"{scope}/{short_name(selector)}.{parameter}".lstrip("/")
 
 
 def register_shipped() -> None:
@@ -255,12 +259,12 @@ def _read_text(text: str, source: Source, including: tuple[Path, ...]) -> None:
                 try:
                     binding = _binding(statement, where, None if including else text, kind)
                 except _BadName as error:
-                    raise UserError(f"{where}: {error.words}") from None
+                    raise UserError(f"{where}: {error}") from None
                 binding.bind()
                 source.bindings.append(binding)
     except _BadName as error:
         assert parser is not None
-        raise UserError(f"{place(parser.current_token.start[0])}: {error.words}") from None
+        raise UserError(f"{place(parser.current_token.start[0])}: {error}") from None
     except SyntaxError as error:
         if PYTHON_OBJECT in (line := error.text or ""):
             raise UserError(
@@ -280,8 +284,7 @@ def _read_text(text: str, source: Source, including: tuple[Path, ...]) -> None:
 
 
 class _BadName(Exception):
-    def __init__(self, words: str) -> None:
-        self.words = words
+    """Its words still lack the place."""
 
 
 class _Delegate(gin_config.ParserDelegate):

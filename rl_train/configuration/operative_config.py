@@ -13,18 +13,10 @@ from typing import Any
 from gin import config as gin_config
 
 from rl_train import redaction
-from rl_train.configuration import relocation
+from rl_train.configuration import gin_files, relocation
 from rl_train.configuration.bindings import PYTHON_OBJECT
-from rl_train.configuration.gin_files import (
-    MACRO,
-    Binding,
-    Kind,
-    Source,
-    Whole,
-    is_python,
-    short_name,
-)
-from rl_train.configuration.registry import is_own, settings_of
+from rl_train.configuration.gin_files import MACRO, Binding, Kind, Source, Whole, is_python
+from rl_train.configuration.registry import is_own, is_registered, settings_of
 
 # These do not change what a run learns. The budget, which may, is stored and checked apart.
 _BOOKKEEPING = (
@@ -64,42 +56,37 @@ class OperativeConfig:
 
     def text(self) -> str:
         blocks = ["\n".join(f"import {module}" for module in self.imports)]
+        marks = {name: f"  {PYTHON_OBJECT}" for name, v in self.values.items() if is_python(v)}
         for _, names in itertools.groupby(self.values, key=lambda name: name.rpartition(".")[0]):
-            lines = (binding_line(name, self.values[name]) for name in names)
+            lines = (f"{name} = {self.values[name]}" + marks.get(name, "") for name in names)
             blocks.append("\n".join(lines))
         return "\n\n".join(filter(None, blocks)) + "\n"
 
     def identity(self) -> dict[str, str]:
         """The values that shape training. A file may move: its content is checked instead."""
-        held = self._without(_BOOKKEEPING + _FREE_IN_A_RUN)
-        return {name: value for name, value in held.items() if name not in self.paths}
+        items = self.study_identity().items()
+        return {name: value for name, value in items if not _is_among(name, _FREE_IN_A_RUN)}
 
     def study_identity(self) -> dict[str, str]:
         """The values that all of a variant's runs must share."""
-        scoring = (
-            self._without(_BOOKKEEPING).keys() - self._without(_BOOKKEEPING + _FREE_IN_A_RUN).keys()
-        )
-        return self.identity() | {name: self.values[name] for name in sorted(scoring)}
-
-    def follows_budget(self) -> bool:
-        return follows_budget(self.values)
-
-    def _without(self, prefixes: tuple[str, ...]) -> dict[str, str]:
-        items = self.values.items()
         return {
-            name: value for name, value in items if not name.rpartition("/")[2].startswith(prefixes)
+            name: value
+            for name, value in self.values.items()
+            if _is_among(name, _FREE_IN_A_RUN)
+            or not (_is_among(name, _BOOKKEEPING) or name in self.paths)
         }
 
     def differences(self, stored: dict[str, str]) -> list[str]:
         return differences(stored, self.identity(), self.chosen)
 
-    def _masked(self) -> "OperativeConfig":
-        return replace(self, values=redaction.masked(self.values))
-
     def _add(self, name: str, value: Any) -> None:
         self.values[name] = _gin_text(value)
         if isinstance(value.value if isinstance(value, Whole) else value, Path):
             self.paths.add(name)
+
+
+def _is_among(name: str, prefixes: tuple[str, ...]) -> bool:
+    return name.rpartition("/")[2].startswith(prefixes)
 
 
 def follows_budget(settings: dict[str, str]) -> bool:
@@ -139,7 +126,7 @@ def config_from_gin(source: Source, built: list[tuple[str, Any]]) -> OperativeCo
             continue
         bound = gin_config._get_bindings(key[1], key[0].split("/") if key[0] else [])
         for parameter, value in values.items():
-            name = _name(key[0], key[1], parameter)
+            name = gin_files.setting_name(key[0], key[1], parameter)
             value = _without_macros(value)
             is_filled_in = redaction.PLACEHOLDER.search(_gin_text(value))
             if not (is_filled_in or any(gin_config.iterate_references([value]))):
@@ -149,7 +136,7 @@ def config_from_gin(source: Source, built: list[tuple[str, Any]]) -> OperativeCo
                 config.chosen.add(name)
             if parameter in bound or not _gin_text(value).startswith("<"):
                 config._add(name, value)
-    return config._masked()
+    return replace(config, values=redaction.masked(config.values))
 
 
 def config_as_written(source: Source, in_use: Iterable[str]) -> OperativeConfig:
@@ -164,18 +151,6 @@ def config_as_written(source: Source, in_use: Iterable[str]) -> OperativeConfig:
 
 def texts_of(bindings: Iterable[Binding]) -> dict[str, str]:
     return redaction.masked({each.name: _gin_text(each.value) for each in bindings})
-
-
-def binding_line(name: str, text: str) -> str:
-    return f"{name} = {text}" + (f"  {PYTHON_OBJECT}" if is_python(text) else "")
-
-
-def _name(scope: str, selector: str, parameter: str) -> str:
-    return f"{scope}/{short_name(selector)}.{parameter}".lstrip("/")
-
-
-def _is_registered(value: Any) -> bool:
-    return callable(value) and gin_config._inverse_lookup(value) is not None
 
 
 def _without_macros(value: Any) -> Any:
@@ -209,8 +184,8 @@ def _gin_text(value: Any) -> str:
     if isinstance(value, functools.partial):
         arguments = ", ".join([*_positional_texts(value), _gin_text(value.keywords)])
         return f"<{_gin_text(value.func).strip('<>')} with [{arguments}]>"
-    if _is_registered(value):
-        return f"@{short_name(gin_config._inverse_lookup(value).selector)}"
+    if is_registered(value):
+        return f"@{gin_files.short_name(gin_config._inverse_lookup(value).selector)}"
     if is_own(value):
         return f"<{value.GIN_NAME} with {_gin_text(settings_of(value))}>"
     return f"<{getattr(value, '__qualname__', type(value).__qualname__)}>"

@@ -3,7 +3,6 @@
 Only the settings that an object was given are bound. The others keep the run's defaults.
 """
 
-import contextlib
 import functools
 import inspect
 import sys
@@ -16,7 +15,7 @@ from gin import config as gin_config
 from rl_train import redaction
 from rl_train.configuration import other_names, registry
 from rl_train.configuration.gin_files import Binding, Kind, Whole
-from rl_train.configuration.registry import Default, is_own
+from rl_train.configuration.registry import Default, is_own, is_registered
 from rl_train.configuration.user_code import is_users
 from rl_train.errors import UserError
 
@@ -66,7 +65,7 @@ def of_factory(parameter: str, factory: Any, scope: str = "") -> Iterator[Bindin
     elif given:
         base, cls = None, None
     # In a notebook, a name may come to mean another class, and a policy must outlive that.
-    if _is_registered(cls) and not (parameter == "agent" and cls.__module__ == "__main__"):
+    if is_registered(cls) and not (parameter == "agent" and cls.__module__ == "__main__"):
         yield _bound(("", LOOP, parameter), _reference(scope, cls, is_called=False), Kind.GIVEN)
         is_inherited = base and inspect.unwrap(cls.__init__) is inspect.unwrap(base.__init__)
         yield from of_settings(scope, base if is_inherited else cls, keywords)
@@ -109,7 +108,7 @@ def modules_registering(value: Any) -> list[str]:
         return modules_registering([value.func, *value.keywords.values()])
     if isinstance(value, list | tuple):
         return [module for item in value for module in modules_registering(item)]
-    if not _is_registered(value) or "<" in getattr(value, "__qualname__", "<"):
+    if not is_registered(value) or "<" in getattr(value, "__qualname__", "<"):
         return []
     is_importable = value.__module__ != "__main__" and value.__module__ in sys.modules
     return [value.__module__] if is_importable and is_users(value.__module__) else []
@@ -132,9 +131,3 @@ def _reference(scope: str, cls: Any, is_called: bool) -> Any:
 
 def _selector(cls: Any) -> str:
     return gin_config._inverse_lookup(cls).selector
-
-
-def _is_registered(value: Any) -> bool:
-    with contextlib.suppress(TypeError):
-        return callable(value) and gin_config._inverse_lookup(value) is not None
-    return False

@@ -143,3 +143,9 @@ def setting_names(cls: Any) -> list[str]:
 
 def default_of(field: dataclasses.Field[Any]) -> Any:
     return field.default_factory if field.default is dataclasses.MISSING else field.default
+
+
+def is_registered(value: Any) -> bool:
+    with contextlib.suppress(TypeError):
+        return callable(value) and gin.config._inverse_lookup(value) is not None
+    return False

@@ -9,6 +9,7 @@ import contextlib
 import json
 import os
 import re
+import signal
 import socket
 import time
 from collections.abc import Iterator
@@ -152,7 +153,8 @@ def _strategy(members: cluster.Cluster) -> tf.distribute.Strategy:
     try:
         _, port = members.endpoint(members.index)
         # It holds the interpreter's lock, and takes SIGTERM for itself, which the block undoes.
-        with firewall.guarding(port, sources), signals.ending_at_once():
+        ending_at_once = signals.handling(signal.SIG_DFL, signal.SIGINT, signal.SIGTERM)
+        with firewall.guarding(port, sources), ending_at_once:
             return tf.distribute.MultiWorkerMirroredStrategy(resolver)
     except tf.errors.OpError as error:
         raise TrainingError(

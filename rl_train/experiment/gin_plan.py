@@ -2,13 +2,19 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from rl_train.components import wrappers
 from rl_train.configuration import audit, gin_files, python_bindings, registry
 from rl_train.configuration.cycles import refusing_cycles
 from rl_train.configuration.gin_files import Command, Source, Whole, is_python
-from rl_train.configuration.operative_config import config_as_written, config_from_gin, texts_of
+from rl_train.configuration.operative_config import (
+    config_as_written,
+    config_from_gin,
+    follows_budget,
+    texts_of,
+)
 from rl_train.diagnostics.idle_settings import idle_settings
 from rl_train.errors import UserError, warn
 from rl_train.experiment import layers, stored_plan
@@ -83,12 +89,13 @@ class GinPlan:
         except UserError:
             experiment.close()
             raise
-        _warn_of(self._ignored(experiment).values())
+        for message in self._ignored(experiment).values():
+            warn(message)
         return experiment
 
     def _ignored(self, experiment: Experiment) -> dict[str, str]:
         idle = idle_settings(experiment.trainer)
-        if not experiment.config.follows_budget() and self.bound_budget:
+        if not follows_budget(experiment.config.values) and self.bound_budget:
             idle["train_eval.budget"] = "no setting is a Share"
         return audit.ignored(self.source, idle)
 
@@ -111,10 +118,7 @@ class GinPlan:
 
     def _build_stages(self, threads: int, evaluates: bool) -> StagedExperiment:
         for binding in self.source.bindings:
-            if binding.argument and (binding.selector, binding.parameter) == (
-                "rl_train.train_eval",
-                "num_steps",
-            ):
+            if binding.argument and binding.name.endswith("train_eval.num_steps"):
                 message = f"{binding.place} has no effect: each Stage has its own num_steps."
                 raise audit.NoEffect({binding.argument: message})
         unused: list[dict[audit.Origin, str]] = []
@@ -140,9 +144,7 @@ class GinPlan:
                     experiment.config.values["train_eval.stages"] = "()"
                     in_use.update(values)
                     idle = audit.ineffective(gin_plan.source)
-                    audit.object_to(
-                        {origin: why for origin, why in idle.items() if origin[1] in own}
-                    )
+                    audit.object_to(idle, among=own)
                     unused.append(idle | audit.overridden(gin_plan.source, by=own))
                     ignored.append(gin_plan._ignored(experiment))
                     yield experiment
@@ -150,17 +152,11 @@ class GinPlan:
         staged = StagedExperiment(self.plan.stages, open_stage, threads, not self._began.defaults)
         staged.config = config_as_written(self.source, in_use)
         # What all stages share need have an effect in only one of them.
-        audit.object_to(
-            {
-                origin: why
-                for origin, why in unused[0].items()
-                if all(origin in each for each in unused)
-            }
-        )
-        _warn_of(why for name, why in ignored[0].items() if all(name in each for each in ignored))
+        audit.object_to(_in_all(unused))
+        for message in _in_all(ignored).values():
+            warn(message)
         return staged
 
 
-def _warn_of(ignored: Iterable[str]) -> None:
-    for message in ignored:
-        warn(message)
+def _in_all(reasons: list[dict[Any, str]]) -> dict[Any, str]:
+    return {key: why for key, why in reasons[0].items() if all(key in each for each in reasons)}

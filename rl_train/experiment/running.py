@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from rl_train.components import wrappers
 from rl_train.configuration.gin_files import is_python
-from rl_train.configuration.operative_config import OperativeConfig
+from rl_train.configuration.operative_config import OperativeConfig, follows_budget
 from rl_train.distributed import agreement
 from rl_train.distributed.hosts import Hosts
 from rl_train.errors import Interrupted, TrainingError, message_of, warn
@@ -19,7 +19,7 @@ from rl_train.experiment import python_objects, restart_checks
 from rl_train.experiment.run_code import provenance_of
 from rl_train.experiment.summary import Summary, figures
 from rl_train.loop.display import Display
-from rl_train.loop.outer import Loop, OnEvaluation
+from rl_train.loop.outer import Loop
 from rl_train.loop.trainer import Trainer
 from rl_train.loop.warm_start import WarmStart
 from rl_train.runtime import compilation_cache, machine, signals
@@ -37,25 +37,17 @@ class Runnable(ABC):
     beginning: StoredDefaults
     hosts: Hosts
     provenance: Provenance
+    description: dict[str, Any]
+    """Who plays what, as reports name and group runs."""
     accepts_changes: bool = False
     """Whether a run goes on though its provenance has changed."""
+    draws_curves: bool = True
     ranked_by: dict[str, str] | None = None
     """The `metric` and `direction` of its best checkpoint, if that is a figure from `info`."""
 
     @abstractmethod
-    def description(self) -> dict[str, Any]:
-        """Who plays what, as reports name and group runs."""
-
-    @abstractmethod
     def run(
-        self,
-        folder: RunFolder,
-        seed: int,
-        display: Display,
-        on_evaluation: OnEvaluation | None = None,
-        *,
-        draws_curves: bool = True,
-        warm_start: WarmStart | None = None,
+        self, folder: RunFolder, seed: int, display: Display, warm_start: WarmStart | None = None
     ) -> Summary:
         """Trains whatever the folder lacks. `warm_start` takes the place of the plan's."""
 
@@ -69,17 +61,15 @@ class Runnable(ABC):
 
     def _check_hosts_agree(self, seed: int, **facts: Any) -> None:
         facts |= {"the budget": self.beginning.budget, **machine.versions()}
-        facts["the environment's data"] = self.description()["problem"]["data"]
+        facts["the environment's data"] = self.description["problem"]["data"]
         agreement.check_settings(self.hosts, self.config_for(seed), facts)
 
-    def _ranking(self) -> dict[str, Any]:
-        """For `run.json`."""
-        return {"ranked_by": self.ranked_by} if self.ranked_by else {}
-
     def _draw_curves(self, folder: RunFolder, seed: int) -> None:
+        if not self.draws_curves:
+            return
         from rl_train.documents import plots  # Half a second that training need not wait for.
 
-        about = self.description()
+        about = self.description
         title = f"{about['agent']} on {about['problem']['name']}, seed {seed}"
         plots.save_curves(folder.rows(), title, folder.curves_path)
 
@@ -104,7 +94,7 @@ class Experiment(Runnable):
         defaults = {k: v for k, v in taken.items() if not is_python(v)} | beginning.defaults
         self.beginning = dataclasses.replace(beginning, defaults=defaults, budget=budget)
         # Stated only where it must be, so that a copy of config.gin suits another num_steps.
-        is_stated = config.follows_budget() and budget != trainer.plan.num_steps
+        is_stated = follows_budget(config.values) and budget != trainer.plan.num_steps
         config.values["train_eval.budget"] = str(budget if is_stated else None)
         self._threads = threads
         self._import_folders = list(import_folders)
@@ -114,28 +104,18 @@ class Experiment(Runnable):
         if rule.best_metric in trainer.info_names():
             self.ranked_by = self._best
 
-    def description(self) -> dict[str, Any]:
-        env, prefix = self.trainer.env, self.config.values["train_eval.env"].lstrip("@") + "."
+        env, prefix = trainer.env, config.values["train_eval.env"].lstrip("@") + "."
         settings = {
             name.removeprefix(prefix): value
-            for name, value in self.config.identity().items()
+            for name, value in config.identity().items()
             if name.startswith(prefix)
         }
         name = env.name or type(env).__name__
-        return {
-            "agent": wrappers.name_of(self.trainer.agent),
-            "problem": {"name": name, "settings": settings, "data": env.fingerprint},
-        }
+        problem = {"name": name, "settings": settings, "data": env.fingerprint}
+        self.description = {"agent": wrappers.name_of(trainer.agent), "problem": problem}
 
     def run(
-        self,
-        folder: RunFolder,
-        seed: int,
-        display: Display,
-        on_evaluation: OnEvaluation | None = None,
-        *,
-        draws_curves: bool = True,
-        warm_start: WarmStart | None = None,
+        self, folder: RunFolder, seed: int, display: Display, warm_start: WarmStart | None = None
     ) -> Summary:
         with (
             _explained(folder),
@@ -157,16 +137,13 @@ class Experiment(Runnable):
             restart_checks.warn_of_other_machine(header, self._machine())
             if (reached := max(folder.checkpointer.steps(), default=0)) > self.num_steps:
                 folder.refuse_if_any([f"it is at step {reached:,}, past train_eval.num_steps"])
-            header.pop("ranked_by", None)
             header |= {"best": self._best, "eval_episodes": self.trainer.plan.eval_episodes}
-            header |= self._ranking() | {"beginning": self.beginning.to_json()}
+            header |= {"ranked_by": self.ranked_by, "beginning": self.beginning.to_json()}
             folder.write_header(restart_checks.renewed(header, self.provenance, reached))
             files.write_text(folder.config_path, self.config_for(seed).text())
-            loop = Loop(self.trainer, folder, seed, display, on_evaluation)
+            loop = Loop(self.trainer, folder, seed, display)
             last_row = loop.run(stop, warm_start or self.trainer.plan.warm_start)
-            summary = self.hosts.from_chief(
-                lambda: self._conclude(folder, seed, last_row, draws_curves)
-            )
+            summary = self.hosts.from_chief(lambda: self._conclude(folder, seed, last_row))
             compilation_cache.save()
             display.finish(folder, summary, trained=True)
             # Too late to save any work here, but the caller may have more to do.
@@ -198,7 +175,7 @@ class Experiment(Runnable):
         if changed and not self.accepts_changes:
             raise provenance.refusal(changed, f"{folder.path} began")
         header = header or {
-            **self.description(),
+            **self.description,
             "settings": config.identity(),
             **self._machine(),
             "import_folders": self._import_folders,
@@ -212,17 +189,13 @@ class Experiment(Runnable):
     def _machine(self) -> dict[str, Any]:
         return {"threads": self._threads, "versions": machine.versions()}
 
-    def _conclude(
-        self, folder: RunFolder, seed: int, last_row: dict[str, Any], draws_curves: bool
-    ) -> Summary:
-        if draws_curves:
-            self._draw_curves(folder, seed)
-        about = self.description()
+    def _conclude(self, folder: RunFolder, seed: int, last_row: dict[str, Any]) -> Summary:
+        self._draw_curves(folder, seed)
         # Written last: it marks the run as finished.
         return folder.write_summary(
             {
-                "agent": about["agent"],
-                "env": about["problem"]["name"],
+                "agent": self.description["agent"],
+                "env": self.description["problem"]["name"],
                 "seed": seed,
                 **figures(self.trainer, folder, seed, last_row),
                 **restart_checks.accepted_changes(folder),

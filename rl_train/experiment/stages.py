@@ -3,18 +3,16 @@
 import contextlib
 import json
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from rl_train.diagnostics.advice import for_stage
 from rl_train.errors import warn
 from rl_train.experiment import restart_checks
 from rl_train.experiment.running import Experiment, Runnable, Summary
 from rl_train.loop.display import Display
-from rl_train.loop.outer import OnEvaluation
 from rl_train.loop.settings import Stage
 from rl_train.loop.warm_start import WarmStart
 from rl_train.storage import files
-from rl_train.storage.run_folder import RunFolder, locked
+from rl_train.storage.run_folder import Row, RunFolder, locked
 
 OpenStage = Callable[[Stage, int], contextlib.AbstractContextManager[Experiment]]
 """Builds a stage that ends at the given step."""
@@ -42,25 +40,15 @@ class StagedExperiment(Runnable):
                         experiment.num_steps - self.num_steps, f"the num_steps of stage {number}"
                     )
                 self.num_steps = experiment.num_steps
-                self._description = experiment.description()
+                self.description = experiment.description
                 own = experiment.provenance
                 self.provenance |= {f"{name}, in stage {number}": own[name] for name in own}
                 self.ranked_by, self.hosts = experiment.ranked_by, experiment.hosts
                 beginnings.append(experiment.beginning)
         self.beginning = beginnings[0]
 
-    def description(self) -> dict[str, Any]:
-        return self._description
-
     def run(
-        self,
-        folder: RunFolder,
-        seed: int,
-        display: Display,
-        on_evaluation: OnEvaluation | None = None,
-        *,
-        draws_curves: bool = True,
-        warm_start: WarmStart | None = None,
+        self, folder: RunFolder, seed: int, display: Display, warm_start: WarmStart | None = None
     ) -> Summary:
         with locked(folder.path):
             self._check_hosts_agree(seed)
@@ -72,41 +60,29 @@ class StagedExperiment(Runnable):
             elif folder.is_trained_in() and len(folder.stages()) < header["stages"]:
                 self._check_lost_stages(folder, seed)
             own = {
-                **self._description,
+                **self.description,
                 "settings": {"train_eval.seed": str(seed)},
                 "threads": self._threads,
                 "beginning": self.beginning.to_json(),
-                **self._ranking(),
+                "ranked_by": self.ranked_by,
                 "provenance": (header or {}).get("provenance", self.provenance),
             }
             if not (header and folder.stages()):
                 folder.write_header(
                     own | {"stages": (header or {}).get("stages", len(self._stages))}
                 )
-            summary, rows, trained = self._run_stages(
-                folder, seed, display, on_evaluation, warm_start
-            )
+            summary, rows, trained = self._run_stages(folder, seed, display, warm_start)
             stored = None if trained else self.hosts.from_chief(folder.usable_summary)
             if stored is None:
                 folder.write_header(own | {"stages": len(self._stages)})
                 files.write_text(folder.config_path, self.config_for(seed).text())
-                stored = self.hosts.from_chief(
-                    lambda: self._conclude(folder, seed, summary, rows, draws_curves)
-                )
+                stored = self.hosts.from_chief(lambda: self._conclude(folder, seed, summary, rows))
             display.finish(folder, stored, trained)
             return stored
 
-    def _conclude(
-        self,
-        folder: RunFolder,
-        seed: int,
-        summary: Summary,
-        rows: list[dict[str, Any]],
-        draws_curves: bool,
-    ) -> Summary:
+    def _conclude(self, folder: RunFolder, seed: int, summary: Summary, rows: list[Row]) -> Summary:
         files.write_text(folder.metrics_path, "".join(json.dumps(row) + "\n" for row in rows))
-        if draws_curves:
-            self._draw_curves(folder, seed)
+        self._draw_curves(folder, seed)
         totals = {
             name: rows[-1][name] for name in (*_ADDED_UP, "suboptimal_arm_rate") if name in summary
         }
@@ -124,23 +100,18 @@ class StagedExperiment(Runnable):
         warn(message)
 
     def _run_stages(
-        self,
-        folder: RunFolder,
-        seed: int,
-        display: Display,
-        on_evaluation: OnEvaluation | None,
-        warm_start: WarmStart | None,
-    ) -> tuple[Summary, list[dict[str, Any]], bool]:
+        self, folder: RunFolder, seed: int, display: Display, warm_start: WarmStart | None
+    ) -> tuple[Summary, list[Row], bool]:
         """The last stage's summary, all rows, and whether anything was trained."""
         begun = len(folder.stages())
         if begun > len(self._stages):
             folder.refuse_if_any([f"train_eval.stages: {begun} there, {len(self._stages)} here"])
         step, trained, stops = 0, False, []
-        rows: list[dict[str, Any]] = []
+        rows: list[Row] = []
         for number, stage in enumerate(self._stages, start=1):
             own = folder.stage(number)
             with self._open_stage(stage, step + stage.num_steps) as experiment:
-                experiment.accepts_changes = self.accepts_changes
+                experiment.accepts_changes, experiment.draws_curves = self.accepts_changes, False
                 finished = experiment.finished_summary(own)
                 if finished and finished["steps"] > experiment.num_steps:
                     folder.refuse_if_any([f"stage {number} is shorter here"])
@@ -162,9 +133,7 @@ class StagedExperiment(Runnable):
                     display.say(f"Stage {number} of {len(self._stages)}")
                     trained = True
                 shown = Display() if is_finished else _WithoutSummary(display)
-                summary = experiment.run(
-                    own, seed, shown, on_evaluation, draws_curves=False, warm_start=warm_start
-                )
+                summary = experiment.run(own, seed, shown, warm_start)
             if "stopped_early" in summary:
                 stops.append(f"stage {number}: {summary['stopped_early']}")
             step = summary["steps"]
@@ -173,7 +142,7 @@ class StagedExperiment(Runnable):
         return summary | ({"stopped_early": "; ".join(stops)} if stops else {}), rows, trained
 
 
-def _continued(rows: list[dict[str, Any]], before: dict[str, Any]) -> list[dict[str, Any]]:
+def _continued(rows: list[Row], before: Row) -> list[Row]:
     """A stage's rows, with totals that count from the start of the whole run."""
     for row in rows:
         row |= {
@@ -193,4 +162,4 @@ class _WithoutSummary(Display):
     def __init__(self, display: Display) -> None:
         self.start, self.update = display.start, display.update  # type: ignore[method-assign]
         self.say, self.close = display.say, display.close  # type: ignore[method-assign]
-        self.row = display.row  # type: ignore[method-assign]
+        self.row, self.evaluation = display.row, display.evaluation  # type: ignore[method-assign]

@@ -99,7 +99,7 @@ def _add_episodes(run: Evidence, trainer: Trainer, actions: Actions, seed: int) 
     if run.random.mean < run.last.mean <= 0 and not trainer.env.has_regret:
         run.idle = _score(trainer, Player.IDLE, seed, cut)
     if isinstance(actions, RealActions):
-        with trainer.driver.average.in_place():
+        with trainer.acting_with(None):
             played = trainer.evaluator.sample(
                 Player.AGENT, seed, trainer.driver.step, _SHORTEST_CUT
             )

@@ -22,9 +22,10 @@ OnRow = Callable[[Row], object]
 
 
 class Display:
-    """Shows nothing."""
+    """Shows nothing, and calls the user's functions."""
 
     on_row: OnRow | None = None
+    on_evaluation: OnRow | None = None
 
     def start(self, step: int, end: int, resumed: bool) -> None:
         pass
@@ -36,6 +37,10 @@ class Display:
         """Called with every metric row, once it is written."""
         if self.on_row:
             self.on_row(row)
+
+    def evaluation(self, row: Row) -> None:
+        if self.on_evaluation:
+            self.on_evaluation(dict(row))
 
     def say(self, text: str) -> None:
         pass
@@ -184,11 +189,11 @@ class RunDisplay(Display):
         return f"{step:,}/{self._end:,}", headline, f"{rate:,.0f} steps/s" if rate else ""
 
 
-def display_for(quiet: bool, on_row: OnRow | None) -> Display:
+def display_for(quiet: bool, on_row: OnRow | None, on_evaluation: OnRow | None) -> Display:
     if on_row is not None and not callable(on_row):
         raise UserError(f"on_row must be a function that takes a row, not {on_row!r:.80}.")
     display = Display() if quiet else RunDisplay()
-    display.on_row = on_row
+    display.on_row, display.on_evaluation = on_row, on_evaluation
     return display
 
 

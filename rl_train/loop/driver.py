@@ -103,7 +103,7 @@ class Driver(ABC):
         return counts | self.metrics.totals()
 
     def snapshot(self) -> dict[str, np.ndarray]:
-        return {name: variable.numpy() for name, variable in self._variables.items()}
+        return specs.values_of(self._variables)
 
     def restore(self, arrays: dict[str, np.ndarray]) -> None:
         if (stored := arrays.get("metrics/statistics")) is not None:

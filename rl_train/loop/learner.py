@@ -3,10 +3,8 @@
 There is a kind of learner for each kind of sampler, and `learner_class` picks it.
 """
 
-import contextlib
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -66,16 +64,6 @@ class WeightAverage:
         for name, average in self.variables.items():
             kept = tf.cast(decay, average.dtype)
             average.assign(kept * average + (1 - kept) * self._weights[name])
-
-    @contextlib.contextmanager
-    def in_place(self) -> Iterator[None]:
-        """The agent acts with the average inside the block."""
-        live = {name: variable.numpy() for name, variable in self._weights.items()}
-        specs.assign(self._weights, self.variables)
-        try:
-            yield
-        finally:
-            specs.assign(self._weights, live)
 
 
 class Learner(ABC):

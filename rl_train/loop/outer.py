@@ -2,10 +2,10 @@
 
 import contextlib
 import dataclasses
-import functools
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import tensorflow as tf
@@ -20,7 +20,7 @@ from rl_train.loop.trainer import Trainer
 from rl_train.loop.warm_start import WarmStart
 from rl_train.runtime import caller, compilation_cache, signals
 from rl_train.storage import migrations, selection
-from rl_train.storage.checkpoints import BackgroundSaver, Checkpoint, Parts
+from rl_train.storage.checkpoints import Checkpoint, Parts
 from rl_train.storage.figure_names import EVAL_SUCCESS
 from rl_train.storage.metrics_log import MetricsLog, UnwrittenLog
 from rl_train.storage.run_folder import Row, RunFolder
@@ -28,8 +28,6 @@ from rl_train.storage.stored_run import StoredRun
 
 CHUNK_SECONDS = 0.25
 """How long a chunk aims to run, and so how soon Ctrl-C is heard. It never changes a result."""
-
-OnEvaluation = Callable[[Row], object]
 
 
 @dataclass
@@ -51,21 +49,13 @@ class Progress:
 class Loop:
     """Every host runs it. Whatever comes from a clock, a disk or an evaluation is the chief's."""
 
-    def __init__(
-        self,
-        trainer: Trainer,
-        folder: RunFolder,
-        seed: int,
-        display: Display,
-        on_evaluation: OnEvaluation | None,
-    ) -> None:
+    def __init__(self, trainer: Trainer, folder: RunFolder, seed: int, display: Display) -> None:
         self._trainer = trainer
         self._plan, self._hosts = trainer.plan, trainer.hosts
         self._every = trainer.plan.intervals
         self._folder = folder
         self._seed = seed
         self._display = display
-        self._on_evaluation = on_evaluation
         self._progress = Progress()
         self._step = 0
         self._saved_step: int | None = None
@@ -79,8 +69,9 @@ class Loop:
         self._started = time.monotonic() - self._progress.wall_time
         self._saved_at = time.monotonic()
         log = MetricsLog if self._hosts.is_chief else UnwrittenLog
-        self._log, self._saver = log(self._folder, rows), BackgroundSaver()
-        with contextlib.closing(self._log), contextlib.closing(self._saver):
+        self._log, self._saver = log(self._folder, rows), ThreadPoolExecutor(1)
+        self._writing = self._saver.submit(lambda: None)
+        with contextlib.closing(self._log), self._saver:
             # With the first step saved too, a run that has rows and no checkpoint has lost it.
             self._save(and_wait=True)
             end = self._plan.rounded(self._plan.num_steps)
@@ -195,7 +186,7 @@ class Loop:
                 self._trainer.driver.start_window()
                 self._progress.logged = self._totals()
             if evaluates:
-                self._report_evaluation()
+                self._display.evaluation(self._log.rows[-1])
             # The closing row is shown by `_close`, once it is complete.
             if self._step < self._plan.num_steps and not self._reason_to_stop():
                 self._display.row(dict(row))
@@ -204,9 +195,9 @@ class Loop:
 
     def _is_save_due(self, has_new_row: bool) -> bool:
         seconds = self._plan.checkpoints.every_seconds
-        is_time = (
-            not self._saver.is_busy() and seconds and time.monotonic() > self._saved_at + seconds
-        )
+        if is_idle := self._writing.done():
+            self._writing.result()  # Raises whatever the write raised.
+        is_time = is_idle and seconds and time.monotonic() > self._saved_at + seconds
         is_judged = has_new_row and self._plan.checkpoints.best_metric in self._log.rows[-1]
         is_best = is_judged and self._best_step() == self._step
         return is_time or is_best or self._is_due(self._every.checkpoint)
@@ -217,7 +208,7 @@ class Loop:
             self._log.append(self._row(self._totals()))
         if self._trainer.evaluator and "eval_return" not in self._log.rows[-1]:
             self._log.amend_last(self._evaluate())
-            self._report_evaluation()
+            self._display.evaluation(self._log.rows[-1])
         self._display.row(dict(self._log.rows[-1]))
         progress = self._progress
         rate = progress.timed_steps / progress.timed_seconds if progress.timed_steps else None
@@ -244,10 +235,6 @@ class Loop:
             row.setdefault(EVAL_SUCCESS, 0.0)
         return row
 
-    def _report_evaluation(self) -> None:
-        if self._on_evaluation:
-            self._on_evaluation(dict(self._log.rows[-1]))
-
     def _best_step(self) -> int | None:
         """Among the checkpoints that there are, or are about to be."""
         rule = self._plan.checkpoints
@@ -257,7 +244,7 @@ class Loop:
     def _save(self, and_wait: bool = False) -> None:
         """Training waits for the copy in memory, and for the write before if that is not done."""
         if self._saved_step != self._step:
-            self._saver.wait()
+            self._writing.result()  # So that only one copy waits in memory.
             # Past this, every host has the checkpoint before, so none is more than one behind.
             self._trainer.same_weights.check(self._step)
             self._saved_step, self._saved_at = self._step, time.monotonic()
@@ -265,9 +252,9 @@ class Loop:
             progress = dataclasses.asdict(self._progress)
             checkpoint = Checkpoint(self._step, self._trainer.snapshot(), progress)
             best = self._hosts.from_chief(self._best_step)
-            self._saver.start(functools.partial(self._write, checkpoint, best))
+            self._writing = self._saver.submit(self._write, checkpoint, best)
         if and_wait:
-            self._saver.wait()
+            self._writing.result()
             self._hosts.wait_for_all()
 
     @signals.saving()

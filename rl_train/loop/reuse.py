@@ -54,7 +54,9 @@ class BuiltState:
         agent.initialize(keys)
         if self._needs_twin:
             drawn = _drawn_by(make_twin, keys)
-            if self.last_seed is None and (name := _differing(drawn, _drawn_by(make_twin, keys))):
+            if self.last_seed is None and (
+                name := first_differing(drawn, _drawn_by(make_twin, keys))
+            ):
                 who = " with ".join(type(part).__name__ for part in parts_of(agent))
                 warn(
                     f"{who} draws {name} from a generator that no seed reaches, so this run cannot "
@@ -77,7 +79,7 @@ class BuiltState:
             agent.initialize(keys)
             results.append(_values(agent))
             self.restore()
-        return _differing(*results) is not None or any(
+        return first_differing(*results) is not None or any(
             np.array_equal(value, results[0][name]) and (value != 0).any()
             for name, value in built.items()
         )
@@ -97,10 +99,10 @@ def _variables(agent: Agent) -> specs.Variables:
 
 
 def _values(agent: Agent) -> dict[str, np.ndarray]:
-    return {name: variable.numpy() for name, variable in _variables(agent).items()}
+    return specs.values_of(_variables(agent))
 
 
-def _differing(first: dict[str, np.ndarray], second: dict[str, np.ndarray]) -> str | None:
+def first_differing(first: dict[str, np.ndarray], second: dict[str, np.ndarray]) -> str | None:
     names = (name for name in first if first[name].tobytes() != second[name].tobytes())
     return next((name.partition("/")[2] for name in names), None)
 

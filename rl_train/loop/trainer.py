@@ -116,12 +116,11 @@ class Trainer(Setup):
     @contextlib.contextmanager
     def acting_with(self, weights: dict[str, np.ndarray] | None) -> Iterator[None]:
         """A checkpoint's, or with None the present ones, averaged if the run keeps an average."""
-        if weights is None:
-            with self.driver.average.in_place():
-                yield
+        if not (weights := weights or specs.values_of(self.driver.average.variables)):
+            yield
             return
         variables = self.agent.policy_variables()
-        live = _values(variables)
+        live = specs.values_of(variables)
         assign_all(variables, weights)
         try:
             yield
@@ -137,7 +136,7 @@ class Trainer(Setup):
 
     def snapshot(self) -> Parts:
         """A copy of all state. Weights that are not finite are refused, so they are never saved."""
-        parts = {part: _values(variables) for part, variables in self._weights().items()}
+        parts = {part: specs.values_of(variables) for part, variables in self._weights().items()}
         for arrays in parts.values():
             for name, array in arrays.items():
                 if not np.isfinite(array).all():
@@ -163,7 +162,7 @@ class Trainer(Setup):
         """A digest of all that the agent has learned, the optimiser's state included."""
         digest = hashlib.sha256()
         for variables in self._weights().values():
-            for name, array in sorted(_values(variables).items()):
+            for name, array in sorted(specs.values_of(variables).items()):
                 if not name.startswith(PENALTIES):  # A cap that has acted shows in the weights.
                     digest.update(name.encode() + array.tobytes())
         return digest.hexdigest()
@@ -274,7 +273,3 @@ class Trainer(Setup):
 
     def _is_from_evaluation(self, name: str) -> bool:
         return name.startswith(EVALUATION) and name not in self.agent.statistic_names
-
-
-def _values(variables: Variables) -> dict[str, np.ndarray]:
-    return {name: variable.numpy() for name, variable in variables.items()}

@@ -12,7 +12,6 @@ from rl_train.configuration.gin_files import Command
 from rl_train.errors import UserError
 from rl_train.experiment.gin_plan import GinPlan
 from rl_train.loop.display import OnRow, display_for
-from rl_train.loop.outer import OnEvaluation
 from rl_train.mirror import copies
 from rl_train.run import evaluating, launch
 from rl_train.run.arguments import TRAINING_MODES, check_arguments, default_parent
@@ -37,7 +36,7 @@ def run_experiment(
     mirror: str | None = None,
     accept_changes: bool = False,
     on_row: OnRow | None = None,
-    on_evaluation: OnEvaluation | None = None,
+    on_evaluation: OnRow | None = None,
     quiet: bool = False,
 ) -> dict[str, Any]:
     """Does what `python -m rl_train.run` does, with its flags as arguments.
@@ -57,7 +56,7 @@ def run_experiment(
     timeout = checked("The timeout", DEFAULT_TIMEOUT if timeout is None else timeout, NonNegative)
     if on_row is not None and mode not in TRAINING_MODES:
         raise UserError(f"on_row has no effect in mode {mode}, which does not train.")
-    display = display_for(quiet, on_row)
+    display = display_for(quiet, on_row, on_evaluation)
 
     if mode == "check_env":
         from rl_train.run.check_env import check_env
@@ -71,23 +70,15 @@ def run_experiment(
         place = (
             default_parent(paths) / f"seed_{seed or 0}" if paths and root_dir is None else root_dir
         )
-        with (
-            copies.readable(place, mirror, follows=mode == "continuous_eval") as path,
-            contextlib.closing(
-                evaluating.CheckpointEvaluator(
-                    StoredRun(path), bindings, seed, display, on_evaluation
-                )
-            ) as evaluator,
-        ):
-            if mode == "eval":
-                return evaluating.evaluate_one(
-                    evaluator, RECOMMENDED if checkpoint is None else checkpoint, video
-                )
-            return (
-                evaluating.evaluate_all(evaluator)
-                if mode == "eval_all"
-                else evaluating.follow(evaluator, timeout, accept_changes)
-            )
+        with copies.readable(place, mirror, follows=mode == "continuous_eval") as path:
+            evaluator = evaluating.CheckpointEvaluator(StoredRun(path), bindings, seed, display)
+            with contextlib.closing(evaluator):
+                if mode == "eval":
+                    which = RECOMMENDED if checkpoint is None else checkpoint
+                    return evaluating.evaluate_one(evaluator, which, video)
+                if mode == "eval_all":
+                    return evaluating.evaluate_all(evaluator)
+                return evaluating.follow(evaluator, timeout, accept_changes)
 
     follows = None
     if mode == "continuous_finetune" and source_dir is not None:
@@ -109,6 +100,5 @@ def run_experiment(
         mirror=mirror,
         accept_changes=accept_changes,
         evaluates=mode != "train",
-        on_evaluation=on_evaluation,
         follows=follows,
     )

@@ -25,6 +25,7 @@ from rl_train.runtime.xla import compiled
 from rl_train.specs import Nest
 from rl_train.vector import tensor_envs
 from rl_train.vector.host_envs import HostVectorEnv, joined
+from rl_train.vector.probe import random_action
 
 STEPS = 2_000
 
@@ -46,8 +47,7 @@ def check_env(plan: Plan, display: Display) -> dict[str, list[str]]:
             if not masks.has_mask(env.observation_spec):  # It would play forbidden actions.
                 _ask_gymnasium(env.wrapped_gym_env, found)
             with found.attempt("Playing failed"):
-                rows = _play_on_host(env, seed=0)
-                _inspect(env, rows, found)
+                _inspect(env, _play_on_host(env), found)
         else:
             with found.attempt("It does not run in a compiled loop"):
                 _inspect(env, _play_compiled(env), found)
@@ -89,20 +89,14 @@ def _ask_gymnasium(inner: Any, found: _Findings) -> None:
     found.warnings += [f"Gymnasium's checker: {words}" for words in dict.fromkeys(plain)]
 
 
-def _random_actions(batch: HostVectorEnv, env: HostEnv, seed: int) -> Iterator[np.ndarray]:
-    actions, keys = Actions.of(env.action_spec), Keys(seed).fold(tf.range(STEPS))
-    if not masks.has_mask(env.observation_spec):
-        yield from actions.uniform(keys).numpy()[:, None]
-        return
-    choose = compiled(lambda step, mask: actions.uniform(Keys(seed).fold(step), mask))
-    for step in range(STEPS):
-        yield choose(np.array([step]), batch.observation[masks.MASK] != 0).numpy()
-
-
-def _play_on_host(env: HostEnv, seed: int) -> Transition:
-    batch = HostVectorEnv([env])
-    batch.initialize(seed)
-    return joined([batch.step(action) for action in _random_actions(batch, env, seed)])
+def _play_on_host(env: HostEnv) -> Transition:
+    batch, actions, rows = HostVectorEnv([env]), Actions.of(env.action_spec), []
+    batch.initialize(0)
+    draws = np.random.RandomState(0)
+    for _ in range(STEPS):
+        mask = batch.observation[masks.MASK][0] if masks.has_mask(batch.observation) else None
+        rows.append(batch.step(np.array([random_action(actions, mask, draws)])))
+    return joined(rows)
 
 
 def _play_compiled(env: TensorEnv | Bandit) -> Transition:

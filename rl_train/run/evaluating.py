@@ -12,7 +12,6 @@ from rl_train.errors import UserError, warn
 from rl_train.experiment import run_code
 from rl_train.experiment.gin_plan import GinPlan
 from rl_train.loop.display import Display
-from rl_train.loop.outer import OnEvaluation
 from rl_train.loop.setup import Setup, assign_all
 from rl_train.loop.signature import Signature
 from rl_train.run.arguments import check_video_path
@@ -39,15 +38,10 @@ class CheckpointEvaluator:
     """Evaluates a run's checkpoints, with one compiled setup for each stage."""
 
     def __init__(
-        self,
-        run: StoredRun,
-        bindings: Sequence[str],
-        seed: int | None,
-        display: Display,
-        on_evaluation: OnEvaluation | None,
+        self, run: StoredRun, bindings: Sequence[str], seed: int | None, display: Display
     ) -> None:
         self.run, self.display = run, display
-        self._bindings, self._seed, self._on_evaluation = bindings, seed, on_evaluation
+        self._bindings, self._seed = bindings, seed
         shown = redaction.masked({str(n): line for n, line in enumerate(bindings)}).values()
         self.overrides = [*shown, *([] if seed is None else [f"--seed={seed}"])]
         """How these evaluations differ from the run's own."""
@@ -70,8 +64,7 @@ class CheckpointEvaluator:
         figures = self.setup.evaluator.evaluate(self.setup.plan.seed, step, self.seed)
         row = {"step": step, **figures, "overrides": self.overrides}
         self.display.say(result_line(f"step {step:,}", row))
-        if self._on_evaluation:
-            self._on_evaluation(dict(row))
+        self.display.evaluation(row)
         return row
 
     def close(self) -> None:
@@ -95,9 +88,8 @@ class CheckpointEvaluator:
             episodes = plan.eval_episodes or DEFAULT_EPISODES
             setup = Setup(plan, episodes, StoredDefaults.of(folder), Signature.stored_in(folder))
         self.setup = self._open.enter_context(contextlib.closing(setup))
-        idle = audit.ineffective(gin_plan.source)
         given = {binding.strip() for binding in self._bindings}
-        audit.object_to({origin: why for origin, why in idle.items() if origin[1] in given})
+        audit.object_to(audit.ineffective(gin_plan.source), among=given)
         now = run_code.of_env(name, plan.env, setup.env, setup.probe)
         now |= run_code.code_of(plan.agent, wrappers.core(setup.agent))
         bound = {each.parameter for each in gin_plan.source.bindings if each.argument in given}
@@ -124,9 +116,9 @@ def evaluate_one(evaluator: CheckpointEvaluator, which: str | int, video: str | 
     path = None if video is None else check_video_path(video)
     folder, step = evaluator.run.find(which)
     # On the episodes that gave the summary its figure.
-    seed = evaluator.run.summary().get("eval_seed") if which == RECOMMENDED else None
+    summary = evaluator.run.root.usable_summary() if which == RECOMMENDED else None
     try:
-        row = evaluator.evaluate(folder, step, seed)
+        row = evaluator.evaluate(folder, step, (summary or {}).get("eval_seed"))
     except Unreadable as error:
         raise UserError(f"{error} Name another with --checkpoint.") from None
     if path:

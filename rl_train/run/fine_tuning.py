@@ -8,7 +8,6 @@ from rl_train.errors import UserError
 from rl_train.experiment import restart_checks
 from rl_train.experiment.running import Runnable
 from rl_train.loop.display import Display
-from rl_train.loop.outer import OnEvaluation
 from rl_train.loop.settings import Plan
 from rl_train.loop.warm_start import WarmStart
 from rl_train.run.following import FIGURES, new_checkpoints, result_line, skipping, write_results
@@ -35,17 +34,11 @@ def _stored(path: Path) -> dict[str, Any]:
 
 class FineTuner:
     def __init__(
-        self,
-        experiment: Runnable,
-        plan: Plan,
-        folder: RunFolder,
-        seed: int,
-        display: Display,
-        on_evaluation: OnEvaluation | None,
+        self, experiment: Runnable, plan: Plan, folder: RunFolder, seed: int, display: Display
     ) -> None:
         self._experiment, self._keeps_step = experiment, plan.warm_start.keep_step
-        self._folder, self._seed = folder, seed
-        self._display, self._on_evaluation = display, on_evaluation
+        self._folder, self._seed, self._display = folder, seed, display
+        experiment.draws_curves = False
         self._scratch = folder.path / "scratch"
         self._results_path = folder.path / "finetune.jsonl"
 
@@ -74,7 +67,7 @@ class FineTuner:
             "train_eval.num_steps": self._experiment.num_steps,
             "source_dir": str(source.root.path),
         }
-        data, now = self._experiment.description()["problem"]["data"], self._experiment.provenance
+        data, now = self._experiment.description["problem"]["data"], self._experiment.provenance
         beginning, stored = self._experiment.beginning, {}
         if path.exists():
             stored = _stored(path)
@@ -106,9 +99,7 @@ class FineTuner:
         scratch = RunFolder(self._scratch / str(step))
         start = WarmStart(source.root.path, step, self._keeps_step)
         try:
-            summary = self._experiment.run(
-                scratch, self._seed, Display(), draws_curves=False, warm_start=start
-            )
+            summary = self._experiment.run(scratch, self._seed, Display(), start)
         except UserError:
             if step in source.checkpoints():
                 raise
@@ -118,6 +109,5 @@ class FineTuner:
         }
         row = {"source_step": step, "steps": summary["steps"], **figures, **info_figures(summary)}
         self._display.say(result_line(f"source step {step:,}", row))
-        if self._on_evaluation:
-            self._on_evaluation(dict(row))
+        self._display.evaluation(row)
         return row

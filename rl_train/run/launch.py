@@ -1,7 +1,7 @@
 """The one way into training, for a gin file and for `train_eval` alike, on one host or many."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,6 @@ from rl_train.distributed import cluster, multi_worker
 from rl_train.errors import UserError, warn
 from rl_train.experiment.gin_plan import GinPlan
 from rl_train.loop.display import Display
-from rl_train.loop.outer import OnEvaluation
 from rl_train.mirror import copies
 from rl_train.mirror.urls import checked_url
 from rl_train.run.arguments import default_parent
@@ -32,7 +31,6 @@ def train(
     mirror: str | None = None,
     accept_changes: bool = False,
     evaluates: bool = True,
-    on_evaluation: OnEvaluation | None = None,
     follows: tuple[StoredRun, float] | None = None,
 ) -> dict[str, Any]:
     """Returns the summary. With `follows`, a source and a timeout, it fine-tunes each of the
@@ -41,9 +39,8 @@ def train(
     if root_dir is None:
         seed = GinPlan.glance(command).seed if seed is None else seed
         root_dir = default_parent(command.paths) / f"seed_{seed}"
-    host = _host_index(lambda: GinPlan.glance(command).devices.hosts)
     with contextlib.ExitStack() as stack:
-        folder = stack.enter_context(_own_folder(RunFolder(root_dir), host, mirror))
+        folder = stack.enter_context(_own_folder(RunFolder(root_dir), command, mirror))
         # Large matrix products round differently with the count, so a run keeps its own.
         threads = checked("The thread count", threads, Count | None)
         threads = threads or (folder.header() or {}).get("threads", machine.DEFAULT_THREADS)
@@ -56,33 +53,22 @@ def train(
         display = stack.enter_context(_among_hosts(plan.devices.hosts, display))
         experiment = stack.enter_context(contextlib.closing(gin_plan.build(threads, evaluates)))
         experiment.accepts_changes = accept_changes
-        seed, on_evaluation = plan.seed if seed is None else seed, None if host else on_evaluation
+        seed = plan.seed if seed is None else seed
         if follows:
-            return FineTuner(experiment, plan, folder, seed, display, on_evaluation).follow(
-                *follows
-            )
-        return experiment.run(folder, seed, display, on_evaluation)
-
-
-def _host_index(find_hosts: Callable[[], int]) -> int:
-    """0 for the chief, and for a run on one host. `find_hosts` reads `Devices.hosts`, and is called
-    only if the answer depends on it.
-    """
-    named = cluster.named()
-    if named is None or named.index == 0 or (hosts := find_hosts()) == 1:
-        return 0
-    return cluster.for_hosts(hosts).index
+            return FineTuner(experiment, plan, folder, seed, display).follow(*follows)
+        return experiment.run(folder, seed, display)
 
 
 @contextlib.contextmanager
-def _own_folder(root: RunFolder, host: int, mirror: str | None) -> Iterator[RunFolder]:
+def _own_folder(root: RunFolder, command: Command, mirror: str | None) -> Iterator[RunFolder]:
     """This host's part of the run's folder, fetched from its part of the mirror and kept there."""
-    below = cluster.subfolder(host)
+    index, named = 0, cluster.named()
+    if named and named.index and (hosts := GinPlan.glance(command).devices.hosts) > 1:
+        index = cluster.for_hosts(hosts).index
+    below = cluster.subfolder(index)
     folder = RunFolder(root.path / below)
-    if mirror is None:
-        yield folder
-        return
-    with copies.kept(folder.path, "/".join([checked_url(mirror, root.path), *below.parts])):
+    url = None if mirror is None else "/".join([checked_url(mirror, root.path), *below.parts])
+    with copies.kept(folder.path, url) if url else contextlib.nullcontext():
         yield folder
 
 

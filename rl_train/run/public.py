@@ -22,7 +22,6 @@ from rl_train.errors import UserError
 from rl_train.experiment.running import Summary
 from rl_train.interfaces import Agent, Env
 from rl_train.loop.display import OnRow, display_for
-from rl_train.loop.outer import OnEvaluation
 from rl_train.loop.settings import Checkpoints, Evaluation, Plan, Rounds
 from rl_train.loop.stopping import EarlyStopping
 from rl_train.loop.warm_start import WarmStart
@@ -95,7 +94,7 @@ def train_eval(
     mirror: str | None = None,
     accept_changes: bool = False,
     on_row: OnRow | None = None,
-    on_evaluation: OnEvaluation | None = None,
+    on_evaluation: OnRow | None = None,
     quiet: bool = False,
     **settings: Any,
 ) -> Summary:
@@ -122,11 +121,10 @@ def train_eval(
     return launch.train(
         command_for(settings, env_kwargs, info_metrics),
         root_dir,
-        display_for(quiet, on_row),
+        display_for(quiet, on_row, on_evaluation),
         threads=threads,
         mirror=mirror,
         accept_changes=accept_changes,
-        on_evaluation=on_evaluation,
     )
 
 

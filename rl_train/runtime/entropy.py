@@ -10,8 +10,9 @@ import itertools
 import random
 import sys
 import threading
+import traceback
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
@@ -65,16 +66,15 @@ def fixed() -> Iterator[Generators]:
         made._seeds.append(_FIRST_SEED + len(made._seeds))
         return made._seeds[-1]
 
-    def seed_random(usual: Callable[..., None], own: Any, a: Any = None, version: int = 2) -> None:
-        if a is None and (a := next_seed()):
-            made._own.append(own)
-        usual(own, a, version)
-
     bits: Any = np.random.bit_generator
     usual_bits, usual_seed = bits.randbits, random.Random.seed
-    seed = functools.wraps(usual_seed)(
-        lambda *given, **more: seed_random(usual_seed, *given, **more)
-    )
+
+    @functools.wraps(usual_seed)
+    def seed(own: Any, a: Any = None, version: int = 2) -> None:
+        if a is None and (a := next_seed()):
+            made._own.append(own)
+        usual_seed(own, a, version)
+
     with (
         mock.patch.object(bits, "randbits", lambda count: next_seed() or usual_bits(count)),
         mock.patch.object(random.Random, "seed", seed),
@@ -84,8 +84,5 @@ def fixed() -> Iterator[Generators]:
 
 def _callers() -> list[str]:
     """The module of each, from the innermost."""
-    frame: Any = sys._getframe()
-    names = []
-    while frame := frame.f_back:
-        names.append(frame.f_globals.get("__name__", ""))
-    return names
+    frames = traceback.walk_stack(sys._getframe(1))
+    return [frame.f_globals.get("__name__", "") for frame, _ in frames]

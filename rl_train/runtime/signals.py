@@ -107,11 +107,6 @@ def stop_deadline() -> Iterator[None]:
         yield
 
 
-def ending_at_once() -> contextlib.AbstractContextManager[None]:
-    """For a long call in which Python cannot run a handler, and there is nothing to save."""
-    return handling(signal.SIG_DFL, *_STOPS)
-
-
 @contextlib.contextmanager
 def handling(handler: Handler, *numbers: int) -> Iterator[None]:
     """For this process alone, and not those that it forks. Off the main thread it does nothing."""

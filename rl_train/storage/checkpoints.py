@@ -16,7 +16,6 @@ import shutil
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -146,32 +145,6 @@ class Checkpointer:
     def remove_leftovers(self) -> None:
         for path in self.folder.glob(f"*{files.PARTIAL_SUFFIX}"):
             shutil.rmtree(path)
-
-
-class BackgroundSaver:
-    """Writes checkpoints on a thread, one at a time, so that only one copy waits in memory."""
-
-    def __init__(self) -> None:
-        self._writer = ThreadPoolExecutor(1)
-        self._pending: Future[None] | None = None
-
-    def start(self, write: Callable[[], None]) -> None:
-        """Call `wait` first, and before taking the copy."""
-        self._pending = self._writer.submit(write)
-
-    def wait(self) -> None:
-        """Raises whatever the last write raised."""
-        pending, self._pending = self._pending, None
-        if pending:
-            pending.result()
-
-    def is_busy(self) -> bool:
-        if self._pending and self._pending.done():
-            self.wait()
-        return self._pending is not None
-
-    def close(self) -> None:
-        self._writer.shutdown()
 
 
 def _checksum(manifest: dict[str, Any]) -> int:

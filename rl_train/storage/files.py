@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import json
+import operator
 import os
 import secrets
 import shutil
@@ -14,6 +15,10 @@ from typing import Any
 from rl_train.errors import UserError
 
 PARTIAL_SUFFIX = ".partial"
+
+
+class Damaged(UserError):
+    """A stored record cannot be used, though it is from no later release."""
 
 
 @contextlib.contextmanager
@@ -69,9 +74,9 @@ def read_json(path: Path, newest_version: int) -> dict[str, Any]:
     """A stored record, unless it is damaged or was written by a later release."""
     try:
         record = json.loads(path.read_bytes())
-        version = record["format_version"]
-    except (ValueError, KeyError, TypeError) as error:
-        raise UserError(f"{path} is damaged: {error}") from None
+        version = operator.index(record["format_version"])
+    except (ValueError, KeyError, TypeError, IsADirectoryError) as error:
+        raise Damaged(f"{path} is damaged: {error}") from None
     check_version(path, version, newest_version)
     return record
 

@@ -45,6 +45,7 @@ class RunFolder:
         self.metrics_path = self.path / "metrics.jsonl"
         self.summary_path = self.path / "summary.json"
         self.curves_path = self.path / "curves.png"
+        self._results = self.config_path, self.metrics_path, self.summary_path, self.curves_path
         self.tensorboard_path = self.path / "tensorboard"
         self.eval_path = self.path / "eval"
         self.failure_path = self.path / "failure.txt"
@@ -90,7 +91,7 @@ class RunFolder:
             _require(self.summary_path, finding, dict.fromkeys(_FINDING_PARTS, str))
         # A trainer that goes on removes the summary before it adds a row.
         if (witness := self._contradiction_of(summary)) and self.summary_path.exists():
-            raise UserError(
+            raise files.Damaged(
                 f"{self.summary_path} disagrees with {witness.name}: one of them is damaged, or is "
                 "from another run."
             )
@@ -100,12 +101,7 @@ class RunFolder:
         """A damaged summary counts as none, since the last checkpoint holds all that it says."""
         try:
             return self.summary()
-        except UserError:
-            with contextlib.suppress(
-                OSError, TypeError, KeyError, json.JSONDecodeError, UnicodeError
-            ):
-                version = json.loads(self.summary_path.read_bytes())["format_version"]
-                files.check_version(self.summary_path, version, FORMAT_VERSION)
+        except files.Damaged:
             return None
 
     def is_trained_in(self) -> bool:
@@ -131,8 +127,7 @@ class RunFolder:
 
     def check_unused(self) -> None:
         """For a folder with no header: a run must not write over other files."""
-        own = (self.config_path, self.metrics_path, self.summary_path, self.curves_path)
-        for path in (*own, self.tensorboard_path, self.checkpointer.folder):
+        for path in (*self._results, self.tensorboard_path, self.checkpointer.folder):
             if path.exists():
                 raise UserError(
                     f"{self.path} holds {path.name} but no {self.header_path.name}, so it is not a "
@@ -141,13 +136,7 @@ class RunFolder:
 
     def remove_leftovers(self) -> None:
         """Of a trainer that was killed as it wrote. Only the one that holds the lock may."""
-        for own in (
-            self.header_path,
-            self.config_path,
-            self.metrics_path,
-            self.summary_path,
-            self.curves_path,
-        ):
+        for own in (self.header_path, *self._results):
             for path in self.path.glob(f"{own.name}.*{files.PARTIAL_SUFFIX}"):
                 path.unlink()
 
@@ -204,7 +193,7 @@ class RunFolder:
 def _require(path: Path, record: Any, kinds: dict[str, Any]) -> None:
     for name, kind in kinds.items():
         if not (isinstance(record, dict) and name in record and isinstance(record[name], kind)):
-            raise UserError(f"{path} is damaged: it has no valid {name!r}.")
+            raise files.Damaged(f"{path} is damaged: it has no valid {name!r}.")
 
 
 def _read_if_there(path: Path) -> dict[str, Any] | None:
@@ -212,5 +201,3 @@ def _read_if_there(path: Path) -> dict[str, Any] | None:
         return files.read_json(path, FORMAT_VERSION)
     except (FileNotFoundError, NotADirectoryError):
         return None
-    except (TypeError, IsADirectoryError) as error:
-        raise UserError(f"{path} is damaged: {error}") from None

@@ -1,6 +1,5 @@
 """Reading another run's checkpoints. Nothing here writes, locks or imports TensorFlow."""
 
-import contextlib
 import json
 from pathlib import Path
 from typing import Any
@@ -63,14 +62,9 @@ class StoredRun:
         except Unreadable as error:
             raise UserError(f"{error} Name another with --checkpoint.") from None
 
-    def summary(self) -> dict[str, Any]:
-        """Empty if there is none to trust: the checkpoints are of use without it."""
-        with contextlib.suppress(UserError):
-            return self.root.summary() or {}
-        return {}
-
     def _named(self, name: str, folder: RunFolder, newest: int) -> int:
-        summary, header = self.summary(), folder.whole_header()
+        # The checkpoints are of use without a summary.
+        summary, header = self.root.usable_summary() or {}, folder.whole_header()
         latest = max(newest, summary.get("steps", 0))
         if name != RECOMMENDED:
             return latest if name == "latest" else self._best(folder)

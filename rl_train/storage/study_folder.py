@@ -1,12 +1,11 @@
 """A study's folder, and `study.json`: which runs the study is made of."""
 
 import contextlib
-import dataclasses
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, get_origin
 
 from rl_train import redaction
 from rl_train.configuration.checks import local_path
@@ -57,25 +56,18 @@ class StudyFolder:
         if not self.manifest_path.exists():
             return []
         try:
-            stored = migrations.study(
-                files.read_json(self.manifest_path, FORMAT_VERSION), self.path
-            )
-            variants = [Variant(**variant) for variant in stored["variants"]]
+            stored = files.read_json(self.manifest_path, FORMAT_VERSION)
+            variants = [Variant(**each) for each in migrations.study(stored, self.path)["variants"]]
+            if not all(map(_is_whole, variants)):
+                raise TypeError("a variant is not whole")
         except (KeyError, TypeError, AttributeError) as error:
             raise UserError(f"{self.manifest_path} is damaged: {error}. {_REPAIR}") from None
-        except UserError as error:
-            raise UserError(
-                f"{error}. {_REPAIR}" if "is damaged" in str(error) else error
-            ) from None
-        if not all(map(_is_whole, variants)):
-            raise UserError(f"{self.manifest_path} is damaged: a variant is not whole. {_REPAIR}")
+        except files.Damaged as error:
+            raise UserError(f"{error}. {_REPAIR}") from None
         return variants
 
     def write(self, variants: list[Variant]) -> None:
-        stored = [dataclasses.asdict(variant) for variant in variants]
-        for each in stored:
-            if each["ranked_by"] is None:
-                del each["ranked_by"]
+        stored = [asdict(variant) for variant in variants]
         files.write_json(self.manifest_path, {"format_version": FORMAT_VERSION, "variants": stored})
 
     def threads(self) -> int | None:
@@ -131,20 +123,11 @@ def _readable_header(folder: RunFolder) -> dict[str, Any] | None:
 
 
 def _is_whole(variant: Variant) -> bool:
-    kinds: dict[type, tuple[Any, ...]] = {
-        str: (variant.experiment, variant.folder, variant.agent),
-        dict: (
-            variant.values,
-            variant.problem,
-            variant.settings,
-            variant.beginning,
-            variant.provenance,
-        ),
-        list: (variant.seeds, variant.fresh_seeds, variant.accepted_changes),
-    }
+    kinds: Any = {each.name: get_origin(each.type) or each.type for each in fields(Variant)}
+    del kinds["ranked_by"]
     return (
-        all(isinstance(value, kind) for kind, values in kinds.items() for value in values)
-        and all(isinstance(n, int) for n in (variant.steps, *variant.seeds, *variant.fresh_seeds))
+        all(isinstance(getattr(variant, name), kind) for name, kind in kinds.items())
+        and all(isinstance(seed, int) for seed in (*variant.seeds, *variant.fresh_seeds))
         and variant.problem.keys() >= {"name", "settings", "data"}
         and (variant.ranked_by is None or is_rule(variant.ranked_by))
     )

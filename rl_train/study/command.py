@@ -7,6 +7,8 @@ examples:
 
 import argparse
 import contextlib
+import functools
+import importlib.util
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,7 +20,7 @@ from rl_train.mirror import copies
 from rl_train.mirror.client import Client
 from rl_train.storage.run_folder import locked
 from rl_train.storage.study_folder import StudyFolder
-from rl_train.study import ray_workers
+from rl_train.study import packing, ray_workers
 from rl_train.study.copies import RunCopies, SentByStudy, SentByWorkers
 from rl_train.study.local_workers import local_pool
 from rl_train.study.planning import plan_study
@@ -90,8 +92,8 @@ class _StudyRequest:
             )
         if any("train_eval.seed" in text for text in (*flags.sweep, *self.bindings)):
             raise UserError("A study sets train_eval.seed itself. Use --seeds and --first_seed.")
-        if self.ray_address:
-            ray_workers.require_ray()
+        if self.ray_address and importlib.util.find_spec("ray") is None:
+            raise UserError("--ray_address needs Ray. Install this package with '.[ray]'.")
 
     def paths(self) -> list[Path]:
         return [catalog.find_experiment(name) for name in self.experiments.values()]
@@ -143,8 +145,8 @@ def _pool(
         return local_pool(*size)
     swept = {" = ".join(item) for each in request.combinations for item in each.items()}
     bindings = [*request.bindings, *sorted(swept)]
-    own_disks = ray_workers.OwnDisks(request.paths(), bindings, mirror) if mirror else None
-    return ray_workers.ray_pool(request.ray_address, *size, study.path, own_disks)
+    pack = functools.partial(packing.pack, request.paths(), bindings)
+    return ray_workers.ray_pool(request.ray_address, *size, study.path, mirror, pack)
 
 
 def _by_name(names: Sequence[str]) -> dict[str, str]:

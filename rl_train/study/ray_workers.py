@@ -1,20 +1,18 @@
 """Workers as actors on a Ray cluster."""
 
 import contextlib
-import importlib.util
 import logging
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 from rl_train.errors import UserError
 from rl_train.mirror.client import Client
-from rl_train.study import gpu_shares, packing
+from rl_train.study import gpu_shares
 from rl_train.study.cluster_tasks import MirroredTasks, SharedDiskTasks
 from rl_train.study.gpu_shares import LocalShare
 from rl_train.study.local_workers import default_workers
@@ -37,21 +35,6 @@ def no_outside_contact() -> Iterator[None]:
         yield
 
 
-@dataclass(frozen=True)
-class OwnDisks:
-    """For nodes that see none of the user's files."""
-
-    experiments: Sequence[Path]
-    bindings: Sequence[str]
-    """With every swept value."""
-    mirror: Client
-
-
-def require_ray() -> None:
-    if importlib.util.find_spec("ray") is None:
-        raise UserError("--ray_address needs Ray. Install this package with its extra, '.[ray]'.")
-
-
 @contextlib.contextmanager
 def ray_pool(
     address: str,
@@ -60,9 +43,11 @@ def ray_pool(
     most: int,
     gpus: float | None,
     folder: Path,
-    own_disks: OwnDisks | None,
+    mirror: Client | None,
+    pack: Callable[[Path], None],
 ) -> Iterator[Pool]:
-    with _connected(address, own_disks) as ray:
+    """With a `mirror`, the nodes see none of the user's files but those that `pack` writes."""
+    with _connected(address, pack if mirror else None) as ray:
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         wanted = workers or (default_workers(threads) if address == "local" else most)
         room, share = gpu_shares.on_cluster(nodes, threads, gpus, min(wanted, most))
@@ -71,9 +56,9 @@ def ray_pool(
             raise UserError(f"No node has {needs}. If the cluster grows on demand, give --workers.")
         # Ray shows a worker the GPUs that it was given, but all of them if it asked for none.
         arguments: list[Any] = [LocalShare(each=None if share else 0), folder]
-        if own_disks:
-            arguments += [own_disks.mirror.url, own_disks.mirror.epoch]
-        tasks = MirroredTasks if own_disks else SharedDiskTasks
+        if mirror:
+            arguments += [mirror.url, mirror.epoch]
+        tasks = MirroredTasks if mirror else SharedDiskTasks
         actor_class = ray.remote(num_cpus=threads, num_gpus=share)(tasks)
         size = min(workers or room, wanted, most)
         with contextlib.closing(
@@ -83,16 +68,16 @@ def ray_pool(
 
 
 @contextlib.contextmanager
-def _connected(address: str, own_disks: OwnDisks | None) -> Iterator[Any]:
+def _connected(address: str, pack: Callable[[Path], None] | None) -> Iterator[Any]:
     options: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
     # Under `uv run`, Ray would upload the whole working folder.
     os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"
     with contextlib.ExitStack() as stack:
-        if own_disks:
+        if pack:
             # `ray job submit` gives a working folder too, which the package replaces.
             os.environ["RAY_OVERRIDE_JOB_RUNTIME_ENV"] = "1"
             archive = Path(stack.enter_context(tempfile.TemporaryDirectory()), "study.zip")
-            packing.pack(own_disks.experiments, own_disks.bindings, archive)
+            pack(archive)
             options["runtime_env"] = {"working_dir": str(archive)}
         if address == "local":
             stack.enter_context(no_outside_contact())

@@ -1,6 +1,7 @@
 """Runs what a study still lacks, then its sweeps' winners on fresh seeds."""
 
 import contextlib
+from dataclasses import dataclass, field
 
 from rl_train.loop.display import ProgressLine
 from rl_train.report import ranking
@@ -13,21 +14,14 @@ from rl_train.study.tasks import note_failure
 FIRST_FRESH_SEED = 1_000_000
 
 
+@dataclass
 class Runner:
-    def __init__(
-        self,
-        study: StudyFolder,
-        pool: Pool,
-        variants: list[Variant],
-        recipes: Recipes,
-        copies: RunCopies | None = None,
-    ) -> None:
-        self._copies = copies or RunCopies()
-        self._study = study
-        self._pool = pool
-        self._variants = variants
-        self._recipes = recipes
-        self.failures = 0
+    study: StudyFolder
+    pool: Pool
+    variants: list[Variant]
+    recipes: Recipes
+    copies: RunCopies = field(default_factory=RunCopies)
+    failures: int = 0
 
     def run_seeds(self, seeds: range) -> None:
         for variant in self._named():
@@ -42,9 +36,9 @@ class Runner:
         """
         finalists = [
             variant
-            for rivals in ranking.sweeps(self._variants)
-            for variant in ranking.ranked(self._study, rivals)[:2]
-            if variant.folder in self._recipes
+            for rivals in ranking.sweeps(self.variants)
+            for variant in ranking.ranked(self.study, rivals)[:2]
+            if variant.folder in self.recipes
         ]
         for variant in finalists:
             fresh = range(FIRST_FRESH_SEED, FIRST_FRESH_SEED + count)
@@ -53,20 +47,20 @@ class Runner:
         self._train("runs on fresh seeds", pairs)
 
     def _named(self) -> list[Variant]:
-        return [variant for variant in self._variants if variant.folder in self._recipes]
+        return [variant for variant in self.variants if variant.folder in self.recipes]
 
     def _train(self, what: str, pairs: list[tuple[Variant, int]]) -> None:
-        self._study.write(self._variants)
+        self.study.write(self.variants)
         runs, steps = {}, {}
         for variant, seed in pairs:
-            if not ranking.finished_summary(self._study, variant, seed):
-                folder = self._study.run_folder(variant, seed)
-                recipe = self._recipes[variant.folder]
+            if not ranking.finished_summary(self.study, variant, seed):
+                folder = self.study.run_folder(variant, seed)
+                recipe = self.recipes[variant.folder]
                 job = Job("train", (recipe, folder.path, seed), recipe)
                 runs[job], steps[job] = folder, variant.steps
-        self._copies.before(
-            self._study.run_folder(variant, seed)
-            for variant in self._variants
+        self.copies.before(
+            self.study.run_folder(variant, seed)
+            for variant in self.variants
             for seed in (*variant.seeds, *variant.fresh_seeds)
         )
         if not runs:
@@ -75,29 +69,29 @@ class Runner:
         with contextlib.closing(ProgressLine(done, len(pairs))) as line:
             if done:
                 line.say(f"{done:,} of {len(pairs):,} {what} had already finished.")
-            if self._copies.notice:
-                line.say(self._copies.notice)
+            if self.copies.notice:
+                line.say(self.copies.notice)
 
             def show() -> None:
-                under_way = self._pool.running()
-                self._copies.during(runs[job] for job in under_way)
+                under_way = self.pool.running()
+                self.copies.during(runs[job] for job in under_way)
                 share = sum(min(1, runs[job].last_step() / steps[job]) for job in under_way)
                 trouble = f"{self.failures:,} failed" if self.failures else ""
                 if done or share:
                     line.show(done + share, f"{done:,}/{len(pairs):,} {what}", trouble)
 
-            for job, outcome in self._pool.run(runs, show):
+            for job, outcome in self.pool.run(runs, show):
                 done += 1
                 folder = runs[job]
-                name = folder.path.relative_to(self._study.path)
+                name = folder.path.relative_to(self.study.path)
                 for message in outcome.warnings:
                     line.say(f"Warning: {name}: {message}")
                 if outcome.error:
                     self.failures += 1
                     line.say(f"Failed: {name}: {outcome.error}")
                     failed[job] = outcome.error
-                self._copies.after(folder)
-        self._copies.settle()
+                self.copies.after(folder)
+        self.copies.settle()
         for job, error in failed.items():
             path = runs[job].failure_path
             if error not in (text := path.read_text("utf-8", "replace") if path.exists() else ""):

@@ -94,7 +94,7 @@ class Tasks:
                 outcome.value = Description(
                     recipe,
                     dropped,
-                    **experiment.description(),
+                    **experiment.description,
                     steps=experiment.num_steps,
                     settings=config.study_identity(),
                     chosen=config.chosen,
@@ -113,7 +113,8 @@ class Tasks:
                 experiment = self._experiment(recipe)
             experiment.accepts_changes = recipe.accepts_changes
             # A plot can take longer than a bandit's run, and the report draws them all together.
-            experiment.run(folder, seed, Display(), draws_curves=False)
+            experiment.draws_curves = False
+            experiment.run(folder, seed, Display())
         if outcome.error:
             self.close()  # An environment that has raised may be in any state.
         return outcome

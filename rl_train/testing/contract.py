@@ -18,6 +18,7 @@ from rl_train.export import exporter
 from rl_train.export.policy import Policy
 from rl_train.interfaces import Agent, TensorEnv
 from rl_train.keys import Keys
+from rl_train.loop.reuse import first_differing
 from rl_train.loop.settings import Plan
 from rl_train.loop.setup import assign_all, make_agent
 from rl_train.loop.trainer import Trainer
@@ -111,7 +112,8 @@ def check_agent(
             _export(trainer, unbroken)
         trainer.initialize(0)
         trainer.restore(halfway)
-        if name := _differing(unbroken, _trained(trainer, half)):
+        again = _trained(trainer, half)
+        if name := first_differing(specs.named("", unbroken), specs.named("", again)):
             raise AssertionError(
                 f"The agent did not restart to the same bits: {name} differs. Name every variable "
                 "in `policy_variables` or `learner_variables`, and draw only from `keys`."
@@ -171,11 +173,3 @@ def _export(trainer: Trainer, parts: Parts) -> None:
         raise ValueError("`act` reads state that `policy_variables` does not name.")
     with tempfile.TemporaryDirectory() as folder:
         exporter.export(loaded, "saved_model", Path(folder, "policy"))
-
-
-def _differing(first: Parts, second: Parts) -> str | None:
-    for part, arrays in first.items():
-        for name, array in arrays.items():
-            if array.tobytes() != second[part][name].tobytes():
-                return f"{name} ({part})"
-    return None

@@ -223,12 +223,12 @@ class _Prober:
             if meddler and len(rows) == 1 + steps // 2:
                 meddler.reset(host_envs.probe_seed(_MOST_EPISODES + episode))
             mask = observation[masks.MASK] if masks.has_mask(observation) else mask
-            observation, reward, *endings = env.step(_random_action(actions, mask, draws))
+            observation, reward, *endings = env.step(random_action(actions, mask, draws))
             rows.append((_checksum(observation), _checksum(reward), any(endings)))
         return np.array(rows)
 
 
-def _random_action(actions: Actions, mask: Any, draws: np.random.RandomState) -> Any:
+def random_action(actions: Actions, mask: Any, draws: np.random.RandomState) -> Any:
     spec = actions.spec
     values: Any = np.zeros(spec.shape)
     if isinstance(actions, RealActions):

@@ -88,7 +88,8 @@ def train():
         experiment.config.values["train_eval.num_steps"] = str(steps)
         display = display or Display()
         display.on_row = change
-        return experiment.run(RunFolder(root), 0, display, draws_curves=False)
+        experiment.draws_curves = False
+        return experiment.run(RunFolder(root), 0, display)
 
     with GinPlan.open(command_for(settings)) as gin_plan:
         experiment = gin_plan.build(1)

@@ -44,7 +44,8 @@ def original(tmp_path_factory):
     with contextlib.chdir(home), opened(home / "mine.gin") as plan:
         experiment = plan.build(1)
         for name, seed in (("run", 0), ("other", 1)):
-            experiment.run(RunFolder(name), seed, Display(), draws_curves=False)
+            experiment.draws_curves = False
+            experiment.run(RunFolder(name), seed, Display())
     return home, experiment
 
 
@@ -53,7 +54,8 @@ def again(original, tmp_path):
     """Copies the runs here, and returns a function that repeats the first."""
     home, experiment = original
     shutil.copytree(home, tmp_path, dirs_exist_ok=True)
-    return lambda: experiment.run(RunFolder("run"), 0, Display(), draws_curves=False)
+    experiment.draws_curves = False
+    return lambda: experiment.run(RunFolder("run"), 0, Display())
 
 
 @contextlib.contextmanager
@@ -198,7 +200,7 @@ def test_an_environment_that_loads_a_policy_leaves_the_runs_record_alone(again, 
 def study(again, original):
     study, experiment = StudyFolder("study"), original[1]
     settings = experiment.config.study_identity()
-    about = experiment.description()
+    about = experiment.description
     variant = Variant("mine", {}, "mine", **about, steps=8, settings=settings, seeds=[0, 1])
     for seed, name in enumerate(("run", "other")):
         shutil.copytree(name, study.run_folder(variant, seed).path)

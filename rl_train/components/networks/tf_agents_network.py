@@ -2,11 +2,9 @@
 
 import inspect
 import math
-import random
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from rl_train import specs
@@ -15,6 +13,7 @@ from rl_train.components.networks.dense import DenseNetwork
 from rl_train.configuration.registry import REQUIRED, configurable
 from rl_train.errors import UserError, import_tf_agents, message_of
 from rl_train.keys import Keys
+from rl_train.runtime import global_random
 from rl_train.specs import Nest
 
 
@@ -45,13 +44,9 @@ class _Borrowed(Network):
         """Keras draws weights only as it builds a layer, so they come from a seeded twin."""
         import tf_keras
 
-        states = random.getstate(), np.random.get_state()
-        tf_keras.utils.set_random_seed(int(keys.fold("keras").integers(2**31 - 1)))
-        try:
+        with global_random.borrowed():
+            tf_keras.utils.set_random_seed(int(keys.fold("keras").integers(2**31 - 1)))
             specs.assign(self._network.variables, self._new_network()[0].variables)
-        finally:
-            random.setstate(states[0])
-            np.random.set_state(states[1])
         if self._head:
             self._head.initialize(keys)
 
