@@ -14,7 +14,7 @@ from pathlib import Path
 
 from publish import publish, run_study
 
-from rl_train.report import ranking
+from rl_train.report import reading
 from rl_train.storage.study_folder import StudyFolder
 
 ROOT = Path("runs/regret")
@@ -131,8 +131,8 @@ def tune(all_problems):
         study = StudyFolder(ROOT / f"tuning_{scale}_{seeds}")
         flags = [f"--seeds={seeds}", f"--first_seed={FIRST_TUNING_SEED}", "--fresh_seeds=0"]
         run_study(*settings, *sweeps, *flags, f"--root_dir={study.path}")
-        for rivals in ranking.sweeps(study.variants()):
-            winner = ranking.ranked(study, rivals)[0]
+        for rivals in reading.sweeps(study.variants()):
+            winner = reading.ranked(study, rivals)[0]
             (best[winner.experiment],) = winner.values.values()
     return best
 

@@ -53,8 +53,7 @@ if TYPE_CHECKING:
         VectorEnv,
     )
     from rl_train.keys import Keys
-    from rl_train.loop.settings import Checkpoints, Evaluation, Rounds
-    from rl_train.loop.stopping import EarlyStopping
+    from rl_train.loop.settings import Checkpoints, EarlyStopping, Evaluation, Rounds
     from rl_train.loop.warm_start import WarmStart
     from rl_train.replay import Priorities, Replay
     from rl_train.run.curves import show_curves
@@ -78,8 +77,7 @@ _NAMES = {
     "run.public": "run_experiment train_eval",
     "samplers": "Once Rollout Sequences Transitions",
     "specs": "BoundedTensorSpec discrete_spec",
-    "loop.settings": "Checkpoints Evaluation Rounds",
-    "loop.stopping": "EarlyStopping",
+    "loop.settings": "Checkpoints EarlyStopping Evaluation Rounds",
     "loop.warm_start": "WarmStart",
     "vector.worker_envs": "Workers",
 }

@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from rl_train.keys import Keys
-from rl_train.runtime.entropy import Generators
+from rl_train.runtime.global_random import Generators
 from rl_train.samplers import Once, Sampler, Transitions
 from rl_train.specs import Nest, Variables
 from rl_train.tables.encoder import Encoder

@@ -1,7 +1,5 @@
 """Observations that describe each arm on offer, as in TF-Agents' per-arm bandits."""
 
-import contextlib
-from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
 
@@ -19,21 +17,12 @@ ARM_IDS = "arm_ids"
 """Beside it, a whole number for each action that says which arm that is. It is optional."""
 
 
-_is_reserved = ContextVar("is_reserved", default=True)
-
-
-@contextlib.contextmanager
-def reserved(is_reserved: bool) -> Iterator[None]:
-    """For making an agent. Unless they are reserved, the keys are like any other to it."""
-    token = _is_reserved.set(is_reserved)
-    try:
-        yield
-    finally:
-        _is_reserved.reset(token)
+is_reserved = ContextVar("is_reserved", default=True)
+"""While an agent is made. Unless they are reserved, the keys are like any other to it."""
 
 
 def has_arm_features(spec: Nest) -> bool:
-    return _is_reserved.get() and isinstance(spec, dict) and ARM_FEATURES in spec
+    return is_reserved.get() and isinstance(spec, dict) and ARM_FEATURES in spec
 
 
 class ArmFeatures:

@@ -25,12 +25,20 @@ class Unresolving(config_parser.ParserDelegate):
         return Unresolved(f"%{name}")
 
 
+def statements_in(text: str) -> list[Any]:
+    """Raises ValueError for what is not gin."""
+    try:
+        return list(config_parser.ConfigParser(text, Unresolving()))
+    except (SyntaxError, tokenize.TokenError, TypeError, RecursionError) as error:
+        raise ValueError(str(error)) from error
+
+
 def values_in(text: str) -> dict[str, str]:
     """Gin text by binding name. Includes, imports and Python's objects are left out."""
     lines = (line for line in text.split("\n") if not line.endswith(PYTHON_OBJECT))
     try:
-        statements = list(config_parser.ConfigParser("\n".join(lines), Unresolving()))
-    except (SyntaxError, tokenize.TokenError, TypeError, RecursionError) as error:
+        statements = statements_in("\n".join(lines))
+    except ValueError as error:
         raise UserError(f"A stored setting cannot be read: {error}") from None
     return {
         f"{each.scope}/{each.selector}.{each.arg_name}".strip("/."): repr(each.value)
@@ -41,10 +49,7 @@ def values_in(text: str) -> dict[str, str]:
 
 def value_of(binding: str) -> Any:
     """Raises ValueError unless this is one binding."""
-    try:
-        (statement,) = config_parser.ConfigParser(binding.strip(), Unresolving())
-    except (SyntaxError, tokenize.TokenError, TypeError, RecursionError) as error:
-        raise ValueError(binding) from error
+    (statement,) = statements_in(binding.strip())
     if not isinstance(statement, config_parser.BindingStatement):
         raise ValueError(binding)
     return statement.value

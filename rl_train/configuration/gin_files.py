@@ -7,6 +7,7 @@ folder, recurses for ever on a cycle, and forgets where each binding came from.
 import contextlib
 import contextvars
 import enum
+import graphlib
 import importlib
 import inspect
 import re
@@ -25,7 +26,6 @@ from rl_train import redaction
 from rl_train.configuration import other_names, registry, relocation
 from rl_train.configuration.bindings import PYTHON_OBJECT, Unresolving
 from rl_train.configuration.catalog import shipped_folder, shipped_name, text_of
-from rl_train.configuration.cycles import refusing_cycles
 from rl_train.configuration.secret_values import filled_on_use
 from rl_train.errors import ADD_TF_AGENTS, UserError, did_you_mean
 from rl_train.runtime import caller, global_random
@@ -34,6 +34,8 @@ MACRO = "gin.macro"
 _STRING = re.compile(r"""'(?:\\.|[^'])*'|"(?:\\.|[^"])*\"""")
 
 _is_configured = contextvars.ContextVar("is_configured", default=False)
+_Call = tuple[str, str]
+"""A scope and a configurable's full name."""
 
 
 class Kind(enum.IntEnum):
@@ -147,7 +149,7 @@ def setting_name(scope: str, selector: str, parameter: str) -> str:
 
 
 def register_shipped() -> None:
-    for module in ("loop.settings", "agents", "envs", "envs.gym_function"):
+    for module in ("loop.settings", "agents", "envs"):
         importlib.import_module(f"rl_train.{module}")
 
 
@@ -201,15 +203,12 @@ def _empty_gin() -> Iterator[None]:
         gin_config._IMPORTS,
     )
     saved, was_locked = [store.copy() for store in stores], gin.config_is_locked()
-    was_configured = _is_configured.get()
     gin.clear_config()
-    _is_configured.set(True)
     try:
         # What is built here is no part of an outer run's record.
-        with gin.config_scope(None), registry.recording():
+        with gin.config_scope(None), registry.recording(), caller.holding(_is_configured, True):
             yield
     finally:
-        _is_configured.set(was_configured)
         gin.clear_config()
         for store, content in zip(stores, saved, strict=True):
             store.update(content)
@@ -350,3 +349,47 @@ def _find_include(name: str, including: tuple[Path, ...], where: str) -> Path:
     raise UserError(
         f"{where}: {name!r} is neither beside that file nor shipped.{did_you_mean(name, known)}"
     )
+
+
+@contextlib.contextmanager
+def refusing_cycles() -> Iterator[None]:
+    """Names a cycle of values once gin has run into it. An unused one is harmless."""
+    try:
+        yield
+    except RecursionError:
+        if cycle := _cycle(only_calls=True) or _cycle(only_calls=False):
+            shown = " -> ".join(map(_as_written, cycle))
+            raise UserError(
+                f"These gin values refer to each other in a cycle: {shown}. Give one of them a "
+                "plain value, or tell two uses of a class apart with a scope."
+            ) from None
+        raise
+
+
+def _cycle(only_calls: bool) -> list[_Call]:
+    """With `only_calls`, `@Name` with no () is not followed: what receives it may not call it."""
+    needs: dict[_Call, list[_Call]] = {}
+    waiting = list(gin_config._CONFIG)
+    while waiting:
+        if (call := waiting.pop()) in needs:
+            continue
+        scope, selector = call
+        bound = gin_config._get_bindings(selector, scope.split("/") if scope else [])
+        needs[call] = [
+            (reference.config_key[0] or scope, reference.config_key[1])
+            for reference in gin_config.iterate_references(bound)
+            if reference.evaluate or not only_calls
+        ]
+        waiting += needs[call]
+    try:
+        graphlib.TopologicalSorter(needs).prepare()
+    except graphlib.CycleError as error:
+        return error.args[1][::-1]
+    return []
+
+
+def _as_written(call: _Call) -> str:
+    scope, selector = call
+    if selector == "gin.macro":
+        return f"%{scope}"
+    return "@" + f"{scope}/{gin_config._REGISTRY.minimal_selector(selector)}".lstrip("/")

@@ -31,7 +31,8 @@ def worded(message: str) -> str:
 def python_terms() -> Iterator[None]:
     """Around a public call. Its warnings are single lines, and a second call gives them again."""
     # Calls nest, as when an environment loads an opponent for every episode.
-    with caller.turn(), contextlib.nullcontext() if _from_python.get() else _reworded():
+    rewording = contextlib.nullcontext() if _from_python.get() else _reworded()
+    with caller.turn(), caller.holding(_from_python, True), rewording:
         yield
 
 
@@ -44,7 +45,6 @@ def _reworded() -> Iterator[None]:
             return f"Warning: {worded(str(message))}\n"
         return usual(message, category, *place, **more)
 
-    token = _from_python.set(True)
     warnings.formatwarning = format_warning
     try:
         with warnings.catch_warnings():  # It makes Python forget which ones it has shown.
@@ -59,4 +59,3 @@ def _reworded() -> Iterator[None]:
         raise
     finally:
         warnings.formatwarning = usual
-        _from_python.reset(token)

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import inspect
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeVar, dataclass_transform
 
 import gin
@@ -14,6 +14,7 @@ import gin
 from rl_train import redaction
 from rl_train.configuration.checks import checked
 from rl_train.errors import UserError
+from rl_train.runtime.caller import holding
 
 T = TypeVar("T")
 
@@ -122,15 +123,9 @@ def given_to(instance: Any) -> dict[str, Any]:
     }
 
 
-@contextlib.contextmanager
-def recording() -> Iterator[list[tuple[str, Any]]]:
+def recording() -> contextlib.AbstractContextManager[list[tuple[str, Any]]]:
     """Collects (gin scope, instance) for all that is built inside the block."""
-    built: list[tuple[str, Any]] = []
-    token = _built.set(built)
-    try:
-        yield built
-    finally:
-        _built.reset(token)
+    return holding(_built, [])
 
 
 def fields_of(cls: Any) -> list[dataclasses.Field[Any]]:

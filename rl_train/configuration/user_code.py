@@ -18,8 +18,8 @@ from collections.abc import Iterable, Iterator
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 
-_ENTRY_POINT = re.compile(r"([A-Za-z_][\w.]*):[\w./-]+")
-"""As in `GymEnv.id` and `gymnasium.register`."""
+ENTRY_POINT = re.compile(r"([A-Za-z_][\w.]*):[\w./-]+")
+"""The module in 'my_module:Name', as in `GymEnv.id` and `gymnasium.register`."""
 
 
 def digests(modules: Iterable[str]) -> dict[str, str]:
@@ -40,7 +40,7 @@ def source_of(module: str) -> tuple[list[str], str]:
     return [_own_source(spec) or ""], getattr(main, "__package__", None) or ""
 
 
-def parsed(text: str) -> ast.Module:
+def parsed(text: str | bytes) -> ast.Module:
     """Empty for what is not Python."""
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -66,11 +66,6 @@ def imports_in(tree: ast.AST, package: str) -> Iterator[tuple[str, str]]:
 def files(modules: Iterable[str]) -> dict[str, Path]:
     """Of those of `modules` that are the user's own, and of all that they import in turn."""
     return {name: Path(str(spec.origin)).absolute() for name, spec, _ in _followed(modules)}
-
-
-def modules_named_in(text: str) -> list[str]:
-    """The module of every 'my_module:Name' in the text."""
-    return _ENTRY_POINT.findall(text)
 
 
 def is_users(module: str) -> bool:
@@ -152,5 +147,5 @@ def _imported_by(text: str, package: str) -> Iterator[str]:
                 [ast.Constant(str(name)), *_],
             ):
                 yield name
-            case ast.Constant(str(value)) if entry_point := _ENTRY_POINT.fullmatch(value):
+            case ast.Constant(str(value)) if entry_point := ENTRY_POINT.fullmatch(value):
                 yield entry_point[1]

@@ -10,7 +10,7 @@ from rl_train.components import wrappers
 from rl_train.components.normalization import is_picture, is_quantity
 from rl_train.components.schedules import Linear, Share
 from rl_train.configuration.registry import is_own
-from rl_train.diagnostics.evidence import Evidence
+from rl_train.diagnostics.diagnosis import Evidence
 from rl_train.interfaces import Bandit, HostEnv
 from rl_train.loop.settings import Evaluation, Plan, Stage
 from rl_train.loop.trainer import Trainer

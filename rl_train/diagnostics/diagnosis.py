@@ -3,13 +3,17 @@
 Returns are compared only with each other and with their own noise, so their units do not matter.
 """
 
+import functools
 import math
+import statistics
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from rl_train.diagnostics.evidence import Evidence, Score, pooled
 from rl_train.documents.wording import number
 from rl_train.storage.figure_names import EVAL_SUCCESS
+from rl_train.storage.run_folder import Row
 
+_ROUNDING = 1e-9
 _FEWEST_EPISODES = 5
 _FEWEST_DECISIONS = 200
 _RANDOM_REGRET = 0.9  # Of uniform's.
@@ -18,11 +22,6 @@ _MUCH_WORSE = 0.4  # Of the best policy's gain over a random one.
 _AT_ONCE = 2  # Steps.
 _WITHIN_REACH = 10  # Times the policy's episode: a random one ends as soon, so that is no feat.
 _STILL_RISING = 0.12  # Of the whole gain, in the last fifth. A straight line has 0.2.
-
-
-class Finding(NamedTuple):
-    name: str
-    detail: str
 
 
 TITLES = {
@@ -41,13 +40,128 @@ TITLES = {
 }
 
 
-def diagnose(run: Evidence) -> list[Finding]:
-    """Causes come before their effects."""
+class Score(NamedTuple):
+    """The returns of some episodes."""
+
+    mean: float
+    sd: float | None
+    episodes: int
+    length: float
+    cut_at: int | None = None
+    """The step at which some were cut off, if any were."""
+
+    def beats(self, other: "Score", errors: float = 2) -> bool:
+        """By more than this many standard errors. One with no `sd` borrows the other's."""
+        fallback = self.sd or other.sd or 0.0
+        variance = sum(
+            (fallback if each.sd is None else each.sd) ** 2 / each.episodes
+            for each in (self, other)
+        )
+        margin = errors * math.sqrt(variance) + _ROUNDING * abs(other.mean)
+        return self.mean - other.mean > margin
+
+
+class Saturation(NamedTuple):
+    """Shares of the greedy policy's continuous actions."""
+
+    at_a_bound: float
+    at_one_bound: float
+    """At the same end every time, for the number of which that is least true."""
+
+
+@dataclass
+class Evidence:
+    """What a finished run is judged on: its metric rows, and a few episodes of simple policies."""
+
+    rows: list[Row]
+    eval_episodes: int = 0
+    discount: float = 0.99
+    random: Score | None = None
+    idle: Score | None = None
+    """Of a policy that always plays 0, or the first allowed action."""
+    saturation: Saturation | None = None
+    collapsed_entropy: float | None = None
+    """Below this, a policy over these actions has as good as no spread."""
+    best_step: int | None = None
+    """Of an earlier policy that the run recommends for its return."""
+    stopped_early: bool = False
+    is_evaluated_as_trained: bool = False
+    """Whether exploration is all that sets a training episode apart from an evaluation's."""
+    table_rows: int | None = None
+    """For a bandit on a table, the steps after which its rows repeat."""
+    scores_seen_rows: bool = False
+    """Whether the closing figures come from rows that the agent had learned from."""
+
+    @functools.cached_property
+    def evaluations(self) -> dict[int, Score]:
+        """By step."""
+        return {
+            row["step"]: Score(
+                row["eval_return"],
+                row["eval_return_sd"],
+                max(self.eval_episodes, 1),
+                row["eval_episode_length"],
+            )
+            for row in self.rows
+            if row.get("eval_return") is not None
+        }
+
+    @property
+    def last(self) -> Score | None:
+        return self.evaluations.get(self.rows[-1]["step"])
+
+    @functools.cached_property
+    def training(self) -> dict[int, Score]:
+        """By step, the episodes that ended since the row before. Their spread is not logged."""
+        counts = (0, *(row["episodes"] for row in self.rows))
+        return {
+            row["step"]: Score(row["return"], None, row["episodes"] - before, row["episode_length"])
+            for row, before in zip(self.rows, counts, strict=False)
+            if row["return"] is not None and row["episodes"] > before
+        }
+
+    @property
+    def scores(self) -> list[Score]:
+        """Every return that the run has seen."""
+        return [*self.training.values(), *self.evaluations.values(), *filter(None, [self.random])]
+
+    def late(self, name: str) -> float | None:
+        """The last value of a figure."""
+        return next((row[name] for row in reversed(self.rows) if row.get(name) is not None), None)
+
+    def in_parts(self, scores: dict[int, Score], count: int) -> list[Score]:
+        """Pooled over each of `count` equal parts of the run. Empty parts are left out."""
+        end = self.rows[-1]["step"]
+        # A warm start may have taken up the count of another run.
+        gap = self.rows[1]["step"] - self.rows[0]["step"] if len(self.rows) > 1 else end
+        start = max(0, self.rows[0]["step"] - gap)
+        parts: dict[int, list[Score]] = {}
+        for step, score in scores.items():
+            parts.setdefault(round(count * (step - start) / (end - start) + 0.25), []).append(score)
+        return [pooled(part) for part in parts.values()]
+
+
+def pooled(scores: list[Score]) -> Score:
+    """Where the episodes' own spread is unknown, that of the means stands in for it."""
+    weights = [score.episodes for score in scores]
+    mean = statistics.fmean([score.mean for score in scores], weights)
+    sd = None
+    if known := [score.sd**2 for score in scores if score.sd is not None]:
+        sd = math.sqrt(statistics.fmean(known))
+    elif len(scores) > 1:
+        squares = sum(score.episodes * (score.mean - mean) ** 2 for score in scores)
+        sd = math.sqrt(squares / (len(scores) - 1))
+    length = statistics.fmean([score.length for score in scores], weights)
+    return Score(mean, sd, sum(weights), length)
+
+
+def diagnose(run: Evidence) -> dict[str, str]:
+    """Each finding's detail, by its name. Causes come before their effects."""
     if run.rows[-1].get("updates") == 0:
-        return [Finding("no_update", "The run ended before the agent's first update.")]
+        return {"no_update": "The run ended before the agent's first update."}
     if fallen := _worse_than_best(run):  # The run hands over the best, which has learned.
         causes = {"values_diverge": _values_diverge(run), "worse_than_best": fallen}
-        return [Finding(name, detail) for name, detail in causes.items() if detail]
+        return {name: detail for name, detail in causes.items() if detail}
     is_bandit = "cumulative_regret" in run.rows[-1]
     if is_bandit:
         details = {"no_better_than_random": _regret_of_random(run)}
@@ -56,7 +170,7 @@ def diagnose(run: Evidence) -> list[Finding]:
         # Either of these explains a poor score, and the other findings' advice would not cure it.
         for name, check in (("ends_early", _ends_early), ("greedy_is_worse", _greedy_is_worse)):
             if not any(details.values()) and (detail := check(run)):
-                return [Finding(name, detail)]
+                return {name: detail}
     if not (is_bandit or details["no_reward"]):
         details["no_better_than_random"] = _no_better_than_random(run)
         if not details["no_better_than_random"]:
@@ -69,7 +183,7 @@ def diagnose(run: Evidence) -> list[Finding]:
         details["entropy_collapsed"] = _entropy_collapsed(run)
     elif not (is_bandit or run.stopped_early):
         details["still_improving"] = _still_improving(run)
-    return [Finding(name, detail) for name in TITLES if (detail := details.get(name))]
+    return {name: detail for name in TITLES if (detail := details.get(name))}
 
 
 def _rows_seen_before(run: Evidence) -> str | None:

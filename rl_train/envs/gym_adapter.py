@@ -13,16 +13,16 @@ from typing import Any
 import gymnasium
 import numpy as np
 import tensorflow as tf
+from gymnasium import spaces
 
 from rl_train import specs
 from rl_train.actions import Actions
 from rl_train.components.masks import MASK, has_mask
-from rl_train.envs.gym_wrappers import RewardTap, copy_remembered_frames
 from rl_train.errors import UserError
 from rl_train.interfaces import HostEnv
 from rl_train.specs import Nest
 from rl_train.vector.attributes import is_stock, layers
-from rl_train.vector.host_checks import plain_outcome
+from rl_train.vector.host_checks import conformer, plain_outcome
 
 _RESET = "reset(self, *, seed=None, options=None) must return two values: (observation, info)"
 _STEP = "step must return five values: (observation, reward, terminated, truncated, info)"
@@ -200,7 +200,7 @@ class GymAdapter(HostEnv):
             self._tap = RewardTap(normalizers[-1].env)
 
     def _reset_old_gym(self, seed: int) -> Nest:
-        if _resets_with_seed(self.inner.unwrapped):
+        if "seed" in inspect.signature(self.inner.unwrapped.reset).parameters:
             return self.inner.reset(seed=seed)
         with warnings.catch_warnings(action="ignore"):  # gym deprecates the only way it has here.
             self.inner.seed(seed)
@@ -281,10 +281,6 @@ def _cautions(env: Any) -> list[str]:
     ]
 
 
-def _resets_with_seed(env: Any) -> bool:
-    return "seed" in inspect.signature(env.reset).parameters
-
-
 def _kind(space: Any) -> str:
     """The name of the space's standard class, which is the same in both libraries."""
     bases = (c for c in type(space).__mro__ if c.__module__.startswith(("gym.", "gymnasium.")))
@@ -340,3 +336,49 @@ def _action_spec(space: Any) -> tf.TensorSpec:
         f"No agent fits the action space {space}. Use Discrete, MultiDiscrete, MultiBinary, a Box "
         f"of floats, or a Box of integers within ±{_LARGEST_CHOICE:,}."
     )
+
+
+def copy_remembered_frames(env: Any) -> None:
+    """Gymnasium's wrappers keep past observations as they got them, and many an environment writes
+    each observation over the last.
+    """
+    keepers = (gymnasium.wrappers.FrameStackObservation, gymnasium.wrappers.DelayObservation)
+    for layer in list(layers(env)):
+        if isinstance(layer, keepers):
+            space = layer.env.observation_space
+            is_box = isinstance(space, spaces.Box)
+            copied = conformer(tf.TensorSpec(space.shape, space.dtype)) if is_box else copy.deepcopy
+            layer.env = gymnasium.wrappers.TransformObservation(layer.env, copied, space)
+
+
+class RewardTap:
+    """Sums the rewards that an environment hands to the wrappers around it."""
+
+    def __init__(self, env: Any) -> None:
+        self._step, self._total = env.step, 0.0
+        env.step = self._tapped
+
+    def take(self) -> float:
+        total, self._total = self._total, 0.0
+        return total
+
+    def _tapped(self, action: Any) -> Any:
+        result = self._step(action)
+        self._total += np.asarray(result[1], float).item()
+        return result
+
+
+class StackFrames(gymnasium.wrappers.TransformObservation):
+    """Gymnasium's frame stack, with the frames on the last axis, where a CNN has its channels."""
+
+    def __init__(self, env: gymnasium.Env, count: int) -> None:
+        if not isinstance(env.observation_space, spaces.Box):
+            raise UserError("A frame stack needs Box observations.")
+        stacked: Any = gymnasium.wrappers.FrameStackObservation(env, count)
+        space = stacked.observation_space
+        moved = spaces.Box(_frames_last(space.low), _frames_last(space.high), dtype=space.dtype)
+        super().__init__(stacked, _frames_last, moved)
+
+
+def _frames_last(stack: np.ndarray) -> np.ndarray:
+    return np.stack(tuple(stack), axis=-1)

@@ -1,8 +1,9 @@
-"""Gymnasium's and the old gym's environments, by id."""
+"""Gymnasium's and the old gym's environments, by id or from a function or a class."""
 
 import copy
 import importlib
 import importlib.util
+import inspect
 import re
 import sys
 import warnings
@@ -14,10 +15,10 @@ import gymnasium
 
 from rl_train.configuration.checks import Count
 from rl_train.configuration.registry import REQUIRED, configurable
-from rl_train.envs.gym_adapter import GymAdapter
-from rl_train.envs.gym_wrappers import StackFrames
+from rl_train.envs.gym_adapter import GymAdapter, StackFrames
 from rl_train.errors import RunWarning, UserError, did_you_mean, import_extra
 from rl_train.runtime import global_random
+from rl_train.vector.attributes import is_gym_env
 from rl_train.vector.info_metrics import check_keys
 
 
@@ -137,3 +138,30 @@ def _mujoco_warning(message: str) -> None:
     """
     if "deprecated" not in message:
         warnings.warn(f"MuJoCo: {message}", RunWarning, stacklevel=1)
+
+
+@configurable
+class GymFunction(GymAdapter):
+    """`make()` returns a new environment each time. A video needs it to take `render_mode`, or to
+    set that itself.
+    """
+
+    make: Callable[..., Any] = REQUIRED
+    _: KW_ONLY
+    info_metrics: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        check_keys(self.info_metrics)
+        self.simulator_factory = self.make
+        self._open()
+
+    def _make(self, **more: Any) -> Any:
+        try:
+            inspect.signature(self.make).bind(**more)
+        except (TypeError, ValueError):
+            more = {}
+        env = self.make(**more)
+        if not is_gym_env(env):
+            raise UserError(f"The function must make a Gymnasium environment, not {env!r:.80}.")
+        self.name = getattr(env.unwrapped.spec, "id", None) or type(env.unwrapped).__name__
+        return env

@@ -7,8 +7,7 @@ from typing import Any
 
 from rl_train.components import wrappers
 from rl_train.configuration import audit, gin_files, python_bindings, registry
-from rl_train.configuration.cycles import refusing_cycles
-from rl_train.configuration.gin_files import Command, Source, Whole, is_python
+from rl_train.configuration.gin_files import Command, Source, Whole, is_python, refusing_cycles
 from rl_train.configuration.operative_config import (
     config_as_written,
     config_from_gin,
@@ -24,8 +23,7 @@ from rl_train.interfaces import Agent
 from rl_train.loop.settings import Plan, Stage
 from rl_train.loop.trainer import Trainer
 from rl_train.runtime import machine
-from rl_train.storage.run_folder import RunFolder
-from rl_train.storage.stored_defaults import StoredDefaults
+from rl_train.storage.run_folder import RunFolder, StoredDefaults
 
 
 class GinPlan:

@@ -32,7 +32,7 @@ from rl_train.loop.signature import Signature
 from rl_train.loop.warm_start import WarmStart
 from rl_train.runtime import global_random
 from rl_train.storage import migrations
-from rl_train.storage.stored_defaults import StoredDefaults
+from rl_train.storage.run_folder import StoredDefaults
 from rl_train.storage.stored_run import StoredRun
 
 _OWNERS = ("train_eval.agent", "train_eval.env")

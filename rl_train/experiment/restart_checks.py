@@ -9,8 +9,7 @@ from rl_train.loop.signature import Signature
 from rl_train.loop.trainer import Trainer
 from rl_train.storage import migrations, provenance
 from rl_train.storage.provenance import Provenance
-from rl_train.storage.run_folder import RunFolder
-from rl_train.storage.stored_defaults import StoredDefaults
+from rl_train.storage.run_folder import RunFolder, StoredDefaults
 
 Header = dict[str, Any]
 

@@ -12,10 +12,10 @@ import tensorflow as tf
 from rl_train.components import wrappers
 from rl_train.configuration.gin_files import is_python
 from rl_train.configuration.operative_config import OperativeConfig, follows_budget
-from rl_train.distributed import agreement
+from rl_train.distributed import multi_worker
 from rl_train.distributed.hosts import Hosts
 from rl_train.errors import Interrupted, TrainingError, message_of, warn
-from rl_train.experiment import python_objects, restart_checks
+from rl_train.experiment import restart_checks, stored_plan
 from rl_train.experiment.run_code import provenance_of
 from rl_train.experiment.summary import Summary, figures
 from rl_train.loop.display import Display
@@ -25,8 +25,7 @@ from rl_train.loop.warm_start import WarmStart
 from rl_train.runtime import compilation_cache, machine, signals
 from rl_train.storage import files, provenance
 from rl_train.storage.provenance import Provenance
-from rl_train.storage.run_folder import RunFolder, locked
-from rl_train.storage.stored_defaults import StoredDefaults
+from rl_train.storage.run_folder import RunFolder, StoredDefaults, locked
 
 
 class Runnable(ABC):
@@ -62,7 +61,7 @@ class Runnable(ABC):
     def _check_hosts_agree(self, seed: int, **facts: Any) -> None:
         facts |= {"the budget": self.beginning.budget, **machine.versions()}
         facts["the environment's data"] = self.description["problem"]["data"]
-        agreement.check_settings(self.hosts, self.config_for(seed), facts)
+        multi_worker.check_settings(self.hosts, self.config_for(seed), facts)
 
     def _draw_curves(self, folder: RunFolder, seed: int) -> None:
         if not self.draws_curves:
@@ -182,7 +181,7 @@ class Experiment(Runnable):
             "signature": self.trainer.signature.to_json(),
         }
         if self._python_objects:
-            record = python_objects.remember(self._python_objects, header.get("python_objects", {}))
+            record = stored_plan.remember(self._python_objects, header.get("python_objects", {}))
             header["python_objects"] = record
         return header
 

@@ -96,8 +96,7 @@ class StagedExperiment(Runnable):
         config = folder.config_path.read_bytes() if folder.config_path.exists() else b""
         if config != self.config_for(seed).text().encode():
             folder.refuse_if_any([f"{lost} is missing, and config.gin has other settings"])
-        message = f"{lost} is missing, so that stage is trained again."
-        warn(message)
+        warn(f"{lost} is missing, so that stage is trained again.")
 
     def _run_stages(
         self, folder: RunFolder, seed: int, display: Display, warm_start: WarmStart | None
@@ -115,13 +114,12 @@ class StagedExperiment(Runnable):
                 finished = experiment.finished_summary(own)
                 if finished and finished["steps"] > experiment.num_steps:
                     folder.refuse_if_any([f"stage {number} is shorter here"])
-                is_finished = finished is not None
                 if finished and self.accepts_changes:  # The stages after it build on its results.
                     header = experiment.check_folder(own, seed)
                     own.write_header(
                         restart_checks.renewed(header, experiment.provenance, finished["steps"])
                     )
-                if not is_finished:
+                if not finished:
                     # If it has lost only its summary, it has its last checkpoint.
                     if number < begun and experiment.num_steps not in own.checkpointer.steps():
                         folder.refuse_if_any(
@@ -132,7 +130,7 @@ class StagedExperiment(Runnable):
                     folder.summary_path.unlink(missing_ok=True)
                     display.say(f"Stage {number} of {len(self._stages)}")
                     trained = True
-                shown = Display() if is_finished else _WithoutSummary(display)
+                shown = Display() if finished else _WithoutSummary(display)
                 summary = experiment.run(own, seed, shown, warm_start)
             if "stopped_early" in summary:
                 stops.append(f"stage {number}: {summary['stopped_early']}")

@@ -1,4 +1,4 @@
-"""A run's closing figures, and what it has to say of itself."""
+"""A run's closing figures, the policy that it recommends, and what it has to say of itself."""
 
 import math
 from typing import Any
@@ -8,13 +8,14 @@ import numpy as np
 from rl_train.actions import Actions, DiscreteActions, MultiDiscreteActions, RealActions
 from rl_train.diagnostics import diagnosis
 from rl_train.diagnostics.advice import advice, note_setting
-from rl_train.diagnostics.evidence import Evidence, Saturation, Score
+from rl_train.diagnostics.diagnosis import Evidence, Saturation, Score
 from rl_train.errors import TrainingError, message_of, warn
-from rl_train.experiment.recommendation import recommend
-from rl_train.loop.evaluation import Episodes, Player
+from rl_train.loop.evaluation import Episodes, Player, held_out_seed
 from rl_train.loop.trainer import Trainer
 from rl_train.storage import figure_names, selection
+from rl_train.storage.checkpoints import Unreadable
 from rl_train.storage.run_folder import Row, RunFolder
+from rl_train.storage.stored_run import POLICY_PARTS, acting_weights
 
 Summary = dict[str, Any]
 
@@ -34,6 +35,7 @@ _ENOUGH_EPISODES = 200
 _SHARE_OF_STEPS, _MOST_STEPS = 0.1, 20_000
 # It may never end an episode. The cut leaves time to fall well behind the agent, or pull ahead.
 _SHORTEST_CUT, _CUT_IN_AGENTS_EPISODES = 2_000, 5
+_SECOND_LOOK = 1 << 49
 
 
 def figures(trainer: Trainer, folder: RunFolder, seed: int, last_row: Row) -> Summary:
@@ -74,7 +76,7 @@ def figures(trainer: Trainer, folder: RunFolder, seed: int, last_row: Row) -> Su
             "detail": detail,
             "advice": advice(name, trainer, run),
         }
-        for name, detail in (diagnosis.diagnose(run) if trainer.agent.learns else ())
+        for name, detail in (diagnosis.diagnose(run).items() if trainer.agent.learns else ())
     ]
     return found
 
@@ -152,3 +154,30 @@ def _info_figures(trainer: Trainer, rows: list[Row], last_row: Row) -> Summary:
         for name in names
         if name not in figure_names.IN_RESULTS
     }
+
+
+def recommend(trainer: Trainer, folder: RunFolder, seed: int, last_row: Row) -> Row:
+    """`recommended_step`. Where scores had a say in it, also its figures on new episodes, which the
+    choice has not flattered.
+    """
+    rule, last = trainer.plan.checkpoints, last_row["step"]
+    ranking = rule.best_metric, rule.best_direction
+    steps, episodes = folder.checkpointer.steps(), trainer.plan.eval_episodes
+    step = selection.recommended_step(folder.rows(), steps, *ranking, episodes)
+    is_by_return = ranking == selection.BY_RETURN
+    if not trainer.evaluator or (step == last and is_by_return and not last_row["stopped_early"]):
+        return {"recommended_step": step}
+    weights = None
+    try:
+        if step != last:
+            weights = acting_weights(folder.checkpointer.load(step, POLICY_PARTS))
+    except Unreadable as error:
+        warn(f"{error} The run recommends its last policy.")
+        step = last
+    if weights and is_by_return:
+        # Its record may have been luck, or from a time when a curriculum was easier.
+        again = trainer.evaluate_weights(weights, step, seed, seed ^ _SECOND_LOOK)
+        if again["eval_return"] <= last_row["eval_return"]:
+            step, weights = last, None
+    figures = trainer.evaluate_weights(weights, step, seed, held_out_seed(seed))
+    return {"recommended_step": step, "eval_seed": held_out_seed(seed), **figures}

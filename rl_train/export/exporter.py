@@ -2,22 +2,28 @@
 
 import contextlib
 import os
+import re
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.lite.python.convert_phase import ConverterError
 
+from rl_train import specs
 from rl_train.actions import DiscreteActions, RealActions
+from rl_train.components.actor import Actor
 from rl_train.errors import TrainingError, UserError
-from rl_train.export import formats
-from rl_train.export.formats import Exportable
-from rl_train.export.inputs import Named, ObservationInputs, StateInputs, inputs_for
+from rl_train.export.inputs import Inputs, Named, ObservationInputs, StateInputs, inputs_for
+from rl_train.interfaces import Agent
+from rl_train.loop.signature import Signature
+from rl_train.specs import Nest
 from rl_train.storage import files
 
 FORMAT_VERSION = 1
@@ -26,6 +32,23 @@ PERCENTILES = (50, 90, 95, 99)
 TOLERANCE = 1e-4
 """Of an action's range, or of a row's largest score: what float32 rounding may explain."""
 _TOO_FINE = " Its observations may need float64, which saved_model has and tflite lacks."
+Served = Callable[[Named], Named]
+
+
+class Exportable(Protocol):
+    """What an export needs of a loaded policy, whose own `export` method calls this package."""
+
+    arms: Any
+    has_memory: bool
+    _agent: Agent
+    _actor: Actor
+    _signature: Signature
+    _met: Nest | None
+
+    def __call__(self, observation: Any, state: Any = None) -> Any: ...
+    def _act(self, observation: Nest, state: Nest) -> tuple[tf.Tensor, Nest]: ...
+    def _encode(self, observation: Any) -> tuple[Nest, bool]: ...
+    def _in_float32(self) -> "Exportable": ...
 
 
 def vocabulary_path(output: Path) -> Path:
@@ -50,10 +73,9 @@ def export(policy: Exportable, kind: str, output: Path) -> list[tuple[str, str]]
         with _silenced():
             if kind == "numpy":
                 served, named = _write_numpy(policy, draft), {"features": policy._encode(raw)[0]}
-            elif kind == "tflite":
-                served = formats.write_tflite(policy, inputs, draft, Path(scratch, "graph"))
             else:
-                served = formats.write_saved_model(policy, inputs, draft)
+                write = _write_tflite if kind == "tflite" else _write_saved
+                served = write(policy, inputs, memory, draft)
             outputs = served(named)
         states = (memory.packed(state), memory.packed(outputs)) if policy.has_memory else None
         agreement = compare(policy, raw, outputs["action"], states, met)
@@ -126,7 +148,7 @@ def compare(
     return f"acts as the live policy on {len(live):,} {which} ({detail})"
 
 
-def _write_numpy(policy: Exportable, path: Path) -> formats.Served:
+def _write_numpy(policy: Exportable, path: Path) -> Served:
     from rl_train.agents.linear import LinearAgent
     from rl_train.linear_model.model import Model, kept, save_model
     from rl_train.linear_model.ridge import LinearPolicy, Settings, Sums
@@ -166,7 +188,7 @@ def _write_numpy(policy: Exportable, path: Path) -> formats.Served:
     return act
 
 
-def _timings(served: formats.Served, named: Named) -> list[tuple[str, str]]:
+def _timings(served: Served, named: Named) -> list[tuple[str, str]]:
     def seconds(batch: Named) -> float:
         started = time.perf_counter()
         served(batch)
@@ -200,3 +222,65 @@ def _silenced() -> Iterator[None]:
         finally:
             os.dup2(original, 2)
             os.close(original)
+
+
+def _write_saved(policy: Exportable, inputs: Inputs, memory: StateInputs, path: Path) -> Served:
+
+    def outputs(named: Named) -> Named:
+        action, state = policy._act(inputs.encode(named), memory.packed(named))
+        arm = {"arm": tf.gather(policy.arms, action)} if policy.arms else {}
+        return {"action": action} | arm | memory.named(state)
+
+    _save(policy, inputs.specs | memory.specs, outputs, path)
+    loaded = tf.saved_model.load(str(path))
+
+    def serve(named: Named) -> Named:
+        tensors = {name: tf.constant(values) for name, values in named.items()}
+        return {
+            name: each.numpy()
+            for name, each in loaded.signatures["serving_default"](**tensors).items()
+        }
+
+    return serve
+
+
+def _write_tflite(policy: Exportable, inputs: Inputs, memory: StateInputs, path: Path) -> Served:
+    policy, scratch = policy._in_float32(), path.with_name("graph")
+
+    def outputs(named: Named) -> Named:
+        observation = inputs.encode(named)
+        scores = None if policy.has_memory else policy._agent.scores(observation, tf.float32)
+        if scores is None:
+            action, state = policy._act(observation, memory.packed(named))
+            action = tf.cast(action, tf.float32) if action.dtype.is_floating else action
+            return {"action": action} | memory.named(state)
+        return {"action": policy._signature.actions.for_env(tf.argmax(scores, 1, tf.int32))}
+
+    _save(policy, inputs.specs | memory.specs, outputs, scratch)
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(scratch))
+    converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
+    try:
+        path.write_bytes(converter.convert())
+    except ConverterError as error:
+        ops = ", ".join(sorted(set(re.findall(r"'tf\.(\w+)' op ", str(error))))) or "an op"
+        raise UserError(
+            f"This policy uses {ops} in a way that TFLite has no built-in op for. "
+            "Use --format=saved_model."
+        ) from None
+    with warnings.catch_warnings(action="ignore"):  # It advertises its successor.
+        interpreter = tf.lite.Interpreter(model_content=path.read_bytes())
+    runner = interpreter.get_signature_runner()
+    return lambda named: runner(**named)
+
+
+def _save(policy: Exportable, inputs: Named, outputs: Callable[[Named], Named], path: Path) -> None:
+    module = tf.Module()
+    module.weights = list(policy._agent.policy_variables().values())
+    named = {
+        name: tf.TensorSpec(spec.shape, spec.dtype, name)
+        for name, spec in specs.batched(inputs, None).items()
+    }
+    serve = tf.function(lambda **named: outputs(named), autograph=False).get_concrete_function(
+        **named
+    )
+    tf.saved_model.save(module, str(path), signatures={"serving_default": serve})

@@ -13,7 +13,7 @@ from rl_train.errors import UserError
 from rl_train.interfaces import Bandit, HostEnv, TensorEnv
 from rl_train.keys import Keys
 from rl_train.loop.setup import Setup
-from rl_train.runtime import entropy, global_random
+from rl_train.runtime import global_random
 from rl_train.specs import Nest
 from rl_train.storage import files
 from rl_train.vector import host_envs, tensor_envs
@@ -66,7 +66,7 @@ class _Greedy:
 
 
 def _host_episode(env: HostEnv, act: _Greedy, seed: int) -> Iterator[np.ndarray | None]:
-    with global_random.fixed(), entropy.fixed():
+    with global_random.fixed(), global_random.fixed_entropy():
         env.start_rendering()
     checked = CheckedEnv(env)
     observation, ended = checked.reset(host_envs.evaluation_seed(seed, 0)), False

@@ -28,7 +28,7 @@ from rl_train.runtime import global_random
 from rl_train.runtime.host_call import HostCall
 from rl_train.runtime.xla import as_one_task, compiled, repeat
 from rl_train.specs import Nest
-from rl_train.vector import info_metrics, tensor_checks, tensor_envs
+from rl_train.vector import info_metrics, tensor_envs
 
 
 class Driver(ABC):
@@ -205,7 +205,7 @@ class TensorDriver(Driver):
         specs.assign(self._state, state)
         if self._num_rows:  # A row that may be known by heart has no regret, for any policy.
             expected_rewards = tf.where((steps < self._scored_until)[:, None], expected_rewards, 0)
-        sound = tensor_checks.sound_values(
+        sound = tensor_envs.sound_values(
             self._env.observation_spec, self._actions, transition.observation
         )
         self.metrics.faults.note_each(sound, self._step.value(), UserError)

@@ -4,14 +4,13 @@ import contextlib
 import dataclasses
 import threading
 import time
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import tensorflow as tf
 
-from rl_train.errors import Interrupted, UserError
-from rl_train.loop import resuming
+from rl_train.distributed.hosts import Hosts
+from rl_train.errors import Interrupted, UserError, warn
 from rl_train.loop.display import Display
 from rl_train.loop.metrics import Totals, metrics_row
 from rl_train.loop.signature import Signature
@@ -20,9 +19,9 @@ from rl_train.loop.trainer import Trainer
 from rl_train.loop.warm_start import WarmStart
 from rl_train.runtime import caller, compilation_cache, signals
 from rl_train.storage import migrations, selection
-from rl_train.storage.checkpoints import Checkpoint, Parts
+from rl_train.storage.checkpoints import REPLAYS_KEPT, Checkpoint, Checkpointer, Parts, Unreadable
 from rl_train.storage.figure_names import EVAL_SUCCESS
-from rl_train.storage.metrics_log import MetricsLog, UnwrittenLog
+from rl_train.storage.metrics_log import MetricsLog
 from rl_train.storage.run_folder import Row, RunFolder
 from rl_train.storage.stored_run import StoredRun
 
@@ -64,14 +63,14 @@ class Loop:
 
     def run(self, stop: threading.Event, warm_start: WarmStart) -> Row:
         """Trains from where the folder left off to `num_steps`. Returns the closing figures."""
-        rows = self._resume(warm_start)
+        self._rows = self._resume(warm_start)
         self._folder.summary_path.unlink(missing_ok=True)
         self._started = time.monotonic() - self._progress.wall_time
         self._saved_at = time.monotonic()
-        log = MetricsLog if self._hosts.is_chief else UnwrittenLog
-        self._log, self._saver = log(self._folder, rows), ThreadPoolExecutor(1)
+        self._log = MetricsLog(self._folder, self._rows) if self._hosts.is_chief else None
+        self._saver = ThreadPoolExecutor(1)
         self._writing = self._saver.submit(lambda: None)
-        with contextlib.closing(self._log), self._saver:
+        with contextlib.closing(self._log) if self._log else contextlib.nullcontext(), self._saver:
             # With the first step saved too, a run that has rows and no checkpoint has lost it.
             self._save(and_wait=True)
             end = self._plan.rounded(self._plan.num_steps)
@@ -79,7 +78,7 @@ class Loop:
             first, last = map(self._plan.rounded, self._plan.profile_steps or (0, 0))
             self._train(min(first, end), stop)
             if self._step < min(last, end):
-                with self._profiling():
+                with tf.profiler.experimental.Profile(str(self._folder.tensorboard_path)):
                     self._train(min(last, end), stop)
             self._train(end, stop)
             self._save(and_wait=True)
@@ -98,24 +97,16 @@ class Loop:
             compilation_cache.save()
             caller.give_way()
             self._endless.check(self._trainer.driver.metrics)
-            self._display.update(self._step, self._log.rows)
+            self._display.update(self._step, self._rows)
 
     def _reason_to_stop(self) -> str | None:
-        return self._plan.early_stopping.reason(self._log.rows)
-
-    @contextlib.contextmanager
-    def _profiling(self) -> Iterator[None]:
-        tf.profiler.experimental.start(str(self._folder.tensorboard_path))
-        try:
-            yield
-        finally:
-            tf.profiler.experimental.stop()
+        return self._plan.early_stopping.reason(self._rows)
 
     def _resume(self, warm_start: WarmStart) -> list[Row]:
         """Restores the newest checkpoint, if there is one, and returns the rows up to it."""
         self._trainer.initialize(self._seed)
         rows = self._folder.rows()
-        checkpoint = resuming.checkpoint_to_resume(self._folder, bool(rows), self._hosts)
+        checkpoint = checkpoint_to_resume(self._folder, bool(rows), self._hosts)
         self._was_restored = checkpoint is not None
         if checkpoint is None:
             if warm_start.source_dir:
@@ -127,7 +118,7 @@ class Loop:
         self._progress = progress = Progress(**checkpoint.progress)
         self._step = self._saved_step = checkpoint.step
         return self._hosts.from_chief(
-            lambda: resuming.rows_up_to(progress.last_row, progress.num_rows, rows, self._folder)
+            lambda: rows_up_to(progress.last_row, progress.num_rows, rows, self._folder)
         )
 
     def _warm_start(self, settings: WarmStart) -> None:
@@ -180,13 +171,15 @@ class Loop:
             row = self._hosts.from_chief(
                 lambda: self._row(self._totals()) | (self._evaluate() if evaluates else {})
             )
-            self._log.append(row)
-            self._progress.last_row, self._progress.num_rows = row, len(self._log.rows)
+            self._rows.append(row)
+            if self._log:
+                self._log.append(row)
+            self._progress.last_row, self._progress.num_rows = row, len(self._rows)
             if logs:
                 self._trainer.driver.start_window()
                 self._progress.logged = self._totals()
             if evaluates:
-                self._display.evaluation(self._log.rows[-1])
+                self._display.evaluation(self._rows[-1])
             # The closing row is shown by `_close`, once it is complete.
             if self._step < self._plan.num_steps and not self._reason_to_stop():
                 self._display.row(dict(row))
@@ -198,21 +191,23 @@ class Loop:
         if is_idle := self._writing.done():
             self._writing.result()  # Raises whatever the write raised.
         is_time = is_idle and seconds and time.monotonic() > self._saved_at + seconds
-        is_judged = has_new_row and self._plan.checkpoints.best_metric in self._log.rows[-1]
+        is_judged = has_new_row and self._plan.checkpoints.best_metric in self._rows[-1]
         is_best = is_judged and self._best_step() == self._step
         return is_time or is_best or self._is_due(self._every.checkpoint)
 
     def _close(self) -> Row:
         """Completes the last step's row. It changes no state, so a longer run drops it."""
-        if not self._log.rows or self._log.rows[-1]["step"] != self._step:
-            self._log.append(self._row(self._totals()))
-        if self._trainer.evaluator and "eval_return" not in self._log.rows[-1]:
-            self._log.amend_last(self._evaluate())
-            self._display.evaluation(self._log.rows[-1])
-        self._display.row(dict(self._log.rows[-1]))
+        assert self._log is not None
+        if not self._rows or self._rows[-1]["step"] != self._step:
+            self._rows.append(self._row(self._totals()))
+            self._log.append(self._rows[-1])
+        if self._trainer.evaluator and "eval_return" not in self._rows[-1]:
+            self._log.amend_last(self._rows, self._evaluate())
+            self._display.evaluation(self._rows[-1])
+        self._display.row(dict(self._rows[-1]))
         progress = self._progress
         rate = progress.timed_steps / progress.timed_seconds if progress.timed_steps else None
-        return self._log.rows[-1] | {"steps_per_second": rate, "warm_start": progress.warm_start}
+        return self._rows[-1] | {"steps_per_second": rate, "warm_start": progress.warm_start}
 
     def _is_due(self, every: int | None) -> bool:
         return every is not None and self._step % every == 0
@@ -231,7 +226,7 @@ class Loop:
 
     def _evaluate(self) -> Row:
         row = self._trainer.evaluate(self._seed)
-        if any(EVAL_SUCCESS in earlier for earlier in self._log.rows):
+        if any(EVAL_SUCCESS in earlier for earlier in self._rows):
             row.setdefault(EVAL_SUCCESS, 0.0)
         return row
 
@@ -239,7 +234,7 @@ class Loop:
         """Among the checkpoints that there are, or are about to be."""
         rule = self._plan.checkpoints
         steps = {*self._folder.checkpointer.steps(), self._saved_step or 0, self._step}
-        return selection.best_step(self._log.rows, steps, rule.best_metric, rule.best_direction)
+        return selection.best_step(self._rows, steps, rule.best_metric, rule.best_direction)
 
     def _save(self, and_wait: bool = False) -> None:
         """Training waits for the copy in memory, and for the write before if that is not done."""
@@ -259,6 +254,57 @@ class Loop:
 
     @signals.saving()
     def _write(self, checkpoint: Checkpoint, best: int | None) -> None:
-        self._log.sync()
+        if self._log:
+            self._log.sync()
         self._folder.checkpointer.save(checkpoint)
-        resuming.prune(self._folder, self._plan.checkpoints.keep, best, self._hosts)
+        keep, replays = self._plan.checkpoints.keep, REPLAYS_KEPT
+        # Another host may be a checkpoint behind, or more if it comes back from a mirror. So among
+        # several, every checkpoint that is kept can be gone on from.
+        if self._hosts.count > 1:
+            keep = replays = max(keep, 2)
+        self._folder.checkpointer.prune(keep, best, replays)
+
+
+def checkpoint_to_resume(folder: RunFolder, has_rows: bool, hosts: Hosts) -> Checkpoint | None:
+    """The newest that every host can load. None if the run has not begun."""
+    checkpointer = folder.checkpointer
+    checkpointer.remove_leftovers()
+    if checkpoint := checkpointer.resume_point(hosts):
+        return checkpoint
+    steps = hosts.gather(checkpointer.steps())
+    has_trained = has_rows or not all(_is_first(checkpointer, s) for s in steps[hosts.index])
+    # A host may have been lost before it saved the first checkpoint, which the others then have.
+    if not hosts.any(has_trained):
+        checkpointer.discard(checkpointer.steps())
+        return None
+    if hosts.count == 1:
+        problem = f"{folder.path} has been trained in, but has no usable checkpoint."
+    else:
+        held = (f"host {i} has {', '.join(map(str, s)) or 'none'}" for i, s in enumerate(steps))
+        problem = f"No checkpoint is usable on every host: {'; '.join(held)}."
+    raise UserError(f"{problem} To start again, choose another --root_dir or delete this one.")
+
+
+def _is_first(checkpointer: Checkpointer, step: int) -> bool:
+    try:
+        return bool(checkpointer.load(step).parts["loop"]["first_step"] == step)
+    except Unreadable:
+        return False
+
+
+def rows_up_to(last: Row | None, num_rows: int, rows: list[Row], folder: RunFolder) -> list[Row]:
+    """`last` is the checkpoint's own copy of its last row, which is free of what the end of a run
+    adds. `num_rows` is 0 if the checkpoint did not count them.
+    """
+    if last is None:
+        return []
+    earlier = [row for row in rows if row["step"] < last["step"]]
+    has_last = any(last.items() <= row.items() for row in rows)
+    if len(earlier) + 1 < num_rows or not (has_last or num_rows):
+        warn(
+            f"{folder.metrics_path} lacks rows from before step {last['step']:,}, as "
+            "after a partial copy. Training goes on exactly, but the curves have a gap."
+        )
+    elif not has_last and any(row["step"] == last["step"] for row in rows):
+        warn(f"The rows in {folder.metrics_path} are not those of this run's checkpoint.")
+    return [*earlier, last]

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from rl_train import specs
-from rl_train.components import arm_features, flat_choice, masks, wrappers
+from rl_train.components import arm_features, masks, wrappers
 from rl_train.components.actor import Actor
 from rl_train.components.devices import Devices, among_hosts
 from rl_train.components.schedules import with_budget
@@ -20,10 +20,11 @@ from rl_train.loop.evaluation import MAX_HOST_ENVS, Evaluator, HostEvaluator, Te
 from rl_train.loop.host_programs import HostPrograms
 from rl_train.loop.settings import Plan
 from rl_train.loop.signature import Signature
-from rl_train.runtime import entropy, global_random, machine
+from rl_train.runtime import global_random, machine
+from rl_train.runtime.caller import holding
 from rl_train.samplers import Sampler
 from rl_train.specs import Nest, Variables
-from rl_train.storage.stored_defaults import StoredDefaults
+from rl_train.storage.run_folder import StoredDefaults
 from rl_train.vector import attributes, probe
 from rl_train.vector.probe import Probe
 
@@ -104,7 +105,7 @@ class Setup:
     def _new_env(self, factory: Callable[[], Env]) -> Any:
         if _is_class_of(factory, Agent):
             raise UserError("train_eval.env must make an environment, not an agent.")
-        with global_random.fixed(), entropy.fixed() as generators:
+        with global_random.fixed(), global_random.fixed_entropy() as generators:
             env: Any = factory()
         if not isinstance(env, TensorEnv | Bandit | HostEnv):
             raise UserError(
@@ -184,12 +185,12 @@ def make_agent(plan: Plan, signature: Signature, devices: Devices | None = None)
         def make(actions: Nest) -> Agent:
             return devices.place(lambda: plain(spec, actions)) if devices else plain(spec, actions)
 
-        return flat_choice.fitted(make, action_spec)
+        return wrappers.fitted(make, action_spec)
 
     def normalized(spec: Nest) -> Agent:
         return wrappers.normalized(placed, spec, plan.normalize_observations)
 
-    with arm_features.reserved(signature.describes_arms):
+    with holding(arm_features.is_reserved, signature.describes_arms):
         if masks.has_mask(observation_spec):
             agent: Agent = wrappers.Masked(normalized, observation_spec, action_spec)
         else:

@@ -15,7 +15,7 @@ from rl_train.components import wrappers
 from rl_train.components.normalization import NORMALIZER
 from rl_train.components.penalties import PENALTIES
 from rl_train.distributed import multi_worker
-from rl_train.distributed.agreement import SameWeights
+from rl_train.distributed.multi_worker import SameWeights
 from rl_train.errors import TrainingError, UserError, did_you_mean, warn
 from rl_train.interfaces import Bandit, HostEnv
 from rl_train.loop import examples, reuse, warm_start
@@ -28,8 +28,7 @@ from rl_train.loop.signature import Signature
 from rl_train.specs import Variables
 from rl_train.storage.checkpoints import EXAMPLES, Parts
 from rl_train.storage.figure_names import EVAL_SUCCESS, EVALUATION, SUCCESS
-from rl_train.storage.run_folder import Row
-from rl_train.storage.stored_defaults import StoredDefaults
+from rl_train.storage.run_folder import Row, StoredDefaults
 from rl_train.vector import attributes, info_metrics
 from rl_train.vector.host_envs import HostVectorEnv
 from rl_train.vector.worker_envs import WorkerVectorEnv

@@ -5,6 +5,7 @@ import hashlib
 import os
 import shutil
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -21,30 +22,28 @@ Purpose = Literal["train", "act", "report"]
 """Only training needs the replays, and a report needs no checkpoint."""
 
 
+@dataclass
 class Reader:
-    def __init__(
-        self,
-        folder: Path,
-        store: Store,
-        purpose: Purpose,
-        damaged: set[str],
-        warn: Callable[[str], None],
-    ) -> None:
-        """The parts that fail their checksum are added to `damaged`."""
-        self._folder, self._store, self._purpose = folder, store, purpose
-        self._damaged, self._warn = damaged, warn
-        self._staging = folder / f".mirror{files.PARTIAL_SUFFIX}"
+    folder: Path
+    store: Store
+    purpose: Purpose
+    damaged: set[str]
+    """The parts that fail their checksum are added to it."""
+    warn: Callable[[str], None]
+
+    def __post_init__(self) -> None:
+        self._staging = self.folder / f".mirror{files.PARTIAL_SUFFIX}"
         self._fetched: Manifest | None = None
 
     def fetch(self) -> bool:
         """Whether the mirror holds a copy."""
-        while (manifest := manifests.newest(self._store)) not in (None, self._fetched):
+        while (manifest := manifests.newest(self.store)) not in (None, self._fetched):
             assert manifest is not None
             if self._is_needed(manifest):
                 # A study holds its own lock. Readers share the staging folder, and take turns.
-                is_run = self._purpose == "train" and "study.json" not in manifest.files
-                turn = locks.locked(self._folder, name=".fetch.lock")
-                with locked(self._folder) if is_run else turn:
+                is_run = self.purpose == "train" and "study.json" not in manifest.files
+                turn = locks.locked(self.folder, name=".fetch.lock")
+                with locked(self.folder) if is_run else turn:
                     if not self._fetch(manifest):
                         continue
             self._fetched = manifest
@@ -52,26 +51,26 @@ class Reader:
         return manifest is not None
 
     def _is_needed(self, manifest: Manifest) -> bool:
-        here = contents.listing(self._folder)
+        here = contents.listing(self.folder)
         if "run.json" in manifest.files and not here.keys() & set(contents.HEADERS):
-            RunFolder(self._folder).header()  # It refuses one that is damaged.
-            RunFolder(self._folder).check_unused()
-        if not contents.is_same_work(contents.identity(self._folder, here), manifest.identity):
+            RunFolder(self.folder).header()  # It refuses one that is damaged.
+            RunFolder(self.folder).check_unused()
+        if not contents.is_same_work(contents.identity(self.folder, here), manifest.identity):
             raise UserError(
-                f"{self._store.url} and {self._folder} hold different work. Choose another "
+                f"{self.store.url} and {self.folder} hold different work. Choose another "
                 "--mirror or --root_dir."
             )
-        own = contents.progress(self._folder, {name: stamp.size for name, stamp in here.items()})
+        own = contents.progress(self.folder, {name: stamp.size for name, stamp in here.items()})
         if own != manifest.progress:
             return own < manifest.progress
         if "summary.json" in here.keys() - manifest.files.keys():
             return False
         # A reader must not write beside a trainer, and needs nothing that it lacks.
-        return self._purpose == "train" or not own
+        return self.purpose == "train" or not own
 
     def _fetch(self, manifest: Manifest) -> bool:
         """False if the copy was replaced meanwhile. What has come so far is then used again."""
-        here = contents.listing(self._folder)
+        here = contents.listing(self.folder)
         wanted = {
             name: part
             for name, part in manifest.files.items()
@@ -79,16 +78,16 @@ class Reader:
         }
         wanted = self._sparing_users_files(manifest, wanted, here)
         self._staging.mkdir(parents=True, exist_ok=True)
-        there = self._store.names()
+        there = self.store.names()
         lost = [name for name, p in wanted.items() if not (p.is_among(there) and self._stage(p))]
-        if lost and manifests.newest(self._store) != manifest:
+        if lost and manifests.newest(self.store) != manifest:
             return False
         if lost:
-            self._damaged.update(wanted.pop(name).name for name in lost)
-            damage = manifests.Damaged(self._store.url, f"it has lost {', '.join(lost)}")
+            self.damaged.update(wanted.pop(name).name for name in lost)
+            damage = manifests.Damaged(self.store.url, f"it has lost {', '.join(lost)}")
             if set(lost) & set(contents.HEADERS):
                 raise damage
-            self._warn(str(damage))
+            self.warn(str(damage))
         self._remove_stale(manifest, here)
         self._install(wanted)
         shutil.rmtree(self._staging)
@@ -100,10 +99,10 @@ class Reader:
         """What training can do without gives way. A report does so whole, or its list would claim
         the user's file.
         """
-        taken = [n for n in wanted if n not in here and _is_taken(self._folder, Path(n))]
+        taken = [n for n in wanted if n not in here and _is_taken(self.folder, Path(n))]
         if needed := [name for name in taken if contents.is_needed(name, manifest.files)]:
             raise UserError(
-                f"{self._folder / needed[0]} is in the way of the copy from {self._store.url}. "
+                f"{self.folder / needed[0]} is in the way of the copy from {self.store.url}. "
                 "Move it, or choose another --root_dir."
             )
         if any(map(contents.is_reports, taken)):
@@ -111,14 +110,14 @@ class Reader:
         return {name: part for name, part in wanted.items() if name not in taken}
 
     def _is_of_use(self, name: str) -> bool:
-        if self._purpose == "report":
+        if self.purpose == "report":
             return not (contents.checkpoint_of(name) or "tensorboard/" in name)
-        return self._purpose == "train" or not name.endswith(contents.REPLAY)
+        return self.purpose == "train" or not name.endswith(contents.REPLAY)
 
     def _has(self, name: str, part: StoredFile, here: Listing) -> bool:
         if name not in here or name.startswith("eval/"):  # An evaluator here writes its own.
             return name in here
-        with (self._folder / name).open("rb") as file:
+        with (self.folder / name).open("rb") as file:
             return here[name].size == part.size and digest_of(file, part.size) == part.sha256
 
     def _stage(self, part: StoredFile) -> bool:
@@ -126,7 +125,7 @@ class Reader:
             return True
         digest, draft = hashlib.sha256(), self._staging / "draft"
         with contextlib.suppress(Missing), draft.open("wb") as file:
-            for chunk in self._store.chunks(part.name, part.size):
+            for chunk in self.store.chunks(part.name, part.size):
                 digest.update(chunk)
                 file.write(chunk)
         if digest.hexdigest() != part.sha256:
@@ -141,9 +140,9 @@ class Reader:
         kept |= {contents.checkpoint_of(name) for name in here if name.endswith(contents.REPLAY)}
         for name in here.keys() - manifest.files.keys():
             if (checkpoint := contents.checkpoint_of(name)) and checkpoint not in kept:
-                shutil.rmtree(self._folder / checkpoint, ignore_errors=True)
+                shutil.rmtree(self.folder / checkpoint, ignore_errors=True)
             elif name.endswith(("summary.json", "failure.txt", ".rl_train")):
-                (self._folder / name).unlink()
+                (self.folder / name).unlink()
 
     def _install(self, wanted: dict[str, StoredFile]) -> None:
         """In the order that a trainer writes, so a kill leaves a folder that is only behind."""
@@ -160,11 +159,11 @@ class Reader:
         for name in wanted:  # A new checkpoint appears whole.
             checkpoint = contents.checkpoint_of(name)
             moves.add(
-                checkpoint if checkpoint and not (self._folder / checkpoint).exists() else name
+                checkpoint if checkpoint and not (self.folder / checkpoint).exists() else name
             )
         for name in sorted(moves, key=_order):
-            (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (tree / name).replace(self._folder / name)
+            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (tree / name).replace(self.folder / name)
 
 
 def _is_taken(folder: Path, name: Path) -> bool:

@@ -29,10 +29,6 @@ THREADS = 8
 SILENT_SECONDS = 60.0
 """A store that has not answered for this long counts as down."""
 LONGEST_PAUSE = 5.0
-_KINDS = {
-    kind.__name__: kind
-    for kind in (operations.CheckAccess, operations.Fetch, operations.FetchBelow)
-}
 
 
 @dataclass
@@ -74,7 +70,7 @@ class Service:
         elif "wait" in request:
             self._patience, self._waiting_since = request["wait"], time.monotonic()
         elif (kind := request.pop("operation")) != "Keep":
-            self._operations[_KINDS[kind](self._shared, **request)] = _State()
+            self._operations[getattr(operations, kind)(self._shared, **request)] = _State()
         else:
             # A folder has one writer, or the second would supersede the first.
             keep = self._keeps.get(request["folder"])

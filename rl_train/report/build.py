@@ -1,16 +1,19 @@
-"""Writes a report's folder."""
+"""Writes a report's folder: its page, its tables and its figures."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from html import escape
 from pathlib import Path
+from typing import Any
+
+import matplotlib
 
 from rl_train.configuration.checks import local_path
-from rl_train.documents import html, tables, wording
+from rl_train.documents import html, plots, tables, wording
 from rl_train.errors import UserError
-from rl_train.report import findings, naming, reading
-from rl_train.report.gallery import Gallery, draw_all
-from rl_train.report.results import Problem, State
+from rl_train.report import figures, findings, naming, reading
+from rl_train.report.figures import sensitivity, styles_of
+from rl_train.report.results import Comparison, Problem, State
 from rl_train.storage import files, locks
 
 _CSV = b"experiment,seed"
@@ -30,6 +33,11 @@ _METHODS = {
     "may show a difference.",
     "Fresh seeds": "A sweep's winner is flattered by the seeds that chose it. Its mean on seeds "
     "that took no part in the choice is the unbiased figure.",
+}
+_FOR_PRINT: dict[Any, Any] = {
+    "savefig.dpi": 200,
+    "figure.constrained_layout.h_pad": 0.08,
+    "figure.constrained_layout.w_pad": 0.08,
 }
 
 
@@ -60,6 +68,22 @@ class Report:
         return "\n\n".join(filter(None, blocks)) + "\n"
 
 
+@dataclass
+class Gallery:
+    """Where the SVG files are. Each has a PNG beside it."""
+
+    overview: Path
+    curves: dict[Problem, list[Path]] = field(default_factory=dict)
+    """Against steps and against wall time."""
+    sweeps: dict[Comparison, Path] = field(default_factory=dict)
+
+    @property
+    def paths(self) -> list[Path]:
+        curves = (path for pair in self.curves.values() for path in pair)
+        drawn = (self.overview, *curves, *self.sweeps.values())
+        return [path.with_suffix(suffix) for path in drawn for suffix in (".png", ".svg")]
+
+
 def write_report(folders: Sequence[Path], output: Path | None = None) -> Report:
     """Compares the studies and runs in `folders`. `output` defaults to the first of them."""
     folders = [local_path(folder) for folder in folders]
@@ -72,13 +96,13 @@ def write_report(folders: Sequence[Path], output: Path | None = None) -> Report:
         sections = [findings.examine(problem) for problem in problems]
         report = Report(output / "report.html", findings.progress(problems), sections)
         files.write_text(output / "results.csv", as_csv(problems, fresh=False))
-        figures = draw_all(problems, output / "figures")
-        written = figures.paths
+        gallery = draw_all(problems, output / "figures")
+        written = gallery.paths
         if any(e.fresh_runs for p in problems for each in p.comparisons for e in each.entries):
             written.append(output / "confirmation.csv")
             files.write_text(written[-1], as_csv(problems, fresh=True))
         names = dict.fromkeys(wording.printable(folder.resolve().name) for folder in folders)
-        page = _as_html(wording.listed(list(names)), report.progress, sections, figures)
+        page = _as_html(wording.listed(list(names)), report.progress, sections, gallery)
         files.write_text(report.html_path, page)
         _remove_stale(output, written)
     return report
@@ -166,3 +190,25 @@ def _section(section: findings.Findings, gallery: Gallery) -> list[str]:
             f'<div class="sweep">{image}{html.table(sweep.table, "ranked")}</div>',
         ]
     return parts
+
+
+def draw_all(problems: list[Problem], folder: Path) -> Gallery:
+    folder.mkdir(exist_ok=True)
+    styles = styles_of(problems)
+    panels = {problem: figures.lines_of(problem, styles) for problem in problems}
+    stems = naming.file_stems(problem.title for problem in problems)
+    with plots.styled(), matplotlib.rc_context(_FOR_PRINT):
+        gallery = Gallery(plots.save_both(figures.overview(panels), folder / "overview"))
+        for (problem, lines), stem in zip(panels.items(), stems, strict=True):
+            if lines:
+                gallery.curves[problem] = [
+                    plots.save_both(figures.single(problem, lines, is_time), folder / name)
+                    for is_time, name in ((False, f"{stem}-steps"), (True, f"{stem}-time"))
+                ]
+            names = naming.file_stems(comparison.name for comparison in problem.sweeps)
+            for comparison, name in zip(problem.sweeps, names, strict=True):
+                if figure := sensitivity(problem, comparison, styles[comparison]["color"]):
+                    gallery.sweeps[comparison] = plots.save_both(
+                        figure, folder / f"{stem}-sweep-{name}"
+                    )
+    return gallery

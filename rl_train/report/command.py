@@ -15,7 +15,7 @@ from rl_train import cli
 from rl_train.configuration.checks import local_path
 from rl_train.errors import UserError
 from rl_train.mirror import copies
-from rl_train.mirror.urls import checked_url, is_url
+from rl_train.mirror.copies import checked_url, is_url
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

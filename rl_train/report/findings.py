@@ -18,6 +18,7 @@ from rl_train.report.results import (
     ReportEntry,
     State,
     all_finished,
+    best_first,
     finals,
 )
 from rl_train.storage import provenance
@@ -71,7 +72,7 @@ def progress(problems: list[Problem]) -> str:
 def examine(problem: Problem) -> Findings:
     metric = problem.metric
     comparisons = {comparison.shown: comparison for comparison in problem.comparisons}
-    order = problem.best_first(list(comparisons))
+    order = best_first(list(comparisons), metric)
     rows = {comparisons[entry].label(): entry for entry in order}
     pairs = _pairs({comparisons[entry].name: entry for entry in order}, metric)
     subtitle = f"{problem.steps:,} steps."
@@ -205,8 +206,8 @@ def _pairs_table(pairs: list[_Pair]) -> TextTable:
 def _examine_sweep(comparison: Comparison, problem: Problem) -> SweepFindings:
     metric = problem.metric_of(comparison)
     by = "" if metric == problem.metric else f" ({metric.name})"
-    rest = problem.best_first(
-        [entry for entry in comparison.entries if entry not in comparison.ranked], metric
+    rest = best_first(
+        [each for each in comparison.entries if each not in comparison.ranked], metric
     )
     entries = {entry.setting: entry for entry in (*comparison.ranked, *rest)}
     verdict = f"{comparison.name} sweep{by}: {_sweep_verdict(comparison, metric)}"

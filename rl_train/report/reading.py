@@ -1,4 +1,4 @@
-"""Finds studies and runs on disk, and reads how far each has got."""
+"""Finds studies and runs on disk, reads how far each has got, and ranks a sweep's variants."""
 
 import contextlib
 import functools
@@ -12,8 +12,19 @@ from typing import Any
 from rl_train import redaction
 from rl_train.configuration.operative_config import follows_budget
 from rl_train.errors import UserError
-from rl_train.report import naming, ranking
-from rl_train.report.results import Comparison, Problem, ReportEntry, Run, State, all_finished
+from rl_train.report import naming
+from rl_train.report.results import (
+    EVALUATION_RETURN,
+    REGRET,
+    Comparison,
+    Problem,
+    ReportEntry,
+    Run,
+    State,
+    best_first,
+    chosen_metric,
+    finals,
+)
 from rl_train.storage.figure_names import EVAL_SUCCESS, SUCCESS
 from rl_train.storage.provenance import changes
 from rl_train.storage.run_folder import RunFolder, is_finished
@@ -95,43 +106,26 @@ def _study_comparisons(study: StudyFolder) -> Iterator[Comparison]:
     variants = study.variants()
     for each in variants:  # An earlier release stored secrets.
         each.values, each.problem = redaction.masked(each.values), _masked(each.problem)
-    rivals = {group[0].folder: group for group in ranking.sweeps(variants)}
+    rivals = {group[0].folder: group for group in sweeps(variants)}
     later_rivals = {variant.folder for group in rivals.values() for variant in group[1:]}
     for first in variants:
         if first.folder in later_rivals:
             continue
         group = rivals.get(first.folder, [first])
-        entries = {variant.folder: _study_entry(study, variant) for variant in group}
-        # A run that finishes while the report is being read must not rank an entry that lacks it.
-        complete = [variant for variant in group if all_finished(entries[variant.folder].runs)]
-        ranked = [entries[variant.folder] for variant in ranking.ranked(study, complete)]
-        yield Comparison(
-            first.experiment,
-            first.agent,
-            first.problem,
-            first.steps,
-            study.path.name,
-            list(entries.values()),
-            ranked,
-        )
+        entries = [_study_entry(study, variant) for variant in group]
+        origin = first.agent, first.problem, first.steps, study.path.name
+        yield Comparison(first.experiment, *origin, entries, _ranked(entries))
 
 
 def _study_entry(study: StudyFolder, variant: Variant) -> ReportEntry:
-    def read(seeds: list[int]) -> list[Run]:
-        return [
-            _read_run(
-                study.run_folder(variant, seed),
-                seed,
-                variant.steps,
-                functools.partial(study.summary, variant, seed),
-            )
-            for seed in seeds
-        ]
+    def read(seed: int) -> Run:
+        summary = functools.partial(study.summary, variant, seed)
+        return _read_run(study.run_folder(variant, seed), seed, variant.steps, summary)
 
     return ReportEntry(
         variant.values,
-        read(variant.seeds),
-        read(variant.fresh_seeds),
+        list(map(read, variant.seeds)),
+        list(map(read, variant.fresh_seeds)),
         ranked_by=variant.ranked_by,
         accepted_changes=variant.accepted_changes,
     )
@@ -197,3 +191,28 @@ def _planned_steps(folder: RunFolder) -> int:
         if match := re.search(r"^train_eval\.num_steps = (\d+)$", text, re.MULTILINE):
             return int(match[1])
     return (folder.usable_summary() or {}).get("steps", 0)
+
+
+def sweeps(variants: list[Variant]) -> list[list[Variant]]:
+    """Sets of rivals: the variants of one experiment that face the same problem."""
+    groups = defaultdict(list)
+    for variant in variants:
+        problem = json.dumps(variant.problem, sort_keys=True)
+        groups[variant.experiment, problem, variant.steps].append(variant)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def ranked(study: StudyFolder, rivals: list[Variant]) -> list[Variant]:
+    entries = {_study_entry(study, variant): variant for variant in rivals}
+    return [entries[entry] for entry in _ranked(list(entries))]
+
+
+def _ranked(entries: list[ReportEntry]) -> list[ReportEntry]:
+    """Best first. One with a failed or unfinished run is not ranked: the mean of its survivors
+    would flatter it. Unless the user chose, they go by regret or the last policy's return.
+    """
+    runs = [run for entry in entries for run in entry.runs]
+    usual = REGRET if any(REGRET.key in run.summary for run in runs) else EVALUATION_RETURN
+    metric = chosen_metric((entry.ranked_by for entry in entries), runs) or usual
+    scored = [each for each in entries if 0 < len(finals(each.runs, metric)) == len(each.runs)]
+    return best_first(scored, metric)

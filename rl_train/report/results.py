@@ -102,6 +102,16 @@ class ReportEntry:
     accepted_changes: list[str] = field(default_factory=list)
 
 
+def best_first(entries: list[ReportEntry], metric: Metric) -> list[ReportEntry]:
+    """By the mean of the finished runs. Entries that have none come last."""
+
+    def badness(entry: ReportEntry) -> float:
+        values = finals(entry.runs, metric).values()
+        return -metric.sign * statistics.fmean(values) if values else float("inf")
+
+    return sorted(entries, key=badness)
+
+
 @dataclass(eq=False)
 class Comparison:
     """One experiment on one problem: a single entry, or the rivals of a sweep."""
@@ -200,15 +210,3 @@ class Problem:
             ):
                 return metric
         return TRAINING_RETURN
-
-    def best_first(
-        self, entries: list[ReportEntry], metric: Metric | None = None
-    ) -> list[ReportEntry]:
-        """By the mean of the finished runs. Entries that have none come last."""
-        by = metric or self.metric
-
-        def badness(entry: ReportEntry) -> float:
-            values = finals(entry.runs, by).values()
-            return -by.sign * statistics.fmean(values) if values else float("inf")
-
-        return sorted(entries, key=badness)

@@ -6,7 +6,7 @@ from typing import Any
 
 from rl_train.configuration.checks import Count, CountOrZero, NonNegative, checked, local_path
 from rl_train.errors import UserError, did_you_mean, import_extra
-from rl_train.mirror.urls import checked_url
+from rl_train.mirror.copies import checked_url
 
 TRAINING_MODES = ("train_eval", "train", "continuous_finetune")
 MODES = (

@@ -101,7 +101,6 @@ def _play_on_host(env: HostEnv) -> Transition:
 
 def _play_compiled(env: TensorEnv | Bandit) -> Transition:
     size = 4  # A batch of one would hide a mistake in broadcasting.
-    wanted = specs.batched(tensor_envs.transition_spec(env), size)
 
     def advance(state: Nest, first: tf.Tensor) -> Nest:
         steps = first + tf.range(size, dtype=tf.int64)
@@ -112,14 +111,7 @@ def _play_compiled(env: TensorEnv | Bandit) -> Transition:
             return Actions.of(env.action_spec).uniform(keys.fold("act"), mask)
 
         following, transition, _ = tensor_envs.advance(env, state, policy, steps, keys)
-        for name, got in (("", transition), ("state", following)):
-            expected = specs.named(name, state if name else wanted)
-            for path, value in specs.named(name, got).items():
-                if (value.shape, value.dtype) != (expected[path].shape, expected[path].dtype):
-                    raise ValueError(
-                        f"{path} is {value.dtype.name} {value.shape}, and should be "
-                        f"{expected[path].dtype.name} {expected[path].shape}."
-                    )
+        tensor_envs.same_state(state, following, type(env).__name__)
         return following, transition
 
     step, state, rows = compiled(advance), tensor_envs.initial_state(env, Keys(0), size), []

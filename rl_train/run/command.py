@@ -14,7 +14,7 @@ from rl_train import cli
 from rl_train.configuration import catalog, gin_files
 from rl_train.configuration.checks import local_path
 from rl_train.errors import UserError
-from rl_train.mirror.urls import is_url
+from rl_train.mirror.copies import is_url
 from rl_train.run.arguments import GIN_MODES, MODES, TRAINING_MODES, check_arguments, default_parent
 from rl_train.runtime import signals, startup
 from rl_train.storage.run_folder import RunFolder

@@ -1,26 +1,28 @@
-"""The evaluating modes: eval, eval_all and continuous_eval."""
+"""The modes that evaluate checkpoints, eval, eval_all and continuous_eval, and their results."""
 
 import contextlib
-from collections.abc import Sequence
+import json
+import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rl_train import redaction
 from rl_train.components import wrappers
 from rl_train.configuration import audit
-from rl_train.configuration.cycles import refusing_cycles
-from rl_train.errors import UserError, warn
+from rl_train.configuration.gin_files import refusing_cycles
+from rl_train.errors import TrainingError, UserError, warn
 from rl_train.experiment import run_code
 from rl_train.experiment.gin_plan import GinPlan
 from rl_train.loop.display import Display
 from rl_train.loop.setup import Setup, assign_all
 from rl_train.loop.signature import Signature
 from rl_train.run.arguments import check_video_path
-from rl_train.run.following import new_checkpoints, result_line, skipping, write_results
-from rl_train.storage import provenance, selection
+from rl_train.runtime import caller
+from rl_train.storage import files, provenance, selection
 from rl_train.storage.checkpoints import Unreadable
 from rl_train.storage.figure_names import EVAL_SUCCESS, EVALUATION, SUCCESS, info_figures
-from rl_train.storage.run_folder import Row, RunFolder, locked
-from rl_train.storage.stored_defaults import StoredDefaults
+from rl_train.storage.migrations import FORMAT_VERSION
+from rl_train.storage.run_folder import Row, RunFolder, StoredDefaults, locked
 from rl_train.storage.stored_run import (
     POLICY_PARTS,
     RECOMMENDED,
@@ -32,6 +34,14 @@ from rl_train.storage.stored_run import (
 
 DEFAULT_EPISODES = 100
 """For a run that was trained with evaluation off."""
+POLL_SECONDS = 0.2
+FIGURES = (
+    "eval_return",
+    "eval_return_sd",
+    "eval_cut_at",
+    "cumulative_regret",
+    "suboptimal_arm_rate",
+)
 
 
 class CheckpointEvaluator:
@@ -170,3 +180,50 @@ def follow(evaluator: CheckpointEvaluator, timeout: float, accept_changes: bool)
                     results.append(evaluator.evaluate(folder, step))
                     write_results(path, results)
     return {"results": read_results(path)}
+
+
+def new_checkpoints(
+    run: StoredRun, timeout: float, display: Display
+) -> Iterator[tuple[int, RunFolder]]:
+    """Each checkpoint once, oldest first, until the trainer has finished or is silent too long."""
+    seen: set[int] = set()
+    if not run.checkpoints():
+        display.say(f"Waiting for a checkpoint in {run.root.path}")
+    deadline = time.monotonic() + timeout
+    while True:
+        # Asked first, or a last checkpoint could arrive between the listing and the answer.
+        has_finished = run.root.summary_path.exists()
+        if new := [pair for pair in run.checkpoints().items() if pair[0] not in seen]:
+            seen.add(new[0][0])
+            yield new[0]
+            deadline = time.monotonic() + timeout
+        elif has_finished:
+            display.say("The trainer has finished.")
+            return
+        elif time.monotonic() < deadline:
+            caller.give_way(time.sleep, POLL_SECONDS)
+        elif seen:
+            display.say(f"No new checkpoint for {timeout:g} s.")
+            return
+        else:
+            raise TrainingError(f"No checkpoint appeared in {run.root.path} within {timeout:g} s.")
+
+
+@contextlib.contextmanager
+def skipping(step: int) -> Iterator[None]:
+    try:
+        yield
+    except Unreadable as error:
+        warn(f"Skipped step {step:,}. {error}")
+
+
+def write_results(path: Path, rows: list[Row]) -> None:
+    path.parent.mkdir(exist_ok=True)
+    lines = (json.dumps({"format_version": FORMAT_VERSION, **row}) + "\n" for row in rows)
+    files.write_text(path, "".join(lines))
+
+
+def result_line(heading: str, row: Row) -> str:
+    names = (*FIGURES, *info_figures(row))
+    figures = (f"{name} {row[name]:,.4g}" for name in names if row.get(name) is not None)
+    return f"{heading}: {', '.join(figures)}"

@@ -10,13 +10,12 @@ from rl_train.experiment.running import Runnable
 from rl_train.loop.display import Display
 from rl_train.loop.settings import Plan
 from rl_train.loop.warm_start import WarmStart
-from rl_train.run.following import FIGURES, new_checkpoints, result_line, skipping, write_results
+from rl_train.run.evaluating import FIGURES, new_checkpoints, result_line, skipping, write_results
 from rl_train.storage import files, migrations, provenance
 from rl_train.storage.checkpoints import Unreadable
 from rl_train.storage.figure_names import info_figures
 from rl_train.storage.migrations import FORMAT_VERSION
-from rl_train.storage.run_folder import Row, RunFolder, locked
-from rl_train.storage.stored_defaults import StoredDefaults
+from rl_train.storage.run_folder import Row, RunFolder, StoredDefaults, locked
 from rl_train.storage.stored_run import StoredRun, read_results
 
 _HEADER = "finetune.json"

@@ -12,12 +12,11 @@ from rl_train.errors import UserError, warn
 from rl_train.experiment.gin_plan import GinPlan
 from rl_train.loop.display import Display
 from rl_train.mirror import copies
-from rl_train.mirror.urls import checked_url
+from rl_train.mirror.copies import checked_url
 from rl_train.run.arguments import default_parent
 from rl_train.run.fine_tuning import FineTuner, beginning_of
 from rl_train.runtime import machine
-from rl_train.storage.run_folder import Row, RunFolder
-from rl_train.storage.stored_defaults import StoredDefaults
+from rl_train.storage.run_folder import Row, RunFolder, StoredDefaults
 from rl_train.storage.stored_run import StoredRun
 
 

@@ -17,13 +17,12 @@ from rl_train.configuration.checks import checked
 from rl_train.configuration.gin_files import Binding, Command, Kind, Whole
 from rl_train.configuration.python_terms import python_terms
 from rl_train.envs import GymEnv
-from rl_train.envs.gym_function import GymFunction
+from rl_train.envs.gym_env import GymFunction
 from rl_train.errors import UserError
 from rl_train.experiment.running import Summary
 from rl_train.interfaces import Agent, Env
 from rl_train.loop.display import OnRow, display_for
-from rl_train.loop.settings import Checkpoints, Evaluation, Plan, Rounds
-from rl_train.loop.stopping import EarlyStopping
+from rl_train.loop.settings import Checkpoints, EarlyStopping, Evaluation, Plan, Rounds
 from rl_train.loop.warm_start import WarmStart
 from rl_train.replay import Replay
 from rl_train.run import api, launch

@@ -10,6 +10,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
 from rl_train.errors import UserError, unfinished
@@ -119,3 +120,13 @@ def one_run(function: Callable[P, T]) -> Callable[P, T]:
             running.release()
 
     return run
+
+
+@contextlib.contextmanager
+def holding(variable: ContextVar[T], value: T) -> Iterator[T]:
+    """The variable has this value inside the block."""
+    token = variable.set(value)
+    try:
+        yield value
+    finally:
+        variable.reset(token)

@@ -5,8 +5,17 @@ state for them, which is put in place before the copy runs.
 """
 
 import contextlib
+import functools
+import gc
+import itertools
 import random
+import sys
+import threading
+import traceback
+import types
 from collections.abc import Iterator
+from typing import Any
+from unittest import mock
 
 import numpy as np
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
@@ -14,6 +23,8 @@ from numpy.random.mtrand import get_bit_generator, set_bit_generator
 _FIRST_STATE = random.Random(0).getstate()
 # Not on the class: each write there would undo Python's caches of its attributes.
 _in_place: "Streams | None" = None
+_FIRST_SEED = 0x5EED << 64
+_MOST_OBJECTS = 20_000
 
 
 class Streams:
@@ -98,3 +109,71 @@ def tensorflow_seeded(seed: int) -> Iterator[None]:
     finally:
         context.set_global_seed(earlier)
         eager._rng = generator
+
+
+class Generators:
+    """Those that were made in one `fixed_entropy()` block."""
+
+    def __init__(self) -> None:
+        self._seeds: list[int] = []
+        self._own: list[Any] = []
+
+    def find_in(self, made: Any) -> None:
+        """NumPy does not tell which generator a seed went to, but the generator does."""
+        waiting, seen = [made] if len(self._seeds) > len(self._own) else [], set()
+        for value in itertools.islice(waiting, _MOST_OBJECTS):
+            is_shared = isinstance(value, type | types.ModuleType) or (
+                type(value) is dict and "__builtins__" in value
+            )
+            if id(value) in seen or is_shared:
+                continue
+            seen.add(id(value))
+            if not isinstance(value, np.random.BitGenerator):
+                waiting += filter(gc.is_tracked, gc.get_referents(value)[:1_000])
+            elif getattr(value.seed_seq, "entropy", None) in self._seeds:
+                self._own.append(value)
+
+    def seed(self, seed: int) -> None:
+        for number, each in enumerate(self._own, 1):
+            if isinstance(each, random.Random):
+                each.seed(seed + (number << 32))
+            else:
+                each.state = type(each)(seed + (number << 32)).state
+
+
+@contextlib.contextmanager
+def fixed_entropy() -> Iterator[Generators]:
+    """Seeds the generators that this thread makes with no seed, as `default_rng()` does. Left to
+    the system's entropy, each copy of an environment would draw a task of its own.
+    """
+    made, thread, depth = Generators(), threading.get_ident(), len(_callers())
+
+    def next_seed() -> int | None:
+        callers = _callers()
+        # Only the first copy would see what is done once: an import, or tempfile's own generator.
+        is_once = any(name.startswith(("importlib", "tempfile")) for name in callers[:-depth])
+        if is_once or threading.get_ident() != thread:
+            return None
+        made._seeds.append(_FIRST_SEED + len(made._seeds))
+        return made._seeds[-1]
+
+    bits: Any = np.random.bit_generator
+    usual_bits, usual_seed = bits.randbits, random.Random.seed
+
+    @functools.wraps(usual_seed)
+    def seed(own: Any, a: Any = None, version: int = 2) -> None:
+        if a is None and (a := next_seed()):
+            made._own.append(own)
+        usual_seed(own, a, version)
+
+    with (
+        mock.patch.object(bits, "randbits", lambda count: next_seed() or usual_bits(count)),
+        mock.patch.object(random.Random, "seed", seed),
+    ):
+        yield made
+
+
+def _callers() -> list[str]:
+    """The module of each, from the innermost."""
+    frames = traceback.walk_stack(sys._getframe(1))
+    return [frame.f_globals.get("__name__", "") for frame, _ in frames]

@@ -10,6 +10,7 @@ import tensorflow as tf
 from tensorflow.python.framework import ops
 
 from rl_train.runtime import compilation_cache, program_names
+from rl_train.runtime.caller import holding
 
 # TensorFlow counts traces by source line, so it takes one trace each for several runs in a process
 # for a fault, and says so at length.
@@ -29,11 +30,8 @@ class compiled:
     def __init__(self, function: Callable[..., Any]) -> None:
         def traced(*arguments: Any) -> Any:
             program_names.before_tracing()
-            token = _tracing.set(True)
-            try:
+            with holding(_tracing, True):
                 return function(*arguments)
-            finally:
-                _tracing.reset(token)
 
         self.function = tf.function(traced, jit_compile=True, autograph=False)
 

@@ -14,7 +14,6 @@ class MetricsLog:
     """Starts both files again from `rows`, which drops whatever a killed run logged after them."""
 
     def __init__(self, folder: RunFolder, rows: list[Row]) -> None:
-        self.rows = list(rows)
         self._path = folder.metrics_path
         files.write_text(self._path, "".join(map(_line, rows)))
 
@@ -31,15 +30,15 @@ class MetricsLog:
             self._write_scalars(row)
 
     def append(self, row: Row) -> None:
-        self.rows.append(row)
         with self._path.open("a", encoding="utf-8") as file:
             file.write(_line(row))
         self._write_scalars(row)
 
-    def amend_last(self, more: Row) -> None:
-        self.rows[-1] = self.rows[-1] | more
-        files.write_text(self._path, "".join(map(_line, self.rows)))
-        self._write_scalars({key: self.rows[-1][key] for key in ("step", "wall_time", *more)})
+    def amend_last(self, rows: list[Row], more: Row) -> None:
+        """Adds to the last of all `rows`."""
+        rows[-1] = rows[-1] | more
+        files.write_text(self._path, "".join(map(_line, rows)))
+        self._write_scalars({key: rows[-1][key] for key in ("step", "wall_time", *more)})
 
     def sync(self) -> None:
         """A checkpoint must not reach the disk before the rows that lead up to it."""
@@ -60,22 +59,6 @@ class MetricsLog:
     def _write_event(self, **fields: object) -> None:
         self._events.write(tf.compat.v1.Event(**fields).SerializeToString())
         self._events.flush()
-
-
-class UnwrittenLog(MetricsLog):
-    """For a host that follows the chief's rows, and leaves their writing to the chief."""
-
-    def __init__(self, folder: RunFolder, rows: list[Row]) -> None:
-        self.rows = list(rows)
-
-    def append(self, row: Row) -> None:
-        self.rows.append(row)
-
-    def sync(self) -> None:
-        pass
-
-    def close(self) -> None:
-        pass
 
 
 def _line(row: Row) -> str:

@@ -12,8 +12,7 @@ from rl_train.configuration.checks import local_path
 from rl_train.errors import UserError
 from rl_train.storage import files, migrations
 from rl_train.storage.migrations import FORMAT_VERSION
-from rl_train.storage.run_folder import RunFolder
-from rl_train.storage.stored_defaults import StoredDefaults
+from rl_train.storage.run_folder import RunFolder, StoredDefaults, is_finished
 
 _REPAIR = "Delete it and repeat the study's command, which keeps the runs that have finished."
 
@@ -110,6 +109,12 @@ class StudyFolder:
         if differing:
             raise UserError(f"{folder.path} holds another run, which differs in {differing[0]}.")
         return summary
+
+    def is_finished(self, variant: Variant, seed: int) -> bool:
+        """With a sound summary. Training it again mends another, or fails and says why."""
+        with contextlib.suppress(UserError):
+            return is_finished(self.summary(variant, seed), variant.steps)
+        return False
 
     def run_folder(self, variant: Variant, seed: int) -> RunFolder:
         kind = "confirmation" if seed in variant.fresh_seeds else "runs"

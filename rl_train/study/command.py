@@ -17,15 +17,14 @@ from rl_train.configuration import catalog, gin_files, secret_values, sweeps
 from rl_train.configuration.checks import Count, CountOrZero, NonNegative, checked
 from rl_train.errors import Interrupted, TrainingError, UserError
 from rl_train.mirror import copies
-from rl_train.mirror.client import Client
+from rl_train.mirror.copies import Client
 from rl_train.storage.run_folder import locked
 from rl_train.storage.study_folder import StudyFolder
 from rl_train.study import packing, ray_workers
-from rl_train.study.copies import RunCopies, SentByStudy, SentByWorkers
 from rl_train.study.local_workers import local_pool
 from rl_train.study.planning import plan_study
 from rl_train.study.pool import Pool
-from rl_train.study.runner import FIRST_FRESH_SEED, Runner
+from rl_train.study.runner import FIRST_FRESH_SEED, RunCopies, Runner, SentByStudy, SentByWorkers
 
 MAX_RUNS = 100_000
 

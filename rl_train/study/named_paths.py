@@ -6,16 +6,16 @@ A name stands for all that is ever given to it, in any scope.
 """
 
 import ast
-import contextlib
 import enum
 import glob
 import os
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
+
+from rl_train.configuration import user_code
 
 _ANY = "\x01"
 _MOST_PATTERNS, _DEEPEST = 500, 30
@@ -32,6 +32,11 @@ _READS = re.compile(r"open|listdir|scandir|walk|iterdir|(im)?read\w*|load(?!s$)\
 _ASKS = re.compile(r"exists|is_?(file|dir)|insert|append")
 _OPENS_NOTHING = re.compile(
     r"(?i)print|debug|info|warn(ing)?|log|(starts|ends)with|\w*attr|mkdir|makedirs|save\w*|\w*write\w*"
+)
+_ALTERNATIVES = ("value", "values", "elt", "elts", "body", "orelse", "left", "right")
+"""The fields of a collection or a choice. It stands for any of them."""
+_WHOLES = (
+    ast.Constant | ast.JoinedStr | ast.BinOp | ast.Name | ast.Attribute | ast.Subscript | ast.Call
 )
 
 
@@ -117,13 +122,17 @@ class _Code:
         self._known: dict[str, set[str]] = {}
         self._depth = 0
         self._functions: dict[str, list[list[str]]] = defaultdict(list)
-        for name, parameters in _functions(nodes):
-            self._functions[name].append(parameters)
+        for node in (each for each in nodes if isinstance(each, ast.FunctionDef | ast.ClassDef)):
+            for each in [node] if isinstance(node, ast.FunctionDef) else node.body:
+                if isinstance(each, ast.FunctionDef) and each.name in (node.name, "__init__"):
+                    names = [arg.arg for arg in (*each.args.posonlyargs, *each.args.args)]
+                    self._functions[node.name].append(
+                        [n for n in names if n not in ("self", "cls")]
+                    )
         for name, text in settings:
             self._values[name].append(ast.Constant(text))
-        for node in nodes:
-            for name, value in self._bindings(node):
-                self._values[name].append(value)
+        for name, value in (pair for each in nodes for pair in self._bindings(each)):
+            self._values[name].append(value)
         self._values.pop("", None)  # What was given to no name.
 
     def uses(self, node: ast.AST, use: _Use = _Use.KEPT) -> Iterator[tuple[ast.AST, _Use]]:
@@ -141,15 +150,7 @@ class _Code:
                         inner[value] = _Use.READ
             case ast.Call() if not _makes_path(node):
                 inner = self._uses_in_call(node)
-            case (
-                ast.Constant()
-                | ast.JoinedStr()
-                | ast.BinOp()
-                | ast.Name()
-                | ast.Attribute()
-                | ast.Subscript()
-                | ast.Call()
-            ):
+            case _ if isinstance(node, _WHOLES):
                 inner = dict.fromkeys(inner, _Use.TEXT)
                 if isinstance(node, ast.Call) and _name_of(node.func).endswith("glob"):
                     yield node, _Use.READ
@@ -166,39 +167,21 @@ class _Code:
                 return _joined(map(self.patterns, values), "")
             case ast.BinOp(left, ast.Mod(), right):
                 return self._filled(left, right.elts if isinstance(right, ast.Tuple) else [right])
-            case ast.BinOp(left, op, right) if ast.List in (type(left), type(right)):
-                return self.patterns(left) | self.patterns(right)
-            case ast.BinOp(left, ast.Add() | ast.Div() as op, right):
-                return _joined(map(self.patterns, (left, right)), "/" * isinstance(op, ast.Div))
+            case ast.BinOp(a, ast.Add() | ast.Div() as op, b) if ast.List not in (type(a), type(b)):
+                return _joined(map(self.patterns, (a, b)), "/" * isinstance(op, ast.Div))
             case ast.Attribute(value, "parent"):
                 return _joined([self.patterns(value), {".."}])
             case ast.Subscript(ast.Attribute(value, "parents"), ast.Constant(int(levels))):
                 return _joined([self.patterns(value), *[{".."}] * (levels + 1)])
-            case (
-                ast.Name(name) | ast.Attribute(_, name) | ast.Subscript(_, ast.Constant(str(name)))
-            ):
-                return self._of_name(name)
-            case (
-                ast.Subscript(value)
-                | ast.FormattedValue(value)
-                | ast.Starred(value)
-                | ast.ListComp(value)
-                | ast.GeneratorExp(value)
-            ):
-                return self.patterns(value)
-            case (
-                ast.List(values)
-                | ast.Tuple(values)
-                | ast.Set(values)
-                | ast.Dict(_, values)
-                | ast.BoolOp(_, values)
-            ):
-                return set().union(*map(self.patterns, values))
-            case ast.IfExp(_, one, other):
-                return self.patterns(one) | self.patterns(other)
             case ast.Call():
                 return self._of_call(node)
-        return {_ANY}
+        if name := _name_of(node):
+            return self._of_name(name)
+        held = (value for field, value in ast.iter_fields(node) if field in _ALTERNATIVES)
+        parts = [each for value in held for each in (value if isinstance(value, list) else [value])]
+        return {
+            text for each in parts if isinstance(each, ast.AST) for text in self.patterns(each)
+        } or {_ANY}
 
     def _of_call(self, call: ast.Call) -> set[str]:
         name, given = _name_of(call.func), [self.patterns(each) for each in call.args]
@@ -241,14 +224,14 @@ class _Code:
     def _bindings(self, node: ast.AST) -> Iterator[tuple[str, ast.expr]]:
         match node:
             case ast.Assign(targets, value):
-                yield from ((name, value) for each in targets for name in _targets(each))
+                yield from ((_name_of(e), value) for t in targets for e in getattr(t, "elts", [t]))
             case (
                 ast.AnnAssign(target, _, ast.expr() as value)
                 | ast.NamedExpr(target, value)
                 | ast.For(target, value)
                 | ast.comprehension(target, value)
             ):
-                yield from ((name, value) for name in _targets(target))
+                yield from ((_name_of(each), value) for each in getattr(target, "elts", [target]))
             case ast.AugAssign(target, op, value):
                 yield _name_of(target), ast.BinOp(target, op, value)
             case ast.keyword(str(name), value):
@@ -297,21 +280,6 @@ def _joined(pieces: Iterable[set[str]], between: str = "/") -> set[str]:
     return found
 
 
-def _functions(nodes: Iterable[ast.AST]) -> Iterator[tuple[str, list[str]]]:
-    """The parameters of each function and class, by its name."""
-    for node in nodes:
-        if isinstance(node, ast.FunctionDef | ast.ClassDef):
-            inner = (each for each in node.body if getattr(each, "name", "") == "__init__")
-            function = next(inner, None) if isinstance(node, ast.ClassDef) else node
-            if isinstance(function, ast.FunctionDef):
-                names = [each.arg for each in (*function.args.posonlyargs, *function.args.args)]
-                yield node.name, [name for name in names if name not in ("self", "cls")]
-
-
-def _targets(node: ast.expr) -> list[str]:
-    return list(map(_name_of, node.elts if isinstance(node, ast.Tuple) else [node]))
-
-
 def _name_of(node: ast.AST | None) -> str:
     match node:
         case ast.Name(name) | ast.Attribute(_, name) | ast.Subscript(_, ast.Constant(str(name))):
@@ -328,9 +296,7 @@ def _parsed(module: Path) -> ast.AST:
         def visit_Name(self, node: ast.Name) -> ast.expr:
             return ast.Constant(os.path.relpath(module)) if node.id == "__file__" else node
 
-    with contextlib.suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
-        return WithItsPath().visit(ast.parse(module.read_bytes()))
-    return ast.Pass()  # The worker that imports it will name the mistake.
+    return WithItsPath().visit(user_code.parsed(module.read_bytes()))
 
 
 def tidy(path: Path) -> Path:

@@ -9,7 +9,6 @@ import json
 import os
 import re
 import sys
-import tokenize
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,7 +18,7 @@ from typing import Any
 from gin import config_parser
 
 from rl_train.configuration import catalog, gin_files, secret_values, user_code
-from rl_train.configuration.bindings import Unresolving
+from rl_train.configuration.bindings import statements_in
 from rl_train.errors import UserError, warn
 from rl_train.mirror import contents
 from rl_train.study.named_paths import Named, named_paths, tidy
@@ -45,7 +44,7 @@ def pack(experiments: Sequence[Path], bindings: Sequence[str], archive: Path) ->
     secret_values.check_can_be_sent(own_gin, bindings)
     links = {str(tidy(path)): str(path.resolve()) for path in own_gin}
     imports, settings = _mentions([*map(catalog.text_of, own_gin), *bindings])
-    imports += user_code.modules_named_in(" ".join(text for _, text in settings))
+    imports += user_code.ENTRY_POINT.findall(" ".join(text for _, text in settings))
     beside = [str(path.parent) for path in experiments if not catalog.shipped_name(path)]
     with gin_files.on_path([str(Path.cwd()), *beside]):
         modules = _modules(imports)
@@ -122,8 +121,8 @@ def _mentions(texts: Iterable[str]) -> tuple[list[str], list[tuple[str, str]]]:
     strings: list[tuple[str, str]] = []
     waiting = list(texts)
     while waiting:
-        with contextlib.suppress(SyntaxError, tokenize.TokenError, TypeError, ValueError):
-            for statement in config_parser.ConfigParser(waiting.pop().strip(), Unresolving()):
+        with contextlib.suppress(ValueError):
+            for statement in statements_in(waiting.pop().strip()):
                 if isinstance(statement, config_parser.ImportStatement):
                     imports.append(statement.module)
                 elif isinstance(statement, config_parser.BindingStatement):

@@ -12,7 +12,7 @@ from rl_train import redaction
 from rl_train.configuration.operative_config import differences
 from rl_train.errors import TrainingError, UserError, warn
 from rl_train.storage import provenance
-from rl_train.storage.stored_defaults import StoredDefaults
+from rl_train.storage.run_folder import StoredDefaults
 from rl_train.storage.study_folder import StudyFolder, Variant
 from rl_train.study.pool import Job, Pool
 from rl_train.study.tasks import Description, Recipe
@@ -44,23 +44,24 @@ def plan_study(
         bases[name] = Recipe(gin_file, tuple(bindings), threads, Path.cwd(), beginning)
     described = _describe(pool, bases, combinations)
 
-    used = {binding for *_, each in described for binding in each.recipe.bindings}
-    for *_, description in described:
+    used = {binding for each in described for binding in each.recipe.bindings}
+    for description in described:
         for binding, reason in description.dropped.items():
             if binding not in used:
                 raise UserError(reason.replace("this experiment", "any of these experiments"))
 
     earlier, recipes = list(variants), {}
-    merged = [(_merge(variants, *each), each[2]) for each in described]
+    merged = [(_merge(variants, each.variant, each.chosen), each) for each in described]
     for variant in earlier:
-        changed = sorted({name for _, each in merged for name in _changes(study, variant, each)})
+        changed = sorted({name for each in described for name in _changes(study, variant, each)})
         if changed and not accepts_changes:
             raise provenance.refusal(changed, f"runs of {variant.experiment} began")
         variant.accepted_changes = sorted({*variant.accepted_changes, *changed})
-        for _, each in merged:
-            variant.provenance |= {k: v for k, v in each.provenance.items() if k in changed}
+        for each in described:
+            variant.provenance |= {k: v for k, v in each.variant.provenance.items() if k in changed}
     for variant, description in merged:
-        variant.ranked_by, variant.provenance = description.ranked_by, description.provenance
+        now = description.variant
+        variant.ranked_by, variant.provenance = now.ranked_by, now.provenance
         # Whatever an unfinished run differs in has been accepted, now or before.
         recipe = _recipe(study, variant, description, earlier)
         recipes[variant.folder] = replace(recipe, accepts_changes=True)
@@ -69,8 +70,8 @@ def plan_study(
 
 def _changes(study: StudyFolder, variant: Variant, described: Description) -> list[str]:
     """Since its runs began. Other settings may well play otherwise, but they share their code."""
-    now, headers = described.provenance, list(study.headers(variant))
-    if differences(variant.settings, described.settings, described.chosen):
+    now, headers = described.variant.provenance, list(study.headers(variant))
+    if differences(variant.settings, described.variant.settings, described.chosen):
         now = provenance.code_alone(now)
     if headers and variant.provenance:
         return provenance.changes(variant.provenance, now)
@@ -103,7 +104,7 @@ def _recipe(
 
 def _describe(
     pool: Pool, bases: dict[str, Recipe], combinations: list[dict[str, str]]
-) -> list[tuple[str, dict[str, str], Description]]:
+) -> list[Description]:
     """Each experiment with each set of swept values that has an effect on it, in order.
 
     Only the first combination of a group is built. It stands for those that differ from it in
@@ -117,7 +118,7 @@ def _describe(
         for name, group in groups:
             swept = map(_binding, combinations[group[0]].items())
             recipe = replace(bases[name], bindings=(*bases[name].bindings, *swept))
-            jobs[Job("describe", (recipe,), group=name)] = name, group
+            jobs[Job("describe", (recipe, name), group=name)] = name, group
         groups = []
         for job, outcome in pool.run(jobs):
             name, group = jobs[job]
@@ -132,7 +133,8 @@ def _describe(
                 if _binding((key, text)) not in outcome.value.dropped
             }
             place = list(bases).index(name), group[0]
-            described[place] = name, redaction.masked(values), outcome.value
+            described[place], shown = outcome.value, redaction.masked(values)
+            outcome.value.variant.values, outcome.value.variant.folder = shown, _folder(name, shown)
             alike = defaultdict(list)
             for index in group:
                 alike[tuple(combinations[index][key] for key in values)].append(index)
@@ -140,59 +142,39 @@ def _describe(
     return [described[place] for place in sorted(described)]
 
 
-def _merge(
-    variants: list[Variant], name: str, values: dict[str, str], described: Description
-) -> Variant:
-    """The variant that the study has for these values, or a new one added to it."""
-    for variant in variants:
-        if variant.experiment != name:
-            continue
-        if differences(variant.values, values, set(values)):
+def _merge(variants: list[Variant], new: Variant, chosen: set[str]) -> Variant:
+    """The variant that the study has for these values, or else the new one, added to it."""
+    rivals = [variant for variant in variants if variant.experiment == new.experiment]
+    for variant in rivals:
+        if differences(variant.values, new.values, set(new.values)):
             # The same settings may be spelt another way, or have been there before the sweep was.
-            if not described.settings.keys() >= values.keys() | variant.values.keys():
+            if not new.settings.keys() >= new.values.keys() | variant.values.keys():
                 continue
-            if (variant.settings, variant.problem) != (described.settings, described.problem):
+            if (variant.settings, variant.problem) != (new.settings, new.problem):
                 continue
-            variant.values = variant.values | values
-        changed = differences(variant.settings, described.settings, described.chosen)
-        if variant.problem["data"] != described.problem["data"]:
+            variant.values = variant.values | new.values
+        changed = differences(variant.settings, new.settings, chosen)
+        if variant.problem["data"] != new.problem["data"]:
             changed.append("the environment's data")
-        if described.steps < variant.steps:
-            changed.append(f"train_eval.num_steps: {variant.steps} there, {described.steps} here")
-        _refuse_if_any(name, changed)
-        variant.steps = described.steps
+        if new.steps < variant.steps:
+            changed.append(f"train_eval.num_steps: {variant.steps} there, {new.steps} here")
+        _refuse_if_any(new.experiment, changed)
+        variant.steps = new.steps
         return variant
-    for variant in variants:
-        if variant.experiment == name:
-            _refuse_if_any(name, _unswept_differences(variant, values, described))
-    folder = _folder(name, values)
-    variants.append(
-        Variant(
-            name,
-            values,
-            folder,
-            described.agent,
-            described.problem,
-            described.steps,
-            described.settings,
-        )
-    )
-    return variants[-1]
+    for variant in rivals:
+        _refuse_if_any(new.experiment, _unswept_differences(variant, new))
+    variants.append(new)
+    return new
 
 
-def _unswept_differences(
-    variant: Variant, values: dict[str, str], described: Description
-) -> list[str]:
+def _unswept_differences(variant: Variant, new: Variant) -> list[str]:
     """A new value's rivals must differ from it in what is swept, and nothing else."""
-    swept = {key.rpartition("/")[2] for key in (*values, *variant.values)}
-    shared = [key for key in variant.settings if key in described.settings]
+    swept = {key.rpartition("/")[2] for key in (*new.values, *variant.values)}
     if any("." not in key for key in swept):  # A macro may stand for any setting.
         return []
-    held = [key for key in shared if key.rpartition("/")[2] not in swept]
-    there, here = (
-        {key: each[key] for key in held} for each in (variant.settings, described.settings)
-    )
-    return differences(there, here, set())
+    held = (key for key in new.settings if key.rpartition("/")[2] not in swept)
+    there = {key: variant.settings[key] for key in held if key in variant.settings}
+    return differences(there, new.settings, set())
 
 
 def _refuse_if_any(name: str, changed: list[str]) -> None:

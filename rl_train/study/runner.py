@@ -1,17 +1,106 @@
-"""Runs what a study still lacks, then its sweeps' winners on fresh seeds."""
+"""Runs what a study still lacks and then its sweeps' winners, and sends them to any mirror."""
 
 import contextlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 
+from rl_train.errors import TrainingError
 from rl_train.loop.display import ProgressLine
-from rl_train.report import ranking
+from rl_train.mirror.copies import Client, Unreachable
+from rl_train.report import reading
+from rl_train.storage.run_folder import RunFolder
 from rl_train.storage.study_folder import StudyFolder, Variant
-from rl_train.study.copies import RunCopies
 from rl_train.study.planning import Recipes
 from rl_train.study.pool import Job, Pool
 from rl_train.study.tasks import note_failure
 
+NODE_PATIENCE_SECONDS = 600.0
+"""How long a store may fail when results have no other way home."""
 FIRST_FRESH_SEED = 1_000_000
+
+
+class RunCopies:
+    """With no mirror: the workers train in the study's folder, and nothing is copied."""
+
+    notice = ""
+
+    def before(self, runs: Iterable[RunFolder]) -> None:
+        """`study.json` has been written with these runs, and training is about to start."""
+
+    def during(self, training: Iterable[RunFolder]) -> None:
+        """Called every moment."""
+
+    def after(self, run: RunFolder) -> None:
+        """The run has finished or failed."""
+
+    def settle(self) -> None:
+        """Returns once the study's folder holds all results."""
+
+    def close(self) -> None:
+        """The workers have stopped, perhaps in the middle of runs."""
+
+
+class _Mirrored(RunCopies):
+    def __init__(self, client: Client, study: Path) -> None:
+        self._client, self._study = client, study
+        self._seen: set[Path] = set()
+        self._watched: dict[Path, RunFolder] = {}
+
+    def during(self, training: Iterable[RunFolder]) -> None:
+        self._client.check()
+
+    def before(self, runs: Iterable[RunFolder]) -> None:
+        """The folder may have got further than the mirror, or have been trained without one."""
+        for run in runs:
+            if run.path not in self._seen and run.header_path.exists():
+                self._client.keep(run.path, self._below(run), is_released=True)
+            self._seen.add(run.path)
+
+    def _below(self, run: RunFolder) -> str:
+        return run.path.relative_to(self._study).as_posix()
+
+
+class SentByStudy(_Mirrored):
+    """The workers train in the study's folder, and never wait for the store."""
+
+    def during(self, training: Iterable[RunFolder]) -> None:
+        super().during(training)
+        for run in training:
+            if run.path not in self._watched:
+                self._watched[run.path] = run
+                self._client.keep(run.path, self._below(run))
+
+    def after(self, run: RunFolder) -> None:
+        self._watched.pop(run.path, None)
+        self._client.keep(run.path, self._below(run), is_released=True)
+
+    def close(self) -> None:
+        for run in list(self._watched.values()):
+            self.after(run)
+
+
+class SentByWorkers(_Mirrored):
+    """The workers train on their own disks, and the study fetches each run when it has ended."""
+
+    notice = "A run counts here once it has ended. A report on the mirror shows those under way."
+
+    def before(self, runs: Iterable[RunFolder]) -> None:
+        super().before(runs)
+        self._client.keep(self._study, is_lead=True, is_flushing=True)
+        self.settle()
+
+    def after(self, run: RunFolder) -> None:
+        self._client.fetch(run.path, "train", self._below(run))
+
+    def settle(self) -> None:
+        try:
+            self._client.wait(NODE_PATIENCE_SECONDS)
+        except Unreachable as error:
+            raise TrainingError(
+                f"The mirror at {self._client.url} cannot be reached: {error}. The same command "
+                "goes on."
+            ) from None
 
 
 @dataclass
@@ -36,8 +125,8 @@ class Runner:
         """
         finalists = [
             variant
-            for rivals in ranking.sweeps(self.variants)
-            for variant in ranking.ranked(self.study, rivals)[:2]
+            for rivals in reading.sweeps(self.variants)
+            for variant in reading.ranked(self.study, rivals)[:2]
             if variant.folder in self.recipes
         ]
         for variant in finalists:
@@ -53,7 +142,7 @@ class Runner:
         self.study.write(self.variants)
         runs, steps = {}, {}
         for variant, seed in pairs:
-            if not ranking.finished_summary(self.study, variant, seed):
+            if not self.study.is_finished(variant, seed):
                 folder = self.study.run_folder(variant, seed)
                 recipe = self.recipes[variant.folder]
                 job = Job("train", (recipe, folder.path, seed), recipe)

@@ -17,8 +17,8 @@ from rl_train.errors import RunWarning, TrainingError, UserError, message_of, un
 from rl_train.loop.display import Display
 from rl_train.runtime import startup
 from rl_train.storage import files
-from rl_train.storage.run_folder import RunFolder
-from rl_train.storage.stored_defaults import StoredDefaults
+from rl_train.storage.run_folder import RunFolder, StoredDefaults
+from rl_train.storage.study_folder import Variant
 from rl_train.study.gpu_shares import LocalShare
 
 if TYPE_CHECKING:
@@ -52,15 +52,10 @@ class Description:
     """Without the bindings that have no effect on this experiment."""
     dropped: dict[str, str]
     """Why each of those has none."""
-    agent: str
-    problem: dict[str, Any]
-    steps: int
-    settings: dict[str, str]
+    variant: Variant
     chosen: set[str]
-    provenance: dict[str, Any]
     beginning: StoredDefaults
     binds_budget: bool
-    ranked_by: dict[str, str] | None = None
 
 
 class Tasks:
@@ -76,7 +71,7 @@ class Tasks:
 
         return Outcome()
 
-    def describe(self, recipe: Recipe) -> Outcome:
+    def describe(self, recipe: Recipe, name: str) -> Outcome:
         """Builds the experiment without compiling it, to find mistakes before any training."""
         dropped: dict[str, str] = {}
         with reported() as outcome:
@@ -90,18 +85,14 @@ class Tasks:
                     kept = tuple(each for each in recipe.bindings if each not in dropped)
                     recipe = replace(recipe, bindings=kept)
                     continue
-                config = experiment.config
+                config, began = experiment.config, experiment.beginning
+                settings, steps = config.study_identity(), experiment.num_steps
+                variant = Variant(
+                    name, {}, name, **experiment.description, steps=steps, settings=settings
+                )
+                variant.ranked_by, variant.provenance = experiment.ranked_by, experiment.provenance
                 outcome.value = Description(
-                    recipe,
-                    dropped,
-                    **experiment.description,
-                    steps=experiment.num_steps,
-                    settings=config.study_identity(),
-                    chosen=config.chosen,
-                    provenance=experiment.provenance,
-                    beginning=experiment.beginning,
-                    binds_budget=self._binds_budget,
-                    ranked_by=experiment.ranked_by,
+                    recipe, dropped, variant, config.chosen, began, self._binds_budget
                 )
         return outcome
 

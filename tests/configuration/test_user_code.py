@@ -35,7 +35,7 @@ def modules(tmp_path, monkeypatch):
 
 
 def test_imports_are_followed_through_the_users_modules_and_no_further():
-    assert set(user_code.digests(user_code.modules_named_in("'world.env:A-v0'"))) == {
+    assert set(user_code.digests(user_code.ENTRY_POINT.findall("'world.env:A-v0'"))) == {
         *("world", "world.env", "world.rewards", "world.deep.space.physics"),
         *("constants", "lazy", "by_name", "entry"),
     }

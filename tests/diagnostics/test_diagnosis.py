@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from rl_train.diagnostics.diagnosis import diagnose
-from rl_train.diagnostics.evidence import Evidence, Saturation, Score
+from rl_train.diagnostics.diagnosis import Evidence, Saturation, Score, diagnose
 
 SOLVED = [0.2, 0.6, 0.9, 1, 1, 1, 1, 1, 1, 1]
 
@@ -28,7 +27,7 @@ def names(curve, *, noise=0.05, unit=1.0, shift=0.0, seed=0, figures=None, **mor
         )
     best = max(rows, key=lambda row: row["eval_return"])["step"]
     run = Evidence(rows, 20, random=score(0, 200), best_step=best, **more)
-    return [finding.name for finding in diagnose(run)]
+    return list(diagnose(run))
 
 
 @pytest.mark.parametrize(("unit", "shift"), [(1, 0), (1e-6, 0), (1e6, -500), (1e-3, 500)])
@@ -84,7 +83,7 @@ def test_a_bandit_is_judged_by_its_late_regret(late, expected):
         {"step": 3000, "cumulative_regret": 3000, "uniform_regret": 3000},
         {"step": 4000, "cumulative_regret": 3000 + 1000 * late, "uniform_regret": 4000},
     ]
-    assert [finding.name for finding in diagnose(Evidence(rows))] == expected
+    assert list(diagnose(Evidence(rows))) == expected
 
 
 def names_of(training, greedy, random, figures=None, **more):
@@ -93,7 +92,7 @@ def names_of(training, greedy, random, figures=None, **more):
     row |= {"eval_return": greedy[0], "eval_episode_length": greedy[1]} | (figures or {})
     rows = [{"step": 1000 * i, "updates": i, "episodes": 200 * i} | row for i in range(1, 11)]
     run = Evidence(rows, 20, random=Score(random[0], 1.0, 200, random[1]), **more)
-    return [finding.name for finding in diagnose(run)]
+    return list(diagnose(run))
 
 
 @pytest.mark.parametrize(

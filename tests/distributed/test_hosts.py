@@ -15,7 +15,7 @@ from rl_train.agents import DQN
 from rl_train.distributed.hosts import Hosts
 from rl_train.envs import CartPole
 from rl_train.errors import RunWarning
-from rl_train.loop import resuming
+from rl_train.loop import outer
 from rl_train.storage.checkpoints import PARTS, Checkpoint
 from rl_train.storage.run_folder import RunFolder
 
@@ -93,7 +93,7 @@ def resumed(*steps, damaged=None):
         (folders[1].checkpointer.path(damaged) / "replay.npz").write_text("")
 
     def resume(index):
-        found = resuming.checkpoint_to_resume(folders[index], False, OnThreads(index, *shared))
+        found = outer.checkpoint_to_resume(folders[index], False, OnThreads(index, *shared))
         return found and found.step
 
     with ThreadPoolExecutor(2) as pool:

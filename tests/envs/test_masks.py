@@ -10,7 +10,7 @@ from harness import trained
 from rl_train import UserError, load_policy, train_eval
 from rl_train.agents import DQN
 from rl_train.envs import GymEnv
-from rl_train.envs.gym_function import GymFunction
+from rl_train.envs.gym_env import GymFunction
 
 
 class Slots(gymnasium.Env):

@@ -16,7 +16,7 @@ from harness import textbook
 from rl_train import MLP, Adam, BoundedTensorSpec, Evaluation, Replay, TensorEnv, report, train_eval
 from rl_train.agents import DQN, PPO, SAC, LinTS, LinUCB, Uniform
 from rl_train.diagnostics.advice import advice, for_stage
-from rl_train.diagnostics.evidence import Evidence, Score
+from rl_train.diagnostics.diagnosis import Evidence, Score
 from rl_train.envs import CartPole, DatasetBandit
 from rl_train.errors import RunWarning
 from rl_train.experiment.gin_plan import GinPlan

@@ -5,15 +5,14 @@ import pytest
 from figures import label_faults
 
 from rl_train.documents import plots
-from rl_train.report import curve_figures, reading
-from rl_train.report.sensitivity import sensitivity
-from rl_train.report.styles import Styles
+from rl_train.report import figures, reading
+from rl_train.report.figures import sensitivity, styles_of
 
 
 def panels_of(study):
     problems = reading.read_problems(reading.find_sources([study.path]))
-    styles = Styles(problems)
-    return {problem: curve_figures.lines_of(problem, styles) for problem in problems}
+    styles = styles_of(problems)
+    return {problem: figures.lines_of(problem, styles) for problem in problems}
 
 
 def legend_of(figure):
@@ -37,7 +36,7 @@ def test_an_agent_keeps_its_colour_and_two_experiments_of_one_agent_differ(study
 def test_no_large_regret_flattens_the_others(study):
     study.add("A", [10, 11]).add("Uniform", [9000, 9000])
     study.add("A", [10, 11], env="Line").add("B", [5000, 5100], env="Line")
-    figure = curve_figures.overview(panels_of(study))
+    figure = figures.overview(panels_of(study))
     clipped, logarithmic = figure.axes
     assert clipped.get_ylim()[1] < 20
     assert clipped.texts[0].get_text() == "Uniform reaches 9,000"
@@ -49,7 +48,7 @@ def test_no_large_regret_flattens_the_others(study):
 def test_a_figure_says_that_it_shows_winners_and_unfinished_runs(study):
     study.add("_A", [5, 6], values={"A.a": "1"}).add("_A", [1, 2], values={"A.a": "2"})
     ((problem, lines),) = panels_of(study.add("B", [3, "running"], seconds=3)).items()
-    figure = curve_figures.single(problem, lines, against_time=True)
+    figure = figures.single(problem, lines, against_time=True)
     assert legend_of(figure) == ["_A a=2", "B"]
     assert [line.get_xydata()[-1].tolist() for line in figure.axes[0].lines] == [[1, 1.5], [3, 3]]
     note = figure.legends[0].get_title().get_text().replace("\n", " ")
@@ -89,7 +88,7 @@ def test_a_second_swept_name_makes_the_lines(study):
 @pytest.mark.parametrize("other", [[20, 30], [500, 9000, 900]])
 def test_wide_bands_stay_inside_the_axes(study, key, other):
     study.add("A", [1, 60, 5], key=key).add("B", other, key=key)
-    (axes,) = curve_figures.overview(panels_of(study)).axes
+    (axes,) = figures.overview(panels_of(study)).axes
     heights = np.concatenate([band.get_paths()[0].vertices[:, 1] for band in axes.collections])
     low, high = axes.get_ylim()
     assert low <= heights.min() and 100 < heights.max() < high
@@ -98,7 +97,7 @@ def test_wide_bands_stay_inside_the_axes(study, key, other):
 def test_the_band_of_two_seeds_spans_them_and_the_figure_says_so(study):
     ((problem, lines),) = panels_of(study.add("A", [100, 400], key="eval_return")).items()
     assert (lines[0].curve.lows[-1], lines[0].curve.highs[-1]) == (100, 400)
-    figure = curve_figures.single(problem, lines, against_time=False)
+    figure = figures.single(problem, lines, against_time=False)
     assert "spans the two" in figure.legends[0].get_title().get_text()
 
 
@@ -108,7 +107,7 @@ def test_many_lines_with_long_names_have_room(study):
         study.add(f"Agent{number}" + "WithAVeryLongName" * (number % 5), [9, 30], env=env)
     ((problem, lines),) = panels_of(study).items()
     with plots.styled():
-        assert label_faults(curve_figures.single(problem, lines, against_time=False)) == []
+        assert label_faults(figures.single(problem, lines, against_time=False)) == []
 
 
 @pytest.mark.parametrize(

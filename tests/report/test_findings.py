@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rl_train.report import findings, naming, reading
-from rl_train.report.curve_figures import mean_curve
+from rl_train.report.figures import mean_curve
 
 
 def read(*folders):

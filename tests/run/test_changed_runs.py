@@ -15,7 +15,6 @@ from rl_train import UserError
 from rl_train.errors import RunWarning
 from rl_train.loop import setup
 from rl_train.loop.display import Display
-from rl_train.report import ranking
 from rl_train.storage.run_folder import RunFolder
 from rl_train.storage.stored_run import StoredRun
 from rl_train.storage.study_folder import StudyFolder, Variant
@@ -211,14 +210,14 @@ def study(again, original):
 def test_a_study_takes_no_damaged_or_misplaced_run_for_finished(study):
     (variant,) = study.variants()
     first, second = (study.run_folder(variant, seed) for seed in (0, 1))
-    assert ranking.finished_summary(study, variant, 1)["seed"] == 1
+    assert study.is_finished(variant, 1)
     second.summary_path.write_text("")
-    assert ranking.finished_summary(study, variant, 1) is None
+    assert not study.is_finished(variant, 1)
     shutil.copytree(first.path, second.path, dirs_exist_ok=True)
     with pytest.raises(UserError, match=r"another run, which differs in train_eval\.seed"):
         study.summary(variant, 1)
     variant.settings["LinUCB.alpha"] = "4.0"
-    assert ranking.finished_summary(study, variant, 0) is None
+    assert not study.is_finished(variant, 0)
     first.header_path.write_text("")
     assert study.threads() == 1
 

@@ -12,7 +12,7 @@ import rl_train
 from rl_train import UserError, load_policy, run_experiment, show_curves, train_eval
 from rl_train.agents import DQN, PPO, LinUCB, Uniform
 from rl_train.errors import RunWarning
-from rl_train.experiment import python_objects
+from rl_train.experiment import stored_plan
 from rl_train.storage.run_folder import RunFolder
 
 SHORT = {"root_dir": "run", "num_steps": 40, "eval_episodes": 0, "quiet": True}
@@ -105,7 +105,7 @@ def test_a_notebooks_classes_are_trained_loaded_and_held_to_their_code(cell, rec
     cell("\n# A comment.\n" + CELL)
     assert train() == first
     assert load_policy("run")([1.0]) == 1
-    python_objects._remembered.clear()  # As in a new kernel.
+    stored_plan._remembered.clear()  # As in a new kernel.
     assert load_policy("run")([1.0]) == 1
     assert not [each for each in recwarn if each.category is RunWarning]
 
@@ -116,7 +116,7 @@ def test_a_notebooks_classes_are_trained_loaded_and_held_to_their_code(cell, rec
     with pytest.raises(UserError, match="prize in the environment"):
         train()
 
-    python_objects._remembered.clear()
+    stored_plan._remembered.clear()
     del main.Mine
     with pytest.raises(
         UserError, match=r"Mine from a notebook or a script.*call load_policy there"
@@ -128,16 +128,16 @@ def test_a_notebooks_classes_are_trained_loaded_and_held_to_their_code(cell, rec
 def test_a_network_is_made_again_from_its_name_and_arguments(cell):
     main = cell(CELL)
     agent = partial(PPO, network=main.Wide(7), optimizer=rl_train.Adam(0.5))
-    record = python_objects.remember({"agent": agent}, {})
-    python_objects._remembered.clear()
-    keywords = python_objects.recall(record, "run")["agent"].keywords
+    record = stored_plan.remember({"agent": agent}, {})
+    stored_plan._remembered.clear()
+    keywords = stored_plan.recall(record, "run")["agent"].keywords
     assert (keywords["network"].width, keywords["optimizer"].learning_rate) == (7, 0.5)
 
 
 def test_a_recipe_calls_nothing_but_parts_of_agents():
     recipe = {"instance": "pathlib:Path", "with": {"dict": {}}}
     with pytest.raises(UserError, match="no such definition"):
-        python_objects.recall({"recipes": {"agent": recipe}}, "run")
+        stored_plan.recall({"recipes": {"agent": recipe}}, "run")
 
 
 @pytest.mark.parametrize(

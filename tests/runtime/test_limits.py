@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from rl_train import UserError
-from rl_train.replay.footprint import Footprint
+from rl_train.replay.buffer import Footprint
 from rl_train.runtime import limits, memory
 from rl_train.study.local_workers import default_workers
 

@@ -18,7 +18,7 @@ from rl_train import MLP, Batch, Devices, Keys, TrainingError, UserError, specs
 from rl_train.agents import DQN, PPO, SAC
 from rl_train.components.devices import among_hosts
 from rl_train.distributed import cluster, multi_worker
-from rl_train.distributed.agreement import SameWeights
+from rl_train.distributed.multi_worker import SameWeights
 from rl_train.envs import CartPole, Pendulum
 from rl_train.errors import Interrupted, RunWarning
 

@@ -16,7 +16,7 @@ from harness import trained
 from rl_train import UserError, Workers
 from rl_train.agents import DQN, Uniform
 from rl_train.envs import GymEnv
-from rl_train.envs.gym_function import GymFunction
+from rl_train.envs.gym_env import GymFunction
 from rl_train.errors import RunWarning
 from rl_train.vector import probe
 

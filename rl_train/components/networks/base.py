@@ -1,10 +1,9 @@
 """What every network offers, and the precision that the built-in ones multiply in."""
 
-import contextlib
 import contextvars
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
@@ -12,7 +11,8 @@ from rl_train.components.networks.affine import affine
 from rl_train.keys import Keys
 from rl_train.specs import Nest, Variables
 
-_product_dtype = contextvars.ContextVar("product_dtype", default=tf.float32)
+product_dtype = contextvars.ContextVar("product_dtype", default=tf.float32)
+"""For the layers that are being traced. Their weights and outputs stay float32."""
 
 
 class Network(ABC):
@@ -42,20 +42,6 @@ class Architecture(ABC):
         """A new network with weights of its own."""
 
 
-def product_dtype() -> tf.DType:
-    return _product_dtype.get()
-
-
-@contextlib.contextmanager
-def products_in(dtype: tf.DType) -> Iterator[None]:
-    """For the layers that are traced inside the block. Their weights and outputs stay float32."""
-    token = _product_dtype.set(dtype)
-    try:
-        yield
-    finally:
-        _product_dtype.reset(token)
-
-
 class Layer:
     """`function(inputs, kernel, bias)`. The kernel's last axis is the outputs."""
 
@@ -73,5 +59,5 @@ class Layer:
 
     def __call__(self, inputs: tf.Tensor) -> tf.Tensor:
         operands = (inputs, self.variables["kernel"].value(), self.variables["bias"].value())
-        output = self._function(*(tf.cast(each, product_dtype()) for each in operands))
+        output = self._function(*(tf.cast(each, product_dtype.get()) for each in operands))
         return tf.cast(output, tf.float32)

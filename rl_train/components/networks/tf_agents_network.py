@@ -51,7 +51,7 @@ class _Borrowed(Network):
             self._head.initialize(keys)
 
     def __call__(self, inputs: Nest) -> tf.Tensor:
-        if product_dtype() != tf.float32:
+        if product_dtype.get() != tf.float32:
             raise UserError("Devices.mixed_precision is for MLP and CNN, not TFAgentsNetwork.")
         output, _ = self._network(specs.cast_like(self._input_spec, inputs), training=False)
         output = tf.reshape(tf.cast(output, tf.float32), [-1, self._width])
