@@ -1,5 +1,6 @@
 """How a model reads the features of its arms."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -37,26 +38,20 @@ class Catalogue:
         sums.set_features(np.fromiter(arms.values(), np.intp), features)
 
     def _add_categories(self, sums: SharedSums, values: Mapping[str, Sequence[Any]]) -> None:
-        """A new category's feature was 0 in every row so far, so the sums stay exact."""
         room = MAX_INPUTS // sums.arm_contexts.shape[1] - sums.arm_inputs.shape[1]
-        columns, places, start = [], list[int](), 0
-        for column in self.encoder.columns:
-            places += range(start, start + len(column.feature_names))
-            if isinstance(column, CategoryColumn):
-                new = _new_categories(column, values[column.name])
-                if left_out := new[room:]:
-                    warn(
-                        f"The arms' column {column.name!r}: {len(left_out):,} new value(s), such "
-                        f"as {left_out[0][:40]!r}, count as no category, since the model is at its "
-                        f"limit of {MAX_INPUTS:,} inputs."
-                    )
-                column = CategoryColumn(column.name, (*column.categories, *new[:room]))
-                room -= len(new[:room])
-            columns.append(column)
-            start += len(column.feature_names)
-        if start > self.encoder.width:
-            self.encoder = Encoder(columns)
-            sums.widen(np.array([*places, start]), start + 1)
+        columns = (each for each in self.encoder.columns if isinstance(each, CategoryColumn))
+        new = {column.name: _new_categories(column, values[column.name]) for column in columns}
+        encoder, places = self.encoder.grown(new, room)
+        for column in encoder.columns:
+            if isinstance(column, CategoryColumn) and (left_out := column.unseen(new[column.name])):
+                warn(
+                    f"The arms' column {column.name!r}: {len(left_out):,} new value(s), such as "
+                    f"{min(left_out)[:40]!r}, count as no category, since the model is at its "
+                    f"limit of {MAX_INPUTS:,} inputs."
+                )
+        if encoder.width > self.encoder.width:
+            self.encoder = encoder
+            sums.widen(np.append(places, encoder.width), encoder.width + 1)
 
     def _check_scale(self, features: np.ndarray, names: list[str], largest: np.ndarray) -> None:
         """An arm far from all others is the least known, so it would be shown to everyone."""
@@ -87,8 +82,8 @@ def check_size(context: Encoder, arm: Encoder) -> None:
         )
 
 
-def _new_categories(column: CategoryColumn, values: Sequence[Any]) -> list[str]:
-    new = sorted({column.spelling(value) for value in values} - set(column.categories))
+def _new_categories(column: CategoryColumn, values: Sequence[Any]) -> Counter[str]:
+    new = column.unseen(Counter(map(column.spelling, values)))
     spellings = {cells.likeness_key(category): category for category in column.categories}
     for category in new:
         if other := spellings.get(cells.likeness_key(category)):

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from rl_train.serving import decision_log
 from rl_train.tables import cells
 from rl_train.tables.encoder import CategoryColumn, Encoder
 from rl_train.tables.reader import Paths, Table
+from rl_train.tables.time_order import Order
 
 MIN_PROPENSITY = 1e-30  # Squared weights then cannot overflow.
 NO_TREATMENT = ("none", "None")  # an arm, as beside the discounts 5 and 10
@@ -54,7 +55,9 @@ class Log:
         known = encoder.columns if encoder else ()
         texts = [columns.action, columns.decision_id, columns.allowed, columns.position]
         texts += [columns.time, *columns.categorical, *others, *_USUAL_TEXTS]
-        texts += [column.name for column in known if isinstance(column, CategoryColumn)]
+        texts += [
+            column.name for column in known if isinstance(column, CategoryColumn) or column.unit
+        ]
         texts += arm_table.columns if arm_table else ()
         wanted = set(map(_letters, filter(None, texts)))
         self.table = Table(path, frugal=True, wants_text=lambda name: _letters(name) in wanted)
@@ -73,7 +76,9 @@ class Log:
                 self.assume(role, name)
         names = set(map(cells.name_key, self.table.columns))
         self.is_served = names.issuperset(decision_log.COLUMNS)
-        self._order_warning = self._sort()
+        self._order = self._sort()
+        self.time_column = self._order.column
+        """The column by which the rows are known to be in time order, if there is one."""
         allowed, position = map(self.roles.get, ("allowed", "position"))
         self.offers = OfferColumn(self.table, allowed) if allowed else None
         self.positions = PositionColumn(self.table, position) if position else None
@@ -86,8 +91,8 @@ class Log:
 
     def warn_of_order(self) -> None:
         """For a half-life or a replay, which take the last row to be the newest."""
-        if self._order_warning:
-            warn(self._order_warning)
+        if self.columns.time is None and (words := _doubt_of_order(self.table, self._order)):
+            warn(words)
 
     def assume(self, role: str, name: str) -> None:
         """Gives the column `name` the role, if there is one and no flag says otherwise."""
@@ -145,6 +150,10 @@ class Log:
                 warn(f"{name!r} is used as a feature. {advice}")
         names = [n for n in dict.fromkeys(names) if n not in map(self.table.find, left_out)]
         return features.fit_encoder(self.table, names, self.columns.categorical, self.is_served)
+
+    def grow(self, encoder: Encoder, room: int) -> tuple[Encoder, np.ndarray]:
+        """With up to `room` features for this log's new values, and each old feature's place."""
+        return features.grow(self.table, encoder, room, self.roles.get("ranking"))
 
     def check_features(self, encoder: Encoder) -> None:
         """For an encoder that was fitted elsewhere."""
@@ -206,19 +215,21 @@ class Log:
             whole.offers, whole.offer_places = self.offers.masks(indexes)
         return whole
 
-    def _sort(self) -> str | None:
-        """Returns what to tell a user to whom the order matters."""
-        if name := self.columns.time:
-            self._refuse_second_role(self.table.find(name), "time")
+    def _sort(self) -> Order:
+        name = self.columns.time
+        if name:
+            self._refuse_second_role(name := self.table.find(name), "time")
+        # Others are looked for first, while the rows are as they came.
+        order = self.table.sort_by_likely_time([*self.roles.values(), name or ""], name is None)
+        if name:
             self.table.sort_by_time(name)
-        if name is not None:
-            return None
-        return _sort_by_likely_time(self.table, self.roles.values())
+            order.column = name
+            order.times.add(name)
+        return order
 
     def _times(self) -> set[str]:
-        """The column of --time, and folders named for their day. No later request has that day."""
-        names = _dated_folders(self.table)
-        times = set(map(self.table.find, filter(None, [*names, self.columns.time])))
+        """The columns that say when the decision was made. No later request has such a time."""
+        times = {*self._order.times, *map(self.table.find, _dated_folders(self.table))}
         return times - set(map(self.table.find, self.columns.categorical))
 
     def _played(self, rows: slice, indexes: Mapping[str, int], if_unknown: str) -> np.ndarray:
@@ -246,15 +257,15 @@ def _letters(name: str) -> str:
     return re.sub(r"[\s_-]", "", cells.name_key(name))
 
 
-def _sort_by_likely_time(table: Table, excluded: Iterable[str]) -> str | None:
-    """Where no flag names the time. Returns a warning if rows were moved, or may be unsorted."""
-    column, is_sorted = table.sort_by_likely_time(excluded) or (None, False)
-    if is_sorted:
+def _doubt_of_order(table: Table, order: Order) -> str | None:
+    """Where no flag names the time: a warning if rows were moved, or may be unsorted."""
+    column = order.column or order.doubt
+    if order.was_changed:
         return (
             f"The rows are taken in the order of {column!r}, oldest first. If that is not the "
             f"time of the decision, give --time=COL, or --time='' for the log's own order."
         )
-    if column:
+    if order.doubt:
         return (
             f"The log's last row counts as the newest, which {column!r} does not bear out. If "
             f"that is the time of the decision, add --time={column}."
@@ -262,7 +273,7 @@ def _sort_by_likely_time(table: Table, excluded: Iterable[str]) -> str | None:
     # Folders within a day's folder disturb the order by less than a day.
     outermost = {next(iter(part.keys.items())) for part, _ in table.parts if part.keys}
     name = min(outermost)[0] if len(outermost) > 1 else None
-    if name and not _CALENDAR.search(name) and name not in _dated_folders(table):
+    if name and not column and not _CALENDAR.search(name) and name not in _dated_folders(table):
         return (
             f"The log's last row counts as the newest, but its rows come one {name!r} after "
             f"another. Name the time of the decision with --time=COL."

@@ -1,10 +1,14 @@
-"""What the text of one cell means. Shared by the reader and the encoder, so that they agree."""
+"""What one value means, in a file or in a request. Fitting and serving both ask here."""
 
+import enum
 import re
 import unicodedata
 from collections.abc import Sequence
+from decimal import Decimal
 
 import numpy as np
+
+from rl_train.tables import times
 
 MISSING = ""
 # Gaps only among numbers: as categories, `NA` may be Namibia and `none` a real answer.
@@ -12,20 +16,46 @@ GAP_WORDS = (
     *("", "?", "-", "--", "–", "—", "."),
     *("na", "n/a", "#n/a", "<na>", "nan", "nat", "none", "null"),
 )
-PANDAS_GAPS = ("<NA>", "NaT")  # `pd.NA` and `pd.NaT` as text
+PRINTED_GAPS = frozenset({"nan", "NaN", "<NA>", "NaT", "null", "NULL", "#N/A", "\\N"})
+"""What only a program writes, and so is a gap among categories too."""
+TAG_MARK = "|"
 
+# What `pandas.read_csv` and the like turn these words into.
+_READ_AS = dict.fromkeys((MISSING, *PRINTED_GAPS, "NA", "N/A", "n/a", "None"), MISSING)
+_READ_AS |= {"true": "1", "false": "0"}
+_BUILT_IN = frozenset({str, int, bool, type(None)})
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0*")
 _SCIENTIFIC = re.compile(r"-?\d\.\d+[eE][+-]\d+")
+_DECIMAL = re.compile(r"[+-]?\d{1,20}(\.\d+)?([eE][+-]?0?\d)?")
+_PADDED = re.compile(r"-?0\d+|.*\.\d*0")
 
 
 def is_missing(value: object) -> bool:
     """None, NaN, and what pandas and NumPy have in their place."""
-    if isinstance(value, str):
-        return False
+    if type(value) in _BUILT_IN:
+        return value is None
     if isinstance(value, float | np.floating | np.datetime64 | np.timedelta64):
         return bool(value != value)
     # By name, since a server need not have pandas.
-    return value is None or type(value).__name__ in ("NAType", "NaTType", "MaskedConstant")
+    return type(value).__name__ in ("NAType", "NaTType", "MaskedConstant")
+
+
+def plain(value: object) -> object:
+    """The value without its wrapping, and None for any library's mark of a missing one."""
+    if type(value) in _BUILT_IN:
+        return value
+    if not isinstance(value, float | np.number):
+        if isinstance(value, enum.Enum):
+            value = value.value
+        elif isinstance(value, np.ndarray) and not value.ndim:
+            value = value[()]
+        elif hasattr(value, "as_py"):  # Arrow's scalars
+            value = value.as_py()
+        if isinstance(value, bytes | bytearray | memoryview):
+            return bytes(value).decode("utf-8", "backslashreplace")
+        if isinstance(value, Decimal) and value.is_nan():
+            return None
+    return None if is_missing(value) else value
 
 
 def category(value: object) -> str:
@@ -45,17 +75,41 @@ def category(value: object) -> str:
     return text
 
 
+def meaning(text: str, is_code: bool = False) -> object:
+    """Equal for a category and for what a library reads it as: `NA` and NaN, `1.50` and 1.5.
+
+    None for ordinary text, and with `is_code` for a number with zeros to spare, like version 1.10.
+    """
+    if text in _READ_AS or text[0] not in "0123456789+-P":
+        return _READ_AS.get(text)
+    if not _DECIMAL.fullmatch(text):
+        found = ((unit, times.seconds(text, unit)) for unit in (times.DATE, times.DURATION))
+        return next((pair for pair in found if pair[1] is not None), None)
+    if is_code and _PADDED.fullmatch(text):
+        return None
+    exact = Decimal(text)
+    # A float32 gains digits on its way into Python.
+    return str(int(exact)) if exact == int(exact) else float(np.float32(text))
+
+
 def distinct(texts: Sequence[str]) -> tuple[list[str], np.ndarray]:
     """The different texts as they first come, and the place of each of `texts` among them."""
     places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
     return list(places), np.fromiter(map(places.__getitem__, texts), np.intp, len(texts))
 
 
-def number(value: object) -> float:
-    """The value as a float, NaN for a gap. Raises ValueError or TypeError if it is neither."""
-    if is_missing(value) or (isinstance(value, str) and value.strip().lower() in GAP_WORDS):
+def number(value: object, unit: str = "") -> float:
+    """The value as a float, NaN for a gap. Raises ValueError or TypeError if it is neither.
+
+    With a `unit` of `times`, it is in seconds.
+    """
+    value = plain(value)
+    if value is None or (isinstance(value, str) and value.strip().lower() in GAP_WORDS):
         return np.nan
-    if isinstance(value, str) and "_" in value:  # `float` would read the code 1_2 as twelve
+    if unit:
+        return float(times.seconds(str(value).strip(), unit))  # type: ignore[arg-type]
+    # `float` would read the code 1_2 as twelve, and a time as a count of NumPy's own unit.
+    if "_" in value if isinstance(value, str) else type(value) in (np.datetime64, np.timedelta64):
         raise ValueError(value)
     return float(value)  # type: ignore[arg-type]
 

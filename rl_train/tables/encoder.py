@@ -1,10 +1,11 @@
 """Turns raw values into features. Needs NumPy alone, so that it can run where a policy serves."""
 
+import enum
 import json
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
@@ -12,9 +13,13 @@ from typing import Any
 import numpy as np
 
 from rl_train.errors import UserError, did_you_mean
-from rl_train.tables import cells
+from rl_train.tables import cells, times
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 1 is the same without `unit` and `bounds`, and is written where neither is needed."""
+
+_OF_TIMES = {"unit", "bounds"}
+_PANDAS_GAPS = ("<NA>", "NaT")
 
 
 @dataclass(frozen=True)
@@ -25,32 +30,55 @@ class NumberColumn:
     mean: float
     deviation: float  # 0 for a constant column, which always encodes as 0
     has_gaps: bool
+    unit: str = ""
+    """One of `times`, for durations or dates. The number is then in seconds."""
+    bounds: tuple[float, float] | None = None
+    """For dates, which later requests lie beyond: a trend is not carried past the fitted ones."""
 
     @property
     def feature_names(self) -> list[str]:
         return [self.name, f"{self.name} is missing"] if self.has_gaps else [self.name]
 
     def parse(self, value: object, row: int | None = None) -> float:
-        if type(value) is float and math.isfinite(value):
-            return value
         try:
-            number = cells.number(value)
+            number = cells.number(value, self.unit)
         except (TypeError, ValueError, OverflowError):
-            number = math.inf
+            number = self._as_count(value)
         if math.isinf(number):
             place = "Column" if row is None else f"Row {row + 1}, column"
-            raise UserError(f"{place} {self.name!r}: {str(value)!r} is not a finite number.")
+            kinds = {"": "finite number", times.DURATION: "duration, like 90 seconds"}
+            kind = kinds.get(self.unit, "date, like 2026-01-31")
+            raise UserError(f"{place} {self.name!r}: {str(value)[:60]!r} is not a {kind}.")
         return number
+
+    def _as_count(self, value: object) -> float:
+        """A date, where the table counted seconds since 1970 or parts of them. Else infinite."""
+        seconds = times.seconds(str(cells.plain(value)), times.DATE)
+        if seconds is None or not self.bounds or self.mean < 1e8:
+            return math.inf
+        return float(seconds * 1000 ** round(math.log(self.mean / 1e9, 1000)))
+
+    def spelling(self, value: object) -> float | str | None:
+        if math.isnan(number := self.parse(value)):
+            return None
+        if self.unit == times.DURATION:
+            return f"{number:f} seconds"
+        return f"{np.datetime64(round(number * 1e6), 'us')}Z" if self.unit else number
 
     def write(self, values: Any, out: np.ndarray) -> None:
         """Fills `out`, zeros of shape [rows, features of this column]."""
-        if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
+        if self.unit:
+            values, places = _distinct(values)
+            numbers = np.array(list(map(self.parse, values)))[places]
+        elif isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
             numbers = values.astype(np.float64, copy=False)
             for row in np.flatnonzero(np.isinf(numbers)):
                 self.parse(numbers[row], int(row))
         else:
             numbers = np.array([self.parse(value, row) for row, value in enumerate(values)])
         gaps = np.isnan(numbers)
+        if self.bounds:
+            numbers = numbers.clip(*self.bounds)
         if self.deviation:
             out[:, 0] = np.where(gaps, 0.0, (numbers - self.mean) / self.deviation)
         if self.has_gaps:
@@ -59,7 +87,10 @@ class NumberColumn:
 
 @dataclass(frozen=True)
 class CategoryColumn:
-    """One-hot over `categories`, where the empty string stands for a missing value."""
+    """A feature for each of `categories`, where the empty string stands for a missing value.
+
+    `a|b` has both the tags `a` and `b`, unless such values were fitted whole.
+    """
 
     name: str
     categories: tuple[str, ...]
@@ -72,28 +103,57 @@ class CategoryColumn:
     def _positions(self) -> dict[str, int]:
         return {category: position for position, category in enumerate(self.categories)}
 
-    def position(self, value: object) -> int:
-        """The index of the value's feature, or -1 for an unseen category."""
-        if isinstance(value, str) and value in self._positions:
-            return self._positions[value]
-        return self._positions.get(self.spelling(value), -1)
+    @cached_property
+    def _by_meaning(self) -> dict[object, str]:
+        found = {cells.meaning(category): category for category in sorted(self.categories)[::-1]}
+        return {key: category for key, category in found.items() if key is not None}
+
+    @cached_property
+    def _has_tags(self) -> bool:
+        return not any(cells.TAG_MARK in category for category in self.categories)
 
     def spelling(self, value: object) -> str:
-        """`pd.NA` and its text are missing, unless that text was fitted as a category."""
-        text = str(value) if cells.is_missing(value) else cells.category(value)
-        if text in cells.PANDAS_GAPS:
-            return text if text in self._positions else cells.MISSING
-        return cells.MISSING if cells.is_missing(value) else text
+        """The category that the value stands for, as it was fitted if it was."""
+        if type(value) is str and value in self._positions:
+            return value
+        if isinstance(value, (list, tuple, set)):
+            value = cells.TAG_MARK.join(map(self.spelling, value))
+        plain = cells.plain(value)
+        # A table may have held such a value as Python prints it, like `Plan.PRO`.
+        printed = None if plain is value else str(value)
+        if printed in self._positions and (isinstance(value, enum.Enum) or printed in _PANDAS_GAPS):
+            return str(value)
+        if (text := cells.category(plain)) in self._positions:
+            return text
+        text = cells.MISSING if text in cells.PRINTED_GAPS else text
+        return self._by_meaning.get(cells.meaning(text, isinstance(plain, str)), text)
+
+    def tags(self, value: object) -> list[str]:
+        """The spelling of each category that the value has, fitted or not."""
+        text = self.spelling(value)
+        if cells.TAG_MARK not in text or not self._has_tags:
+            return [text]
+        parts = filter(str.strip, text.split(cells.TAG_MARK))
+        return list(dict.fromkeys(map(self.spelling, parts))) or [self.spelling(None)]
+
+    def unseen(self, counts: Mapping[Any, int]) -> Counter[str]:
+        """How often each category that was not fitted comes up, given how often each value does."""
+        found: Counter[str] = Counter()
+        for value, count in counts.items():
+            found.update({tag: count for tag in self.tags(value) if tag not in self._positions})
+        return found
 
     def write(self, values: Any, out: np.ndarray) -> int:
         """Fills `out`, zeros of shape [rows, categories], and counts the unseen values."""
-        places: Any = slice(None)
-        if isinstance(values, np.ndarray) and set(map(type, texts := values.tolist())) == {str}:
-            values, places = cells.distinct(texts)
-        positions = np.fromiter(map(self.position, values), np.intp, len(values))[places]
-        rows = np.flatnonzero(positions >= 0)
-        out[rows, positions[rows]] = 1.0
-        return len(positions) - len(rows)
+        values, places = _distinct(values)
+        marks = np.zeros((len(values), len(self.categories) + 1), bool)
+        for row, value in enumerate(values):
+            for tag in self.tags(value):
+                marks[row, self._positions.get(tag, -1)] = True
+        rows, positions = np.divmod(np.flatnonzero(marks[places]), marks.shape[1])
+        is_known = positions < len(self.categories)
+        out[rows[is_known], positions[is_known]] = 1.0
+        return len(rows) - int(is_known.sum())
 
 
 Column = NumberColumn | CategoryColumn
@@ -130,6 +190,28 @@ class Encoder:
             columns.append(NumberColumn(name, mean, deviation, known.size < values.size))
         return cls(columns)
 
+    def grown(self, new: Mapping[str, Counter[str]], room: int) -> tuple["Encoder", np.ndarray]:
+        """With up to `room` more features, and the place of each old feature among them all.
+
+        `new` counts each column's unseen categories, or its gaps under `cells.MISSING`. The
+        commonest are taken. A new feature was 0 in every row so far, so a model's sums stay exact.
+        """
+        ranked = sorted((-n, name, tag) for name, tags in new.items() for tag, n in tags.items())
+        chosen = defaultdict(list)
+        for _, name, tag in ranked[: max(room, 0)]:
+            chosen[name].append(tag)
+        columns: list[Column] = [
+            replace(column, has_gaps=column.has_gaps or column.name in chosen)
+            if isinstance(column, NumberColumn)
+            else replace(column, categories=(*column.categories, *sorted(chosen[column.name])))
+            for column in self.columns
+        ]
+        encoder = Encoder(columns)
+        starts = np.array([start for _, start, _ in encoder._spans], np.intp)
+        moves = starts - np.array([start for _, start, _ in self._spans], np.intp)
+        widths = [stop - start for _, start, stop in self._spans]
+        return encoder, np.arange(self.width) + moves.repeat(widths)
+
     def encode(self, values: Mapping[str, Any], unseen: Counter[str] | None = None) -> np.ndarray:
         """Encodes a mapping of column to a sequence of raw values. Returns [rows, width]."""
         given = [_look_up(values, column.name) for column in self.columns]
@@ -163,17 +245,24 @@ class Encoder:
             value = row[name] if name in row else _look_up(row, name)
             if deviation and type(value) is float and math.isfinite(value):
                 entries[start] = (value - mean) / deviation
-            elif isinstance(column, NumberColumn):
-                number = column.parse(value)
-                if math.isnan(number):
-                    if column.has_gaps:
-                        out[start + 1] = 1.0
-                elif deviation:
-                    out[start] = (number - mean) / deviation
-            elif (position := column.position(value)) >= 0:
-                out[start + position] = 1.0
-            elif unseen is not None:
-                unseen[name] += 1
+            elif isinstance(column, CategoryColumn):
+                positions, is_known = column._positions, True
+                for tag in (
+                    (value,) if type(value) is str and value in positions else column.tags(value)
+                ):
+                    if tag in positions:
+                        entries[start + positions[tag]] = 1.0
+                    else:
+                        is_known = False
+                if not is_known and unseen is not None:
+                    unseen[name] += 1
+            elif math.isnan(number := column.parse(value)):
+                if column.has_gaps:
+                    entries[start + 1] = 1.0
+            elif column.deviation:
+                if column.bounds:
+                    number = min(max(number, column.bounds[0]), column.bounds[1])
+                entries[start] = (number - column.mean) / column.deviation
 
     def plain_row(self, row: Mapping[str, Any]) -> dict[str, float | str | None]:
         """The row's raw values as JSON can hold them. They encode as the row itself does."""
@@ -182,35 +271,45 @@ class Encoder:
             value = row[name] if name in row else _look_up(row, name)
             if deviation and type(value) is float and math.isfinite(value):
                 plain[name] = value
-            elif isinstance(column, NumberColumn):
-                plain[name] = None if math.isnan(number := column.parse(value)) else number
             else:
                 plain[name] = column.spelling(value)
         return plain
 
     def to_json(self) -> str:
         columns = [
-            {"kind": "number" if isinstance(column, NumberColumn) else "category", **asdict(column)}
+            {"kind": "number" if isinstance(column, NumberColumn) else "category"}
+            | {key: value for key, value in asdict(column).items() if value or key not in _OF_TIMES}
             for column in self.columns
         ]
-        return json.dumps({"format_version": FORMAT_VERSION, "columns": columns}, allow_nan=False)
+        version = FORMAT_VERSION if any(_OF_TIMES & column.keys() for column in columns) else 1
+        return json.dumps({"format_version": version, "columns": columns}, allow_nan=False)
 
     @classmethod
     def from_json(cls, text: str) -> "Encoder":
         try:
             saved = json.loads(text)
-            if (version := saved["format_version"]) == FORMAT_VERSION:
+            if (version := saved["format_version"]) in (1, FORMAT_VERSION):
                 return cls([_load_column(column) for column in saved["columns"]])
         except (KeyError, TypeError, ValueError) as error:
             raise UserError(f"This is not a saved encoder, or it is damaged: {error!r}.") from None
         raise UserError(
             f"The encoder was saved in format {version!r}, and this version of rl_train reads "
-            f"format {FORMAT_VERSION}. Upgrade rl_train."
+            f"up to format {FORMAT_VERSION}. Upgrade rl_train."
         )
 
 
 def _scaling(column: Column) -> tuple[float, float]:
-    return (column.mean, column.deviation) if isinstance(column, NumberColumn) else (0.0, 0.0)
+    """The mean and deviation of a column whose floats need nothing else, and zeros for others."""
+    if isinstance(column, CategoryColumn) or column.unit or column.bounds:
+        return 0.0, 0.0
+    return column.mean, column.deviation
+
+
+def _distinct(values: Any) -> tuple[Any, Any]:
+    """The values to parse, and each row's place among them. A table's text is parsed just once."""
+    if isinstance(values, np.ndarray) and set(map(type, texts := values.tolist())) == {str}:
+        return cells.distinct(texts)
+    return values, slice(None)
 
 
 def _load_column(saved: dict[str, Any]) -> Column:
@@ -219,7 +318,10 @@ def _load_column(saved: dict[str, Any]) -> Column:
     mean, deviation = float(saved["mean"]), float(saved["deviation"])
     if saved["kind"] != "number" or not math.isfinite(mean) or not 0 <= deviation < math.inf:
         raise ValueError(saved)
-    return NumberColumn(saved["name"], mean, deviation, bool(saved["has_gaps"]))
+    column = NumberColumn(saved["name"], mean, deviation, bool(saved["has_gaps"]))
+    return replace(
+        column, unit=saved.get("unit", ""), bounds=tuple(saved.get("bounds", ())) or None
+    )
 
 
 def _by_name(names: Sequence[str], matrix: np.ndarray) -> dict[str, np.ndarray]:

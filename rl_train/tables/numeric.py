@@ -39,6 +39,11 @@ def holds_numbers(source: CellSource, column: int) -> bool:
     return max(by_rows, by_values) >= 0.5
 
 
+def has_words(source: CellSource, column: int) -> bool:
+    is_word = f"NOT coalesce(isfinite({plain_number(f'c{column}')}), false)"
+    return column not in source.numbers and bool(_first(source, column, is_word))
+
+
 def number_expression(source: CellSource, column: int, advice: str = "") -> str:
     """SQL for the column as finite doubles, NULL for a gap. Refuses any other cell.
 

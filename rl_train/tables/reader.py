@@ -13,6 +13,7 @@ from rl_train.runtime import memory
 from rl_train.tables import cells, fitting, frames, time_order
 from rl_train.tables.encoder import Column, Encoder, NumberColumn
 from rl_train.tables.numeric import (
+    has_words,
     holds_numbers,
     number_expression,
     percent_expression,
@@ -132,11 +133,12 @@ class Table:
     def sort_by_time(self, column: str) -> None:
         time_order.sort_by(self._source, self._index(column))
 
-    def sort_by_likely_time(self, excluded: Iterable[str]) -> tuple[str, bool] | None:
-        """A column that shows the rows out of time order, and whether they were sorted by it."""
+    def sort_by_likely_time(
+        self, excluded: Iterable[str], may_move: bool = True
+    ) -> time_order.Order:
         names = set(self._by_key.values()) - set(excluded)
         indexes = [i for i, name in enumerate(self._source.names) if name in names]
-        return time_order.sort_by_likely(self._source, indexes)
+        return time_order.sort_by_likely(self._source, indexes, may_move)
 
     def put_first(self, counts: Sequence[int]) -> None:
         """Moves the first `counts[i]` rows of each part to the top. The rest keep their order."""
@@ -162,6 +164,24 @@ class Table:
 
     def count_distinct(self, column: str) -> int:
         return self._source.one(f"SELECT count(DISTINCT c{self._index(column)}) FROM cells")[0]
+
+    def counts(self, column: str, once_for: str | None = None) -> Counter[str]:
+        """How many rows have each text. Rows that share a value of `once_for` count as one."""
+        rows = "*"
+        if once_for:
+            rows = f"DISTINCT coalesce(nullif(c{self._index(once_for)}, ''), rowid::VARCHAR)"
+        text = f"c{self._index(column)}"
+        query = f"SELECT {text}, count({rows}) FROM cells GROUP BY {text} ORDER BY min(rowid)"
+        return Counter(dict(self._source.execute(query).fetchall()))
+
+    def has_words(self, column: str) -> bool:
+        """Whether any cell is neither a plain number nor a gap."""
+        return has_words(self._source, self._index(column))
+
+    def summary(self, column: str) -> tuple[int, float, float]:
+        """How many of a number column's cells are gaps, and the least and greatest of the rest."""
+        numbers = f"SELECT {self._numbers(self._index(column))} AS x FROM cells"
+        return self._source.one(f"SELECT count(*) - count(x), min(x), max(x) FROM ({numbers})")
 
     def numbers(self, column: str, rows: slice = _ALL_ROWS) -> np.ndarray:
         """A column of rewards or the like as float64, unscaled. A gap or NaN is refused.
@@ -254,7 +274,8 @@ class Table:
 
     def _expression(self, column: Column) -> str:
         index = self._index(column.name)
-        return self._numbers(index) if isinstance(column, NumberColumn) else f"c{index}"
+        is_number = isinstance(column, NumberColumn) and not column.unit
+        return self._numbers(index) if is_number else f"c{index}"
 
     def _fetch(self, expressions: list[str], rows: slice) -> list[np.ndarray]:
         start, stop, step = rows.indices(self.num_rows)

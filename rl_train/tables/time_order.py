@@ -2,31 +2,26 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from rl_train.errors import UserError
 from rl_train.tables.cells import GAP_WORDS
 from rl_train.tables.source import CellSource
+from rl_train.tables.times import CALENDARS
 
 # The time of the row itself, unlike `signup_date` or `created_at`, which may be the user's.
 _OWN_TIME = re.compile(
-    r"((event|decision|request|impression|log|unix|epoch)_?)?"
+    r"((event|decision|request|impression|log|unix|epoch|rl_train)_?)?"
     r"(time_?stamp|date_?time|time|date|ts|dt)(_?(utc|ms|us|ns|s))?"
     r"|(decided|logged|served|shown|occurred)_?at|day|index_level_\d+|unnamed_0"
 )
-_TIME_WORD = re.compile(r"time|date|epoch|(^|_)(ts|at)($|_)")
+_TIME_WORD = re.compile(r"time|date|epoch|(^|_)(ts|at|when|created)($|_)")
 _COUNTERS = ("t", "time", "step", "round", "day", "week")
 _SMALLEST_EPOCH = 10**7  # Less may be a duration or an hour. 20260101 is a date.
-_SMALLEST_SERIAL = 30_000  # Spreadsheets count days from 1900.
+SMALLEST_SERIAL = 30_000  # Spreadsheets count days from 1900.
 _NEARLY_ALL = 0.95
 _MIN_STEPS = 10  # Fewer can all go one way by chance.
-
-_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
-_CALENDARS = (
-    ("%d/%m/%y", "%d/%m/%Y", "%d.%m.%y", "%d.%m.%Y", "%d-%m-%y", "%d-%m-%Y"),
-    ("%m/%d/%y", "%m/%d/%Y", "%m-%d-%y", "%m-%d-%Y"),
-    ("%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%d-%b-%y", "%d-%b-%Y"),
-)
+_MIN_ROWS = 30  # for a counter such as `week`, which takes few steps
 
 
 @dataclass(frozen=True)
@@ -45,6 +40,19 @@ class _Times:
     def has_direction(self) -> bool:
         steps = self.rises + self.falls
         return steps >= _MIN_STEPS and max(self.rises, self.falls) >= _NEARLY_ALL * steps
+
+
+@dataclass
+class Order:
+    """What the columns of a table say of the order of its rows."""
+
+    column: str | None = None
+    """The rows are now in the order of this one."""
+    was_changed: bool = False
+    doubt: str | None = None
+    """A column of times that may be the row's own, and does not bear out the order."""
+    times: set[str] = field(default_factory=set)
+    """All the columns that tell when the row itself happened."""
 
 
 def sort_by(source: CellSource, column: int) -> None:
@@ -68,16 +76,13 @@ def sort_by(source: CellSource, column: int) -> None:
             f"{source.path}, column {source.names[column]!r}: times of day cannot order the rows. "
             f"Write them with their dates, like 2026-01-31 14:05:00."
         )
-    _sort(source, times)
+    _sort(source, [times])
 
 
-def sort_by_likely(source: CellSource, columns: Iterable[int]) -> tuple[str, bool] | None:
-    """A column that shows the rows out of time order, and whether they were sorted by it.
-
-    A column is trusted if its name says that it is the row's own time, or if it runs one way.
-    """
+def sort_by_likely(source: CellSource, columns: Iterable[int], may_move: bool) -> Order:
+    """A column is trusted if its name says that it is the row's own time, or if it runs one way."""
     trusted: list[_Times] = []
-    doubted: list[int] = []
+    order, doubted = Order(), list[str]()
     columns = [column for column in columns if column not in source.numbers]
     texts = ", ".join(f"c{column}" for column in columns)
     sample = source.execute(f"SELECT {texts} FROM cells LIMIT 20").fetchall() if columns else []
@@ -90,22 +95,30 @@ def sort_by_likely(source: CellSource, columns: Iterable[int]) -> tuple[str, boo
             continue
         readings = _readings(source, column, numbers)
         if (times := _settled(readings)) is None:
-            if readings or (is_own and is_dated):
-                doubted.append(column)
+            doubted += [source.names[column]] * bool(readings or (is_own and is_dated))
+            order.times.update([source.names[column]] * (is_own and is_dated))
         elif times.is_number and not _is_moment(name, times.least):
-            if (is_own or name in _COUNTERS) and times.has_direction and not times.rises:
-                trusted.append(times)
+            goes_up = times.rises and not times.falls and source.num_rows >= _MIN_ROWS
+            goes_down = times.has_direction and not times.rises
+            trusted += [times] * bool((is_own or name in _COUNTERS) and (goes_up or goes_down))
         elif is_own or times.has_direction:
             trusted.append(times)
         elif times.falls:
-            doubted.append(column)
-    if finest := max(trusted, key=lambda each: (each.distinct, -each.falls), default=None):
-        if finest.falls:
-            _sort(source, finest)
-            return source.names[finest.column], True
-        if finest.rises:
-            return None
-    return (source.names[doubted[0]], False) if doubted else None
+            doubted.append(source.names[column])
+    order.times.update(source.names[each.column] for each in trusted)
+    finest = max(trusted, key=lambda each: (each.distinct, -each.falls), default=None)
+    if may_move and finest and (finest.rises or finest.falls):
+        _sort(source, [finest])
+        order.column, order.was_changed = source.names[finest.column], bool(finest.falls)
+    elif may_move and doubted:
+        order.doubt = doubted[0]
+    return order
+
+
+def counts_time(column: str, least: float, greatest: float) -> bool:
+    """Whether numbers in this range are dates, by their name or as a count since 1970."""
+    is_recent = any(unit <= least <= greatest < 2.2 * unit for unit in (1e9, 1e12, 1e15, 1e18))
+    return is_recent or (may_count_time(column) and _is_moment(_words(column), least))
 
 
 def may_count_time(column: str) -> bool:
@@ -115,16 +128,17 @@ def may_count_time(column: str) -> bool:
 
 
 def _words(name: str) -> str:
-    return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
+    return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", "_", name).casefold().strip("_")
 
 
 def _is_moment(name: str, least: float) -> bool:
     """Whether numbers from `least` up are points in time, and not durations or hours of the day."""
-    is_serial = "date" in name and least >= _SMALLEST_SERIAL
+    is_serial = "date" in name and least >= SMALLEST_SERIAL
     return least >= _SMALLEST_EPOCH or is_serial or name in ("timestamp", "time_stamp", "ts")
 
 
-def _sort(source: CellSource, times: _Times) -> None:
+def _sort(source: CellSource, found: list[_Times]) -> None:
+    (times,) = found
     if times.falls:
         # Where the newest come first, so they do among the rows of one day.
         is_reversed = times.falls > times.rises and (times.has_direction or not times.rises)
@@ -149,9 +163,7 @@ def _expressions(column: int, numbers: bool) -> list[str]:
     text = f"c{column}"
     iso = rf"regexp_matches({text}, '^\d{{4}}\D')"
     found = [f"(CASE WHEN {iso} THEN epoch_us(try_cast({text} AS TIMESTAMPTZ)) END)"]
-    for days in _CALENDARS:
-        formats = [day + clock for day in days for clock in _CLOCKS]
-        found.append(f"epoch_us(try_strptime({text}, {formats!r}))")
+    found += (f"epoch_us(try_strptime({text}, {formats!r}))" for formats in CALENDARS)
     is_known = f"lower({text}) NOT IN {GAP_WORDS!r}"
     clock = rf"CASE WHEN regexp_matches({text}, '^\d\d?:') THEN epoch(try_cast({text} AS TIME)) END"
     number = f"(CASE WHEN {is_known} THEN coalesce(try_cast({text} AS DOUBLE), {clock}) END)"

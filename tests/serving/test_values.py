@@ -10,7 +10,6 @@ from rl_train import UserError
 from rl_train.serving import DecisionLog, Server
 from rl_train.serving.server import FeatureJson
 from rl_train.tables.encoder import CategoryColumn, Encoder, NumberColumn
-from rl_train.tables.values import RequestReader
 
 ROW = {"age": 31, "plan": "pro"}
 Plan = enum.Enum("Plan", {"PRO": "pro"})
@@ -51,8 +50,8 @@ def test_a_wrapped_value_is_served_and_logged_as_the_plain_one_is(served):
 
 
 def test_a_value_keeps_its_printed_form_if_the_model_was_fitted_on_that():
-    reader = RequestReader(Encoder([CategoryColumn("plan", ("<NA>", "Plan.PRO"))]))
-    assert [reader.read({"plan": v})["plan"] for v in (pd.NA, Plan.PRO)] == ["<NA>", "Plan.PRO"]
+    column = CategoryColumn("plan", ("<NA>", "Plan.PRO"))
+    assert [column.spelling(v) for v in (pd.NA, Plan.PRO)] == ["<NA>", "Plan.PRO"]
 
 
 def test_allowed_arms_may_be_wrapped(model_of):

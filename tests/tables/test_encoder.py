@@ -39,7 +39,7 @@ def test_saved_format_is_stable():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (SAVED.replace(": 1,", ": 2,"), "saved in format 2"),
+        (SAVED.replace(": 1,", ": 3,"), "saved in format 3"),
         (SAVED[:-5], "damaged"),
         (SAVED.replace("30.0", "NaN"), "damaged"),
         ("[]", "not a saved encoder"),

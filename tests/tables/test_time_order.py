@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from rl_train.errors import UserError
+from rl_train.tables.time_order import Order
 
 TIMES = [datetime(2026, 1, 25) + timedelta(hours=13 * n) for n in range(24)]
 OLDEST_FIRST = list(range(24))
@@ -33,22 +34,23 @@ def log_of(table_of):
 )
 def test_rows_are_put_oldest_first(log_of, name, order, spell):
     table = log_of(name, order, spell)
-    assert table.sort_by_likely_time(["n"])[1]
+    assert table.sort_by_likely_time(["n"]).was_changed
     assert table.numbers("n").tolist() == OLDEST_FIRST
     assert f"line {order.index(0) + 2}," in table.place(0, "n")
 
 
 def test_a_date_that_may_be_the_users_sorts_nothing_until_it_is_named(log_of):
     table = log_of("signup_date", SHUFFLED)
-    assert table.sort_by_likely_time([]) == ("signup_date", False)
+    assert table.sort_by_likely_time([]) == Order(doubt="signup_date")
     assert table.numbers("n").tolist() == SHUFFLED
     table.sort_by_time("signup_date")
     assert table.numbers("n").tolist() == OLDEST_FIRST
 
 
 def test_a_duration_and_a_log_in_order_raise_no_doubt(log_of):
-    assert log_of("time", SHUFFLED, lambda time: time.hour).sort_by_likely_time([]) is None
-    assert log_of("timestamp", OLDEST_FIRST).sort_by_likely_time([]) is None
+    assert log_of("time", SHUFFLED, lambda time: time.hour).sort_by_likely_time([]) == Order()
+    order = log_of("timestamp", OLDEST_FIRST).sort_by_likely_time([])
+    assert order == Order("timestamp", times={"timestamp"})
 
 
 def test_zones_count(table_of):
