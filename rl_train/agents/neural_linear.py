@@ -18,7 +18,6 @@ from rl_train.agents.reward_network import RewardNetworkAgent
 from rl_train.agents.ridge import Ridge, with_intercept
 from rl_train.components import exploration
 from rl_train.components.networks import MLP
-from rl_train.components.normalization import Normalizer
 from rl_train.components.wrappers import Refitting
 from rl_train.configuration.checks import BatchSize, Count, NonNegative, Positive
 from rl_train.configuration.registry import configurable
@@ -63,9 +62,10 @@ class NeuralLinear(RewardNetworkAgent, Refitting):
         self._normalize: Callable[[Nest], Nest] = lambda observation: observation
         self._renew_normalization: Callable[[], None] | None = None
 
-    def normalize_with(self, normalizer: Normalizer, spec: Nest) -> None:
-        self._normalize, self._renew_normalization = normalizer, normalizer.renew
+    def normalize_with(self, normalize: Callable[[Nest], Nest], renew: Callable[[], None]) -> None:
+        self._normalize, self._renew_normalization = normalize, renew
 
+    def expect_raw(self, spec: Nest) -> None:
         def kept(raw: tf.TensorSpec, seen: tf.TensorSpec) -> tf.TensorSpec:
             is_finer = raw.dtype != seen.dtype and specs.exceeds_float32(raw.dtype)
             return tf.TensorSpec(raw.shape, tf.float64) if is_finer else seen

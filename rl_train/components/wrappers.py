@@ -120,10 +120,11 @@ class Refitting(Agent):
     """
 
     @abstractmethod
-    def normalize_with(self, normalizer: Normalizer, spec: Nest) -> None:
-        """It also applies to acting, and stands still until the agent renews it. `spec` is that of
-        the raw rows, which may be finer than the normalised ones.
-        """
+    def normalize_with(self, normalize: Callable[[Nest], Nest], renew: Callable[[], None]) -> None:
+        """`normalize`, which also applies to acting, stands still until `renew` is called."""
+
+    def expect_raw(self, spec: Nest) -> None:
+        """`spec` is that of the raw rows, which may be finer than the normalised ones."""
 
 
 class Normalized(Wrapper):
@@ -140,7 +141,8 @@ class Normalized(Wrapper):
                 "keeps sums over its past inputs, so their scale must stand still."
             )
         if isinstance(agent := core(self), Refitting):
-            agent.normalize_with(self._normalizer, spec)
+            agent.expect_raw(spec)
+            agent.normalize_with(self._seen, self._normalizer.renew)
 
     def _seen(self, observation: Nest) -> Nest:
         return self._normalizer(observation)
