@@ -42,6 +42,10 @@ def pytest_configure(config):
 
     machine.use_threads(machine.DEFAULT_THREADS)
 
+    import tensorflow as tf
+
+    tf.debugging.disable_traceback_filtering()  # It wraps every op, which slows tracing.
+
 
 @pytest.fixture(autouse=True)
 def collecting_only_this_tests_garbage():
@@ -63,3 +67,29 @@ def forked_workers(monkeypatch):
 @pytest.fixture(autouse=True)
 def in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def without_curves(request, monkeypatch):
+    """Drawing them takes longer than most of these runs."""
+    if not request.node.get_closest_marker("curves"):
+        monkeypatch.setattr("rl_train.experiment.running.Runnable.draws_curves", False)
+
+
+@pytest.fixture
+def without_compiling():
+    """A few steps take far less time than compiling them. Other tests compile every part."""
+    import tensorflow as tf
+
+    tf.config.run_functions_eagerly(True)
+    yield
+    tf.config.run_functions_eagerly(False)
+
+
+@pytest.fixture
+def fake_driver(without_compiling, monkeypatch):
+    """Counts steps and takes none, for tests of a run's folder and of what it shows."""
+    for kind in ("TensorDriver", "HostDriver"):
+        monkeypatch.setattr(
+            f"rl_train.loop.driver.{kind}.run", lambda driver, steps: driver._step.assign_add(steps)
+        )

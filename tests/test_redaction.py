@@ -2,7 +2,6 @@
 
 from functools import partial
 from pathlib import Path
-from unittest import mock
 
 import gymnasium
 import numpy as np
@@ -135,8 +134,7 @@ def market(monkeypatch):
         "train_eval.env = @GymEnv\nGymEnv.id = 'Market-v0'\ntrain_eval.agent = @LinUCB\n"
         "train_eval.num_steps = 20\ntrain_eval.eval_episodes = 1\n"
     )
-    with mock.patch("rl_train.documents.plots.save_curves"):
-        yield
+    yield
     del gymnasium.registry["Market-v0"]
 
 
@@ -146,6 +144,7 @@ def holders(folder="."):
     return [path for path in files if KEY.encode() in path.read_bytes() + bytes(path)]
 
 
+@pytest.mark.usefixtures("fake_driver")
 def test_a_run_stores_no_secret_and_asks_for_it_only_to_build_the_environment(monkeypatch):
     binding = f"GymEnv.kwargs = {{'api_key': '{KEY}'}}"
     run("mine.gin", binding)
@@ -161,6 +160,7 @@ def test_a_run_stores_no_secret_and_asks_for_it_only_to_build_the_environment(mo
     assert holders() == []
 
 
+@pytest.mark.usefixtures("fake_driver")
 def test_stages_and_macros_store_no_secret(monkeypatch):
     monkeypatch.setenv("MY_KEY", KEY)
     line = "GymEnv.kwargs = {'api_key': '<secret:MY_KEY>', 'fee': 1}"
@@ -173,6 +173,7 @@ def test_stages_and_macros_store_no_secret(monkeypatch):
     assert holders("run") == []
 
 
+@pytest.mark.usefixtures("fake_driver")
 def test_a_study_keeps_apart_values_that_hold_a_secret():
     sweep = f"GymEnv.kwargs={[{'api_key': KEY, 'fee': fee} for fee in (0.1, 0.2)]}"
     for _ in range(2):
@@ -206,6 +207,7 @@ def test_a_gin_file_with_a_secret_is_not_packed_for_ray():
         partial(GymEnv, "Market-v0", kwargs={"api_key": KEY}),
     ],
 )
+@pytest.mark.usefixtures("fake_driver")
 def test_python_s_arguments_store_no_secret(env):
     agent = partial(Caller, api_key=KEY)
     rl_train.train_eval(env, agent, root_dir="run", num_steps=20, eval_episodes=0, quiet=True)
@@ -227,6 +229,7 @@ def test_python_s_arguments_store_no_secret(env):
         "GymEnv.kwargs = [{'api_key': '§'}]",
     ],
 )
+@pytest.mark.usefixtures("without_compiling")
 def test_no_error_shows_a_secret(binding, capsys, monkeypatch):
     monkeypatch.setenv("MY_KEY", KEY)
     assert main(["--gin_file=mine.gin", f"--gin_bindings={binding.replace('§', KEY)}"]) != 0

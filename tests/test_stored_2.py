@@ -6,7 +6,6 @@ import shutil
 import sys
 from functools import partial
 from pathlib import Path
-from unittest import mock
 
 import gymnasium
 import numpy as np
@@ -79,20 +78,19 @@ def test_an_unfinished_run_goes_on_under_the_same_command(root, corridor):
 @pytest.mark.parametrize("root", ["function", "lambda"])
 def test_an_unfinished_run_from_python_goes_on_under_the_same_call(root, corridor):
     logged_now = []
-    with mock.patch("rl_train.documents.plots.save_curves"):
-        train_eval(
-            corridor.make if root == "function" else corridor.with_fee(0.3),
-            partial(PPO, rollout_length=24, minibatches=2, epochs=1, network=MLP((4,))),
-            root_dir=root,
-            num_envs=2,
-            num_steps=256,
-            log_every=64,
-            eval_every=128,
-            eval_episodes=2,
-            checkpoints=Checkpoints(keep=1),
-            on_row=logged_now.append,
-            quiet=True,
-        )
+    train_eval(
+        corridor.make if root == "function" else corridor.with_fee(0.3),
+        partial(PPO, rollout_length=24, minibatches=2, epochs=1, network=MLP((4,))),
+        root_dir=root,
+        num_envs=2,
+        num_steps=256,
+        log_every=64,
+        eval_every=128,
+        eval_episodes=2,
+        checkpoints=Checkpoints(keep=1),
+        on_row=logged_now.append,
+        quiet=True,
+    )
     assert [row["step"] for row in logged_now] == [192, 256]
     assert_ended_as_released(root)
 

@@ -2,7 +2,6 @@ import contextlib
 from pathlib import Path
 
 import pytest
-import tensorflow as tf
 from harness import opened
 
 from rl_train import UserError
@@ -28,14 +27,6 @@ TEMPLATES = {
     "sac_gym": ["GymEnv.id = 'Pendulum-v1'"],
     "linucb_dataset": ["DatasetBandit.path = 'table.csv'", "DatasetBandit.label = 'y'"],
 }
-
-
-@pytest.fixture
-def without_compiling():
-    """Two rounds take far less time than compiling them. Other tests compile every part."""
-    tf.config.run_functions_eagerly(True)
-    yield
-    tf.config.run_functions_eagerly(False)
 
 
 # The staged one is built and stepped in test_stages.py.

@@ -8,7 +8,7 @@ import pytest
 from harness import trained
 
 from rl_train import UserError, load_policy, train_eval
-from rl_train.agents import DQN
+from rl_train.agents import DQN, Uniform
 from rl_train.envs import GymEnv
 from rl_train.envs.gym_env import GymFunction
 
@@ -52,13 +52,13 @@ class ByWrapper(gymnasium.Wrapper):
         return self.unwrapped.plan[self.unwrapped.time % 4] * (self.unwrapped.time < 4)
 
 
-def on(make, steps=40, **settings):
-    return trained(partial(GymFunction, make), DQN, steps, eval_episodes=5, **settings)
+def on(make, steps=40, agent=Uniform, **settings):
+    return trained(partial(GymFunction, make), agent, steps, eval_episodes=5, **settings)
 
 
 @pytest.mark.parametrize("make", [ByMethod, ByInfo, ByWrapper])
 def test_a_mask_is_kept_to_unasked_and_all_is_allowed_after_the_time_limit(make):
-    trainer = on(make, num_envs=2)
+    trainer = on(make, agent=DQN, num_envs=2)
     rows = trainer.driver.replay.snapshot(40)
     assert not rows["reward"].any()
     assert trainer.evaluate(0)["eval_return"] == 0
@@ -96,6 +96,7 @@ def test_a_mask_of_the_wrong_size_or_that_comes_late_is_refused():
         on(Late, num_steps=40)
 
 
+@pytest.mark.usefixtures("fake_driver")
 def test_the_loaded_policy_asks_for_the_mask():
     train_eval(ByMethod, DQN, root_dir="run", num_steps=64, eval_episodes=0, quiet=True)
     policy = load_policy("run")

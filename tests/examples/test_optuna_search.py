@@ -1,6 +1,5 @@
 import runpy
 from pathlib import Path
-from unittest import mock
 
 import pytest
 from harness import rows, run
@@ -14,7 +13,6 @@ STEPS = 32_000
 GOOD, HOPELESS = {"learning_rate": 1e-3, "n_step": 10}, {"learning_rate": 1e-5, "n_step": 10}
 
 
-@mock.patch("rl_train.documents.plots.save_curves", mock.Mock())
 def test_a_resumed_search_prunes_a_bad_trial_and_leaves_a_run_that_can_go_on():
     example, root = runpy.run_path(str(EXAMPLE)), Path("search")
     for trials, settings in enumerate((GOOD, HOPELESS), 1):

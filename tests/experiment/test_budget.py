@@ -25,6 +25,8 @@ from rl_train.envs import LinearBandit
 from rl_train.errors import RunWarning
 from rl_train.loop.settings import Plan
 
+pytestmark = pytest.mark.usefixtures("without_compiling")
+
 
 @configurable
 class Clock(Agent):

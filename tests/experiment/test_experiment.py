@@ -23,6 +23,7 @@ def wheel(root_dir="run", steps=100, agent=LinUCB, **settings):
     )
 
 
+@pytest.mark.curves
 def test_a_run_leaves_its_folder_and_calls_back_with_each_evaluation():
     results = []
     wheel(steps=50)
@@ -47,14 +48,15 @@ def test_a_run_leaves_its_folder_and_calls_back_with_each_evaluation():
     ]
 
 
+@pytest.mark.usefixtures("without_compiling")
 def test_config_gin_of_a_run_made_in_python_reproduces_and_continues_it():
     agent = partial(
         DQN, network=MLP((8,)), epsilon=Linear(1, 0, 50), optimizer=Adam(Linear(0.1, 0, 99))
     )
-    settings = {"num_steps": 60, "seed": 4, "rounds": Rounds(2), "eval_episodes": 0, "quiet": True}
+    settings = {"num_steps": 12, "seed": 4, "rounds": Rounds(2), "eval_episodes": 0, "quiet": True}
     first = rl_train.train_eval(partial(CartPole, 30), agent, root_dir="python", **settings)
     assert run("python/config.gin")["parameters_sha256"] == first["parameters_sha256"]
-    assert run("python/config.gin", "train_eval.num_steps = 72", root_dir="python")["steps"] == 72
+    assert run("python/config.gin", "train_eval.num_steps = 16", root_dir="python")["steps"] == 16
 
 
 def test_config_gin_reproduces_a_run_and_runs_share_nothing():
@@ -76,6 +78,7 @@ def test_config_gin_reproduces_a_run_and_runs_share_nothing():
         ("train_eval.seed = 1", "train_eval.seed: 0 there, 1 here"),
     ],
 )
+@pytest.mark.usefixtures("fake_driver")
 def test_another_experiment_on_the_same_folder_is_refused(change, shown):
     run("linucb_wheel", "train_eval.num_steps = 32")
     before = Path("run/config.gin").read_text()
@@ -84,6 +87,7 @@ def test_another_experiment_on_the_same_folder_is_refused(change, shown):
     assert Path("run/config.gin").read_text() == before
 
 
+@pytest.mark.usefixtures("fake_driver")
 def test_a_table_may_move_but_not_change():
     bindings = ["DatasetBandit.label = 'y'", "train_eval.num_steps = 4"]
     for name, last in (("a", 3), ("moved", 3), ("edited", 4)):
@@ -110,6 +114,7 @@ def test_an_oddly_named_folder_recovers_from_damage_and_litter():
     assert rows(root) == rows("unbroken")
 
 
+@pytest.mark.usefixtures("fake_driver")
 def test_a_run_without_checkpoints_is_not_started_over():
     wheel()
     before = rows("run")
@@ -122,6 +127,7 @@ def test_a_run_without_checkpoints_is_not_started_over():
     assert rows("run") == before
 
 
+@pytest.mark.usefixtures("fake_driver")
 def test_a_second_trainer_is_refused_and_a_reader_is_let_in():
     seen = []
 

@@ -23,6 +23,7 @@ hard/Stage.num_steps = 96
 """
 
 
+@pytest.mark.usefixtures("without_compiling")
 def test_the_shipped_stages_carry_weights_and_steps_and_are_ordinary_runs():
     lengths = [f"{name}/Stage.num_steps = 64" for name in ("short", "wide", "long_pole")]
     summary = run(
@@ -38,6 +39,7 @@ def test_the_shipped_stages_carry_weights_and_steps_and_are_ordinary_runs():
     assert (last.step, type(last._agent.optimizer).__name__) == (192, "RMSProp")
 
 
+@pytest.mark.usefixtures("without_compiling")
 def test_totals_run_on_over_stages_and_only_the_last_stage_may_grow():
     Path("staged.gin").write_text(STAGED)
     summary = run("staged.gin")
@@ -82,6 +84,7 @@ def test_a_mistake_in_any_stage_is_refused_before_the_first_trains(binding, mess
     assert not Path("run").exists()
 
 
+@pytest.mark.usefixtures("without_compiling")
 def test_a_stage_that_stops_early_hands_over_and_a_late_signal_is_heard():
     Path("staged.gin").write_text(STAGED)
     rule = ["EarlyStopping.metric = 'episodes'", "EarlyStopping.target = 1"]

@@ -29,13 +29,6 @@ from rl_train.storage.run_folder import RunFolder
 STEPS = 3_200
 TERMS = ("constant", "luck", "push", "effort", "follow", "aim_with", "aim_against")
 
-pytestmark = pytest.mark.usefixtures("no_curves")
-
-
-@pytest.fixture
-def no_curves(monkeypatch):
-    monkeypatch.setattr("rl_train.documents.plots.save_curves", lambda *arguments: None)
-
 
 class Dial(TensorEnv):
     """Shows a cue of ±1 and takes a number, for four steps. `weights` makes its reward of TERMS."""

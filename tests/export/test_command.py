@@ -100,7 +100,10 @@ def inputs_of(case, kind):
     return {"colour_name": np.int32(codes), "size": narrow(SIZES)}
 
 
-def test_every_agents_exports_act_as_it_does_in_a_process_with_only_tensorflow(runs, capfd):
+def test_every_agents_exports_act_as_it_does_in_a_process_with_only_tensorflow(
+    runs, capfd, monkeypatch
+):
+    monkeypatch.setattr(exporter, "OBSERVATIONS", 256)  # An export times each one alone.
     for case in CASES:
         for kind in ("saved_model", "tflite"):
             assert (

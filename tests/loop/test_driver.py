@@ -24,13 +24,17 @@ def test_the_ratio_of_steps_to_updates_holds_for_any_number_of_environments(
     assert trainer.agent.learner_variables()["optimizer/q/adam/count"] == updates
 
 
+@pytest.fixture(scope="module")
+def alone():
+    return trained(LinearBandit, partial(LinUCB, alpha=5), 48)
+
+
 @pytest.mark.parametrize(("num_envs", "round_steps"), [(1, 1), (8, 1), (2, 6)])
-def test_a_linear_agent_learns_from_every_row_exactly_once(num_envs, round_steps):
+def test_a_linear_agent_learns_from_every_row_exactly_once(num_envs, round_steps, alone):
     trainer = trained(LinearBandit, LinUCB, 48, num_envs=num_envs, rounds=Rounds(round_steps))
     gram = trainer.agent.policy_variables()["ridge/gram"].numpy()
     assert gram[:, -1, -1].sum() == 48
     # The contexts depend on the decision's number only, so their total is the same for any batch.
-    alone = trained(LinearBandit, partial(LinUCB, alpha=5), 48)
     np.testing.assert_array_equal(
         gram.sum(axis=0), alone.agent.policy_variables()["ridge/gram"].numpy().sum(axis=0)
     )

@@ -14,11 +14,6 @@ from rl_train.errors import RunWarning
 train = partial(train_eval, agent=Uniform, root_dir="run", quiet=True, eval_episodes=0)
 
 
-@pytest.fixture(autouse=True)
-def no_curves(monkeypatch):
-    monkeypatch.setattr("rl_train.documents.plots.save_curves", lambda *_: None)
-
-
 def test_one_huge_return_spoils_no_later_row():
     class Spiky(LinearBandit):
         def draw(self, state, steps, keys):
@@ -37,6 +32,7 @@ def test_an_episode_that_does_not_end_is_reported_once_and_early():
 
 
 @pytest.mark.parametrize("kept", [slice(0, 1), slice(1, None)])
+@pytest.mark.usefixtures("fake_driver")
 def test_rows_that_a_copy_lost_are_reported(kept):
     run("uniform_linear", "train_eval.num_steps = 320", "train_eval.log_every = 80")
     path = Path("run/metrics.jsonl")

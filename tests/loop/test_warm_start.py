@@ -79,6 +79,7 @@ def test_a_warm_start_keeps_or_resets_the_step_and_applies_only_once(keep_step, 
     assert longer["updates"] == warm["updates"] + 1
 
 
+@pytest.mark.usefixtures("fake_driver")
 def test_a_source_with_nothing_to_give_is_refused():
     run("uniform_linear", "train_eval.num_steps = 8", root_dir="source")
     with pytest.raises(UserError, match="No weights of the source fit"):
@@ -87,6 +88,7 @@ def test_a_source_with_nothing_to_give_is_refused():
         run("linucb_linear", source_dir="source", checkpoint="5")
 
 
+@pytest.mark.usefixtures("without_compiling")
 def test_averaged_weights_are_evaluated_and_exported_and_leave_training_alone():
     bindings = [
         "train_eval.num_steps = 24",

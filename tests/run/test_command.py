@@ -50,6 +50,7 @@ def test_a_users_module_runs_with_no_noise_and_keeps_its_thread_count():
     assert RunFolder("runs/dqn_gym/seed_2").summary()["threads"] == 2
 
 
+@pytest.mark.usefixtures("fake_driver")
 def test_a_terminal_gets_a_bar(monkeypatch):
     reader, writer = pty.openpty()
     with os.fdopen(writer, "w") as terminal:
@@ -63,6 +64,7 @@ def test_a_terminal_gets_a_bar(monkeypatch):
     assert "━" in screen
 
 
+@pytest.mark.usefixtures("fake_driver")
 def test_a_finished_run_says_so(capsys):
     flags = ["--gin_file=uniform_linear", "--root_dir=run"]
     assert run.main(flags) == run.main(flags) == 0

@@ -21,7 +21,7 @@ from rl_train.experiment.gin_plan import GinPlan
 from rl_train.loop.settings import Plan
 from rl_train.run.public import command_for
 
-SHORT = {"num_steps": 64, "eval_episodes": 0}
+SHORT = {"num_steps": 8, "eval_episodes": 0}
 LINES = [f"train_eval.{name} = {value}" for name, value in SHORT.items()]
 
 
@@ -35,8 +35,8 @@ def planned(agent, env=CartPole, env_kwargs=None, **settings):
         yield gin_plan.plan, gin_plan.plan.agent(made.observation_spec, made.action_spec)
 
 
-def test_six_spellings_of_one_experiment_end_with_the_same_parameters(monkeypatch):
-    monkeypatch.setattr("rl_train.documents.plots.save_curves", lambda *_: None)
+@pytest.mark.usefixtures("without_compiling")
+def test_six_spellings_of_one_experiment_end_with_the_same_parameters():
     Path("bare.gin").write_text("train_eval.env = @GymEnv\ntrain_eval.agent = @DQN")
     spellings = [
         ("CartPole-v1", DQN),
@@ -51,7 +51,7 @@ def test_six_spellings_of_one_experiment_end_with_the_same_parameters(monkeypatc
     ]
     assert len({each["parameters_sha256"] for each in found}) == 1
     assert found[0]["updates"] > 0
-    assert load_policy("3").step == 64
+    assert load_policy("3").step == 8
 
 
 @pytest.mark.parametrize("agent", [DQN, C51])

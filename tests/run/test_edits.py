@@ -15,6 +15,8 @@ from rl_train.storage.study_folder import StudyFolder
 from rl_train.study.planning import plan_study
 from rl_train.study.runner import Runner
 
+pytestmark = pytest.mark.usefixtures("without_compiling")
+
 FILES = {
     "shop.py": '''
 import gymnasium, numpy as np

@@ -151,6 +151,7 @@ def test_a_recipe_calls_nothing_but_parts_of_agents():
         ("f = lambda n=1: NotebookCoin(n)", "f = lambda n=2: NotebookCoin(n)"),
     ],
 )
+@pytest.mark.usefixtures("fake_driver")
 def test_lambdas_that_make_different_environments_differ(cell, first, second):
     train_eval(
         cell(
@@ -163,6 +164,7 @@ def test_lambdas_that_make_different_environments_differ(cell, first, second):
         train_eval(cell(second).f, **LAZY)
 
 
+@pytest.mark.usefixtures("fake_driver")
 def test_a_scripts_other_settings_may_change(cell):
     main = cell(CELL + "import argparse\nflags = argparse.Namespace(prize=1, steps=40)")
     cell("f = lambda: NotebookCoin(flags.prize)")
@@ -171,6 +173,7 @@ def test_a_scripts_other_settings_may_change(cell):
     assert train_eval(main.f, Uniform, **SHORT | {"num_steps": 80})["steps"] == 80
 
 
+@pytest.mark.usefixtures("fake_driver")
 def test_what_the_environment_never_names_may_change(cell):
     main = cell(
         CELL.replace("self.prize = prize", "self.prize = self.state = prize['prize']")
@@ -183,6 +186,7 @@ def test_what_the_environment_never_names_may_change(cell):
     assert train_eval(main.f, **LAZY | {"num_steps": 4})["steps"] == 4
 
 
+@pytest.mark.usefixtures("fake_driver")
 def test_other_arguments_of_a_users_network_are_refused(cell):
     main = cell(CELL)
     train_eval("CartPole-v1", partial(DQN, network=main.Wide(4)), **SHORT)

@@ -14,6 +14,8 @@ from rl_train.configuration import catalog
 from rl_train.errors import RunWarning
 from rl_train.storage.run_folder import RunFolder
 
+pytestmark = pytest.mark.usefixtures("without_compiling")
+
 BASE = """
 train_eval.env = @LinearBandit
 train_eval.agent = @Uniform

@@ -32,6 +32,7 @@ def on_a_thread(function):
         return pool.submit(function).result()
 
 
+@pytest.mark.usefixtures("fake_driver")
 def test_a_second_threads_run_is_refused_until_the_first_has_ended():
     second = partial(on_a_thread, partial(run, *SHORT, root_dir="second"))
     with pytest.raises(UserError, match="Another thread"):
@@ -40,6 +41,7 @@ def test_a_second_threads_run_is_refused_until_the_first_has_ended():
     assert second()["steps"] == 128
 
 
+@pytest.mark.usefixtures("fake_driver")
 def test_another_thread_loads_a_policy_between_chunks_and_while_a_callback_waits(monkeypatch):
     run(*SHORT, "LinUCB.alpha = 3", root_dir="old")
     seen, loading = [], []
@@ -105,6 +107,7 @@ def test_an_environments_exit_does_not_pass_for_success(capsys):
     assert "Error: The run did not finish" in capsys.readouterr().err
 
 
+@pytest.mark.usefixtures("fake_driver")
 def test_the_callers_own_exit_passes_and_its_gin_is_as_it_was():
     gin.parse_config("mine = 7")
     try:
