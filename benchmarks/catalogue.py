@@ -9,13 +9,10 @@ setting given. The table goes into results/catalogue.md.
 """
 
 import argparse
-import contextlib
 import csv
-import io
-import tempfile
 
 import numpy as np
-from page import RESULTS, write_results
+from page import RESULTS, in_a_new_folder, write_results
 from vowpalwabbit import Workspace
 
 from rl_train import logged
@@ -130,15 +127,6 @@ def vowpal_wabbit(shop, seed, exploration):
         for lines in examples if day < DAYS - 1 else ():
             learner.learn(lines)
     return total / ((DAYS - 1) * VISITORS)
-
-
-def in_a_new_folder(function, *arguments):
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        contextlib.chdir(folder),
-        contextlib.redirect_stdout(io.StringIO()),
-    ):
-        return function(*arguments)
 
 
 def rates(shop, seed):

@@ -11,7 +11,8 @@ import statistics
 import time
 
 import numpy as np
-from catalogue import FEATURES, as_text, in_a_new_folder, item_lines, named, workspace, write
+from catalogue import FEATURES, as_text, item_lines, named, workspace, write
+from page import in_a_new_folder
 
 from rl_train import logged
 from rl_train.serving import DecisionLog, Server

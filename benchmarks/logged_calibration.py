@@ -4,7 +4,7 @@
     python benchmarks/logged_calibration.py intervals [--logs=200]
 
 `verdicts` counts the logs in which a candidate is called better, with equal arms and with a real
-difference, for loggers of many shapes. It runs under release 1's Python too, on the same logs.
+difference, for loggers of many shapes.
 
 `intervals` measures coverage on scikit-learn's digits. The logger favours one arm for each image,
 right for half of them, and plays uniformly half the time. Rows are drawn from the table, so a
@@ -29,8 +29,7 @@ DIGITS = load_digits()
 FEATURES = Encoder.for_numbers(DIGITS.feature_names, DIGITS.data).encode_matrix(DIGITS.data)
 PAYS = np.eye(10)[DIGITS.target]
 ALL_ARMS = np.ones(PAYS.shape, bool)
-FIXED = [f"{agent}.{name}=1" for agent in ("LinUCB", "LinTS") for name in ("alpha", "prior_weight")]
-AGENTS = candidates(["Uniform", "LinUCB", "LinTS"], FIXED)
+AGENTS = candidates(["Uniform", "LinUCB", "LinTS"])
 RIVALS = candidates(
     ["LinUCB", "LinTS"],
     swept=[
@@ -59,10 +58,8 @@ def simulate(count, random):
 
 
 def true_value(policy):
-    if policy is None:
-        return PAYS.mean()
-    chances = policy.probabilities(policy.settings.inputs(FEATURES), ALL_ARMS, DEFAULT_FLOOR)
-    return (chances * PAYS).sum(axis=1).mean()
+    blank = np.zeros(len(PAYS))
+    return (policy.chances(Rows(FEATURES, blank, blank, blank, ALL_ARMS)) * PAYS).sum(axis=1).mean()
 
 
 def coverage(rows, random):
@@ -72,8 +69,9 @@ def coverage(rows, random):
     for agent in AGENTS:
         truth = np.mean([true_value(fitted.policy(agent, sorted(folds - {k}))) for k in folds])
         for name, estimate in estimators.estimate(fitted.terms(agent)).items():
-            low, high = estimate.value.interval()
-            yield f"{agent.name} {name} covers", low <= truth <= high
+            if name != "dm":  # It has no interval.
+                low, high = estimate.value.interval()
+                yield f"{agent.name} {name} covers", low <= truth <= high
 
 
 def any_fixed_policy_better(images, rows, random):
@@ -165,8 +163,7 @@ def shaped_log(shape, count, lift, random, logged=False):
 
 def count_verdicts(flags):
     warnings.simplefilter("ignore")
-    names = flags.agents.split(",")
-    chosen = candidates(names, [each for each in FIXED if each.partition(".")[0] in names])
+    chosen = candidates(flags.agents.split(","), flags.gin_bindings)
     for shape in flags.only or SHAPES:
         for lift in flags.lifts:
             winners, differences = 0, []
@@ -190,6 +187,7 @@ def main():
     parser.add_argument("--rows", type=int, default=2000)
     parser.add_argument("--first_seed", type=int, default=2000)
     parser.add_argument("--agents", default="Uniform,LinUCB")
+    parser.add_argument("--gin_bindings", nargs="+", default=[])
     parser.add_argument("--only", nargs="+", choices=SHAPES)
     parser.add_argument("--lifts", nargs="+", type=float, default=[0, 0.16])
     parser.add_argument("--propensities", action="store_true", help="log the true ones")

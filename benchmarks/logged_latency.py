@@ -27,9 +27,9 @@ def contenders(agent, folder):
     features, arms = random.normal(size=(5000, 20)), random.integers(10, size=5000)
     rewards = (random.random(5000) < 0.3).astype(float)
     encoder, sums = Encoder.for_numbers(NAMES, features), Sums.zeros(10, 21)
-    sums.append(Settings().inputs(encoder.encode_matrix(features)), arms, rewards, 1.0)
+    sums.add(Settings().inputs(encoder.encode_matrix(features)), arms, rewards, np.ones(5000))
     fixed = {"alpha": 1, "prior_weight": 1}  # As MABWiser has them.
-    save_model(folder, agent, fixed, range(10), encoder, sums.gram, sums.moment, sums.counts)
+    save_model(folder, agent, fixed, range(10), encoder, **vars(sums))
     peer = MAB(list(range(10)), getattr(LearningPolicy, agent)(alpha=1.0))
     peer.fit(arms, rewards, features)
     named = [dict(zip(NAMES, row, strict=True)) for row in features[:200].tolist()]

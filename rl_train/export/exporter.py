@@ -150,8 +150,8 @@ def compare(
 
 def _write_numpy(policy: Exportable, path: Path) -> Served:
     from rl_train.agents.linear import LinearAgent
-    from rl_train.linear_model.model import Model, kept, save_model
-    from rl_train.linear_model.ridge import LinearPolicy, Settings, Sums
+    from rl_train.linear_model.model import Model, save_model
+    from rl_train.linear_model.ridge import SeparateRewards, Settings, Sums
     from rl_train.tables.encoder import Encoder, NumberColumn
 
     agent, signature = policy._agent, policy._signature
@@ -168,18 +168,19 @@ def _write_numpy(policy: Exportable, path: Path) -> Served:
     )
     numbers = signature.actions.for_env(np.arange(DiscreteActions.of(signature.action_spec).count))
     settings = {each.name: getattr(agent, each.name) for each in fields(Settings)}
-    sums = [agent.policy_variables()[f"ridge/{n}"].numpy() for n in kept(Settings(**settings))]
+    held = agent.policy_variables()
+    names = [each.name for each in fields(Sums) if f"ridge/{each.name}" in held]
     save_model(
         path,
         type(agent).__name__,
         settings,
         signature.arms or list(map(str, numbers)),
         signature.encoder or unchanged,
-        *sums,
+        **{name: held[f"ridge/{name}"].numpy() for name in names},
     )
     model = Model.read(path)
     assert isinstance(model.sums, Sums)
-    served = LinearPolicy(model.agent, model.settings, model.sums)
+    served = SeparateRewards(model.agent, model.settings, model.sums)
 
     def act(named: Named) -> Named:
         means, _ = served.scores(model.settings.inputs(named["features"]))

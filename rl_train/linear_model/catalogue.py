@@ -27,18 +27,19 @@ class Catalogue:
     encoder: Encoder
 
     def describe(
-        self, sums: SharedSums, arms: Mapping[str, int], values: Mapping[str, Sequence[Any]]
+        self, sums: list[SharedSums], arms: Mapping[str, int], values: Mapping[str, Sequence[Any]]
     ) -> None:
         """Gives `arms`, by name and index, the raw `values` that each column has for them."""
         if not self.encoder.width:
             return
         self._add_categories(sums, values)
         features = self.encoder.encode(values)
-        self._check_scale(features, list(arms), np.abs(sums.arm_inputs[:, :-1]).max(axis=0))
-        sums.set_features(np.fromiter(arms.values(), np.intp), features)
+        self._check_scale(features, list(arms), np.abs(sums[0].arm_inputs[:, :-1]).max(axis=0))
+        for each in sums:
+            each.set_features(np.fromiter(arms.values(), np.intp), features)
 
-    def _add_categories(self, sums: SharedSums, values: Mapping[str, Sequence[Any]]) -> None:
-        room = MAX_INPUTS // sums.arm_contexts.shape[1] - sums.arm_inputs.shape[1]
+    def _add_categories(self, sums: list[SharedSums], values: Mapping[str, Sequence[Any]]) -> None:
+        room = MAX_INPUTS // sums[0].arm_contexts.shape[1] - sums[0].arm_inputs.shape[1]
         columns = (each for each in self.encoder.columns if isinstance(each, CategoryColumn))
         new = {column.name: _new_categories(column, values[column.name]) for column in columns}
         encoder, places = self.encoder.grown(new, room)
@@ -51,10 +52,10 @@ class Catalogue:
                 )
         if encoder.width > self.encoder.width:
             self.encoder = encoder
-            sums.widen(np.append(places, encoder.width), encoder.width + 1)
+            for each in sums:
+                each.widen_arms(np.append(places, encoder.width), encoder.width + 1)
 
     def _check_scale(self, features: np.ndarray, names: list[str], largest: np.ndarray) -> None:
-        """An arm far from all others is the least known, so it would be shown to everyone."""
         sizes = np.abs(features)
         for place in np.flatnonzero(sizes.max(axis=0) > np.maximum(_FAR, 3 * largest)):
             row, name = sizes[:, place].argmax(), self.encoder.feature_names[place]
@@ -64,7 +65,7 @@ class Catalogue:
             )
             if sizes[row, place] > _TOO_FAR:
                 raise UserError(f"{fact}, which is too far for this model.")
-            warn(f"{fact}. Check its units, or the arm may be shown far too often.")
+            warn(f"{fact}. Check its units. It gets only a trial until it has rows of its own.")
 
 
 def check_size(context: Encoder, arm: Encoder) -> None:

@@ -6,7 +6,7 @@ import os
 import re
 import zipfile
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,9 @@ import numpy as np
 
 from rl_train.configuration.checks import local_path
 from rl_train.errors import UserError, did_you_mean, warn
-from rl_train.linear_model import catalogue, shared_fit
+from rl_train.linear_model import catalogue, migrations, shared_fit
 from rl_train.linear_model.catalogue import Catalogue
+from rl_train.linear_model.experience import Experience, RewardRange
 from rl_train.linear_model.ridge import AGENTS, Settings, Sums
 from rl_train.linear_model.shared_sums import SharedSums
 from rl_train.storage import files
@@ -24,11 +25,12 @@ from rl_train.tables import cells, values
 from rl_train.tables.encoder import Encoder
 from rl_train.tables.values import MAX_TEXT
 
-FORMAT_VERSION = 2
-"""Version 1 is the same without 'auto', positions and arms' features, and so is read as it is."""
+FORMAT_VERSION = 3
 FILE_NAME = "model.npz"
 MAX_ARMS = 1_000
 """In use at one time. Retired arms do not count."""
+
+_WEIGHTED = "weighted_"
 
 
 @dataclass
@@ -37,15 +39,21 @@ class Model:
     settings: Settings
     arms: list[str]
     encoder: Encoder
-    sums: Sums | SharedSums
+    experience: Experience
     retired: list[str] = field(default_factory=list)
     generation: int = 0
     """The number, in the database of seen ids, of the last update that it has learnt from."""
     catalogue: Catalogue | None = None
     """If the arms have features. They then share one regression, and `sums` are `SharedSums`."""
+    reward_range: RewardRange = field(default_factory=RewardRange)
 
     def __post_init__(self) -> None:
         self.indexes = {arm: index for index, arm in enumerate(self.arms)}
+
+    @property
+    def sums(self) -> Sums | SharedSums:
+        """Those without weights."""
+        return self.experience.plain
 
     @property
     def width(self) -> int:
@@ -104,11 +112,16 @@ class Model:
                 f"Retire some."
             )
         if new:
-            self.sums.add_arms(len(new))
+            self.experience.add_arms(len(new))
         if features is not None:
-            assert isinstance(self.sums, SharedSums)
             indexes = {name: self.indexes[name] for name in listed}
-            self.require_catalogue().describe(self.sums, indexes, features)
+            self.require_catalogue().describe(self.experience.both, indexes, features)
+
+    def widen(self, encoder: Encoder, places: np.ndarray) -> None:
+        """Takes a wider encoder, in which the old features are at `places`."""
+        self.encoder = encoder
+        for sums in self.experience.both:
+            sums.widen(np.append(places, range(encoder.width, self.width)).astype(int), self.width)
 
     def require_catalogue(self) -> Catalogue:
         if self.catalogue is None:
@@ -126,23 +139,25 @@ class Model:
         if self.agent not in AGENTS:
             raise UserError(f"Only LinUCB and LinTS can be served from NumPy, not {self.agent}.")
         shape = (len(self.arms), self.width)
-        if not self.sums.fits(*shape) or len(self.indexes) < shape[0]:
+        fit = (sums.fits(*shape) for sums in self.experience.both)
+        if not all(fit) or len(self.indexes) < shape[0]:
             found = [array.shape for array in self._arrays().values()]
             raise UserError(f"Arrays of shapes {found} do not fit (arms, inputs) = {shape}.")
         if not all(np.isfinite(array).all() for array in self._arrays().values()):
             raise UserError("The model's sums are not finite: a feature or reward is too large.")
 
     def _arrays(self) -> dict[str, np.ndarray]:
-        if isinstance(self.sums, SharedSums):
+        if (weighted := self.experience.weighted) is None:
             return vars(self.sums)
-        names = (*kept(self.settings), *["by_position"] * bool(self.sums.by_position.size))
-        return {name: getattr(self.sums, name) for name in names}
+        others = {_WEIGHTED + name: array for name, array in vars(weighted).items()}
+        return vars(self.sums) | others | {"weight_squares": self.experience.squares}
 
     def write(self, folder: Path) -> None:
         """One rename replaces the file, so a reader finds the old model or the new one."""
         self.check()
         if isinstance(self.sums, SharedSums) and self.settings.prior_weight == "auto":
-            shared_fit.choose_priors(self.sums)  # They are stored, so that no server has to search.
+            # They are stored, so that no server has to search.
+            self.sums.priors = np.array(shared_fit.choose_priors(self.experience.balanced()))
         record = {
             "format_version": FORMAT_VERSION,
             "agent": self.agent,
@@ -151,6 +166,7 @@ class Model:
             "retired": self.retired,
             "generation": self.generation,
             "encoder": json.loads(self.encoder.to_json()),
+            "reward_range": [self.reward_range.extremes.tolist(), self.reward_range.count],
         }
         if self.catalogue:
             encoder = json.loads(self.catalogue.encoder.to_json())
@@ -167,25 +183,35 @@ class Model:
             with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
                 record = json.loads(stored["json"].tobytes())
                 files.check_version(path, record["format_version"], FORMAT_VERSION)
-                settings = Settings.of(record["agent"], record["settings"])
-                if table := record.get("catalogue"):
-                    names = [each.name for each in fields(SharedSums)]
-                    sums: Sums | SharedSums = SharedSums(*(stored[name] for name in names))
-                else:
-                    arrays = {name: stored[name] for name in kept(settings)}
-                    sums = Sums.of(**arrays, by_position=stored.get("by_position"))
+                arrays = {name: stored[name] for name in stored if name != "json"}
+            settings, table = (
+                Settings.of(record["agent"], record["settings"]),
+                record.get("catalogue"),
+            )
+            experience = _experience(arrays, None if table else settings)
             encoder = Encoder.from_json(json.dumps(record["encoder"]))
-            model = cls(record["agent"], settings, record["arms"], encoder, sums)
+            model = cls(record["agent"], settings, record["arms"], encoder, experience)
+            extremes, count = record.get("reward_range", ([], 0))
+            model.reward_range = RewardRange(np.array(extremes, float), count)
             model.retired, model.generation = record["retired"], record["generation"]
             if table:
                 encoder = Encoder.from_json(json.dumps(table["encoder"]))
                 model.catalogue = Catalogue(table["key"], encoder)
         except UserError:
             raise
-        except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
+        except (ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile):
             raise UserError(f"{path} is damaged, or is not a model of rl_train.") from None
         model.check()
         return model
+
+
+def _experience(arrays: dict[str, np.ndarray], separate: Settings | None) -> Experience:
+    """`separate` are the settings of a model that has a regression for each arm."""
+    squares = arrays.pop("weight_squares", np.zeros(0))
+    names = [name for name in arrays if name.startswith(_WEIGHTED)]
+    weighted = {name.removeprefix(_WEIGHTED): arrays.pop(name) for name in names}
+    plain: Any = migrations.separate(arrays, separate) if separate else migrations.shared(arrays)
+    return Experience(plain, type(plain)(**weighted) if weighted else None, squares)
 
 
 def check_new_arms(names: Sequence[str], arms: Sequence[str]) -> None:
@@ -201,32 +227,17 @@ def check_new_arms(names: Sequence[str], arms: Sequence[str]) -> None:
             warn(f"{message} If it is a slip, retire it.")
 
 
-def kept(settings: Settings) -> tuple[str, ...]:
-    """The names of the sums that a model with these settings needs, and stores."""
-    return ("gram", "moment", "counts", *(("input_sums", "totals") if settings.is_auto else ()))
-
-
 def save_model(
     path: str | os.PathLike[str],
     agent: str,
     settings: Mapping[str, Any],
     arms: Sequence[object],
     encoder: Encoder,
-    gram: np.ndarray,
-    moment: np.ndarray,
-    counts: np.ndarray,
-    input_sums: np.ndarray | None = None,
-    totals: np.ndarray | None = None,
-    by_position: np.ndarray | None = None,
+    **arrays: np.ndarray,
 ) -> None:
     """Makes `path` the folder of a new model, from a linear agent's `ridge/` arrays."""
-    if agent not in AGENTS:
-        raise UserError(f"Only LinUCB and LinTS can be served from NumPy, not {agent}.")
-    sums = Sums.of(gram, moment, counts, input_sums, totals, by_position)
-    names = [cells.category(arm) for arm in arms]
-    model = Model(agent, Settings.of(agent, settings), names, encoder, sums)
-    if model.settings.is_auto and (input_sums is None or totals is None):
-        raise UserError("A model with an 'auto' setting needs `input_sums` and `totals` too.")
+    values, names = Settings.of(agent, settings), [cells.category(arm) for arm in arms]
+    model = Model(agent, values, names, encoder, _experience(arrays, values))
     model.check()
     folder = local_path(path)
     with locked(folder):

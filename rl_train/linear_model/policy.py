@@ -1,4 +1,11 @@
-"""From each arm's score to the chances of what is shown, for either kind of model."""
+"""A served policy: a reward model, and the rule that turns its predictions into exact chances.
+
+A served model learns only between batches, so a bonus for being unknown would give one arm all the
+traffic until the next update. Here the leader is the arm with the highest *lower* bound. The agent,
+LinUCB or LinTS, says what it would like to try instead, and of each wish it is granted a share that
+falls as the inverse of the gap between the lower bounds, as in SquareCB (Foster and Rakhlin, 2020).
+The leader gets the rest. The constants are in units of the rewards' noise.
+"""
 
 import abc
 
@@ -10,32 +17,51 @@ from rl_train.linear_model.ranking import Ranking
 
 LARGEST_INPUT = 1e100
 """Past it, sums of squares could overflow."""
+TRIAL_SHARE = 0.025
+"""Of the decisions, for all the arms together that are too little known to be trusted with more."""
+
+_GAP_WEIGHT = 60.0  # An arm whose lower bound is behind by 1/60 is granted half of its wish.
+_ERRORS = 2.0
+# Clicks and sales are skewed, so one lucky row can lie many errors above the mean. As in
+# Bernstein's bound, an arm also loses this much divided by its rows, unless others have as few.
+_SKEW, _AS_FEW = 15.0, 4.0
 
 
-class SolvedPolicy(abc.ABC):
-    """An agent with its regression solved. `inputs` are [B, width], and results [B, arms]."""
+class RewardModel(abc.ABC):
+    """`inputs` are [B, width], and results [B, arms]."""
 
-    samples: bool
-    """Whether it is Thompson sampling."""
+    noise: float
+    """The standard deviation of a reward."""
+    alphas: float | np.ndarray
+    """The agent's α, for all arms or for each."""
+    rows: np.ndarray
+    """[arms]: how many rows speak for each."""
+    errors: np.ndarray
+    """[arms]: the standard error of each one's mean reward."""
 
     @abc.abstractmethod
+    def predict(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each arm's expected reward xᵀθ, and its width √(xᵀA⁻¹x)."""
+
     def scores(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each arm's expected reward xᵀθ, and its exploration term α √(xᵀA⁻¹x)."""
+        """Each arm's expected reward, and the agent's exploration term."""
+        means, widths = self.predict(inputs)
+        return means, self.alphas * widths
+
+
+class Policy:
+    def __init__(self, rewards: RewardModel, samples: bool) -> None:
+        """`samples` says that the agent is Thompson sampling."""
+        self.rewards, self._samples = rewards, samples
+        scarcity = np.maximum(1 / (rewards.rows + 1) - _AS_FEW / (rewards.rows.max() + 1), 0)
+        self._handicaps = _SKEW * rewards.noise * scarcity
+        self._least_doubts = _ERRORS * rewards.errors
+        self._unit = rewards.noise / _GAP_WEIGHT
 
     def probabilities(self, inputs: np.ndarray, allowed: np.ndarray, floor: float) -> np.ndarray:
+        """A share `floor` of the decisions is uniform."""
         chances, _ = self._choice(inputs, allowed)
-        return (1 - floor) * chances + floor * probabilities.uniform(allowed)
-
-    def probabilities_of_one(
-        self, inputs: np.ndarray, allowed: np.ndarray, floor: float
-    ) -> np.ndarray:
-        """The same bits for a batch of one, in fewer calls. `allowed` and the result are [arms]."""
-        if self.samples:
-            return self.probabilities(inputs, allowed[None], floor)[0]
-        *_, bounds = self._bounded(inputs)
-        chances = allowed * (floor * (1 / np.count_nonzero(allowed)))
-        chances[np.where(allowed, bounds, -np.inf).argmax()] += 1 - floor
-        return chances
+        return (1 - floor) * chances + allowed * (floor / allowed.sum(axis=1, keepdims=True))
 
     def ranking(
         self, inputs: np.ndarray, allowed: np.ndarray, floor: float, length: int
@@ -43,21 +69,20 @@ class SolvedPolicy(abc.ABC):
         return Ranking(*self._choice(inputs, allowed), allowed, floor, length)
 
     def _choice(self, inputs: np.ndarray, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The agent's chance of choosing each arm, and the arms' upper bounds."""
-        means, spreads, bounds = self._bounded(inputs)
-        if self.samples:
-            return self._thompson(means, spreads, allowed), bounds
-        return probabilities.greedy(bounds, allowed), bounds
-
-    def _bounded(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The scores, and the upper bounds that they add up to."""
+        """Each arm's chance and its lower bound."""
         if np.abs(inputs).max(initial=0) > LARGEST_INPUT:
             raise UserError("A feature is too large for this model.")
-        means, spreads = self.scores(inputs)
-        return means, spreads, self._comparable(means + spreads)
-
-    def _comparable(self, bounds: np.ndarray) -> np.ndarray:
-        return bounds
-
-    def _thompson(self, means: np.ndarray, spreads: np.ndarray, allowed: np.ndarray) -> np.ndarray:
-        return probabilities.thompson(means, spreads, allowed)
+        means, widths = self.rewards.predict(inputs)
+        doubts = np.maximum(self.rewards.noise * widths, self._least_doubts) + self._handicaps
+        bounds = np.where(allowed, means - doubts, -np.inf)
+        leaders = np.arange(len(means)), bounds.argmax(axis=1)
+        spreads = self.rewards.alphas * widths
+        if self._samples:
+            chances = probabilities.thompson(means, spreads, allowed)
+        else:  # Every arm that might beat the leader, by as much as it might.
+            chances = np.maximum(means - means[leaders][:, None] + spreads, 0) * allowed
+            chances /= chances.sum(axis=1, keepdims=True) + 1e-300
+        gaps = bounds[leaders][:, None] - bounds + self._unit
+        chances *= TRIAL_SHARE + (1 - TRIAL_SHARE) * self._unit / gaps
+        chances[leaders] += 1 - chances.sum(axis=1)
+        return chances, bounds

@@ -6,6 +6,7 @@ of Frisch, Waugh and Lovell.
 """
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 MAX_EFFECTS = 50
 """Later positions share the effect of the last of these."""
@@ -32,3 +33,10 @@ def removal(residual_squares: np.ndarray) -> np.ndarray:
 def padded(array: np.ndarray, *shape: int) -> np.ndarray:
     """With zeros after its end on each axis."""
     return np.pad(array, [(0, new - old) for new, old in zip(shape, array.shape, strict=True)])
+
+
+def spread(array: np.ndarray, places: ArrayLike, length: int, axis: int = 0) -> np.ndarray:
+    """With that axis made `length` long, its entries at `places`, and zeros between them."""
+    found = np.zeros((*array.shape[:axis], length, *array.shape[axis + 1 :]))
+    np.moveaxis(found, axis, 0)[np.asarray(places)] = np.moveaxis(array, axis, 0)
+    return found

@@ -5,7 +5,9 @@ import math
 
 import numpy as np
 
-DEFAULT_FLOOR = 0.05
+DEFAULT_FLOOR = 0.02
+SHORTLIST = 200
+"""LinTS draws among this many arms at most, since its quadrature costs far more than a score."""
 
 _REACH = 4.5  # standard deviations; the chance beyond is 3e-6
 _STEPS = np.linspace(0, 1, 48)
@@ -17,12 +19,22 @@ def uniform(allowed: np.ndarray) -> np.ndarray:
 
 
 def greedy(scores: np.ndarray, allowed: np.ndarray) -> np.ndarray:
-    """The first allowed arm wins a tie, as in the TensorFlow agents' `exploration.greedy`."""
+    """The first allowed arm wins a tie."""
     best = np.where(allowed, scores, -np.inf).argmax(axis=1)
     return (np.arange(scores.shape[1]) == best[:, None]).astype(float)
 
 
 def thompson(means: np.ndarray, deviations: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+    if means.shape[1] <= SHORTLIST:
+        return _highest(means, deviations, allowed)
+    hopes = np.where(allowed, means + 2 * deviations, -np.inf)
+    best = np.arange(len(means))[:, None], hopes.argpartition(-SHORTLIST)[:, -SHORTLIST:]
+    chances = np.zeros(means.shape)
+    chances[best] = _highest(means[best], deviations[best], allowed[best])
+    return chances
+
+
+def _highest(means: np.ndarray, deviations: np.ndarray, allowed: np.ndarray) -> np.ndarray:
     """The chance that each of independent normal scores is the highest, by quadrature.
 
     The highest score has the distribution function G = Π Fₐ, and of each rise in G an arm's share

@@ -1,7 +1,7 @@
 """The ranking that a policy shows, and the exact chance of each arm at each position.
 
 A share `floor` of the rankings is a uniform shuffle of the allowed arms. In the others the first
-arm is the agent's own choice, and the rest follow in the order of their upper bounds.
+arm is chosen as in a single decision, and the rest follow in the order of their lower bounds.
 """
 
 from collections.abc import Callable
@@ -13,7 +13,7 @@ class Ranking:
     def __init__(
         self, first: np.ndarray, bounds: np.ndarray, allowed: np.ndarray, floor: float, length: int
     ) -> None:
-        """`first` is the agent's chance of choosing each arm. The arrays are [B, arms]."""
+        """`first` is each arm's chance of coming first. The arrays are [B, arms]."""
         self._first, self._allowed, self._floor = first, allowed, floor
         self._rows = np.arange(len(first))[:, None]
         left = np.where(allowed, bounds, -np.inf)

@@ -11,8 +11,8 @@ from rl_train.configuration.checks import NonNegative, Positive, checked
 from rl_train.errors import UserError, did_you_mean
 from rl_train.linear_model import positions as by_position
 from rl_train.linear_model import tuning
-from rl_train.linear_model.policy import SolvedPolicy
-from rl_train.linear_model.positions import padded
+from rl_train.linear_model.policy import RewardModel
+from rl_train.linear_model.positions import padded, spread
 from rl_train.linear_model.tuning import Auto
 
 AGENTS = ("LinUCB", "LinTS")
@@ -64,7 +64,7 @@ class Sums:
     counts: np.ndarray
     """The number of rows [arms]."""
     input_sums: np.ndarray
-    """Σ w x [arms, width]. Only 'auto' needs these and the next."""
+    """Σ w x [arms, width]."""
     totals: np.ndarray
     """Σ w t tᵀ for t = (r, 1): [arms, 2, 2]."""
     by_position: np.ndarray
@@ -72,30 +72,21 @@ class Sums:
 
     @classmethod
     def zeros(cls, num_arms: int, width: int) -> "Sums":
-        shape = (num_arms, width)
-        return cls.of(np.zeros((*shape, width)), np.zeros(shape), np.zeros(num_arms, np.int64))
+        shape, counts = (num_arms, width), np.zeros(num_arms, np.int64)
+        others = (shape, (num_arms, 2, 2), (num_arms, width + 2, 0))
+        return cls(np.zeros((*shape, width)), np.zeros(shape), counts, *map(np.zeros, others))
 
-    @classmethod
-    def of(
-        cls,
-        gram: np.ndarray,
-        moment: np.ndarray,
-        counts: np.ndarray,
-        input_sums: np.ndarray | None = None,
-        totals: np.ndarray | None = None,
-        by_position: np.ndarray | None = None,
-    ) -> "Sums":
-        """Only 'auto' needs `input_sums` and `totals`, and only rankings `by_position`."""
-        if by_position is None:
-            by_position = np.zeros((len(counts), np.shape(moment)[-1] + 2, 0))
-        return cls(
-            np.asarray(gram, float),
-            np.asarray(moment, float),
-            np.asarray(counts, np.int64),
-            np.zeros(np.shape(moment)) if input_sums is None else np.asarray(input_sums, float),
-            np.zeros((*np.shape(counts), 2, 2)) if totals is None else np.asarray(totals, float),
-            by_position,
-        )
+    @property
+    def arm_weights(self) -> np.ndarray:
+        return self.totals[:, 1, 1]
+
+    @property
+    def num_parameters(self) -> int:
+        """Of each regression."""
+        return self.moment.shape[1]
+
+    def by_regression(self, by_arm: np.ndarray) -> np.ndarray:
+        return by_arm
 
     def fits(self, num_arms: int, width: int) -> bool:
         """Whether the arrays have the shapes for these numbers."""
@@ -113,10 +104,22 @@ class Sums:
         for name, array in vars(self).items():
             setattr(self, name, padded(array, len(array) + count, *array.shape[1:]))
 
+    def widen(self, places: np.ndarray, width: int) -> None:
+        """Makes x `width` long, with its old entries at `places`. The others were always 0."""
+        self.gram = spread(spread(self.gram, places, width, 1), places, width, 2)
+        self.moment = spread(self.moment, places, width, 1)
+        self.input_sums = spread(self.input_sums, places, width, 1)
+        self.by_position = spread(self.by_position, [*places, width, width + 1], width + 2, 1)
+
     def __add__(self, other: "Sums") -> "Sums":
         for sums in (self, other):
             sums._make_room(max(self.by_position.shape[2], other.by_position.shape[2]))
         return Sums(**{name: array + getattr(other, name) for name, array in vars(self).items()})
+
+    def scaled(self, factors: float | np.ndarray) -> "Sums":
+        """As if every row had so many times its weight. `factors` may be [arms]."""
+        arrays = {name: (array.T * factors).T for name, array in vars(self).items()}
+        return Sums(**arrays | {"counts": self.counts})
 
     def __getitem__(self, arms: list[int]) -> "Sums":
         return Sums(**{name: array[arms] for name, array in vars(self).items()})
@@ -128,7 +131,9 @@ class Sums:
         rewards: np.ndarray,
         weights: np.ndarray,
         positions: np.ndarray | None = None,
+        shown: np.ndarray | None = None,
     ) -> None:
+        """`shown` is for arms that have features, which these have not."""
         later = by_position.targets(rewards, positions, self.by_position.shape[2] + 1)[:, 1:]
         self._make_room(later.shape[1])
         targets = np.stack([rewards, np.ones(len(rewards))], axis=1)
@@ -143,111 +148,52 @@ class Sums:
             if later.size:
                 both = np.concatenate([weighted, targets[rows].T * weights[rows]])
                 self.by_position[arm] += both @ later[rows]
-            with np.errstate(over="ignore"):  # A model that needs the squares checks them.
+            with np.errstate(over="ignore"):  # The model checks them.
                 self.totals[arm] += (targets[rows].T * weights[rows]) @ targets[rows]
-
-    def append(
-        self,
-        inputs: np.ndarray,
-        arms: np.ndarray,
-        rewards: np.ndarray,
-        decay: float,
-        positions: np.ndarray | None = None,
-    ) -> None:
-        """Takes in the newest rows, in time order, and fades what came before."""
-        for array in (self.gram, self.moment, self.input_sums, self.totals, self.by_position):
-            array *= decay ** len(arms)
-        self.add(inputs, arms, rewards, decay ** np.arange(len(arms))[::-1], positions)
 
     def _make_room(self, num_positions: int) -> None:
         if num_positions > self.by_position.shape[2]:
             self.by_position = padded(self.by_position, *self.by_position.shape[:2], num_positions)
 
 
-class LinearPolicy(SolvedPolicy):
-    """An agent with a regression for each arm.
+class SeparateRewards(RewardModel):
+    """A regression for each arm.
 
     `prior_weight` and `alpha` are the numbers in force. With 'auto', `alpha` is that of an arm
     that has been tried enough.
     """
 
     def __init__(self, agent: str, settings: Settings, sums: Sums) -> None:
-        self.settings = settings
-        self.samples = agent == "LinTS" and settings.alpha != 0
-        self._agent, self._sums = agent, sums
-        self._priors = tuning.prior_weights(settings.prior_weight)
-        self._regressions: dict[int, _Regression] = {}
+        priors, totals = tuning.prior_weights(settings.prior_weight), sums.totals.sum(axis=0)
+        moments = np.stack([sums.moment, sums.input_sums], axis=2)
+        mean = totals[0, 1] / max(totals[1, 1], 1e-300)
+        scatter = np.maximum(sums.totals @ (1, -mean) @ (1, -mean), 0)
+        tuned = None
         if settings.is_auto:
-            self._totals = sums.totals.copy()
-            moments = np.stack([sums.moment, sums.input_sums], axis=2)
-            self._residuals, self._volumes = tuning.evidence_terms(
-                sums.gram, moments, self._totals.sum(axis=0), self._priors
-            )
-        self._choose()
+            terms = tuning.evidence_terms(sums.gram, moments, totals, priors)
+            tuned = tuning.tune(priors, totals, *terms)
+        self.prior_weight = float(priors[int(tuned.choice) if tuned else 0])
+        self._root = np.linalg.inv(tuning.factor(sums.gram, self.prior_weight))
+        weights, unit_weights = np.moveaxis(self._root.mT @ (self._root @ moments), 2, 0)
+        if tuned:
+            self._level, self.noise = float(tuned.level), float(tuned.noise)
+            self._weights = tuned.centred(weights, unit_weights).T.copy()
+        else:
+            self._level, self._weights = 0.0, weights.T.copy()
+            self.noise = np.sqrt(scatter.sum() / totals[1, 1]) if tuning.have_varied(totals) else 1
+        if settings.alpha == "auto":
+            self.alpha = tuning.ALPHAS[agent] * self.noise
+            self.alphas = self.alpha * tuning.widening(sums.totals, self.noise)
+        else:
+            self.alpha = self.alphas = settings.alpha
+        # An arm's own scatter counts where it is larger, so that one big order is no evidence.
+        self.rows = rows = sums.arm_weights
+        typical = np.matvec(self._root, sums.input_sums / (rows[:, None] + 1e-300))
+        shrink = np.vecdot(typical, typical)  # 1 / rows, less what the prior takes
+        self.errors = shrink * np.sqrt(np.maximum(scatter, rows * self.noise**2))
 
-    def scores(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        num_arms, width = self._weights.shape
+    def predict(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        width, num_arms = self._weights.shape
         projected = inputs @ self._root.reshape(num_arms * width, width).T
         projected = projected.reshape(len(inputs), num_arms, width)
-        widths = np.sqrt(np.einsum("baw,baw->ba", projected, projected))
-        return inputs @ self._weights.T + self._level, self._alphas * widths
-
-    def _comparable(self, bounds: np.ndarray) -> np.ndarray:
-        return tuning.ranks(bounds, self._level, self._noise) if self.settings.is_auto else bounds
-
-    def learn(self, x: np.ndarray, arm: int, reward: float) -> None:
-        """One more row without forgetting. The sums that it was made from must stay as they are."""
-        if not self.settings.is_auto:
-            self._regression(0).learn(x, arm, reward)
-            return
-        for choice in range(len(self._priors)):
-            errors, shrink = self._regression(choice).learn(x, arm, reward)
-            self._residuals[choice] += shrink * errors[:, None] * errors
-            self._volumes[choice] -= np.log(shrink)
-        self._totals[arm] += np.outer((reward, 1), (reward, 1))
-        self._choose()
-
-    def _regression(self, choice: int) -> "_Regression":
-        if choice not in self._regressions:
-            self._regressions[choice] = _Regression(self._sums, self._priors[choice])
-        return self._regressions[choice]
-
-    def _choose(self) -> None:
-        if self.settings.is_auto:
-            totals = self._totals.sum(axis=0)
-            tuned = tuning.tune(self._priors, totals, self._residuals, self._volumes)
-            choice, self._level, self._noise = int(tuned.choice), tuned.level, tuned.noise
-            self._weights = tuned.centred(*self._regression(choice).weights)
-        else:
-            choice, self._level, self._noise = 0, 0.0, 1.0
-            self._weights = self._regression(choice).weights[0]
-        self._root = self._regression(choice).root
-        self.prior_weight = float(self._priors[choice])
-        if self.settings.alpha == "auto":
-            self.alpha = float(tuning.ALPHAS[self._agent] * self._noise)
-            self._alphas = self.alpha * tuning.widening(self._totals, self._noise)
-        else:
-            self.alpha = self._alphas = self.settings.alpha
-
-
-class _Regression:
-    """For one prior weight: a square root of each arm's A⁻¹, and `weights` [2, arms, width] that
-    predict the reward and a constant 1.
-    """
-
-    def __init__(self, sums: Sums, prior_weight: float) -> None:
-        self.root = np.linalg.inv(tuning.factor(sums.gram, prior_weight))
-        self.weights = np.stack([self._solve(sums.moment), self._solve(sums.input_sums)])
-
-    def learn(self, x: np.ndarray, arm: int, reward: float) -> tuple[np.ndarray, float]:
-        """Potter's square-root update. Returns both predictions' errors, and 1 / (1 + xᵀA⁻¹x)."""
-        projected = self.root[arm] @ x
-        shrink = 1 / (1 + projected @ projected)
-        gain = shrink * (projected @ self.root[arm])
-        errors = np.array([reward - self.weights[0, arm] @ x, 1 - self.weights[1, arm] @ x])
-        self.root[arm] -= projected[:, None] * (gain / (1 + np.sqrt(shrink)))
-        self.weights[:, arm] += gain * errors[:, None]
-        return errors, shrink
-
-    def _solve(self, moment: np.ndarray) -> np.ndarray:
-        return np.einsum("aij,ai->aj", self.root, np.einsum("aij,aj->ai", self.root, moment))
+        return inputs @ self._weights + self._level, np.sqrt(np.vecdot(projected, projected))

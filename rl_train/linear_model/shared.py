@@ -1,15 +1,14 @@
-"""LinUCB and LinTS on one regression that all arms share, with an effect of each arm's own."""
+"""The rewards by one regression that all arms share, with an effect of each arm's own."""
 
 import numpy as np
 
-from rl_train.linear_model import probabilities, tuning
-from rl_train.linear_model.policy import SolvedPolicy
+from rl_train.linear_model import tuning
+from rl_train.linear_model.policy import RewardModel
 from rl_train.linear_model.ridge import Settings
 from rl_train.linear_model.shared_fit import Priors, SharedFit, choose_priors
 from rl_train.linear_model.shared_sums import SharedSums
 
-SHORTLIST = 200
-"""LinTS draws among this many arms at most, since its quadrature costs far more than a score."""
+_FAR = 3.0  # times the largest size that a feature had among the arms that were played
 
 
 def solved(settings: Settings, sums: SharedSums) -> SharedFit:
@@ -18,7 +17,7 @@ def solved(settings: Settings, sums: SharedSums) -> SharedFit:
     return SharedFit(sums, Priors(*[settings.prior_weight] * len(Priors._fields)), settings.is_auto)
 
 
-class SharedPolicy(SolvedPolicy):
+class SharedRewards(RewardModel):
     """An arm's squared width is (φ − k c)ᵀ S⁻¹ (φ − k c) + k, in the terms of `shared_fit`.
 
     Multiplied out, only φᵀ S⁻¹ φ needs S⁻¹ at the time of a decision, and it is vᵀ M v for one
@@ -29,16 +28,15 @@ class SharedPolicy(SolvedPolicy):
         self, agent: str, settings: Settings, fit: SharedFit, arms: np.ndarray | None = None
     ) -> None:
         """`arms` are those to choose from, if not all."""
-        sums, self.settings = fit.sums, settings
-        self.samples = agent == "LinTS" and settings.alpha != 0
-        alpha = settings.alpha
-        self.alpha = tuning.ALPHAS[agent] * fit.noise if alpha == "auto" else alpha
-        self._level, self._noise = fit.level, fit.noise
+        sums, alpha, self.noise = fit.sums, settings.alpha, fit.noise
+        self.alphas = tuning.ALPHAS[agent] * fit.noise if alpha == "auto" else alpha
         arms = np.arange(len(sums.counts)) if arms is None else arms
         context, arm = sums.arm_contexts.shape[1], sums.arm_inputs.shape[1]
         self._arm_inputs = np.ascontiguousarray(sums.arm_inputs[arms].T)
         self._weights = fit.weights.reshape(context, arm)
         self._own = fit.own[arms] + fit.level
+
+        self.rows, self.errors = (each[arms] for each in _evidence(fit))
 
         inverse = fit.root.T @ fit.root
         self._inverse = inverse.reshape(context, -1)
@@ -54,7 +52,7 @@ class SharedPolicy(SolvedPolicy):
             by_context = solution.reshape(-1, context, arm) @ sums.arm_inputs[arms[places], :, None]
             self._linear[:, places] -= 2 * by_context[:, :, 0].T
 
-    def scores(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def predict(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         arm_inputs, (context, arm) = self._arm_inputs, self._weights.shape
         halfway = (inputs @ self._inverse).reshape(len(inputs), arm, context, arm)
         matrices = (inputs[:, None, None] @ halfway).reshape(-1, arm)
@@ -62,16 +60,20 @@ class SharedPolicy(SolvedPolicy):
         squares = np.einsum("bfa,fa->ba", products, arm_inputs)
         squares += inputs @ self._linear
         means = inputs @ self._weights @ arm_inputs + self._own
-        return means, self.alpha * np.sqrt(np.maximum(squares, 0))
+        return means, np.sqrt(np.maximum(squares, 0))
 
-    def _comparable(self, bounds: np.ndarray) -> np.ndarray:
-        return tuning.ranks(bounds, self._level, self._noise)
 
-    def _thompson(self, means: np.ndarray, spreads: np.ndarray, allowed: np.ndarray) -> np.ndarray:
-        if means.shape[1] <= SHORTLIST:
-            return probabilities.thompson(means, spreads, allowed)
-        hopes = np.where(allowed, means + 2 * spreads, -np.inf)
-        best = np.arange(len(means))[:, None], hopes.argpartition(-SHORTLIST)[:, -SHORTLIST:]
-        chances = np.zeros(means.shape)
-        chances[best] = probabilities.thompson(means[best], spreads[best], allowed[best])
-        return chances
+def _evidence(fit: SharedFit) -> tuple[np.ndarray, np.ndarray]:
+    """Each arm's `rows` and `errors`.
+
+    An arm borrows rows from the others. How far that can be trusted depends on how many arms have
+    shown what their features are worth, and not at all for one that is unlike any of them.
+    """
+    sums, is_played = fit.sums, fit.sums.counts > 0
+    sizes, rows = np.abs(sums.arm_inputs), sums.arm_weights
+    is_far = (sizes > _FAR * sizes[is_played].max(axis=0, initial=1)).any(axis=1)
+    mean = sums.moment[-1, 0] / (sums.weight or 1)
+    scatter = sums.arm_squares - mean * (2 * sums.arm_targets[:, 0] - mean * rows)
+    errors = fit.own_variances * np.sqrt(np.maximum(scatter, 0))
+    borrowed = np.count_nonzero(is_played) ** 2 / 2
+    return rows + borrowed * ~is_far, np.where(is_far, 1e9 * fit.noise, errors)

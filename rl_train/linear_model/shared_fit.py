@@ -43,8 +43,7 @@ class SharedFit:
         self.sums, self._priors = sums, priors
         self._groups = _groups(sums)
         self._played = played = sums.counts.nonzero()[0]
-        arm_weights = sums.arm_contexts[:, -1].copy()
-        arm_weights[sums.replaced] += sums.replaced_inputs[:, -1]
+        arm_weights = sums.arm_weights
         self.own_variances = shrink = 1 / (arm_weights + priors.own)
         """k [arms]"""
 

@@ -11,10 +11,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rl_train.linear_model import positions as by_position
-from rl_train.linear_model.positions import padded
+from rl_train.linear_model.positions import padded, spread
 
 _CHUNK_CELLS = 2**21
-_FADING = ("gram", "moment", "squares", "arm_targets", "arm_contexts", "replaced_inputs")
+_BY_ARM = ("arm_targets", "arm_squares", "arm_contexts")
+_WEIGHTED = ("gram", "moment", "squares", "replaced_inputs", *_BY_ARM)
 
 
 @dataclass
@@ -35,10 +36,12 @@ class SharedSums:
     """v [arms, arm]"""
     arm_targets: np.ndarray
     """Σ t [arms, targets]"""
+    arm_squares: np.ndarray
+    """Σ t² of the reward [arms]"""
     arm_contexts: np.ndarray
     """Σ u [arms, context], since the arm got the features that it has now."""
     replaced: np.ndarray
-    """The arms that had rows under earlier features, in rising order."""
+    """The arms that had rows under other features, in rising order."""
     replaced_inputs: np.ndarray
     """Σ φ [replaced, inputs] over those rows."""
     priors: np.ndarray
@@ -57,6 +60,7 @@ class SharedSums:
             np.zeros(num_arms, np.int64),
             np.concatenate([arm_features, np.ones((num_arms, 1))], axis=1),
             np.zeros((num_arms, 1)),
+            np.zeros(num_arms),
             np.zeros((num_arms, context)),
             np.zeros(0, np.int64),
             np.zeros((0, width)),
@@ -67,14 +71,27 @@ class SharedSums:
     def weight(self) -> float:
         return float(self.gram[-1, -1])
 
+    @property
+    def arm_weights(self) -> np.ndarray:
+        weights = self.arm_contexts[:, -1].copy()
+        weights[self.replaced] += self.replaced_inputs[:, -1]
+        return weights
+
+    @property
+    def num_parameters(self) -> int:
+        return len(self.gram) + int(np.count_nonzero(self.counts))
+
+    def by_regression(self, by_arm: np.ndarray) -> np.ndarray:
+        return by_arm.sum(keepdims=True)
+
     def fits(self, num_arms: int, context: int) -> bool:
         """Whether the arrays have the shapes for these numbers, and for each other."""
         arm, targets, replaced = self.arm_inputs.shape[-1], len(self.squares), len(self.replaced)
         width = context * arm
         return [array.shape for array in vars(self).values()][:-1] == [
             *((width, width), (width, targets), (targets, targets), ()),
-            *((num_arms,), (num_arms, arm), (num_arms, targets), (num_arms, context)),
-            *((replaced,), (replaced, width)),
+            *((num_arms,), (num_arms, arm), (num_arms, targets), (num_arms,)),
+            *((num_arms, context), (replaced,), (replaced, width)),
         ]
 
     def fingerprint(self) -> Iterator[np.ndarray]:
@@ -83,11 +100,17 @@ class SharedSums:
         yield from (self.origin, self.squares, self.counts[played], self.arm_targets[played])
 
     def __add__(self, other: "SharedSums") -> "SharedSums":
-        """For sums from one origin, of arms whose features were never replaced."""
+        """For sums from one origin."""
         for sums in (self, other):
             sums._make_room(max(len(self.squares), len(other.squares)))
-        added = {name: getattr(self, name) + getattr(other, name) for name in (*_FADING, "counts")}
+            sums._count_as_replaced(np.union1d(self.replaced, other.replaced))
+        added = {n: getattr(self, n) + getattr(other, n) for n in (*_WEIGHTED, "counts")}
         return replace(self, **added, priors=np.zeros(0))
+
+    def scaled(self, factor: float | np.ndarray) -> "SharedSums":
+        """As if every row had so many times its weight."""
+        arrays = {name: getattr(self, name) * factor for name in _WEIGHTED}
+        return replace(self, **arrays, priors=np.zeros(0))
 
     def add(
         self,
@@ -96,16 +119,28 @@ class SharedSums:
         rewards: np.ndarray,
         weights: np.ndarray,
         positions: np.ndarray | None = None,
+        shown: np.ndarray | None = None,
     ) -> None:
-        """`contexts` is each row's u."""
+        """`contexts` is each row's u. `shown` has its arm's features then, or NaN for today's."""
         self.priors = np.zeros(0)
         targets = by_position.targets(rewards - self.origin, positions, len(self.squares))
         self._make_room(targets.shape[1])
         self.squares += (targets.T * weights) @ targets
+        self.arm_squares += np.bincount(arms, weights * targets[:, 0] ** 2, len(self.counts))
 
-        # An arm's rows share v, so they are summed first, and only their sum is multiplied out.
-        order = arms.argsort(kind="stable")
-        played, starts, counts = np.unique(arms[order], return_index=True, return_counts=True)
+        # Rows that share an arm and v are summed first, and only their sum is multiplied out.
+        groups = arms
+        if shown is not None:
+            shown = np.where(np.isnan(shown), self.arm_inputs[arms, :-1], shown)
+            groups = np.unique(np.column_stack([arms, shown]), axis=0, return_inverse=True)[1]
+        order = groups.argsort(kind="stable")
+        _, starts, counts = np.unique(groups[order], return_index=True, return_counts=True)
+        played = arms[order[starts]]
+        arm_inputs = self.arm_inputs[played]
+        if shown is not None:
+            arm_inputs[:, :-1] = shown[order[starts]]
+        is_earlier = (arm_inputs != self.arm_inputs[played]).any(axis=1)
+        self._count_as_replaced(played[is_earlier])
         both = np.concatenate([contexts, targets], axis=1)[order]
         weighted = (contexts * weights[:, None])[order]
         spans = list(map(slice, starts.tolist(), (starts + counts).tolist()))
@@ -113,33 +148,19 @@ class SharedSums:
         gram = self.gram.reshape(context, arm, context, arm)
         size = max(8, _CHUNK_CELLS // (len(self.gram) * both.shape[1]))
         for first in range(0, len(played), size):
-            chunk = played[first : first + size]
-            own = np.array([weighted[rows].T @ both[rows] for rows in spans[first : first + size]])
-            inputs = self.arm_inputs[chunk]
+            part = slice(first, first + size)
+            chunk, inputs, earlier = played[part], arm_inputs[part], is_earlier[part]
+            own = np.array([weighted[rows].T @ both[rows] for rows in spans[part]])
             left = own[:, :, None, :context] * inputs[:, None, :, None]
             gram += np.tensordot(left, inputs, (0, 0))
             moment = np.tensordot(inputs, own[:, :, context:], (0, 0))
             self.moment += moment.swapaxes(0, 1).reshape(self.moment.shape)
-            self.arm_contexts[chunk] += own[:, -1, :context]
-            self.arm_targets[chunk] += own[:, -1, context:]
-        self.counts[played] += counts
-
-    def append(
-        self,
-        contexts: np.ndarray,
-        arms: np.ndarray,
-        rewards: np.ndarray,
-        decay: float,
-        positions: np.ndarray | None = None,
-    ) -> None:
-        """Takes in the newest rows, in time order, and fades what came before."""
-        if len(rewards) and not self.counts.any():
-            self.origin = np.array(np.median(rewards))
-        if decay < 1:
-            for name in _FADING:
-                getattr(self, name)[...] *= decay ** len(arms)
-        weights = decay ** np.arange(len(arms))[::-1]
-        self.add(contexts, arms, rewards, weights, positions)
+            np.add.at(self.arm_targets, chunk, own[:, -1, context:])
+            self.arm_contexts[chunk[~earlier]] += own[~earlier, -1, :context]
+            products = own[earlier, -1, :context, None] * inputs[earlier, None]
+            places = self.replaced.searchsorted(chunk[earlier])
+            np.add.at(self.replaced_inputs, places, products.reshape(-1, len(self.gram)))
+        self.counts += np.bincount(arms, minlength=len(self.counts))
 
     def input_sums(self, arms: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         """Σ φ of each of `arms`, a part of that list at a time."""
@@ -160,31 +181,39 @@ class SharedSums:
         self.arm_inputs[arms, :-1] = features
 
     def _set_aside(self, arms: np.ndarray) -> None:
-        replaced = np.union1d(self.replaced, arms)
-        inputs = np.zeros((len(replaced), len(self.gram)))
-        inputs[replaced.searchsorted(self.replaced)] = self.replaced_inputs
+        self._count_as_replaced(arms)
         for part, sums in self.input_sums(arms):
-            inputs[replaced.searchsorted(arms[part])] = sums
-        self.replaced, self.replaced_inputs = replaced, inputs
+            self.replaced_inputs[self.replaced.searchsorted(arms[part])] = sums
         self.arm_contexts[arms] = 0
 
+    def _count_as_replaced(self, arms: np.ndarray) -> None:
+        if len(replaced := np.union1d(self.replaced, arms)) > len(self.replaced):
+            inputs = np.zeros((len(replaced), len(self.gram)))
+            inputs[replaced.searchsorted(self.replaced)] = self.replaced_inputs
+            self.replaced, self.replaced_inputs = replaced, inputs
+
     def add_arms(self, count: int) -> None:
-        for name in ("counts", "arm_inputs", "arm_targets", "arm_contexts"):
+        for name in ("counts", "arm_inputs", *_BY_ARM):
             array = getattr(self, name)
             setattr(self, name, padded(array, len(array) + count, *array.shape[1:]))
         self.arm_inputs[:, -1] = 1
 
-    def widen(self, places: np.ndarray, arm: int) -> None:
-        """Makes v `arm` long, with its old entries at `places`. The others were 0 in every row."""
+    def widen(self, places: np.ndarray, context: int) -> None:
+        """Makes u `context` long, with its old entries at `places`. The others were always 0."""
+        arm = self.arm_inputs.shape[1]
+        self._spread(arm * places[:, None] + np.arange(arm), context * arm)
+        self.arm_contexts = spread(self.arm_contexts, places, context, 1)
+
+    def widen_arms(self, places: np.ndarray, arm: int) -> None:
+        """The same for v."""
         context = self.arm_contexts.shape[1]
-        old, width = (arm * np.arange(context)[:, None] + places).ravel(), context * arm
-        gram, moment = np.zeros((width, width)), np.zeros((width, len(self.squares)))
-        inputs = np.zeros((len(self.replaced), width))
-        gram[np.ix_(old, old)], moment[old] = self.gram, self.moment
-        inputs[:, old] = self.replaced_inputs
-        self.gram, self.moment, self.replaced_inputs = gram, moment, inputs
-        before, self.arm_inputs = self.arm_inputs, np.zeros((len(self.counts), arm))
-        self.arm_inputs[:, places] = before
+        self._spread(arm * np.arange(context)[:, None] + places, context * arm)
+        self.arm_inputs = spread(self.arm_inputs, places, arm, 1)
+
+    def _spread(self, places: np.ndarray, width: int) -> None:
+        self.gram = spread(spread(self.gram, places := places.ravel(), width), places, width, 1)
+        self.moment = spread(self.moment, places, width)
+        self.replaced_inputs = spread(self.replaced_inputs, places, width, 1)
 
     def _make_room(self, num_targets: int) -> None:
         if num_targets > len(self.squares):

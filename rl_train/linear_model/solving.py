@@ -5,21 +5,28 @@ from dataclasses import replace
 import numpy as np
 
 from rl_train.linear_model import positions, shared, tuning
-from rl_train.linear_model.policy import SolvedPolicy
-from rl_train.linear_model.ridge import LinearPolicy, Settings, Sums
+from rl_train.linear_model.policy import Policy, RewardModel
+from rl_train.linear_model.ridge import SeparateRewards, Settings, Sums
 from rl_train.linear_model.shared_sums import SharedSums
 
 
 def policy(
     agent: str, settings: Settings, sums: Sums | SharedSums, arms: list[int] | None = None
-) -> SolvedPolicy:
+) -> Policy:
     """`arms` are those to choose from, if not all."""
+    return Policy(rewards(agent, settings, sums, arms), agent == "LinTS" and settings.alpha != 0)
+
+
+def rewards(
+    agent: str, settings: Settings, sums: Sums | SharedSums, arms: list[int] | None = None
+) -> RewardModel:
     if isinstance(sums, SharedSums):
         chosen = None if arms is None else np.array(arms)
-        return shared.SharedPolicy(agent, settings, shared.solved(settings, sums), chosen)
+        return shared.SharedRewards(agent, settings, shared.solved(settings, sums), chosen)
     if sums.by_position.size:
-        sums = _at_first_position(settings, sums, LinearPolicy(agent, settings, sums).prior_weight)
-    return LinearPolicy(agent, settings, sums if arms is None else sums[arms])
+        prior_weight = SeparateRewards(agent, settings, sums).prior_weight
+        sums = _at_first_position(settings, sums, prior_weight)
+    return SeparateRewards(agent, settings, sums if arms is None else sums[arms])
 
 
 def _at_first_position(settings: Settings, sums: Sums, prior_weight: float) -> Sums:

@@ -4,13 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from rl_train.errors import UserError, warn
 from rl_train.linear_model import catalogue
 from rl_train.linear_model.catalogue import Catalogue
 from rl_train.linear_model.model import Model, check_new_arms
-from rl_train.logged import features
+from rl_train.logged import features, shown_arms
 from rl_train.logged.log import NO_TREATMENT, Log
 from rl_train.logged.options import Columns
 from rl_train.logged.rows import may_lack_arms
@@ -77,7 +75,12 @@ class ArmTable:
         left_out = {self.key, *map(self.table.find, own.ignore)}
         names = [name for name in dict.fromkeys(names) if name not in left_out]
         chosen = set(map(self.table.find, (*own.feature, *own.categorical)))
-        context = log.fit_encoder([name for name in names if self._is_copied(name, log)])
+        context = log.fit_encoder(shown := shown_arms.columns(log, names))
+        for name in shown:
+            warn(
+                f"The log's column {name!r} is taken for that of the played arm at the time. If it "
+                f"describes the visitor, rename it."
+            )
         names = [name for name in names if name in chosen or not self._is_title(name)]
         if not names:
             raise UserError(
@@ -114,28 +117,12 @@ class ArmTable:
         count = self.table.num_rows
         if count < _MIN_TITLES or self.table.count_distinct(name) < count:
             return False
-        if is_text := not self.table.holds_numbers(name):
+        if is_text := features.is_plain_text(self.table, name):
             warn(
                 f"{self.table.path}, column {name!r}: each arm has a value of its own, like a "
                 f"title, so it is left out. --ignore={name} does so without this warning."
             )
         return is_text
-
-    def _is_copied(self, name: str, log: Log) -> bool:
-        """Whether the log's column of this name holds the played arm's value, as after a join."""
-        if not log.table.has(name) or log.table.find(name) not in log.default_features():
-            return False
-        played = log.table.texts(log.roles["action"], _SAMPLE)
-        rows = [self._rows.get(cells.category(arm), 0) for arm in played]
-        own = np.array(list(map(cells.category, self.table.texts(name))))[rows]
-        logged = np.array(list(map(cells.category, log.table.texts(name, _SAMPLE))))
-        by_chance = np.count_nonzero(np.random.default_rng(0).permutation(own) != logged)
-        if is_copied := by_chance > 50 * np.count_nonzero(own != logged) + 5:
-            warn(
-                f"The log's column {name!r} repeats the played arm's own, so only the table of "
-                f"arms gives that feature. If it was known before the decision, rename it."
-            )
-        return bool(is_copied)
 
 
 def _key(table: Table, names: Sequence[str]) -> str:

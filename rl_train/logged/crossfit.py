@@ -1,10 +1,12 @@
-"""Judges each fold's rows by a policy that was fitted on the other folds."""
+"""Judges each row by a policy that was fitted on other rows: the other folds, or earlier rows."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from rl_train.logged.estimators import Terms
+from rl_train.linear_model.experience import RewardRange
+from rl_train.logged.estimators import Mean, Terms
 from rl_train.logged.nuisances import Predictions, reward_model
 from rl_train.logged.policies import Candidate, Folds, TargetPolicy
 from rl_train.logged.rows import Rows
@@ -37,47 +39,62 @@ class CrossFit:
         predicted: Predictions | None = None,
     ) -> None:
         """`predicted` is the reward model's, if not that of `reward_model`."""
-        self._rows, self._folds, self._floor = rows, Folds(rows, folds), floor
-        self._predicted = reward_model(rows, folds) if predicted is None else predicted
+        (extremes := RewardRange()).include(rows.rewards)
+        self.learnt = replace(rows, rewards=rows.rewards.clip(*extremes.limits()))
+        self._rows, self.folds, self._floor = rows, Folds(self.learnt, folds), floor
+        self._predicted = reward_model(self.learnt, folds) if predicted is None else predicted
         self._expected = np.empty(len(rows))
         for chunk in self._chunks(np.arange(len(rows))):
             self._expected[chunk] = self._predicted[chunk][np.arange(len(chunk)), rows.arms[chunk]]
         self._residuals = rows.rewards - self._expected
 
-    def terms(self, candidate: Candidate) -> Terms:
-        """Each fold evaluates the policy fitted on all the others."""
-        rows = self._rows
+    def terms(self, candidate: Candidate, start: int = 0) -> Terms:
+        """Of the rows from `start` on. Each fold evaluates the policy fitted on all the others."""
+        rows, judged = self._rows, slice(start, None)
         weights, direct, plays = np.empty(len(rows)), np.empty(len(rows)), np.zeros(rows.num_arms)
         squares = count = 0.0
-        for number, fold in enumerate(self._folds.indexes):
+        for number, whole in enumerate(self.folds.indexes):
+            if not (fold := whole[whole >= start]).size:
+                continue
             others = [other for other in range(NUM_FOLDS) if other != number]
             weights[fold], direct[fold], own = self._terms(self.policy(candidate, others), fold)
             plays += own
             count += len(sample := fold[:_INSTABILITY_ROWS])
             if candidate.learns:
                 squares += self._disagreement(candidate, others, sample)
-        figures = (self._residuals, squares / count / 2, rows.clusters, plays / len(rows))
         return Terms(
-            weights, rows.rewards, direct if candidate.knows_all_chances else None, *figures
+            weights[judged],
+            rows.rewards[judged],
+            direct[judged] if candidate.knows_all_chances else None,
+            self._residuals[judged],
+            squares / count / 2,
+            rows.clusters_of(judged),
+            plays / (len(rows) - start),
         )
 
-    def forward_terms(self, candidate: Candidate) -> Terms:
+    def in_order(self, start: int) -> Folds:
+        """Folds for `forward_difference`: the rows from `start` on in five, after all before."""
+        cuts = np.linspace(start, len(self._rows), NUM_FOLDS + 1)[1:-1].astype(int)
+        return Folds(self.learnt, np.split(np.arange(len(self._rows)), cuts))
+
+    def forward_difference(self, candidate: Candidate, folds: Folds) -> Mean:
         """Each fold but the first evaluates the policy fitted on the folds before it.
 
         An arm that is lucky over the whole log is picked for every fold of `terms`, and then looks
-        good in each. Here no two folds vouch for each other, so the errors form a martingale.
+        good in each. Here no two folds vouch for each other, so the errors form a martingale. Later
+        folds count for more: their policies are nearer to the final one, and their rows to today's.
         """
-        terms = [
-            self._terms(self.policy(candidate, range(number)), self._folds.indexes[number])[:2]
-            for number in range(1, NUM_FOLDS)
-        ]
-        weights, direct = np.concatenate(terms, axis=1)
-        indexes = np.concatenate(self._folds.indexes[1:])
-        rewards, clusters = self._rows.rewards[indexes], self._rows.clusters_of(indexes)
-        return Terms(weights, rewards, direct, self._residuals[indexes], clusters=clusters)
+        gains = []
+        for number, fold in enumerate(folds.indexes[1:], 1):
+            policy = candidate.fit(folds, range(number), self._floor)
+            weights, direct, _ = self._terms(policy, fold)
+            terms = Terms(weights, self._rows.rewards[fold], direct, self._residuals[fold])
+            gains.append(terms.gains * number / (NUM_FOLDS / 2))
+        clusters = self._rows.clusters_of(np.concatenate(folds.indexes[1:]))
+        return Mean.of(np.concatenate(gains), clusters=clusters)
 
     def policy(self, candidate: Candidate, folds: Sequence[int]) -> TargetPolicy:
-        return candidate.fit(self._folds, folds, self._floor)
+        return candidate.fit(self.folds, folds, self._floor)
 
     def _disagreement(self, candidate: Candidate, folds: list[int], sample: np.ndarray) -> float:
         """The sum of squares by which two policies differ that are each fitted on half of these."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import stats
 
+from rl_train.logged import tails
 from rl_train.logged.rows import Rows, is_event
 
 NAMES = {
@@ -39,6 +40,21 @@ class Terms:
     shares: np.ndarray | None = None
     """For each arm, the mean of π(a|x) over the rows."""
 
+    @property
+    def gains(self) -> np.ndarray:
+        """Each row's part in the deciding difference from the logger."""
+        if self.direct is not None:
+            return self.direct + self.weights * self.residuals - self.rewards
+        # Self-normalising is the same as having a constant for a reward model.
+        weights = self.weights / (self.weights.mean() or math.nan)
+        return (weights - 1) * (self.rewards - self.rewards.mean())
+
+    def difference(self, start: int = 0) -> "Mean":
+        """The deciding one, in the rows from `start` on."""
+        clusters = None if self.clusters is None else self.clusters[start:]
+        allowance = tails.allowance(self.rewards[start:], self.weights[start:] - 1)
+        return Mean.of(self.gains[start:], clusters=clusters, allowance=allowance)
+
 
 @dataclass(frozen=True)
 class Mean:
@@ -49,25 +65,36 @@ class Mean:
     """Of the rows, or the effective number of their clusters."""
     design_effect: float = 1.0
     """By how many times the clusters raise the variance."""
+    allowance: float = 0.0
+    """What an interval adds on each side for heavy tails."""
 
     @classmethod
     def of(
-        cls, values: np.ndarray, extra_variance: float = 0.0, clusters: np.ndarray | None = None
+        cls,
+        values: np.ndarray,
+        extra_variance: float = 0.0,
+        clusters: np.ndarray | None = None,
+        allowance: float = 0.0,
     ) -> "Mean":
         """With clusters, the error is the bias-reduced sandwich (Bell and McCaffrey, 2002)."""
         mean, variance, count = float(values.mean()), float(values.var(ddof=1)), len(values)
         if clusters is None:
-            return cls(mean, math.sqrt((variance + extra_variance) / count), count)
+            return cls(mean, math.sqrt((variance + extra_variance) / count), count, 1.0, allowance)
         shares, sums = np.bincount(clusters) / count, np.bincount(clusters, values - mean)
         joint = float(np.sum(sums**2 / (1 - shares))) / count if shares.max() < 1 else math.inf
         # A few large clusters leave few degrees of freedom, however many small ones there are.
         effective = max(1 / float(shares @ shares), 2)
         effect = joint / variance if variance else 1.0
-        return cls(mean, math.sqrt((joint + extra_variance) / count), effective, effect)
+        return cls(mean, math.sqrt((joint + extra_variance) / count), effective, effect, allowance)
+
+    @classmethod
+    def of_rewards(cls, rewards: np.ndarray, clusters: np.ndarray | None) -> "Mean":
+        return cls.of(rewards, 0.0, clusters, tails.allowance(rewards, np.ones(len(rewards))))
 
     def interval(self, comparisons: int = 1) -> tuple[float, float]:
         """At 95%, or by Bonferroni's correction so that this many hold together at 95%."""
-        margin = self.error * float(stats.t.isf(0.025 / comparisons, self.count - 1))
+        errors = float(stats.t.isf(0.025 / comparisons, self.count - 1))
+        margin = errors * self.error + self.allowance
         return self.value - margin, self.value + margin
 
 
@@ -76,6 +103,10 @@ class PolicyEstimate:
     value: Mean
     difference: Mean
     """From the logging policy, paired by row."""
+
+    def without_intervals(self) -> "PolicyEstimate":
+        """For where they are known not to cover. Their ends are then NaN."""
+        return PolicyEstimate(*(replace(each, error=math.nan) for each in vars(self).values()))
 
 
 @dataclass(frozen=True)
@@ -129,14 +160,15 @@ def estimate(terms: Terms) -> dict[str, PolicyEstimate]:
     if terms.direct is not None:
         contributions["dm"] = (terms.direct, 0.0)
         contributions["dr"] = (terms.direct + weights * terms.residuals, shared)
-    found = {}
+    found, allowances = {}, [tails.allowance(rewards, each) for each in (weights, weights - 1)]
     for name, (values, extra) in contributions.items():
         gains = values - rewards
         # Or a policy that is the logger's own could be called better by its rounding errors.
         gains[np.abs(gains) < _ROUNDING * np.abs(rewards).max()] = 0
-        found[name] = PolicyEstimate(
-            *(Mean.of(each, extra, terms.clusters) for each in (values, gains))
-        )
+        pairs = zip((values, gains), allowances, strict=True)
+        found[name] = PolicyEstimate(*(Mean.of(x, extra, terms.clusters, a) for x, a in pairs))
+    if "dm" in found:  # The reward model's own error is not known.
+        found["dm"] = found["dm"].without_intervals()
     return found
 
 
@@ -146,10 +178,10 @@ def pooled_difference(terms: Terms) -> Mean:
     When the few heavy rows happen to hold no rare reward, the estimate is off and its own standard
     error is small, both at once. This one does not depend on that luck, as in a score test.
     """
-    weights, direct, residuals = terms.weights, terms.direct, terms.residuals
-    if direct is None:  # Self-normalising is the same as having a constant for a reward model.
-        weights, direct = weights / (weights.mean() or math.nan), terms.rewards.mean()
-        residuals = terms.rewards - direct
-    plain = Mean.of(direct + weights * residuals - terms.rewards, clusters=terms.clusters)
+    weights, residuals = terms.weights, terms.residuals
+    if terms.direct is None:
+        weights = weights / (weights.mean() or math.nan)
+        residuals = terms.rewards - terms.rewards.mean()
+    plain = Mean.of(terms.gains, clusters=terms.clusters)
     variance = np.mean((weights - 1) ** 2) * np.mean(residuals**2) * max(plain.design_effect, 1)
     return replace(plain, error=math.sqrt(variance / len(weights)))

@@ -1,16 +1,17 @@
 """Evaluates candidates on a log's rows."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rl_train.errors import UserError
+from rl_train.linear_model.experience import weights_of
 from rl_train.linear_model.probabilities import DEFAULT_FLOOR
 from rl_train.logged import (
     confounders,
     crossfit,
+    drift,
     estimators,
     leaks,
     nuisances,
@@ -20,6 +21,7 @@ from rl_train.logged import (
 from rl_train.logged.changes import ArmFigures
 from rl_train.logged.estimators import Mean, Overlap, PolicyEstimate
 from rl_train.logged.leaks import Leak
+from rl_train.logged.linear import LinearCandidate
 from rl_train.logged.policies import Candidate
 from rl_train.logged.replay import ReplayResult, replay
 from rl_train.logged.rows import Rows
@@ -29,6 +31,7 @@ from rl_train.tables.encoder import Encoder
 
 MIN_ROWS = 10
 
+_HALF_LIVES = 4  # in the rows since a change, for an agent that is to forget what came before
 _DECISIVE = (verdicts.BETTER, verdicts.WORSE)
 
 
@@ -38,8 +41,10 @@ class Result:
     estimates: dict[str, PolicyEstimate]
     overlap: Overlap
     verdict: Verdict
-    replay: ReplayResult | None
     by_arm: ArmFigures
+    change: drift.Change
+    """The largest in its gain, among the rows that were judged."""
+    replay: ReplayResult | None = None
 
     @property
     def estimate(self) -> PolicyEstimate:
@@ -59,6 +64,8 @@ class LogEvaluation:
     grouped_by_arm: bool = False
     """Whether propensities were estimated for rows that come one arm after another."""
     ranked: bool = False
+    newest: int | None = None
+    """If something changed during the log, how many rows came since. Only those are judged."""
 
     @property
     def better(self) -> list[Result]:
@@ -79,80 +86,123 @@ def evaluate(
     seed: int = 0,
     encoder: Encoder | None = None,
     features_named: bool = False,
+    is_timed: bool = False,
+    may_add: bool = False,
 ) -> LogEvaluation:
-    """`encoder` names the columns. `features_named` says that the user vouches for them."""
+    """`encoder` names the columns. `features_named` says that the user vouches for them.
+
+    `is_timed` says that a column put the rows in time order. With `may_add`, an agent that forgets
+    joins the candidates if something changed during the log.
+    """
     if len(rows) < MIN_ROWS:
         raise UserError(f"The log has {len(rows)} decision(s), and at least {MIN_ROWS} are needed.")
     if rows.clusters is not None and (count := len(np.unique(rows.clusters))) < crossfit.NUM_FOLDS:
         raise UserError(
             f"The log makes {count} cluster(s) or ranking(s), too few to split into "
-            f"{crossfit.NUM_FOLDS} folds. Give --cluster a column of many ids."
+            f"{crossfit.NUM_FOLDS} folds. Give --cluster a column of many ids, or '' for none."
         )
     size = max(candidate.bytes_to_fit(rows) for candidate in candidates)
     if rows.arm_features is not None:  # The reward model is a shared regression too.
         size = 8 * shared_model.num_inputs(rows) ** 2
     what = f"Cross-fitting {rows.features.shape[1]:,} features for {rows.num_arms:,} arms"
-    memory.require((2 * crossfit.NUM_FOLDS + 4) * size, what)
+    memory.require((4 * crossfit.NUM_FOLDS + 8) * size, what)
 
     leaks.warn(suspects := leaks.find(rows, encoder))
-    judge = functools.partial(_results, candidates, floor, seed)
-    # A replay has no way to keep a whole ranking.
-    results = judge(rows, replay_steps if rows.positions is None else 0)
+    is_timed = is_timed or drift.seems_in_time_order(rows)
+    judge, start = _Judge(rows, floor, seed, is_timed), 0
+    results, given = judge.results(candidates, start), list(candidates)
+    agents = [each for each in given if may_add and isinstance(each, LinearCandidate)][:1]
+    while (change := _clearest_change(results)).errors > drift.CLEAR:
+        start += change.start
+        half_life = int(float(f"{(len(rows) - start) / _HALF_LIVES:.2g}"))
+        candidates = given + [each.forgetting(half_life) for each in agents]
+        results = judge.results(candidates, start)
     doubted = [leak for leak in suspects if leak.contradicts_propensities or not features_named]
     if doubted and any(result.verdict.outcome in _DECISIVE for result in results):
         places = [place for leak in doubted for place in leak.features]
         # Zeros rather than no columns, since a candidate may have no intercept.
         blanked = replace(rows, features=rows.features.copy())
         blanked.features[:, places] = 0
-        checks = judge(blanked, 0)
+        checks = _Judge(blanked, floor, seed, is_timed).results(candidates, start)
         results = [_confirmed(*pair, doubted) for pair in zip(results, checks, strict=True)]
-    estimated = bool(np.isnan(rows.propensities[0]))
-    grouped = estimated and confounders.grouped_by_arm(rows)
-    logger = Mean.of(rows.rewards, clusters=rows.clusters), ArmFigures.of_logger(rows)
+    results = list(map(_without_false_intervals, results))
     ranked = rows.positions is not None
-    return LogEvaluation(*logger, results, estimated, floor, suspects, grouped, ranked)
+    if replay_steps and not ranked:  # A replay has no way to keep a whole ranking.
+        results = [replace(r, replay=judge.replay(r.candidate, replay_steps)) for r in results]
+    judged, estimated = rows[start:], not rows.has_propensities
+    logger = Mean.of_rewards(judged.rewards, judged.clusters), ArmFigures.of_logger(judged)
+    grouped, newest = estimated and confounders.grouped_by_arm(rows), len(judged) if start else None
+    return LogEvaluation(*logger, results, estimated, floor, suspects, grouped, ranked, newest)
 
 
-def _results(
-    candidates: Sequence[Candidate],
-    floor: float,
-    seed: int,
-    rows: Rows,
-    replay_steps: int,
-) -> list[Result]:
-    folds = crossfit.split(len(rows), np.random.default_rng([seed, 1]), rows.clusters)
-    predicted = None
-    if estimated := bool(np.isnan(rows.propensities[0])):
-        random = np.random.default_rng([seed, 3])
-        propensities, predicted = nuisances.estimate_nuisances(rows, folds, random)
-        rows = replace(rows, propensities=propensities)
-    fitted = crossfit.CrossFit(rows, folds, floor, predicted)
-    events = verdicts.event_rate(rows.rewards)
-    results = []
-    for candidate in candidates:
-        terms = fitted.terms(candidate)
-        estimates, overlap = estimators.estimate(terms), Overlap.of(terms.weights, rows)
-        differences = [list(estimates.values())[-1].difference]
-        if verdicts.has_few_events(overlap, events):
-            differences.append(estimators.pooled_difference(terms))
-        if candidate.learns:
-            forward = estimators.estimate(fitted.forward_terms(candidate))
-            differences.append(forward["dr"].difference)
-        if not ((same := estimates["snips"].difference).value or same.error):
-            differences = [same]  # It is the logger. The others are a reward model's noise.
-        verdict = verdicts.decide(
-            differences, overlap, events, len(candidates), estimated, candidate.blind_spot
-        )
-        if rows.num_arms == 1:
-            verdict = verdicts.hopeless("The log has only one arm.")
-        elif estimated and rows.positions is not None and rows.positions.any():
-            verdict = verdicts.hopeless("A log of rankings needs logged propensities.")
-        random = np.random.default_rng([seed, 2])  # All candidates are offered the same rows.
-        run = replay(rows, candidate, floor, replay_steps, random) if replay_steps else None
-        shares = terms.shares if candidate.knows_all_chances else None
-        by_arm = ArmFigures.of(rows, terms.weights, shares)
-        results.append(Result(candidate, estimates, overlap, verdict, run, by_arm))
-    return results
+class _Judge:
+    def __init__(self, rows: Rows, floor: float, seed: int, is_timed: bool) -> None:
+        self._floor, self._seed, self._is_timed = floor, seed, is_timed
+        folds = crossfit.split(len(rows), np.random.default_rng([seed, 1]), rows.clusters)
+        # `fit` estimates no propensities, so the candidates have only the logged ones.
+        rows, predicted = replace(rows, weights=weights_of(rows.propensities, rows.num_arms)), None
+        self._estimated = not rows.has_propensities
+        if self._estimated:
+            random = np.random.default_rng([seed, 3])
+            guesses, predicted = nuisances.estimate_nuisances(rows, folds, random)
+            rows.propensities = np.where(np.isnan(rows.propensities), guesses, rows.propensities)
+        self._rows, self._fitted = rows, crossfit.CrossFit(rows, folds, floor, predicted)
+
+    def results(self, candidates: Sequence[Candidate], start: int) -> list[Result]:
+        """On the rows from `start` on."""
+        rows, results = self._rows[start:], []
+        events = verdicts.event_rate(rows.rewards)
+        # Folds in time order share their users, so an arm that is lucky with those needs both.
+        orders = [self._fitted.in_order(start)] if self._is_timed else []
+        if not start and (rows.clusters is not None or not orders):
+            orders.append(self._fitted.folds)
+        for candidate in candidates:
+            terms = self._fitted.terms(candidate, start)
+            estimates, overlap = estimators.estimate(terms), Overlap.of(terms.weights, rows)
+            differences, change = [list(estimates.values())[-1].difference], drift.Change()
+            if verdicts.has_few_events(overlap, events):
+                differences.append(estimators.pooled_difference(terms))
+            if candidate.learns:
+                differences += [self._fitted.forward_difference(candidate, f) for f in orders]
+            if not ((same := estimates["snips"].difference).value or same.error):
+                differences = [same]  # It is the logger. The others are a reward model's noise.
+            elif self._is_timed:
+                change = drift.largest_change(terms.gains, terms.clusters)
+            if change.errors > drift.SUSPECTED:
+                differences.append(terms.difference(change.start))
+            verdict = verdicts.decide(
+                differences, overlap, events, len(candidates), self._estimated, candidate.blind_spot
+            )
+            if rows.num_arms == 1:
+                verdict = verdicts.hopeless("The log has only one arm.")
+            elif self._estimated and rows.positions is not None and rows.positions.any():
+                verdict = verdicts.hopeless("A log of rankings needs logged propensities.")
+            elif verdict.outcome == verdicts.NO_DIFFERENCE and change.errors > drift.SUSPECTED:
+                since = f"the newest {len(rows) - change.start:,} rows"
+                advice = (
+                    f"Its gain may have changed over time, so that range takes in {since} alone."
+                )
+                verdict = replace(verdict, advice=f"{advice} {verdict.advice}")
+            shares = terms.shares if candidate.knows_all_chances else None
+            by_arm = ArmFigures.of(rows, terms.weights, shares)
+            results.append(Result(candidate, estimates, overlap, verdict, by_arm, change))
+        return results
+
+    def replay(self, candidate: Candidate, steps: int) -> ReplayResult | None:
+        random = np.random.default_rng([self._seed, 2])  # All candidates are offered the same rows.
+        return replay(self._rows, candidate, self._floor, steps, random)
+
+
+def _clearest_change(results: Sequence[Result]) -> drift.Change:
+    return max((result.change for result in results), key=lambda change: change.errors)
+
+
+def _without_false_intervals(result: Result) -> Result:
+    """Whatever keeps a log from telling also keeps its intervals from covering."""
+    if result.verdict.outcome != verdicts.CANNOT_TELL:
+        return result
+    bare = {name: each.without_intervals() for name, each in result.estimates.items()}
+    return replace(result, estimates=bare)
 
 
 def _confirmed(result: Result, check: Result, doubted: Sequence[Leak]) -> Result:

@@ -51,7 +51,13 @@ class LogFindings:
         self._decimals = max(0, 1 - math.floor(math.log10(scale)))
 
     def logger(self) -> str:
-        return f"The logging policy earned {self._shown(self.evaluation.logger)} a decision."
+        earned = f"The logging policy earned {self._shown(self.evaluation.logger)} a decision."
+        if not (newest := self.evaluation.newest):
+            return earned
+        return (
+            f"The candidates' gains changed over time, so only the newest {newest:,} rows are "
+            f"judged.\n{earned}"
+        )
 
     def assumptions(self) -> list[str]:
         evaluation = self.evaluation
@@ -168,7 +174,8 @@ class LogFindings:
             words = f"{verdicts.NO_DIFFERENCE} from the logging policy."
         else:
             words = "no candidate is shown to beat the logging policy."
-        return f"Verdict{self.label}: {words}"
+        newest = self.evaluation.newest
+        return f"Verdict{self.label}{f' on the newest {newest:,} rows' if newest else ''}: {words}"
 
     def _verdict(self, result: Result) -> str:
         start = f"{name_of(result)}{self.label}: {result.verdict.outcome}"
@@ -189,7 +196,8 @@ class LogFindings:
     def _shown(self, mean: Mean, sign: str = "") -> str:
         if math.isnan(mean.value):
             return wording.NOTHING
-        margin = mean.interval()[1] - mean.value
+        if math.isnan(margin := mean.interval()[1] - mean.value):
+            return self._number(mean.value, sign)
         return f"{self._number(mean.value, sign)} ± {self._number(margin)}"
 
     def _number(self, value: float, sign: str = "") -> str:

@@ -91,7 +91,7 @@ class _RewardCheck:
     def __init__(self, rows: Rows) -> None:
         self._rows = rows
         self._ranks = _ranks(rows.rewards)
-        self._logged = not np.isnan(rows.propensities[0])
+        self._logged = rows.has_propensities
         # An event is a click, a sale, or whatever else departs from nothing having happened.
         usual = 0.0 if np.mean(rows.rewards == 0) >= 0.25 else _commonest(rows.rewards)
         self._events = rows.rewards != usual
@@ -155,7 +155,7 @@ class _ArmCheck:
 
     def __init__(self, rows: Rows) -> None:
         self._arms, self._num_arms = rows.arms, rows.num_arms
-        self.logged = not np.isnan(rows.propensities[0])
+        self.logged = rows.has_propensities
         if self.logged:
             weights = 1 / rows.propensities
             repetition = _repetition(rows, weights)

@@ -8,24 +8,28 @@ from pathlib import Path
 
 import numpy as np
 
-from rl_train.errors import UserError
+from rl_train.errors import UserError, warn
 from rl_train.linear_model import model as models
+from rl_train.linear_model.catalogue import MAX_INPUTS
+from rl_train.linear_model.experience import Experience, weights_of
 from rl_train.linear_model.model import Model
 from rl_train.linear_model.policy import LARGEST_INPUT
 from rl_train.linear_model.ridge import Sums
 from rl_train.linear_model.shared_sums import SharedSums
-from rl_train.logged import arm_table, deduplication, leaks
+from rl_train.logged import arm_table, deduplication, leaks, shown_arms
 from rl_train.logged.arm_table import ArmTable
 from rl_train.logged.linear import LinearCandidate
 from rl_train.logged.log import Log
 from rl_train.logged.options import Columns
 from rl_train.runtime import memory
 from rl_train.storage.locks import locked
+from rl_train.tables.encoder import Encoder
 from rl_train.tables.reader import Paths
 from rl_train.tables.source import NoRecords
 
 _NOT_IN_MODEL = "is not one of the model's arms.{hint} If it is new, give it "
-_SHARED_COPIES = 6  # of the Gram matrix, while it is solved
+_SHARED_COPIES, _SEPARATE_COPIES = 9, 7  # of the Gram matrix, while it is solved
+_MAX_NEW_FEATURES = 200  # in one update
 
 
 @dataclass
@@ -64,8 +68,9 @@ def _separate_model(log: Log, candidate: LinearCandidate) -> Model:
             f"without --arms."
         )
     width = candidate.width(encoder.width)
-    _require_memory(len(arms), width, copies=4)
-    return Model(candidate.agent, candidate.settings, arms, encoder, Sums.zeros(len(arms), width))
+    _require_memory(len(arms), width, _SEPARATE_COPIES)
+    experience = Experience(Sums.zeros(len(arms), width))
+    return Model(candidate.agent, candidate.settings, arms, encoder, experience)
 
 
 def _shared_model(log: Log, columns: Columns, table: ArmTable, candidate: LinearCandidate) -> Model:
@@ -73,9 +78,10 @@ def _shared_model(log: Log, columns: Columns, table: ArmTable, candidate: Linear
     context, arm, count = encoder.width + 1, catalogue.encoder.width + 1, len(table.names)
     size = _SHARED_COPIES * (context * arm) ** 2 + 3 * count * (context + arm)
     memory.require(8 * size, f"A shared model of {context * arm:,} inputs for {count:,} arms")
-    sums = SharedSums.zeros(table.table.encode(catalogue.encoder), context)
+    origin = float(np.median(log.table.numbers(log.roles["reward"], slice(0, 1_000))))
+    sums = SharedSums.zeros(table.table.encode(catalogue.encoder), context, origin)
     agent, settings = candidate.agent, candidate.settings
-    return Model(agent, settings, table.names, encoder, sums, catalogue=catalogue)
+    return Model(agent, settings, table.names, encoder, Experience(sums), catalogue=catalogue)
 
 
 def update(
@@ -126,6 +132,11 @@ def _learn(
     before = int(model.sums.counts.sum())
     with deduplication.opened(folder, model) as seen:
         is_new = seen.claim_log(log)
+        if is_new.any() and model.sums.counts.any():
+            _grow(model, log)
+        arms = model.catalogue.encoder if model.catalogue else Encoder([])
+        described = shown_arms.columns_beside(log, arms, model.encoder)
+        limits, num_arms = _reward_limits(model, log, is_new), len(model.arms_in_use)
         for batch in log.batches(model.encoder):
             if not is_new[batch].any():
                 continue
@@ -135,16 +146,44 @@ def _learn(
                 row, feature = np.argwhere(too_large)[0]
                 place = log.table.place(batch.start + row, model.encoder.feature_names[feature])
                 raise UserError(f"{place}: too large for this model.")
+            rows.shown = shown_arms.features(log, described, arms, batch) if described else None
             if not is_new[batch].all():
                 rows = rows[is_new[batch]]
             inputs, decay = model.settings.inputs(rows.features), model.settings.decay
-            model.sums.append(inputs, rows.arms, rows.rewards, decay, rows.positions)
+            rewards, weights = rows.rewards.clip(*limits), weights_of(rows.propensities, num_arms)
+            others = rows.positions, rows.shown
+            model.experience.append(inputs, rows.arms, rewards, decay, weights, *others)
         if added := int(model.sums.counts.sum()) - before:
             then()
             model.check()
             seen.commit(model)
             model.write(folder)
     return Learnt(model, added, log.table.num_rows - added, log.unseen)
+
+
+def _grow(model: Model, log: Log) -> None:
+    """Gives the log's new categories features of their own."""
+    room = _MAX_NEW_FEATURES
+    if model.catalogue:
+        room = min(room, MAX_INPUTS // (model.catalogue.encoder.width + 1) - model.width)
+    encoder, places = log.grow(model.encoder, room)
+    if (more := encoder.width - model.encoder.width) > 0:
+        if not model.catalogue:
+            _require_memory(len(model.arms), model.width + more, _SEPARATE_COPIES)
+        model.widen(encoder, places)
+
+
+def _reward_limits(model: Model, log: Log, is_new: np.ndarray) -> tuple[float, float]:
+    column, places = log.roles["reward"], np.flatnonzero(is_new)
+    batches = [log.table.numbers(column, rows)[is_new[rows]] for rows in log.table.batches()]
+    model.reward_range.include(rewards := np.concatenate(batches))
+    low, high = model.reward_range.limits()
+    for wild in np.flatnonzero((rewards < low) | (rewards > high)):
+        warn(
+            f"{log.table.place(int(places[wild]), column)}: {rewards[wild]:g} is far beyond the "
+            f"other rewards, and is learnt as {rewards[wild].clip(low, high):g}."
+        )
+    return low, high
 
 
 def _require_memory(num_arms: int, width: int, copies: int) -> None:

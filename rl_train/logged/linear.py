@@ -1,22 +1,22 @@
 """LinUCB and LinTS as candidates."""
 
 import functools
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from rl_train.errors import UserError
 from rl_train.linear_model import solving
-from rl_train.linear_model.policy import SolvedPolicy
-from rl_train.linear_model.ridge import LinearPolicy, Settings, Sums
-from rl_train.linear_model.shared import SharedPolicy
+from rl_train.linear_model.experience import Experience
+from rl_train.linear_model.ridge import Settings, Sums
 from rl_train.linear_model.shared_sums import SharedSums
 from rl_train.logged import shared_model
 from rl_train.logged.policies import Candidate, Folds, LearningPolicy, TargetPolicy, at_positions
 from rl_train.logged.rows import Rows
 
-_GROWTH = 1.25  # A shared regression is solved again when its rows have grown by this factor.
+_BATCH_SHARE = 0.2  # of the rows that a learner remembers, after which it is updated
 _MAX_CELLS = 2**23
 
 
@@ -33,6 +33,14 @@ class LinearCandidate(Candidate):
     def name(self) -> str:
         return self.label
 
+    def forgetting(self, half_life: int) -> "LinearCandidate":
+        return replace(
+            self,
+            label=f"{self.label} half_life={half_life}",
+            settings=replace(self.settings, half_life=half_life),
+            bindings=(*self.bindings, f"{self.agent}.half_life={half_life}"),
+        )
+
     def width(self, num_features: int) -> int:
         if not (width := num_features + self.settings.intercept):
             raise UserError(f"{self.name} has neither a feature nor an intercept to learn from.")
@@ -44,39 +52,40 @@ class LinearCandidate(Candidate):
         return 8 * rows.num_arms * self.width(rows.features.shape[1]) ** 2
 
     def fit(self, folds: Folds, numbers: Sequence[int], floor: float) -> TargetPolicy:
-        def sum_folds() -> list:
-            return [self._sum(folds.rows, each) for each in folds.indexes]
-
-        key = (self.settings.intercept, self.settings.half_life)
-        if folds.rows.arm_features is None:
-            sums = folds.shared(key, sum_folds)
-            total = functools.reduce(Sums.__add__, (sums[number] for number in numbers))
-            return _Served(self, solving.policy(self.agent, self.settings, total), floor)
-        sums = folds.shared(key, lambda: shared_model.FoldSums(sum_folds()))
-        fit = sums.solved(self.settings, numbers)
-        return _Served(self, SharedPolicy(self.agent, self.settings, fit), floor)
+        each, priors = folds.shared(
+            (self.settings.intercept, self.settings.half_life),
+            lambda: ([self._sum(folds.rows, fold) for fold in folds.indexes], {}),
+        )
+        ends = np.array([folds.indexes[number].max() for number in numbers])
+        factors = self.settings.decay ** (ends.max() - ends)
+        faded = (each[n].faded(factor) for n, factor in zip(numbers, factors, strict=True))
+        sums = functools.reduce(Experience.__add__, faded).balanced()
+        if isinstance(sums, SharedSums) and self.settings.prior_weight == "auto":
+            shared_model.choose_priors_once(sums, priors, tuple(numbers))
+        return _Served(self, sums, floor)
 
     def learner(self, rows: Rows, floor: float) -> LearningPolicy:
-        return _Learning(self, self._no_sums(rows), floor)
+        return _Learning(self, self._no_experience(rows), floor)
 
-    def _no_sums(self, rows: Rows) -> Sums | SharedSums:
+    def _no_experience(self, rows: Rows) -> Experience:
         if rows.arm_features is not None:
-            return shared_model.no_sums(rows)
-        return Sums.zeros(rows.num_arms, self.width(rows.features.shape[1]))
+            return Experience(shared_model.no_sums(rows))
+        return Experience(Sums.zeros(rows.num_arms, self.width(rows.features.shape[1])))
 
-    def _sum(self, rows: Rows, fold: np.ndarray) -> Sums | SharedSums:
-        sums, own, ages = self._no_sums(rows), rows[fold], len(rows) - 1 - fold
+    def _sum(self, rows: Rows, fold: np.ndarray) -> Experience:
+        experience, own = self._no_experience(rows), rows[fold]
+        fading = self.settings.decay ** (fold.max() - fold)
         inputs = self.settings.inputs(own.features)
-        sums.add(inputs, own.arms, own.rewards, self.settings.decay**ages, own.positions)
-        return sums
+        experience.add(inputs, own.arms, own.rewards, fading, own.weights, own.positions, own.shown)
+        return experience
 
 
 class _Served:
     """The agent as a server plays it."""
 
-    def __init__(self, candidate: LinearCandidate, policy: SolvedPolicy, floor: float) -> None:
-        self._agent, self._settings = candidate.agent, candidate.settings
-        self._policy, self._floor = policy, floor
+    def __init__(self, candidate: LinearCandidate, sums: Sums | SharedSums, floor: float) -> None:
+        self._agent, self._settings, self._floor = candidate.agent, candidate.settings, floor
+        self._policy = solving.policy(self._agent, self._settings, sums)
 
     def chances(self, rows: Rows) -> np.ndarray:
         # A shared regression scores a row by way of all the arms' features.
@@ -90,25 +99,21 @@ class _Served:
 
 
 class _Learning(_Served):
-    """In a replay it is updated after each reward, if each arm has its own regression."""
+    """In a replay it learns in batches, as it does in service."""
 
-    def __init__(self, candidate: LinearCandidate, sums: Sums | SharedSums, floor: float) -> None:
-        policy = solving.policy(candidate.agent, candidate.settings, sums)
-        super().__init__(candidate, policy, floor)
-        self._sums, self._waiting, self._learnt = sums, list[Rows](), 0
+    def __init__(self, candidate: LinearCandidate, experience: Experience, floor: float) -> None:
+        super().__init__(candidate, experience.plain, floor)
+        self._experience, self._waiting, self._learnt = experience, list[Rows](), 0
 
     def learn(self, row: Rows) -> None:
-        if isinstance(self._policy, LinearPolicy) and not self._settings.half_life:
-            self._policy.learn(self._settings.inputs(row.features)[0], row.arms[0], row.rewards[0])
-            return
-        # Fading the data under a fixed prior is no low-rank change, and nor is choosing priors.
         self._waiting.append(row)
-        total = self._learnt + len(self._waiting)
-        if isinstance(self._sums, Sums) or total >= _GROWTH * self._learnt:
+        remembered = min(self._learnt, self._settings.half_life or math.inf)
+        if len(self._waiting) >= _BATCH_SHARE * remembered:
             features, arms, rewards = (
                 np.concatenate([getattr(each, name) for each in self._waiting])
                 for name in ("features", "arms", "rewards")
             )
-            self._sums.append(self._settings.inputs(features), arms, rewards, self._settings.decay)
-            self._policy = solving.policy(self._agent, self._settings, self._sums)
-            self._waiting, self._learnt = [], total
+            inputs = self._settings.inputs(features)
+            self._experience.append(inputs, arms, rewards, self._settings.decay)
+            self._policy = solving.policy(self._agent, self._settings, self._experience.plain)
+            self._waiting, self._learnt = [], self._learnt + len(arms)

@@ -89,7 +89,9 @@ class EvaluateOptions(Columns):
     policy_probability: Repeated = repeated(
         "the chance that a policy of yours would play the logged arm"
     )
-    cluster: str | None = flag("what joins rows that are not independent, such as a user's id")
+    cluster: str | None = flag(
+        "what joins rows that are not independent (default: a column that is plainly a user's id)"
+    )
     agents: str | Repeated | None = flag(
         "agents' names or gin files (default: Uniform,BestArm,LinUCB,LinTS)", "A,B"
     )

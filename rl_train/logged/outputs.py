@@ -21,7 +21,8 @@ _METHODS = {
     "the rows evaluates a policy and a reward model fitted on the other four fifths.",
     "Difference": "The value less the logging policy's, paired by row. A verdict rests on the "
     "doubly robust difference, widened for the number of candidates. Its range also takes in a "
-    "stricter check, in which each fifth evaluates a policy fitted only on the fifths before it.",
+    "stricter check, in which each fifth evaluates a policy fitted only on the fifths before it. "
+    "An interval that is known not to cover is left out.",
     "Effective rows": "The effective sample size: how many equally weighted rows the weighted "
     "ones are worth.",
     "Mean weight, largest row": "The overlap. The mean weight is near 1 when the logger sometimes "
@@ -31,10 +32,11 @@ _METHODS = {
     "Share and reward": "How often a policy plays an arm, and its mean reward in the rows where it "
     "does. A candidate's reward is a weighted mean, left out where it rests on under "
     f"{changes.MIN_EFFECTIVE_ROWS} effective rows. It has no interval, so do not decide by it.",
-    "Direct method": "It trusts a linear reward model. Its interval leaves out that model's error, "
-    "so it is too narrow to decide by.",
-    "Replay": "The agent starts from nothing, and learns from the rows on which it picks the "
-    "logged arm. The share kept is about the smallest propensity. The intervals are for this run.",
+    "Direct method": "It trusts a linear reward model, whose error is not known, so it has no "
+    "interval. Do not decide by it.",
+    "Replay": "The agent starts from nothing, and learns in batches from the rows on which it "
+    "picks the logged arm. The share kept is about the smallest propensity. The intervals are for "
+    "this run.",
 }
 
 

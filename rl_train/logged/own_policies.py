@@ -120,7 +120,7 @@ def read(
         list(dict.fromkeys(map(table.find, names)))
         for names in (options.policy, options.policy_probability)
     )
-    taken = dict.fromkeys(map(table.find, options.feature), "feature")
+    taken = dict.fromkeys(map(table.find, log.columns.feature), "feature")
     taken |= {column: role for role, column in log.roles.items() if role != "propensity"}
     policies: list[OwnPolicy] = []
     columns = []

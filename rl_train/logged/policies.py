@@ -24,7 +24,7 @@ class LearningPolicy(TargetPolicy, Protocol):
 
 
 class Folds:
-    """A log's rows, split for cross-fitting."""
+    """A log's rows as `fit` would learn them, split for cross-fitting."""
 
     def __init__(self, rows: Rows, indexes: list[np.ndarray]) -> None:
         self.rows, self.indexes = rows, indexes

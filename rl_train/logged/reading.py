@@ -1,16 +1,22 @@
 """Reads all that `evaluate` needs from a log and its table of arms, and says what it found."""
 
-import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from rl_train.documents.wording import counted
-from rl_train.errors import UserError, warn
+from rl_train.errors import UserError
 from rl_train.linear_model.model import MAX_ARMS
-from rl_train.logged import arm_table, decision_ids, next_step, own_policies, rankings
+from rl_train.logged import (
+    arm_table,
+    clusters,
+    decision_ids,
+    next_step,
+    own_policies,
+    rankings,
+    shown_arms,
+)
 from rl_train.logged.arm_table import ArmTable
 from rl_train.logged.features import describe_features, roll_call
 from rl_train.logged.log import Log
@@ -19,9 +25,6 @@ from rl_train.logged.own_policies import OwnPolicy
 from rl_train.logged.rows import Rows
 from rl_train.tables.encoder import Encoder
 from rl_train.tables.reader import Paths
-
-_PERSON = re.compile(r"(?i)(user|customer|visitor|session|account|member|client|u)[\s_-]?id|user")
-_NOTABLE_REPEATS = 1.5  # rows for each
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Reading:
     about: list[str]
     columns_for_fit: dict[str, Any]
     features_named: bool
+    is_timed: bool
 
 
 def read(
@@ -53,10 +57,12 @@ def read(
             f"arms, not {len(arms):,}. Name their column with --propensity."
         )
     own, policies = own_policies.read(log, options, arms)
-    groups = _clusters(log, options.cluster)
     encoder, catalogue = table.encoders(log, options) if table else (log.fit_encoder(), None)
     rows, counting = log.read_all(encoder, arms), decision_ids.counting(log)
+    name, groups = clusters.find(log, rows, options.cluster) or (None, None)
     rows.policies, rows.clusters = policies, groups
+    if catalogue and (shown := shown_arms.columns_beside(log, catalogue.encoder, encoder)):
+        rows.shown = shown_arms.features(log, shown, catalogue.encoder, slice(0, len(rows)))
     if repeats := len(rows) - len(counting):
         rows = rows[counting]
     about = [f"{len(rows):,} decisions among {roll_call('arm', arms)}."]
@@ -70,20 +76,20 @@ def read(
     lists = None
     if rows.positions is not None:
         rows.positions = rankings.without_gaps(rows)
-        served = _served_rankings(log)
+        column = log.roles.get("ranking")
+        served = clusters.numbered(log, column) if column else None
         lists = rankings.find(rows) if served is None else served[counting]
         about.append(_describe_rankings(rows.positions, lists, groups is None and served is None))
     if rows.clusters is None:
         rows.clusters = lists
     else:
         count = len(np.unique(rows.clusters))
-        about.append(
-            f"The intervals and folds allow for {count:,} clusters of {options.cluster!r}."
-        )
+        about.append(f"The intervals and folds allow for {count:,} clusters of {name!r}.")
     for policy in own:
         policy.find_blind_spot(rows, lists)
     columns = next_step.columns_for_fit(log, options, others)
-    return Reading(rows, arms, encoder, own, about, columns, bool(log.columns.feature))
+    known = bool(log.columns.feature), bool(log.time_column)
+    return Reading(rows, arms, encoder, own, about, columns, *known)
 
 
 def _describe_rankings(positions: np.ndarray, lists: np.ndarray, are_inferred: bool) -> str:
@@ -92,42 +98,3 @@ def _describe_rankings(positions: np.ndarray, lists: np.ndarray, are_inferred: b
     if are_inferred and length > 1:
         words += " If a ranking's rows are not next to each other, add --cluster with its id."
     return words
-
-
-def _clusters(log: Log, name: str | None) -> np.ndarray | None:
-    """Each row's cluster, numbered as they first appear. With no name, warns if one seems due."""
-    table = log.table
-    if name is None:
-        for column in filter(_PERSON.fullmatch, set(table.columns) - set(log.roles.values())):
-            _suggest_cluster(log, column)
-        return None
-    column = table.find(name)
-    for role in ("action", "reward"):
-        if column == log.roles[role]:
-            raise UserError(f"{log.path}, column {column!r} cannot be both {role} and cluster.")
-    return _numbered(id_ for rows in table.batches() for id_ in table.ids(column, rows))
-
-
-def _served_rankings(log: Log) -> np.ndarray | None:
-    """Each row's ranking, if a server logged them. A single decision is a ranking of its own."""
-    if not (column := log.roles.get("ranking")):
-        return None
-    texts = (text for rows in log.table.batches() for text in log.table.texts(column, rows))
-    return _numbered(text or row for row, text in enumerate(texts))
-
-
-def _numbered(ids: Iterable[object]) -> np.ndarray:
-    numbers: dict[object, int] = {}
-    return np.fromiter((numbers.setdefault(id_, len(numbers)) for id_ in ids), np.intp)
-
-
-def _suggest_cluster(log: Log, column: str) -> None:
-    try:
-        count = log.table.count_distinct(column)
-    except UserError:  # It is ignored, and so may be nested, or absent from some files.
-        return
-    if count > 1 and (repeats := log.table.num_rows / count) >= _NOTABLE_REPEATS:
-        warn(
-            f"Each {column!r} has {repeats:,.1f} rows on average, but the intervals take rows to "
-            f"be independent. Add --cluster={column}, or they may be too narrow."
-        )

@@ -35,7 +35,7 @@ class ReplayResult:
 
     def mean_from(self, start: int) -> Mean:
         clusters = None if self.clusters is None else self.clusters[start:]
-        return Mean.of(self.rewards[start:], clusters=clusters)
+        return Mean.of_rewards(self.rewards[start:], clusters)
 
 
 def replay(

@@ -27,6 +27,10 @@ class Rows:
     """From 0, if the rows are parts of rankings."""
     arm_features: np.ndarray | None = None
     """[arms, any], if a table describes the arms."""
+    shown: np.ndarray | None = None
+    """[rows, any]: the played arm's features at the time, and NaN where the table's stand."""
+    weights: np.ndarray | None = None
+    """What `fit` would give each row for its propensity, if not 1."""
 
     def __len__(self) -> int:
         return len(self.arms)
@@ -39,6 +43,10 @@ class Rows:
     @property
     def num_arms(self) -> int:
         return self.offers.shape[1]
+
+    @property
+    def has_propensities(self) -> bool:
+        return not np.isnan(self.propensities).any()
 
     @property
     def allowed(self) -> np.ndarray:

@@ -1,13 +1,12 @@
 """The regression that all arms share, fitted on folds: as a policy, and as the reward model."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Hashable
 
 import numpy as np
 
-from rl_train.linear_model import positions, shared
+from rl_train.linear_model import positions, shared, shared_fit
 from rl_train.linear_model.ridge import Settings
-from rl_train.linear_model.shared_fit import SharedFit
 from rl_train.linear_model.shared_sums import SharedSums
 from rl_train.logged.rows import Rows
 
@@ -25,19 +24,10 @@ def num_inputs(rows: Rows) -> int:
     return (rows.features.shape[1] + 1) * (rows.arm_features.shape[1] + 1)
 
 
-class FoldSums:
-    """Remembers the prior weights of each set of folds, since finding them takes many solutions."""
-
-    def __init__(self, sums: list[SharedSums]) -> None:
-        self._sums = sums
-        self._priors: dict[tuple[int, ...], np.ndarray] = {}
-
-    def solved(self, settings: Settings, numbers: Sequence[int]) -> SharedFit:
-        sums = functools.reduce(SharedSums.__add__, (self._sums[n] for n in numbers))
-        sums.priors = self._priors.get(key := tuple(numbers), sums.priors)
-        fit = shared.solved(settings, sums)
-        self._priors[key] = sums.priors
-        return fit
+def choose_priors_once(sums: SharedSums, known: dict[Hashable, np.ndarray], key: Hashable) -> None:
+    """Finding them takes many solutions, and several candidates meet the same folds."""
+    sums.priors = known.get(key, np.zeros(0))
+    known[key] = np.array(shared_fit.choose_priors(sums))
 
 
 class PredictedRewards:
@@ -53,7 +43,8 @@ class PredictedRewards:
             sums[number].add(inputs, own.arms, own.rewards, np.ones(len(own)), own.positions)
         self._models = []
         for number in range(len(folds)):
-            fit = FoldSums(sums).solved(_AUTO, [n for n in range(len(folds)) if n != number])
+            others = functools.reduce(SharedSums.__add__, sums[:number] + sums[number + 1 :])
+            fit = shared.solved(_AUTO, others)
             slopes = fit.weights.reshape(rows.features.shape[1] + 1, -1) @ fit.sums.arm_inputs.T
             slopes[-1] += fit.own + fit.level
             effects = positions.padded(fit.position_effects, positions.MAX_EFFECTS)

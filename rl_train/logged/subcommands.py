@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 from rl_train.configuration.checks import local_path
 from rl_train.documents.wording import counted, printable
 from rl_train.errors import UserError, warn
-from rl_train.linear_model.ridge import LinearPolicy, Sums
+from rl_train.linear_model.ridge import SeparateRewards, Sums
 from rl_train.logged import candidates, learning
 from rl_train.logged.features import describe_features, roll_call
 from rl_train.logged.linear import LinearCandidate
@@ -43,7 +43,9 @@ def evaluate(given: Paths, options: EvaluateOptions) -> list[dict[str, Any]]:
     # The products are small, so more threads gain nothing, and on a busy machine they lose much.
     with threadpool_limits(1):
         how = options.floor, options.replay_steps, options.seed, read.encoder, read.features_named
-        results = evaluation.evaluate(read.rows, [*agents, *read.own_policies], *how)
+        may_add = options.agents is None and not has_half_life
+        every = [*agents, *read.own_policies]
+        results = evaluation.evaluate(read.rows, every, *how, read.is_timed, may_add)
         found = findings.LogFindings(results, read.arms)
     print(outputs.as_text(found, about), end="\n\n")
     serving = next_step.advice(results, sources, read.columns_for_fit, folder)
@@ -65,8 +67,8 @@ def fit(given: Paths, options: FitOptions) -> dict[str, int]:
         learnt = learning.fit(_sources(given), options, candidate, options.model)
     print(f"Fitted {candidate.agent} on {_counted(learnt)}.")
     if (model := learnt.model).settings.is_auto and isinstance(model.sums, Sums):
-        policy = LinearPolicy(model.agent, model.settings, model.sums)
-        print(f"For now alpha is {policy.alpha:.3g} and prior_weight is {policy.prior_weight:g}.")
+        tuned = SeparateRewards(model.agent, model.settings, model.experience.balanced())
+        print(f"For now alpha is {tuned.alpha:.3g} and prior_weight is {tuned.prior_weight:g}.")
     print(f"{describe_features(model.encoder)}.")
     if model.catalogue:
         print(f"The arms have {describe_features(model.catalogue.encoder)}.")
@@ -84,8 +86,8 @@ def update(given: Paths | None, options: UpdateOptions) -> dict[str, int]:
         arms = options.add_arm, options.retire_arm
         learnt = learning.update(sources, options, options.model, *arms)
     for column, count in learnt.unseen.items():
-        message = f"Column {column!r}: {count:,} value(s) that the model was not fitted on"
-        warn(f"{message} count as no category.")
+        message = f"Column {column!r}: {count:,} new value(s) count as no category"
+        warn(f"{message}, since they are too rare or too many for a feature each.")
     model = learnt.model
     if sources:
         print(f"Added {_counted(learnt)}.")

@@ -103,7 +103,7 @@ class _Connection(sqlite3.Connection):
         with contextlib.closing(_Connection(path)) as new, new:
             new.execute("PRAGMA synchronous = FULL")
             new.execute("BEGIN IMMEDIATE")
-            for table in ("offers", "decisions", "rewards"):
+            for table in ("offers", "decisions", "rewards", "exports"):
                 rows = self.execute(f"SELECT * FROM {table}")
                 marks = ", ".join("?" * len(rows.description))
                 new.executemany(f"INSERT OR IGNORE INTO {table} VALUES ({marks})", rows)

@@ -36,7 +36,8 @@ _PAGE = """
     SELECT id, arm, propensity, d.reward, allowed, position, ranking, features, d.time,
         ifnull(d.time + ?, closes) AS closing, r.time, r.reward, reward_id
     FROM decisions d LEFT JOIN rewards r ON decision_id = id
-    WHERE d.rowid > ? AND d.rowid <= ? AND closing <= ? AND d.time >= ?
+    WHERE d.rowid > ? AND d.rowid <= ? AND closing <= ?
+        AND (d.time >= ? OR closing > (SELECT max(time) FROM exports))
     ORDER BY d.rowid, r.rowid
 """
 _SPELLING = "SELECT name, arms FROM offers WHERE name = ?"
@@ -104,8 +105,8 @@ class DecisionLog:
         """Writes, as JSON Lines, the decisions whose window has closed. Returns their number.
 
         One that is still open stays out even if its reward is in, or recent rows would all be
-        clicks. `since` leaves out the decisions made before that time, and `window` takes the place
-        of the one that they were made with.
+        clicks. `since` leaves out the decisions made before that time, unless their window has
+        closed since the last export. `window` takes the place of the one that they were made with.
         """
         path, since = local_path(path), checked("since", since, float)
         window = checked("window", window, NonNegative | None)
@@ -113,11 +114,14 @@ class DecisionLog:
             raise UserError(f"{path}: export to a file of its own, with a name ending in .jsonl.")
         path.parent.mkdir(parents=True, exist_ok=True)
         count, delays = 0, []
+        # As a writer, since a reward that was in time is then on disk.
+        now, last = self._database.write(self._present)
         with files.replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
-            for row, late in self._closed_rows(since, window):
+            for row, late in self._closed_rows(since, now, last, window):
                 file.write(json.dumps(row) + "\n")
                 count += 1
                 delays += late
+        self._database.write(sqlite3.Connection.execute, "INSERT INTO exports VALUES (?)", (now,))
         (exported := Exported(count)).late = len(delays)
         if delays:
             warn(
@@ -136,11 +140,9 @@ class DecisionLog:
         return float(self._clock()), last
 
     def _closed_rows(
-        self, since: float, window: float | None
+        self, since: float, now: float, last: int, window: float | None
     ) -> Iterator[tuple[dict[str, Any], list[float]]]:
         """Each with the delays of its late rewards."""
-        # As a writer, since a reward that was in time is then on disk.
-        now, last = self._database.write(self._present)
         # After a rotation, rewards reach the new file. They are not copied into this one, which
         # workers may still be finishing under its former name.
         elsewhere: dict[str, list[rewards.Reward]] = {}

@@ -21,5 +21,6 @@ STATEMENTS = (
         "INSERT INTO rewards SELECT id, time, reward, NULL, 0 FROM decisions WHERE rewarded",
         "CREATE INDEX rewards_by_decision ON rewards (decision_id)",
         "CREATE INDEX unmatched_rewards ON rewards (time) WHERE unmatched",
+        "CREATE TABLE exports (time REAL NOT NULL)",
     ),
 )

@@ -73,7 +73,9 @@ class _Loaded:
         self.arms = model.arms_in_use
         self._indexes = {arm: index for index, arm in enumerate(self.arms)}
         in_use = [model.indexes[arm] for arm in self.arms]
-        self.policy = solving.policy(model.agent, model.settings, model.sums, in_use)
+        self.policy = solving.policy(
+            model.agent, model.settings, model.experience.balanced(), in_use
+        )
         self.requests = RequestReader(model.encoder)
         self.json = FeatureJson(model.encoder)
         self._blank_inputs = model.settings.inputs(np.zeros((1, model.encoder.width)))
@@ -152,7 +154,7 @@ class Server:
         unseen: Counts = defaultdict(int)  # Quicker to make than a Counter.
         mask, row = loaded.mask(allowed), loaded.requests.read(features)
         inputs = loaded.inputs(row, unseen)
-        chances = loaded.policy.probabilities_of_one(inputs, mask, self._floor)
+        (chances,) = loaded.policy.probabilities(inputs, mask[None], self._floor)
         index = ranking.pick(chances, self._random())
         choice = _choice(loaded.arms[index], chances[index])
         self._record(loaded, [choice], mask, row, unseen, ranked=False)
@@ -197,13 +199,14 @@ class Server:
         """The chance that `decide` gives each allowed arm. Logs and counts nothing."""
         loaded = self._loaded
         mask, row = loaded.mask(allowed), loaded.requests.read(features)
-        chances = loaded.policy.probabilities_of_one(loaded.inputs(row), mask, self._floor)
+        (chances,) = loaded.policy.probabilities(loaded.inputs(row), mask[None], self._floor)
         return dict(zip(loaded.names(mask), chances[mask].tolist(), strict=True))
 
     def scores(self, features: Mapping[str, Any]) -> dict[str, tuple[float, float]]:
         """For each arm in use, its expected reward and its exploration term."""
         loaded = self._loaded
-        (means,), (spreads,) = loaded.policy.scores(loaded.inputs(loaded.requests.read(features)))
+        inputs = loaded.inputs(loaded.requests.read(features))
+        (means,), (spreads,) = loaded.policy.rewards.scores(inputs)
         pairs = zip(means.tolist(), spreads.tolist(), strict=True)
         return dict(zip(loaded.arms, pairs, strict=True))
 

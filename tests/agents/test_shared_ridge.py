@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from harness import STEP, batch_of, built
+from sums import append
 
 from rl_train import Keys, UserError, specs
 from rl_train.agents import LinTS, LinUCB, shared_ridge
@@ -70,8 +71,8 @@ def test_the_shared_model_scores_as_numpys_does_wherever_an_item_stands(agent_cl
     agent = built(agent_class, shop.spec, ACTIONS, **values)
     sums, inputs = SharedSums.zeros(shop.features, 3), settings.inputs(shop.rows["visitor"])
     for rows in shop.feed(agent):
-        sums.append(inputs[rows], shop.items[rows], shop.rewards[rows], settings.decay)
-        policy = shared.SharedPolicy(agent_class.__name__, settings, shared.solved(settings, sums))
+        append(sums, inputs[rows], shop.items[rows], shop.rewards[rows], settings.decay)
+        policy = shared.SharedRewards(agent_class.__name__, settings, shared.solved(settings, sums))
         expected = np.take_along_axis(np.array(policy.scores(inputs)), shop.offered[None], axis=2)
         np.testing.assert_allclose(shop.scores(agent), expected, rtol=1e-7)
 

@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from harness import STEP, batch_of, built, row_keys, trained
+from sums import append
 
 from rl_train import Keys, UserError, specs
 from rl_train.agents import LinTS, LinUCB
 from rl_train.envs import WheelBandit
-from rl_train.linear_model.ridge import LinearPolicy, Settings, Sums
+from rl_train.linear_model.ridge import SeparateRewards, Settings, Sums
 from rl_train.loop.warm_start import transfer
 
 SPECS = (tf.TensorSpec([4], tf.float64), specs.discrete_spec(3))
@@ -43,12 +44,12 @@ def test_after_every_update_auto_scores_as_numpy_does(agent_class, share, values
     inputs = settings.inputs(contexts)
     sums, chosen = Sums.zeros(3, inputs.shape[1]), set()
     for rows in np.arange(240).reshape(-1, 8):
-        policy = LinearPolicy(agent_class.__name__, settings, sums)
+        policy = SeparateRewards(agent_class.__name__, settings, sums)
         found = agent.scores(contexts), agent._spreads(tf.constant(inputs), share)
         np.testing.assert_allclose(found, policy.scores(inputs), rtol=1e-8)
         chosen.add(policy.prior_weight)
         update(contexts[rows], arms[rows], rewards[rows])
-        sums.append(inputs[rows], arms[rows], rewards[rows], settings.decay)
+        append(sums, inputs[rows], arms[rows], rewards[rows], settings.decay)
     assert (len(chosen) > 1) == (settings.prior_weight == "auto")
 
 

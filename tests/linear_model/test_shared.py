@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
+from sums import append
 
-from rl_train.linear_model import shared
+from rl_train.linear_model import probabilities, shared
 from rl_train.linear_model.ridge import Settings
-from rl_train.linear_model.shared import SharedPolicy
+from rl_train.linear_model.shared import SharedRewards
 from rl_train.linear_model.shared_fit import choose_priors
 from rl_train.linear_model.shared_sums import SharedSums
 
@@ -21,8 +22,8 @@ def columns(contexts, features, arms, num_arms):
     return np.column_stack([products.reshape(len(arms), -1), np.eye(num_arms)[arms]])
 
 
-def policy_of(sums, settings=AUTO, agent="LinUCB"):
-    return SharedPolicy(agent, settings, shared.solved(settings, sums))
+def policy_of(sums, settings=AUTO):
+    return SharedRewards("LinUCB", settings, shared.solved(settings, sums))
 
 
 def shop(rows=4000, arms=60, interaction=0.3, own=0.5):
@@ -35,8 +36,8 @@ def shop(rows=4000, arms=60, interaction=0.3, own=0.5):
 
 
 def summed(features, contexts, played, rewards, positions=None):
-    sums = SharedSums.zeros(features, contexts.shape[1])
-    sums.append(contexts, played, rewards, 1.0, positions)
+    sums = SharedSums.zeros(features, contexts.shape[1], np.median(rewards))
+    append(sums, contexts, played, rewards, 1.0, positions)
     return sums
 
 
@@ -50,12 +51,12 @@ def test_scores_are_a_plain_regressions_through_new_arms_features_and_categories
     sums, blocks = SharedSums.zeros(np.delete(features[:5], 1, axis=1), 9), []
     for rows in (slice(100), slice(100, 200), slice(200, 300)):
         if rows.start == 100:
-            sums.widen(np.delete(np.arange(10), 1), 10)
+            sums.widen_arms(np.delete(np.arange(10), 1), 10)
             sums.add_arms(2)
         if rows.start:
             features[[3, rows.start // 100]] = random.normal(size=(2, 9))
             sums.set_features(np.arange(7)[::-1], features[::-1])
-        sums.append(contexts[rows], played[rows], rewards[rows], decay)
+        append(sums, contexts[rows], played[rows], rewards[rows], decay)
         blocks.append(columns(contexts[rows], features[played[rows]], played[rows], 7))
 
     plain = np.concatenate(blocks)
@@ -65,6 +66,22 @@ def test_scores_are_a_plain_regressions_through_new_arms_features_and_categories
     means, spreads = policy_of(sums, Settings(alpha=0.5, prior_weight=2.0)).scores(contexts[:2])
     np.testing.assert_allclose(means[0], asked @ inverse @ weighted @ rewards, rtol=1e-6)
     np.testing.assert_allclose(spreads[0], 0.5 * np.diag(asked @ inverse @ asked.T) ** 0.5, 1e-6)
+
+
+def test_rows_are_learnt_with_the_features_that_were_shown_and_the_context_may_grow():
+    features, contexts, played, rewards = shop(300, arms=5)
+    shown = features[played] + np.random.default_rng(0).integers(2, size=(300, 3))
+    contexts[:150, 2] = 0  # a category that comes later
+    told = np.where(shown == features[played], np.nan, shown)
+    sums, ones = SharedSums.zeros(features, 8), np.ones(150)
+    sums.add(np.delete(contexts[:150], 2, 1), played[:150], rewards[:150], ones, None, told[:150])
+    sums.widen(np.delete(np.arange(9), 2), 9)
+    later = SharedSums.zeros(features, 9)
+    later.add(contexts[150:], played[150:], rewards[150:], ones, None, told[150:])
+    plain = columns(contexts, shown, played, 5)
+    exact = np.linalg.solve(plain.T @ plain + 2 * np.eye(41), plain.T @ rewards)
+    (means,), _ = policy_of(sums + later, Settings(1, 2)).scores(contexts[-1:])
+    assert means == pytest.approx(columns(contexts[[-1] * 5], features, np.arange(5), 5) @ exact)
 
 
 @pytest.mark.parametrize(("interaction", "own"), [(0.3, 0.2), (0.1, 1.0)])
@@ -87,7 +104,7 @@ def test_auto_scores_follow_the_rewards_units(scale, offset):
 def test_rewards_that_never_vary_leave_the_least_known_arm_first():
     features, contexts, played, rewards = shop(500)
     policy = policy_of(summed(0 * features, contexts, played % 59, 0 * rewards + 7))
-    assert policy.probabilities(contexts[:1], np.ones((1, 60), bool), 0.0)[0, 59] == 1
+    assert sum(policy.scores(contexts[:1])).argmax() == 59
 
 
 def test_an_arm_is_not_blamed_for_the_position_that_it_was_given():
@@ -102,10 +119,10 @@ def test_an_arm_is_not_blamed_for_the_position_that_it_was_given():
 
 def test_lints_among_many_arms_gives_the_best_their_chance_and_forbidden_ones_none():
     features, contexts, played, rewards = shop(arms=1000)
-    policy = policy_of(summed(features, contexts, played, rewards), agent="LinTS")
+    policy = policy_of(summed(features, contexts, played, rewards))
     allowed = np.arange(1000) % np.array([[2], [100]]) == 0
-    chances = policy.probabilities(contexts[:2], allowed, 0.0)
     means, spreads = policy.scores(contexts[:2])
+    chances = probabilities.thompson(means, spreads, allowed)
     draws = np.random.default_rng(0).normal(means, spreads, (2000, 2, 1000))
     for row, winners in enumerate(np.where(allowed, draws, -np.inf).argmax(axis=2).T):
         np.testing.assert_allclose(chances[row], np.bincount(winners, None, 1000) / 2000, atol=0.04)

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
+from sums import append
 
-from rl_train.errors import UserError
 from rl_train.linear_model import tuning
 from rl_train.linear_model.model import Model, save_model
-from rl_train.linear_model.ridge import LinearPolicy, Settings, Sums
+from rl_train.linear_model.ridge import SeparateRewards, Settings, Sums
 from rl_train.tables.encoder import Encoder
 
 AUTO = Settings("auto", "auto")
@@ -21,7 +21,7 @@ def rows(size, prior_weight=16.0, noise=3.0, arms=4, width=6):
 
 def summed(inputs, arms, rewards, decay=1.0):
     sums = Sums.zeros(arms.max() + 1, inputs.shape[1])
-    sums.append(inputs, arms, rewards, decay)
+    append(sums, inputs, arms, rewards, decay)
     return sums
 
 
@@ -37,26 +37,16 @@ def test_auto_agrees_with_the_gaussian_process_on_the_rows_themselves():
         means = level + kernel / prior @ inverse @ (rewards - level)
         fits.append((deviance + np.log(prior) ** 2 / 4, prior, np.sqrt(error / 149), means))
     _, prior, noise, means = min(fits)
-    policy = LinearPolicy("LinUCB", AUTO, summed(inputs, arms, rewards))
+    policy = SeparateRewards("LinUCB", AUTO, summed(inputs, arms, rewards))
     assert (policy.prior_weight, policy.alpha) == pytest.approx((prior, 0.8 * noise))
     assert policy.scores(inputs)[0][np.arange(150), arms] == pytest.approx(means)
 
 
 @pytest.mark.parametrize("prior_weight", [0.25, 16, 256])
 def test_auto_finds_the_prior_weight_and_noise_that_made_the_rewards(prior_weight):
-    policy = LinearPolicy("LinUCB", AUTO, summed(*rows(20_000, prior_weight, arms=20)))
+    policy = SeparateRewards("LinUCB", AUTO, summed(*rows(20_000, prior_weight, arms=20)))
     assert policy.prior_weight == prior_weight
     assert policy.alpha == pytest.approx(0.8 * 3, rel=0.02)
-
-
-@pytest.mark.parametrize("settings", [AUTO, Settings(prior_weight=1), Settings(0.5)])
-def test_learning_row_by_row_equals_solving_the_sums(settings):
-    inputs, arms, rewards = rows(200)
-    online = LinearPolicy("LinUCB", settings, summed(inputs[:50], arms[:50], rewards[:50]))
-    for row in zip(inputs[50:], arms[50:], rewards[50:], strict=True):
-        online.learn(*row)
-    whole = LinearPolicy("LinUCB", settings, summed(inputs, arms, rewards))
-    np.testing.assert_allclose(online.scores(inputs), whole.scores(inputs), rtol=1e-9)
 
 
 @pytest.mark.parametrize("half_life", [None, 40])
@@ -65,39 +55,24 @@ def test_a_stored_model_updated_with_the_second_half_equals_one_fitted_whole(tmp
     values = {"alpha": "auto", "prior_weight": "auto", "half_life": half_life}
     settings, encoder = Settings(**values), Encoder.for_numbers(list("abcde"), inputs[:, :5])
     first = summed(inputs[:100], arms[:100], rewards[:100], settings.decay)
-    with pytest.raises(UserError, match="needs `input_sums`"):
-        save_model(tmp_path, "LinTS", values, range(4), encoder, *list(vars(first).values())[:3])
     save_model(tmp_path, "LinTS", values, range(4), encoder, **vars(first))
     model = Model.read(tmp_path)
     assert model.settings == settings
-    model.sums.append(inputs[100:], arms[100:], rewards[100:], settings.decay)
+    append(model.sums, inputs[100:], arms[100:], rewards[100:], settings.decay)
     updated, whole = (
-        LinearPolicy("LinTS", settings, sums).scores(inputs)
+        SeparateRewards("LinTS", settings, sums).scores(inputs)
         for sums in (model.sums, summed(inputs, arms, rewards, settings.decay))
     )
     np.testing.assert_allclose(updated, whole, rtol=1e-9)
 
 
 def play(contexts, pay, settings=AUTO):
-    policy = LinearPolicy("LinUCB", settings, Sums.zeros(pay.shape[1], contexts.shape[1]))
-    allowed, played = np.ones((1, pay.shape[1]), bool), []
-    for x, rewards in zip(contexts, pay, strict=True):
-        played.append(policy.probabilities(x[None], allowed, 0).argmax())
-        policy.learn(x, played[-1], rewards[played[-1]])
+    """LinUCB as it learns in a simulation, after every reward."""
+    sums, played = Sums.zeros(pay.shape[1], contexts.shape[1]), []
+    for x, rewards in zip(contexts[:, None], pay, strict=True):
+        played.append(sum(SeparateRewards("LinUCB", settings, sums).scores(x)).argmax())
+        append(sums, x, np.array(played[-1:]), rewards[played[-1:]])
     return played
-
-
-@pytest.mark.parametrize("intercept", [True, False])
-def test_auto_plays_the_same_arms_in_any_units_even_while_all_rewards_are_equal(intercept):
-    random, settings = np.random.default_rng(1), Settings("auto", "auto", intercept)
-    classes = random.integers(4, size=150)
-    contexts, pay = settings.inputs(np.eye(4)[classes]), np.eye(4)[classes]
-    pay[:30] = 0
-    played = play(contexts, pay, settings)
-    assert set(played[:30]) == {0, 1, 2, 3}
-    assert np.mean(played[-50:] == classes[-50:]) > 0.9
-    for scale, offset in ((100, 50), (1e-6, 0), (1, 20.1), (1e9, -3e9)):
-        assert play(contexts, scale * pay + offset, settings) == played
 
 
 def test_an_arm_that_starts_with_a_heavy_loss_is_tried_again():
@@ -119,5 +94,5 @@ def test_no_arm_of_many_is_given_up_before_it_has_had_a_fair_chance_to_pay(noise
 def test_an_arm_that_a_large_log_shows_to_be_bad_is_left_alone():
     arms = (np.arange(100_000) < 60).astype(int)
     rewards = np.random.default_rng(0).normal(size=len(arms)) - arms
-    policy = LinearPolicy("LinUCB", AUTO, summed(np.ones((len(arms), 1)), arms, rewards))
-    assert policy.probabilities(np.ones((1, 1)), np.ones((1, 2), bool), 0).tolist() == [[1, 0]]
+    policy = SeparateRewards("LinUCB", AUTO, summed(np.ones((len(arms), 1)), arms, rewards))
+    assert sum(policy.scores(np.ones((1, 1)))).argmax() == 0

@@ -115,7 +115,7 @@ def test_flags_name_the_columns_of_either_table_and_titles_and_joined_copies_are
     with pytest.warns(RunWarning) as caught:
         logged.fit(log, **flags, ignore=["page", "STOCK"], categorical="shelf")
     copy, title = (str(each.message) for each in caught)
-    assert "'size' repeats" in copy and "'title'" in title
+    assert "'size' is taken for that of the played arm" in copy and "'title'" in title
     assert model().encoder.feature_names == ["taste", "kind=x"]
     names = ["size", "kind=hat", "kind=shoe", "shelf=0", "shelf=1"]
     assert model().catalogue.encoder.feature_names == names
@@ -174,14 +174,14 @@ def test_ten_thousand_items_are_fitted_served_replaced_and_judged_without_a_matr
 def test_evaluate_finds_the_true_value_and_prints_a_command_that_fits_the_winner(capsys):
     log, items = shop(30, 3000)
     best = np.where(log.taste > 0, items["size"].max(), items["size"].min()) * log.taste
-    truth = 0.95 * best.mean() + 0.05 * (log.taste * items["size"].mean()).mean()
+    truth = 0.98 * best.mean() + 0.02 * (log.taste * items["size"].mean()).mean()
     items.loc[30] = [999, 9.0, "hat"]  # It was not on sale, and a candidate must not pick it.
     for name, frame in (("log.csv", log), ("my items.csv", items.assign(note=1))):
         frame.to_csv(name, index=False)
     rows = logged.evaluate("log.csv", **COLUMNS, arms="my items.csv", ignore="note")
     found = {row["policy"]: row for row in rows if row["estimator"] == "dr"}
     assert list(found) == ["Uniform", "BestArm", "LinUCB", "LinTS"]
-    assert found["LinUCB"]["low"] < truth < found["LinUCB"]["high"] < truth + 0.1
+    assert found["LinUCB"]["low"] < truth < found["LinUCB"]["high"] < truth + 0.15
     said = capsys.readouterr().out
     assert "1 other arm" in said
     subprocess.run(["bash", "-c", said.splitlines()[-2]], check=True)

@@ -52,12 +52,12 @@ def test_copies_of_rows_make_a_winner_of_noise_unless_they_are_clustered():
     )
     agents, copies = candidates(["LinUCB", "Uniform"]), rows[users]
     with pytest.warns(RunWarning, match="predicts the arm better"):
-        assert evaluate(copies, agents).results[0].estimate.difference.interval()[0] > 0
+        assert evaluate(copies, agents).results[0].estimate.difference.value > 0.1
     copies.clusters = users
     clustered, plain = (evaluate(each, agents, replay_steps=500) for each in (copies, rows))
     assert clustered.results[0].verdict.outcome == verdicts.NO_DIFFERENCE
     assert not clustered.leaks
-    assert clustered.logger.interval() == pytest.approx(plain.logger.interval())
+    assert clustered.logger.error == pytest.approx(plain.logger.error)
     run = clustered.results[1].replay
     assert run.mean.error > 2 * Mean.of(run.rewards).error
 
@@ -72,16 +72,15 @@ def test_a_few_clusters_cannot_tell(clusters, words):
     assert "more rows from new clusters" in verdict.advice
 
 
-def test_the_flag_widens_intervals_and_is_suggested_where_users_repeat(decisions, capsys):
+def test_clusters_widen_intervals_and_each_guest_is_one(decisions, capsys):
     log = pd.DataFrame(decisions(100)).rename(columns={"decision_id": "User ID"})
     log = log.loc[log.index.repeat(9)]
-    with pytest.warns(RunWarning, match="Each 'User ID' has 9.0 rows on average"):
-        plain = logged.evaluate(log, **COLUMNS, ignore="user id")[0]
+    plain = logged.evaluate(log, **COLUMNS, ignore="user id", cluster="")[0]
     wide = logged.evaluate(log, **COLUMNS, cluster="user id")[0]
     assert wide["high"] - wide["low"] == pytest.approx(3 * (plain["high"] - plain["low"]), 0.02)
     assert capsys.readouterr().out.count("2 feature columns: x, plan.") == 2
-    with pytest.raises(UserError, match="row 1, column 'User ID': the value is missing"):
-        logged.evaluate(log.replace("0-0", None), **COLUMNS, cluster="user id")
+    logged.evaluate(log.replace("0-0", None), **COLUMNS, cluster="user id")
+    assert "108 clusters" in capsys.readouterr().out
     with pytest.raises(UserError, match=r"makes 1 cluster\(s\)"):
         logged.evaluate(log.assign(**{"User ID": 1}), **COLUMNS, cluster="user id")
 

@@ -99,23 +99,22 @@ def test_a_deterministic_logger_cannot_tell(propensity):
 
 
 def test_replay_is_unbiased_and_shows_what_exploration_is_worth():
-    rows = simulated(10_000, width=0)
+    rows = simulated(20_000, width=0)
     rows.rewards += 1  # Whichever arm a greedy agent tries first then looks the best.
     (greedy,) = candidates(["LinUCB"], ["LinUCB.alpha=0"])
-    (curious,) = candidates(["LinUCB"], ["LinUCB.alpha=3"])
 
     def run(agent, seed=0, steps=10_000):
         return replay(rows, agent, 0.0, steps, np.random.default_rng(seed))
 
     assert run(UNIFORM).mean.value == pytest.approx(1.5, abs=0.05)
     assert run(UNIFORM).share_kept == pytest.approx(0.1, abs=0.01)
-    assert run(curious).mean.value > 1.7
+    assert np.mean([run(LINUCB, seed).mean.value for seed in range(4)]) > 1.7
     assert np.mean([run(greedy, seed, 200).mean.value for seed in range(12)]) < 1.65
 
 
 def test_replay_keeps_the_order_so_forgetting_pays_after_a_change():
-    rows = simulated(3000, (0.5, 0.5), (0.9, 0.1), width=0)
-    rows.rewards[2000:] = 1 - rows.rewards[2000:]
-    agents = candidates(["LinUCB"], ["LinUCB.alpha=0.1"], ["LinUCB.half_life=[None,30]"])
+    rows = simulated(6000, (0.5, 0.5), (0.9, 0.1), width=0)
+    rows.rewards[4000:] = 1 - rows.rewards[4000:]
+    agents = candidates(["LinUCB"], ["LinUCB.alpha=0.1"], ["LinUCB.half_life=[None,200]"])
     never, soon = (replay(rows, a, 0.05, 10_000, np.random.default_rng(0)) for a in agents)
     assert soon.rewards[-100:].mean() > 0.75 and soon.mean.value > never.mean.value

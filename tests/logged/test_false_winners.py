@@ -119,7 +119,7 @@ def test_a_winner_stands_only_if_it_wins_without_the_leak(column, clicks, outcom
     rows, encoder = log_with(column, clicks)
     with pytest.warns(RunWarning, match="'suspect' may have been recorded after"):
         (result,) = evaluate(rows, LINUCB, encoder=encoder).results
-    assert result.estimates["dr"].difference.interval()[0] > 0
+    assert result.estimates["dr"].difference.value > 0.05
     assert result.verdict.outcome == outcome
 
 

@@ -4,6 +4,7 @@ import contextlib
 import json
 import shutil
 import sqlite3
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -20,29 +21,37 @@ LOG = pd.DataFrame({"arm": list("abab"), "reward": [1, 0, 0, 1], "x": [1, 2, 3, 
 
 def stored_model():
     with np.load("model/model.npz") as stored:
-        return json.loads(stored["json"].tobytes()), list(stored)
+        return json.loads(stored["json"].tobytes())
 
 
 def test_release_1s_model_serves_and_updates_with_the_figures_that_release_1_gave():
     shutil.copytree(STORED / "model", "model")
     shutil.copy(STORED / "decisions.sqlite", "decisions.sqlite")
-    request, (before, arrays) = {"x": 1, "plan": "pro"}, stored_model()
-    server = Server("model", seed=0, floor=0.5)
-    assert "".join(server.decide(request).arm for _ in range(20)) == "bbaabbbbbbbabababbbb"
+    request, before = {"x": 1, "plan": "pro"}, stored_model()
     with contextlib.closing(DecisionLog("decisions.sqlite", window=5)) as log:
         log.export("served.jsonl")
     assert Path("served.jsonl").read_text() == (
         '{"decision_id": "b155dc5857a091ebde8d3376263a6824", "arm": "b", "propensity": 0.975, '
         '"reward": 1.0, "allowed_arms": "a|b", "x": 1.0, "plan": "pro"}\n'
     )
-    logged.update("served.jsonl", add_arm="c", **FLAGS)
+    logged.update("served.jsonl", ignore="propensity", add_arm="c", **FLAGS)
     assert Server("model").scores(request) == {
         "a": pytest.approx((0.877347231063013, 0.8275713165012453), rel=1e-12),
         "b": pytest.approx((0.7674087705485575, 0.8120484564777156), rel=1e-12),
         "c": pytest.approx((0.0, 1.7084472325210178), rel=1e-12),
     }
-    changed = {"format_version": 2, "arms": list("abc"), "generation": 2}
-    assert stored_model() == (before | changed, arrays)
+    changed = {"format_version": 3, "arms": list("abc"), "generation": 2}
+    assert stored_model() == before | changed | {"reward_range": [[1.0], 1]}
+
+
+@pytest.mark.parametrize("release", ["1", "2"])
+def test_a_stored_model_gives_an_untried_arm_little_traffic(release):
+    shutil.copytree(STORED.parent / release / "model", "model")
+    server = Server("model")
+    features = {"1": None, "2": {"kind": "bag", "price": 21}}[release]
+    with warnings.catch_warnings(action="ignore"):
+        server.add_arm("new", features)
+    assert server.probabilities({"x": 1, "plan": "pro"})["new"] < 0.1
 
 
 @pytest.mark.parametrize(

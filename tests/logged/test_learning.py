@@ -129,11 +129,11 @@ def test_a_model_is_not_overwritten_nor_updated_without_its_seen_ids(run, decisi
 
 def test_arms_are_added_and_retired(run, decisions):
     run("fit", decisions(40))
-    rows = [row | {"arm": "jump", "plan": "gold"} for row in decisions(5, seed=1)]
+    rows = [row | {"arm": "jump", "plan": "gold"} for row in decisions(4, seed=1)]
     status, said = run("update", rows, "--add_arm=jump")
-    assert status == 0 and "'plan': 5 value(s)" in said
+    assert status == 0 and "'plan': 4 new value(s)" in said
     assert logged.main(["update", "--model=model", "--retire_arm=stay"]) == 0
-    assert Server(MODEL).arms == ["left", "right", "jump"] and counted() == 45
+    assert Server(MODEL).arms == ["left", "right", "jump"] and counted() == 44
 
 
 @pytest.mark.parametrize("target", ["'l.parquet'", "'l.jsonl'", "'l.tsv' (DELIMITER '\t')"])

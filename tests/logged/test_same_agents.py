@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
+from sums import append
 
 from rl_train import UserError, agents, specs
 from rl_train.configuration.registry import settings_of
 from rl_train.linear_model.model import Model, save_model
-from rl_train.linear_model.ridge import LinearPolicy, Settings, Sums
+from rl_train.linear_model.ridge import SeparateRewards, Settings, Sums
 from rl_train.logged.candidates import candidates
 from rl_train.logged.policies import UniformCandidate
 from rl_train.serving import Server
@@ -48,8 +49,8 @@ def test_served_scores_equal_the_agents(run, decisions, name, settings):
     ridge.add(inputs, arms, tf.constant([row["reward"] for row in rows], tf.float64))
     expected = np.stack([ridge.means(inputs), agent.alpha * ridge.widths(inputs)], axis=2)
 
-    arrays = [ridge.variables[key].numpy() for key in ("gram", "moment", "counts")]
-    save_model("exported", name, settings, model.arms, model.encoder, *arrays)
+    arrays = {key: ridge.variables[key].numpy() for key in ("gram", "moment", "counts")}
+    save_model("exported", name, settings, model.arms, model.encoder, **arrays)
     for folder in ("model", "exported"):
         server = Server(folder)
         served = np.array([list(server.scores(row).values()) for row in rows])
@@ -57,18 +58,15 @@ def test_served_scores_equal_the_agents(run, decisions, name, settings):
     assert "Added 5 rows." in run("update", decisions(5, seed=1), "--model=exported")[1]
 
 
-def test_learning_a_row_at_a_time_equals_solving_with_a_raw_timestamp():
+def test_the_sums_are_solved_accurately_with_a_raw_timestamp():
     random, settings = np.random.default_rng(0), Settings(1, 1)
     times = 1.7e9 + 1e4 * np.arange(200)
     inputs = settings.inputs(np.column_stack([times, random.integers(2, size=200)]))
     rewards, sums = inputs[:, 1] + random.normal(size=200), Sums.zeros(1, 3)
-    online = LinearPolicy("LinUCB", settings, sums)
-    for x, reward in zip(inputs, rewards, strict=True):
-        online.learn(x, 0, reward)
-    sums.append(inputs, np.zeros(200, int), rewards, 1.0)
+    append(sums, inputs, np.zeros(200, int), rewards, 1.0)
     exact = np.linalg.lstsq(np.vstack([inputs, np.eye(3)]), [*rewards, 0, 0, 0], rcond=1e-30)[0]
-    for policy in (online, LinearPolicy("LinUCB", settings, sums)):
-        assert policy.scores(inputs)[0][:, 0] == pytest.approx(inputs @ exact, abs=1e-5)
+    means, _ = SeparateRewards("LinUCB", settings, sums).scores(inputs)
+    assert means[:, 0] == pytest.approx(inputs @ exact, abs=1e-5)
 
 
 def test_a_gin_file_means_what_it_does_in_a_simulation():

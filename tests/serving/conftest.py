@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from sums import append
 
 from rl_train.linear_model.model import save_model
 from rl_train.linear_model.ridge import Settings, Sums
@@ -16,7 +17,7 @@ def model_of(tmp_path):
         encoder = Encoder([NumberColumn("age", 40.0, 10.0, True), CategoryColumn("plan", plans)])
         raw = {"age": random.normal(40, 10, 30), "plan": random.choice(plans, 30)}
         sums, inputs = Sums.zeros(3, 5), Settings().inputs(encoder.encode(raw))
-        sums.append(inputs, random.integers(3, size=30), random.random(30), 1.0)
+        append(sums, inputs, random.integers(3, size=30), random.random(30), 1.0)
         save_model(tmp_path / agent, agent, settings, list(arms), encoder, **vars(sums))
         return tmp_path / agent
 

@@ -3,10 +3,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sums import append
 
 from rl_train import UserError
 from rl_train.errors import RunWarning
 from rl_train.linear_model.catalogue import Catalogue
+from rl_train.linear_model.experience import Experience
 from rl_train.linear_model.model import Model
 from rl_train.linear_model.ridge import Settings
 from rl_train.linear_model.shared_sums import SharedSums
@@ -22,13 +24,13 @@ def shop(num_arms=20):
     sums = SharedSums.zeros(np.column_stack([np.ones(num_arms), prices]), 2)
     played, settings = random.integers(num_arms, size=500), Settings("auto", "auto")
     rewards = tastes[:, 0] * prices[played] + random.normal(0, 0.1, 500)
-    sums.append(settings.inputs(tastes), played, rewards, 1.0)
+    append(sums, settings.inputs(tastes), played, rewards, 1.0)
     visitors = Encoder([NumberColumn("taste", 0.0, 1.0, False)])
     names = [f"item {n}" for n in range(num_arms)]
     Path("model").mkdir()
-    Model("LinUCB", settings, names, visitors, sums, catalogue=Catalogue("item", items)).write(
-        Path("model")
-    )
+    Model(
+        "LinUCB", settings, names, visitors, Experience(sums), catalogue=Catalogue("item", items)
+    ).write(Path("model"))
     return "model"
 
 

@@ -70,6 +70,16 @@ def test_rewards_join_within_the_window_and_silence_earns_the_default(model_of, 
     assert exported(log, out, since=5) == [own | ROW | {"reward": 3, "allowed_arms": "a|b"}]
 
 
+def test_a_nightly_export_of_two_days_makes_up_for_an_outage(service, tmp_path):
+    (log, decide), made = service(), []
+    for service.now in range(0, 1000, 100):
+        made.append(decide())
+        if service.now == 300:
+            assert list(earned(log, tmp_path, since=100)) == made[1:3]
+    assert list(earned(log, tmp_path, since=700)) == made[3:-1]
+    assert list(earned(log, tmp_path, since=700)) == made[7:-1]
+
+
 def test_rewards_add_up_but_retries_do_not_and_all_are_stored(service, tmp_path):
     log, decide = service()
     one, other = decide(), decide()

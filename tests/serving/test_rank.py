@@ -43,11 +43,12 @@ def test_each_arm_comes_to_each_position_as_often_as_is_reported(model_of, agent
     assert first == pytest.approx(server.probabilities(VISITOR, list("abce")))
 
 
-def test_without_a_floor_linucb_ranks_by_the_upper_bounds(model_of):
-    server = Server(model_of(), floor=0)
-    scores = server.scores(VISITOR)
-    expected = [(arm, 1.0) for arm in sorted(scores, key=lambda arm: -sum(scores[arm]))]
-    assert [(each.arm, each.probability) for each in server.rank(VISITOR, 3)] == expected
+def test_an_untried_arm_comes_last_but_for_its_trial(model_of):
+    (server := Server(model_of(), floor=0, seed=0)).add_arm("new")
+    places = Counter(
+        [each.arm for each in server.rank(VISITOR, 4)].index("new") for _ in range(400)
+    )
+    assert set(places) == {0, 3} and places[0] < 25
 
 
 @pytest.mark.parametrize(

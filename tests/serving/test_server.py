@@ -28,14 +28,13 @@ def test_probabilities_are_the_observed_frequencies(model_of, agent, allowed):
     assert stats.chisquare(list(counts.values()), expected).pvalue > 0.01
 
 
-def test_the_best_arm_has_its_share_of_the_floor_too(model_of):
+def test_new_arms_share_a_trial_and_every_arm_has_its_share_of_the_floor(model_of):
     server = Server(path := model_of())
     server.add_arm("d")
     server.add_arm("e")
-    chances = Server(path, floor=0.2).probabilities(ROW)
-    # The two new arms tie for the highest bound, and the first wins.
-    assert list(chances.values()) == pytest.approx([0.04, 0.04, 0.04, 0.84, 0.04])
-    assert sorted(server.probabilities(ROW, ["a", "b"]).values()) == pytest.approx([0.025, 0.975])
+    bare, floored = (Server(path, floor=floor).probabilities(ROW) for floor in (0, 0.2))
+    assert 0.01 < bare["d"] == bare["e"] < 0.02
+    assert floored == pytest.approx({arm: 0.8 * chance + 0.04 for arm, chance in bare.items()})
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -129,11 +128,3 @@ def test_serving_imports_no_heavy_library(model_of):
     loaded = subprocess.check_output([sys.executable, "-c", code, model_of("LinTS")], text=True)
     heavy = {"tensorflow", "scipy", "sklearn", "duckdb", "gin", "filelock", "psutil", "matplotlib"}
     assert "numpy" in loaded.split() and not heavy & set(loaded.split())
-
-
-@pytest.mark.parametrize("allowed", [[1, 1, 1], [1, 0, 1], [0, 1, 0]])
-def test_one_row_has_the_very_chances_that_it_has_as_a_batch(model_of, allowed):
-    policy, mask = Server(model_of())._loaded.policy, np.array(allowed, bool)
-    for inputs in np.random.default_rng(0).normal(size=(20, 1, 5)):
-        expected = policy.probabilities(inputs, mask[None], 0.07)[0]
-        np.testing.assert_array_equal(policy.probabilities_of_one(inputs, mask, 0.07), expected)
