@@ -73,7 +73,7 @@ def _fit(table: Table, name: str, categorical: Sequence[str], is_served: bool) -
         column = None if is_declared else _times_or_tags(table, name)
         column = column or table.fit_encoder([name], categorical).columns[0]
     except UserError as error:
-        if not is_served:
+        if not is_served or not (is_declared or table.has_words(name, in_exports=True)):
             raise
         # A server logs any text as a category, and its log is not for editing.
         counts = CategoryColumn(name, (cells.TAG_MARK,)).unseen(table.counts(name))

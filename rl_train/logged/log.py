@@ -16,6 +16,7 @@ from rl_train.logged.rows import Rows
 from rl_train.runtime import memory
 from rl_train.serving import decision_log
 from rl_train.tables import cells
+from rl_train.tables.cells import letters_key
 from rl_train.tables.encoder import CategoryColumn, Encoder
 from rl_train.tables.reader import Paths, Table
 from rl_train.tables.time_order import Order
@@ -59,9 +60,16 @@ class Log:
             column.name for column in known if isinstance(column, CategoryColumn) or column.unit
         ]
         texts += arm_table.columns if arm_table else ()
-        wanted = set(map(_letters, filter(None, texts)))
-        self.table = Table(path, frugal=True, wants_text=lambda name: _letters(name) in wanted)
-        self.path = self.table.path
+        wanted = set(map(letters_key, filter(None, texts)))
+        own = {role: name for role, name in _USUAL_NAMES.items() if name in decision_log.COLUMNS}
+        own |= {"action": "arm", "reward": "reward"}
+        self.table = Table(
+            path,
+            frugal=True,
+            wants_text=lambda name: letters_key(name) in wanted,
+            export_names={name: getattr(columns, role) or name for role, name in own.items()},
+        )
+        self.path, self.is_served = self.table.path, self.table.has_exports
         self.unseen: Counter[str] = Counter()
         self.columns = columns = columns.within(self.table, arm_table) if arm_table else columns
         self._ignored = {self.table.find(name) for name in columns.ignore}
@@ -71,17 +79,22 @@ class Log:
             if (name := getattr(columns, role)) is not None:
                 self._refuse_second_role(column := self.table.find(name), role)
                 self.roles[role] = column
+                if role in _USUAL_NAMES:
+                    self.table.make_optional(column)
         for role, name in (_USUAL_NAMES | {"ranking": decision_log.RANKING_COLUMN}).items():
-            if _letters(name) not in (_letters(column.name) for column in known):
+            if letters_key(name) not in (letters_key(column.name) for column in known):
                 self.assume(role, name)
-        names = set(map(cells.name_key, self.table.columns))
-        self.is_served = names.issuperset(decision_log.COLUMNS)
         self._order = self._sort()
         self.time_column = self._order.column
         """The column by which the rows are known to be in time order, if there is one."""
         allowed, position = map(self.roles.get, ("allowed", "position"))
         self.offers = OfferColumn(self.table, allowed) if allowed else None
-        self.positions = PositionColumn(self.table, position) if position else None
+        self.positions = self._position_column(position) if position else None
+        # Beside a first log's own column, which may count from 0.
+        if self.positions and not self.table.is_exported(self.roles["position"]):
+            self.assume("served position", decision_log.POSITION_COLUMN)
+        position = self.roles.get("served position")
+        self._served_positions = self._position_column(position) if position else None
 
     @property
     def spells_arms_exactly(self) -> bool:
@@ -98,8 +111,8 @@ class Log:
         """Gives the column `name` the role, if there is one and no flag says otherwise."""
         taken = {*self.roles.values(), *self._ignored, *map(self.table.find, self.columns.feature)}
         for column in self.table.columns:
-            if _letters(column) == _letters(name) and column not in taken:
-                self.roles.setdefault(role, column)
+            if letters_key(column) == letters_key(name) and column not in taken:
+                self.table.make_optional(self.roles.setdefault(role, column))
 
     def find_arms(self) -> list[str]:
         """Every arm that was played or allowed, in sorted order."""
@@ -131,9 +144,13 @@ class Log:
         return np.sum([np.bincount(each, minlength=len(indexes)) for each in played], axis=0)
 
     def default_features(self) -> list[str]:
-        """The columns that have no other role; none if --feature names the features."""
+        """The columns that have no other role; none if --feature names the features.
+
+        With a server's exports, only those that it was given.
+        """
         others = {*self.roles.values(), *self._times(), *self._others, *self._ignored}
-        return [n for n in self.table.columns if n not in others and not self.columns.feature]
+        names = [n for n in self.table.columns if n not in others and not self.columns.feature]
+        return list(filter(self.table.is_exported, names)) if self.is_served else names
 
     def fit_encoder(self, left_out: Sequence[str] = ()) -> Encoder:
         """On the columns that --feature names, or else on all that have no other role."""
@@ -191,6 +208,9 @@ class Log:
             self._refuse(propensities < MIN_PROPENSITY, rows, "propensity", "is too close to 0.")
         if self.offers:
             self.offers.check(rows, self.table.labels(self.roles["action"], rows, indexes).tolist())
+        positions = self.positions.read(rows) if self.positions else None
+        if self._served_positions and positions is not None:
+            positions += self._served_positions.read(rows)
         return Rows(
             self.table.encode(encoder, rows, self.unseen),
             played,
@@ -198,7 +218,7 @@ class Log:
             propensities,
             np.ones((1, len(indexes)), bool),
             offer_places=np.zeros(len(played), np.intp),
-            positions=self.positions.read(rows) if self.positions else None,
+            positions=positions,
         )
 
     def read_all(self, encoder: Encoder, arms: Sequence[str]) -> Rows:
@@ -215,10 +235,17 @@ class Log:
             whole.offers, whole.offer_places = self.offers.masks(indexes)
         return whole
 
+    def _position_column(self, column: str) -> PositionColumn:
+        """The rows of a part that lacks it were at the top."""
+        counts_from_0 = "0" in map(cells.category, self.table.counts(column))
+        self.table.make_optional(column, "0" if counts_from_0 else "1")
+        return PositionColumn(self.table, column)
+
     def _sort(self) -> Order:
         name = self.columns.time
         if name:
             self._refuse_second_role(name := self.table.find(name), "time")
+            self.table.make_optional(name)
         # Others are looked for first, while the rows are as they came.
         order = self.table.sort_by_likely_time([*self.roles.values(), name or ""], name is None)
         if name:
@@ -250,11 +277,6 @@ class Log:
                 raise UserError(
                     f"{self.path}, column {column!r} cannot be both {other} and {role}."
                 )
-
-
-def _letters(name: str) -> str:
-    """Equal for `decision_id`, `Decision ID` and `decisionId`."""
-    return re.sub(r"[\s_-]", "", cells.name_key(name))
 
 
 def _doubt_of_order(table: Table, order: Order) -> str | None:

@@ -4,6 +4,7 @@ from rl_train.tables.cells import GAP_WORDS
 
 # What `str.strip` removes, less the exotic: the encoder strips the same values in Python.
 SPACES = " \t\r\n\u00a0\u2009\u202f\u3000"
+DURATION_TEXT = "printf('%f seconds', epoch({0}))"
 
 
 def stripped(text: str) -> str:

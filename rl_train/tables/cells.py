@@ -52,10 +52,17 @@ def plain(value: object) -> object:
         elif hasattr(value, "as_py"):  # Arrow's scalars
             value = value.as_py()
         if isinstance(value, bytes | bytearray | memoryview):
-            return bytes(value).decode("utf-8", "backslashreplace")
+            return _decoded(bytes(value))
         if isinstance(value, Decimal) and value.is_nan():
             return None
     return None if is_missing(value) else value
+
+
+def _decoded(data: bytes) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:  # Such as a binary id. This is how DuckDB prints it.
+        return re.sub(rb"""[^ -~]|["'\\]""", lambda byte: b"\\x%02X" % byte[0][0], data).decode()
 
 
 def category(value: object) -> str:
@@ -117,6 +124,11 @@ def number(value: object, unit: str = "") -> float:
 def name_key(name: str) -> str:
     """Equal for two spellings of one column's name."""
     return unicodedata.normalize("NFC", name.strip()).casefold()
+
+
+def letters_key(name: str) -> str:
+    """Equal for `decision_id`, `Decision ID` and `decisionId`."""
+    return re.sub(r"[\s_-]", "", name_key(name))
 
 
 def likeness_key(text: str) -> str:

@@ -2,10 +2,16 @@
 
 import tempfile
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import duckdb
+
+from rl_train.errors import UserError
+
+MAX_COLUMNS = 2_000
 
 _MEMORY_MB = 1000
 _FRUGAL_MB = 64  # and 1 for each column
@@ -13,7 +19,27 @@ _FRUGAL_MB = 64  # and 1 for each column
 _GROUP_ROWS = 30_720
 
 
+def check_width(place: object, num_columns: int) -> None:
+    if num_columns > MAX_COLUMNS:
+        raise UserError(
+            f"{place} has more than {MAX_COLUMNS:,} columns, the limit. Save just the columns "
+            f"that you need."
+        )
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """DuckDB answers Ctrl-C with an error of its own."""
+    try:
+        yield
+    except (RuntimeError, duckdb.Error) as error:
+        if isinstance(error, duckdb.InterruptException) or str(error) == "Query interrupted":
+            raise KeyboardInterrupt from None
+        raise
+
+
 class Database:
+    @interruptible()
     def __init__(self, frugal: bool) -> None:
         self._frugal = frugal
         self._widest = 0
@@ -32,10 +58,13 @@ class Database:
         # This pass is quadratic in the columns: ten seconds to plan the loading of a thousand.
         self.connection.execute("SET disabled_optimizers = 'common_subexpressions'")
 
-    def execute(self, query: str, *parameters: object) -> duckdb.DuckDBPyConnection:
+    @interruptible()
+    def rows(self, query: str, *parameters: object, as_arrays: bool = False) -> list[Any]:
+        """A query's result: a tuple for each row, or an array for each column."""
         while True:
             try:
-                return self.connection.execute(query, parameters)
+                result = self.connection.execute(query, parameters)
+                return list(result.fetchnumpy().values()) if as_arrays else result.fetchall()
             except duckdb.OutOfMemoryException:
                 if self._megabytes == _MEMORY_MB:
                     raise
@@ -43,7 +72,7 @@ class Database:
 
     def one(self, query: str, *parameters: object) -> tuple[Any, ...]:
         """The first row of a query's result; empty if there is none."""
-        return self.execute(query, *parameters).fetchone() or ()
+        return next(iter(self.rows(query, *parameters)), ())
 
     def make_room(self, num_columns: int) -> None:
         """A frugal database takes only what loading this many columns needs."""
@@ -51,6 +80,7 @@ class Database:
             self._widest = num_columns
             self._limit_memory(_FRUGAL_MB + num_columns)
 
+    @interruptible()
     def keep_in(self, file: Path) -> None:
         """Puts the tables to come in a new file, which no crash need leave whole.
 
@@ -65,6 +95,7 @@ class Database:
             "SET write_buffer_row_group_count = 1; PRAGMA disable_checkpoint_on_shutdown"
         )
 
+    @interruptible()
     def _limit_memory(self, megabytes: int) -> None:
         self._megabytes = min(megabytes, _MEMORY_MB)
         self.connection.execute(f"SET memory_limit = '{self._megabytes}MB'")

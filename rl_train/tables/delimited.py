@@ -1,25 +1,68 @@
-"""Finds the delimiter and header of a text table, and the lines that messages point to.
+"""Splits a CSV or TSV file into its header and rows. No other code parses users' CSV files.
 
-DuckDB reads the data. Its own sniffer is not used, because it skips ragged rows as a preamble and
-renames duplicate columns, both silently.
+DuckDB loads a tidy copy. On the file itself it would skip ragged rows, rename duplicate columns and
+take a quote after two spaces for text, all silently. The `csv` module either refuses a space after
+a quote or lets a stray quote swallow rows.
 """
 
-import csv
 import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 from rl_train.errors import UserError
+from rl_train.tables.cell_sql import SPACES
+from rl_train.tables.database import MAX_COLUMNS, check_width
 
 # A tie goes to the earlier one: commas turn up inside values far more often than the others.
 _DELIMITERS = "\t;,|"
 _SAMPLE_ROWS = 100
-_MAX_LINE = 2**24  # far more than DuckDB reads; without it, one endless line would fill the memory
+_MAX_ROW = 2_000_000  # characters; without it, an endless line or quote would fill the memory
+_UNSPLIT = f"the row has a stray or unclosed quote, or more than {_MAX_ROW:,} characters."
+_INSIDE = r'[^"]*+(?:""[^"]*+)*+'
 _NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,:/ TZeE+-]*")  # or a date
+
+
+class _Grammar:
+    """RFC 4180, with any spaces round a value, and with a quote as text within a bare value."""
+
+    def __init__(self, delimiter: str) -> None:
+        self.delimiter = delimiter
+        mark, pad = re.escape(delimiter), "[{}]*+".format(re.sub(f"[{delimiter}\r\n]", "", SPACES))
+        bare = rf'(?!")[^{mark}\r\n]*+'
+        self._cell = re.compile(f'{pad}(?:"({_INSIDE})"{pad}|({bare})){mark}')
+        self._cells = re.compile(cells := f'(?:{pad}(?:"{_INSIDE}"{pad}|{bare}){mark})*+')
+        self._unclosed = re.compile(f'{cells}{pad}"{_INSIDE}')
+
+    def rows(self, file: Path) -> Iterator[tuple[int, int, str]]:
+        """Those that hold anything, as the start of a `Record` and their text."""
+        blank, line = f'{SPACES}{self.delimiter}"', 0
+        with file.open(encoding="utf-8-sig", newline="") as stream:
+            lines = iter(partial(stream.readline, _MAX_ROW), "")
+            for position, text in enumerate(lines):
+                first = line = line + 1
+                is_open = '"' in text and self._unclosed.fullmatch(text)
+                while is_open and len(text) < _MAX_ROW and (more := next(lines, "")):
+                    text += more
+                    line, is_open = line + 1, self._unclosed.fullmatch('"' + more)
+                if len(text) >= _MAX_ROW:
+                    yield position, first, '"'  # which does not split
+                    return
+                if text.strip(blank):
+                    yield position, first, text.rstrip("\r\n")
+
+    def split(self, text: str) -> list[str] | None:
+        """None if a quote is out of place. It stops just past the limit on columns."""
+        if '"' not in text:
+            return text.split(self.delimiter, MAX_COLUMNS)
+        if not self._cells.fullmatch(text := text + self.delimiter):
+            return None
+        found = self._cell.findall(text)[: MAX_COLUMNS + 1]
+        return [bare or quoted.replace('""', '"') for quoted, bare in found]
 
 
 class Record(NamedTuple):
@@ -41,47 +84,62 @@ class Layout:
     num_titles: int  # rows above the header that hold anything
     header_is_data: bool  # a guess, good only for explaining what has gone wrong
 
-    def rows(self, strict: bool = False) -> Iterator[Record]:
-        records = _records(self.path, self.file, self.delimiter, strict)
-        return (record for record in records if record.line > self.header.line)
+    def rows(self) -> Iterator[tuple[int, int, str]]:
+        rows = _Grammar(self.delimiter).rows(self.file)
+        return islice(rows, self.num_titles + 1, None)
 
-    def count_checked_rows(self) -> int:
-        """Counts the rows, refusing one that does not fit the header or is badly quoted. Slow."""
-        width = len(self.header.cells)
+    def write_tidy(self, target: Path) -> None:
+        """The rows alone, each as wide as the header, and with quotes only round whole values."""
+        grammar, width, mark = _Grammar(self.delimiter), len(self.header.cells), self.delimiter
         needed = max(i for i, name in enumerate(self.header.cells) if name) + 1
-        count = 0
-        for row in self.rows(strict=True):
-            count += 1
-            if len(row.cells) < needed or any(row.cells[width:]):
-                hint = (
-                    f"Put quotes round a value that contains {self.delimiter!r}."
-                    if len(row.cells) > width
-                    else "Complete the row or remove it, and look for an unclosed quote."
-                )
-                raise UserError(
-                    f"{self.path}, line {row.line}: {len(row.cells)} value(s), but the header on "
-                    f"line {self.header.line} has {width}. {hint}"
-                )
-        return count
+        cell = rf'(?:"[^"\r\n]*+"|[^"{re.escape(mark)}]*+)'
+        is_tidy = re.compile(f"{cell}(?:{re.escape(mark)}{cell}){{{width - 1}}}").fullmatch
+        with target.open("w", encoding="utf-8", newline="") as out:
+            for _, line, text in self.rows():
+                if is_tidy(text) if '"' in text else text.count(mark) == width - 1:
+                    out.write(text + "\n")
+                    continue
+                where = f"{self.path}, line {line}"
+                if (cells := grammar.split(text)) is None:
+                    raise UserError(f"{where}: {_UNSPLIT}")
+                if len(cells) < needed or any(map(str.strip, cells[width:])):
+                    hint = (
+                        f"Put quotes round a value that contains {mark!r}."
+                        if len(cells) > width
+                        else "Complete the row or remove it, and look for an unclosed quote."
+                    )
+                    raise UserError(
+                        f"{where}: {len(cells)} value(s), but the header on line "
+                        f"{self.header.line} has {width}. {hint}"
+                    )
+                values = [cell.replace('"', '""') for cell in cells[:width]]
+                out.write('"' + f'"{mark}"'.join(values + [""] * (width - len(cells))) + '"\n')
 
 
 def find_layout(path: Path, file: Path) -> Layout | None:
     """None for a file of nothing but empty rows."""
-    samples = {each: _sample(path, file, each) for each in _DELIMITERS}
+    samples = {each: _sample(file, each) for each in _DELIMITERS}
     delimiter = max(_DELIMITERS, key=lambda each: _agreement(samples[each]))
     if not _agreement(samples[delimiter]):
         delimiter = ","
     sample = samples[delimiter]
-    if not sample:
+    if not any(record.filled for record in sample):
         return None
     header = _header(sample)
+    check_width(path, len(header.cells))
+    if header.cells[0].startswith('"') and len(header.cells) == 1:
+        raise UserError(f"{path}, line {header.line}: {_UNSPLIT}")
     num_titles = sample.index(header)
     is_data = _is_like(header, sample[num_titles + 1 :])
     return Layout(path, file, delimiter, header, num_titles, is_data)
 
 
-def _sample(path: Path, file: Path, delimiter: str) -> list[Record]:
-    return list(islice(_records(path, file, delimiter), _SAMPLE_ROWS))
+def _sample(file: Path, delimiter: str) -> list[Record]:
+    grammar = _Grammar(delimiter)
+    return [
+        Record(position, line, [cell.strip() for cell in grammar.split(text) or [text]])
+        for position, line, text in islice(grammar.rows(file), _SAMPLE_ROWS)
+    ]
 
 
 def _is_like(header: Record, rows: list[Record]) -> bool:
@@ -118,21 +176,3 @@ def _header(sample: list[Record]) -> Record:
         if not record.cells[0] and record.filled == usual - 1:  # over an unnamed index column
             return record
     return sample[-1]
-
-
-def _records(path: Path, file: Path, delimiter: str, strict: bool = False) -> Iterator[Record]:
-    """The rows that hold anything."""
-    with file.open(encoding="utf-8-sig", newline="") as text:
-        lines = iter(lambda: text.readline(_MAX_LINE), "")
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
-        line = 1
-        try:
-            for position, raw in enumerate(reader):
-                cells = [cell.strip() for cell in raw]
-                if any(cells):
-                    yield Record(position, line, cells)
-                line = reader.line_num + 1
-        except csv.Error as error:
-            raise UserError(
-                f"{path}, line {line}: {error}. Look for a stray or unclosed quote."
-            ) from None

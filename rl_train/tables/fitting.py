@@ -54,7 +54,7 @@ def check_spellings(source: CellSource, column: int, advice: str = "") -> None:
     """Refuses `Oslo` beside `oslo` or `Oslo.`: merging them and keeping both are each a guess."""
     query = f"SELECT c{column}, min(rowid) AS first FROM cells GROUP BY ALL ORDER BY first"
     seen: dict[str, str] = {}
-    for text, row in source.execute(query).fetchall():
+    for text, row in source.rows(query):
         value = category(text)
         if value and (earlier := seen.setdefault(likeness_key(value), value)) != value:
             raise UserError(

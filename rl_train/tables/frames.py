@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from rl_train.errors import UserError
-from rl_train.tables.cells import name_key
-from rl_train.tables.database import Database
+from rl_train.tables import cells
+from rl_train.tables.cell_sql import DURATION_TEXT
+from rl_train.tables.database import Database, check_width, interruptible
 from rl_train.tables.parts import Part, stamp_of
 from rl_train.tables.unpacking import Scratch
 
@@ -29,27 +30,41 @@ def is_frame(value: object) -> bool:
 def as_part(frame: Any, scratch: Scratch, name: Path) -> Part:
     file, text, database = scratch.new_path(), scratch.new_path(), Database(frugal=False)
     try:
-        if hasattr(type(frame), "lazy"):  # Polars, whose columns of nulls DuckDB cannot scan
-            _check_names(frame.collect_schema().names())
-            frame.lazy().sink_parquet(file)
-        else:
-            if hasattr(type(frame), "iloc"):
-                relation = database.connection.from_df(_plain(frame))
-            else:
-                _check_names(frame.schema.names)
-                relation = database.connection.from_arrow(frame.__arrow_c_stream__())
-            relation.write_parquet(str(file))
+        _save(frame, name, file, database)
         # Parquet's bytes depend on its writer. This text does not, and it grows only at its end.
-        database.connection.read_parquet(glob.escape(str(file))).write_csv(str(text), header=True)
-    except UserError as error:
-        raise UserError(f"{name} {error}") from None
+        with interruptible():
+            database.connection.read_parquet(glob.escape(str(file))).write_csv(
+                str(text), header=True
+            )
+    except UserError:
+        raise
     except Exception as error:  # Each library has its own classes.
         cause = str(error).partition("\n")[0]
         raise UserError(f"{name} cannot be read: {cause}") from error
     return Part(name, file, "parquet", {}, stamp_of(file), text)
 
 
-def _plain(frame: Any) -> Any:
+@interruptible()
+def _save(frame: Any, name: Path, file: Path, database: Database) -> None:
+    if hasattr(type(frame), "lazy"):  # Polars, whose columns of nulls DuckDB cannot scan
+        _check_names(name, frame.collect_schema().names())
+        frame.lazy().sink_parquet(file)
+        return
+    if hasattr(type(frame), "iloc"):
+        relation = database.connection.from_df(_plain(frame, name))
+    else:
+        _check_names(name, frame.schema.names)
+        relation = database.connection.from_arrow(frame.__arrow_c_stream__())
+    # Parquet's own interval cannot be negative, or finer than a millisecond.
+    quoted = ('"' + each.replace('"', '""') + '"' for each in relation.columns)
+    kinds = zip(quoted, map(str, relation.types), strict=True)
+    texts = [
+        f"{DURATION_TEXT.format(each)} AS {each}" for each, kind in kinds if kind == "INTERVAL"
+    ]
+    relation.select(f"* REPLACE ({', '.join(texts)})" if texts else "*").write_parquet(str(file))
+
+
+def _plain(frame: Any, place: Path) -> Any:
     """A pandas frame with the columns that its file would have, in types that DuckDB knows."""
     columns = [(str(name), column.array) for name, column in frame.items()]
     for level, name in enumerate(frame.index.names):
@@ -58,7 +73,7 @@ def _plain(frame: Any) -> Any:
             columns.append((str(name), values.array))
         elif name is None and values.dtype.kind == "M":
             columns.append((_UNNAMED_INDEX.format(level), values.array))
-    _check_names([name for name, _ in columns])
+    _check_names(place, [name for name, _ in columns])
     plain = type(frame)(dict(columns), copy=False)
     odd = [
         name
@@ -66,7 +81,10 @@ def _plain(frame: Any) -> Any:
         if kind.kind not in "biufMm" or hasattr(kind, "fill_value")  # the mark of a sparse column
     ]
     plain = plain.astype(dict.fromkeys(odd, object))
-    nested = [name for name in odd if any(map(_is_nested, set(map(type, plain[name]))))]
+    types = {name: set(map(type, plain[name])) for name in odd}
+    nested = [name for name in odd if any(map(_is_nested, types[name]))]
+    for name in (name for name in odd if types[name] & {bytes, bytearray}):
+        plain[name] = plain[name].map(cells.plain)
     plain = plain.astype(dict.fromkeys(odd, "string"))
     for name in nested:  # As text it would pass for a category. As a list it is refused if used.
         plain[name] = [[str(value)] for value in plain[name]]
@@ -77,15 +95,16 @@ def _is_nested(kind: type) -> bool:
     return issubclass(kind, Collection) and not issubclass(kind, str | bytes | bytearray | Enum)
 
 
-def _check_names(names: list[str]) -> None:
+def _check_names(place: Path, names: list[str]) -> None:
     """DuckDB would rename the second of two."""
     if not names:
-        raise UserError("is empty.")
+        raise UserError(f"{place} is empty.")
+    check_width(place, len(names))
     seen: set[str] = set()
     for name in names:
-        if name_key(name) in seen:
+        if cells.name_key(name) in seen:
             raise UserError(
-                f"has two columns named {name!r} (case and spaces are ignored). Each needs "
-                f"a name of its own."
+                f"{place} has two columns named {name!r} (case and spaces are ignored). Each "
+                f"needs a name of its own."
             )
-        seen.add(name_key(name))
+        seen.add(cells.name_key(name))

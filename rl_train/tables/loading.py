@@ -6,7 +6,7 @@ The table is `cells`. Its columns are c0, c1 and so on, stripped, with '' for an
 
 import glob
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -14,13 +14,16 @@ from pathlib import Path
 import duckdb
 
 from rl_train.errors import UserError
-from rl_train.tables.cell_sql import SPACES
-from rl_train.tables.database import Database
+from rl_train.tables import parquet
+from rl_train.tables.cell_sql import DURATION_TEXT
+from rl_train.tables.cells import name_key
+from rl_train.tables.database import Database, check_width
 from rl_train.tables.delimited import Layout, find_layout
 from rl_train.tables.number_columns import WRONG_GUESS, Cell, NumberColumns, WrongGuess
 from rl_train.tables.parts import Part
 from rl_train.tables.unpacking import Scratch
 
+_TEXTS = {"BLOB": "coalesce(try(decode({0})), {0}::VARCHAR)", "INTERVAL": DURATION_TEXT}
 # A FLOAT is read by its text, so that 0.1 stays 0.1.
 _EXACT_TYPES = re.compile(r"DOUBLE|U?(TINYINT|SMALLINT|INTEGER|BIGINT)")
 # Every escape is matched, so that an escaped backslash starts no other. Group 1 is half a pair.
@@ -34,14 +37,22 @@ class LoadedFile:
     """
 
     def __init__(
-        self, part: Part, database: Database, scratch: Scratch, number_columns: NumberColumns
+        self,
+        part: Part,
+        database: Database,
+        scratch: Scratch,
+        number_columns: NumberColumns,
+        export_names: Mapping[str, str],
     ) -> None:
+        """A file with every key of `export_names` is a server's, and takes the values as names."""
+        self._export_names, self.is_export = export_names, False
         self.part, self.path = part, part.path
         self.one = database.one
         self._database, self._scratch, self._number_columns = database, scratch, number_columns
         self.names: list[str] = []  # '' where the header has no name
         self.nested: set[int] = set()  # columns that hold lists or objects
         self.numbers: set[int] = set()  # columns that were loaded as numbers
+        self.durations: set[int] = set()  # columns of counts, with a unit after each
         self.layout: Layout | None = None
         self.num_rows = 0
         with self._explaining_errors():
@@ -68,7 +79,7 @@ class LoadedFile:
         lines: Iterator[int] = iter(())
         with self._explaining_errors(), self.part.file.open("rb") as file:
             if self.layout:
-                lines = (record.line for record in self.layout.rows())
+                lines = (line for _, line, _ in self.layout.rows())
             elif self.part.format == "json_lines":
                 lines = (number for number, text in enumerate(file, 1) if text.strip())
             line = next(islice(lines, row, None), None)
@@ -82,17 +93,29 @@ class LoadedFile:
             file = link
         return glob.escape(str(file))
 
+    def _name(self, names: Sequence[str]) -> None:
+        check_width(self.path, len(names))
+        keys, new = list(map(name_key, names)), self._export_names
+        self.is_export = bool(new) and new.keys() <= set(keys)
+        new = {own: new[own] for own in new if self.is_export and name_key(new[own]) not in keys}
+        self.names = [new.get(key, name).strip() for key, name in zip(keys, names, strict=True)]
+
     def _load_parquet(self) -> None:
-        scan = "read_parquet(?, hive_partitioning = false)"
-        schema = self._database.execute(f"DESCRIBE FROM {scan}", self._literal_path).fetchall()
-        self.names = [name.strip() for name, *_ in schema]
-        self.nested = {i for i, row in enumerate(schema) if re.search(r"\]$|^STRUCT|^MAP", row[1])}
-        raw = [f"raw{i}" for i in range(len(schema))]
-        cells = [
-            Cell(f"{name}::VARCHAR", f"{name}::DOUBLE" if _EXACT_TYPES.fullmatch(row[1]) else None)
-            for name, row in zip(raw, schema, strict=True)
-        ]
-        self._create(cells, f"{scan} AS file({', '.join(raw)})", self._literal_path)
+        scan, path = "read_parquet(?, hive_partitioning = false)", self._literal_path
+        self._name(parquet.names(self._database, path))
+        kinds = [row[1] for row in self._database.rows(f"DESCRIBE FROM {scan}", path)]
+        self.nested = {i for i, kind in enumerate(kinds) if re.search(r"\]$|^STRUCT|^MAP", kind)}
+        units = parquet.duration_units(self._database, path)
+        self.durations, raw, cells = set(units), [f"raw{i}" for i in range(len(kinds))], []
+        for i, (name, kind) in enumerate(zip(raw, kinds, strict=True)):
+            if i in units:
+                cells.append(Cell(f"({name} || ' {units[i]}')"))
+            else:
+                text = _TEXTS.get(kind, "{0}::VARCHAR").format(name)
+                cells.append(
+                    Cell(text, f"{name}::DOUBLE" if _EXACT_TYPES.fullmatch(kind) else None)
+                )
+        self._create(cells, f"{scan} AS file({', '.join(raw)})", path)
 
     def _load_json_lines(self) -> None:
         scan = "read_ndjson_objects(?, hive_partitioning = false, compression = 'uncompressed')"
@@ -102,18 +125,18 @@ class LoadedFile:
             f"GROUP BY ALL ORDER BY first"
         )
         try:
-            shapes = self._database.execute(query, self._literal_path).fetchall()
+            shapes = self._database.rows(query, self._literal_path)
         except duckdb.InvalidInputException:
             if not self._mend_surrogates():
                 raise
-            shapes = self._database.execute(query, self._literal_path).fetchall()
+            shapes = self._database.rows(query, self._literal_path)
         for keys, kind, row in shapes:
             if kind != "OBJECT" or len(set(keys)) < len(keys):
                 raise UserError(f"{self.place(row)}: expected one JSON object with distinct keys.")
         keys = list(dict.fromkeys(key for shape in shapes for key in shape[0]))
         if not keys:
             return
-        self.names = [key.strip() for key in keys]
+        self._name(keys)
         pointers = ["/" + key.replace("~", "~0").replace("/", "~1") for key in keys]
         cells = [Cell(f"texts[{i + 1}]") for i in range(len(keys))]
         texts = f"(SELECT json_extract_string(json, ?) AS texts FROM {scan})"
@@ -134,35 +157,18 @@ class LoadedFile:
         self.layout = layout = find_layout(self.path, self.part.file)
         if layout is None:
             return
-        self.names = list(layout.header.cells)
+        self._name(layout.header.cells)
         if layout.delimiter == ";":
             self._number_columns.give_up()
         raw = [f"raw{i}" for i in range(len(self.names))]
-        last_named = max(i for i, name in enumerate(self.names) if name)
-        # Padding lets titles through. No cell equals `nullstr`, so NULL marks a short row.
-        # OFFSET stands in for `skip`, which miscounts when line endings are mixed.
-        scan = f"""(
-            FROM (
-                FROM read_csv(?, auto_detect = false, header = false, hive_partitioning = false,
-                    delim = ?, columns = ?, quote = '"', escape = '"', null_padding = true,
-                    compression = 'none', parallel = false,
-                    nullstr = ?, allow_quoted_nulls = false, strict_mode = ?)
-                WHERE CASE WHEN unicode(raw0) BETWEEN 33 AND 126 THEN true
-                    ELSE regexp_matches(concat({", ".join(raw)}), '[^{SPACES}]') END
-                OFFSET {layout.num_titles + 1})
-            WHERE CASE WHEN raw{last_named} IS NULL THEN error('short row') ELSE true END
-        )"""
-        cells = list(map(Cell, raw))
-        options = (self._literal_path, layout.delimiter, dict.fromkeys(raw, "VARCHAR"), "\n")
-        try:
-            self._create(cells, scan, *options, True)
-        except duckdb.InvalidInputException:
-            # Strict mode also refuses mixed line endings, as in a file that two programs wrote to.
-            # Lenient mode drops surplus cells silently, so it is safe only once rows are checked.
-            expected = layout.count_checked_rows()
-            self._create(cells, scan, *options, False)
-            if self.one("SELECT count(*) FROM cells") != (expected,):
-                raise
+        scan = """read_csv(?, auto_detect = false, header = false, hive_partitioning = false,
+            delim = ?, columns = ?, quote = '"', escape = '"', new_line = '\\n',
+            compression = 'none', parallel = false,
+            max_line_size = 8_000_000, buffer_size = 8_000_000)"""
+        layout.write_tidy(tidy := self._scratch.new_path())
+        options = (self._for_duckdb(tidy), layout.delimiter, dict.fromkeys(raw, "VARCHAR"))
+        self._create(list(map(Cell, raw)), scan, *options)
+        tidy.unlink()
 
     def _mend_surrogates(self) -> bool:
         """Whether a string held half an emoji, which JSON allows and DuckDB refuses."""
@@ -182,7 +188,7 @@ class LoadedFile:
         )
         query = self._number_columns.query(cells, self.numbers, scan)
         try:
-            self._database.execute(f"CREATE OR REPLACE TABLE cells AS {query}", *parameters)
+            self._database.rows(f"CREATE OR REPLACE TABLE cells AS {query}", *parameters)
         except duckdb.InvalidInputException as error:
             if WRONG_GUESS in str(error):
                 raise WrongGuess from None

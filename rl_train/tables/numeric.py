@@ -21,7 +21,7 @@ def holds_numbers(source: CellSource, column: int) -> bool:
 
     Counting both ways catches a few words among many numbers, and one word that fills most rows.
     """
-    if column in source.numbers:
+    if column in source.numbers or column in source.durations:
         return True
     text = f"c{column}"
     known, plain = source.one(
@@ -39,8 +39,8 @@ def holds_numbers(source: CellSource, column: int) -> bool:
     return max(by_rows, by_values) >= 0.5
 
 
-def has_words(source: CellSource, column: int) -> bool:
-    is_word = f"NOT coalesce(isfinite({plain_number(f'c{column}')}), false)"
+def has_words(source: CellSource, column: int, where: str) -> bool:
+    is_word = f"{where} AND NOT coalesce(isfinite({plain_number(f'c{column}')}), false)"
     return column not in source.numbers and bool(_first(source, column, is_word))
 
 
@@ -52,11 +52,11 @@ def number_expression(source: CellSource, column: int, advice: str = "") -> str:
     if column in source.numbers:
         return f"n{column}"
     text = f"c{column}"
-    value = plain_number(text)
+    value = plain_number(f"split_part({text}, ' ', 1)" if column in source.durations else text)
     bad = _first(source, column, f"NOT coalesce(isfinite({value}), false)")
     # Where semicolons separate the cells, a comma is the usual decimal mark: 1.200 may be 1200.
-    if bad or source.has_semicolons:
-        value = _localised(source, column)
+    if bad or (source.has_semicolons and column not in source.durations):
+        value = _or_served(source, column, _localised(source, column))
         bad = _first(source, column, f"NOT coalesce(isfinite({value}), false)")
     if bad:
         row, cell, is_infinite = bad
@@ -78,6 +78,7 @@ def truth_expression(source: CellSource, column: int) -> str | None:
         return None
     text = f"lower(c{column})"
     value = f"(CASE WHEN {text} IN {_YES} THEN 1 WHEN {text} IN {_NO} THEN 0 END)::DOUBLE"
+    value = _or_served(source, column, value)
     if not (other := _first(source, column, f"{value} IS NULL")):
         return value
     if holds_numbers(source, column) or not _first(source, column, f"{value} IS NOT NULL"):
@@ -96,6 +97,7 @@ def percent_expression(source: CellSource, column: int) -> str | None:
     digits = rf"regexp_extract({text}, '^(-?\d*[.,]?\d+)\pZ?%$', 1)"
     # An exponent, unlike a division, gives the very number that 0.85 is read as.
     value = f"try_cast(replace({digits}, ',', '.') || 'e-2' AS DOUBLE)"
+    value = _or_served(source, column, value)
     if other := _first(source, column, f"{value} IS NULL"):
         raise UserError(
             f"{source.place(other[0], column)}: {other[1][:40]!r} is not a percentage like the "
@@ -104,9 +106,19 @@ def percent_expression(source: CellSource, column: int) -> str | None:
     return value
 
 
+def _is_served(source: CellSource) -> str:
+    """SQL for the rows that a server wrote, where other files may spell numbers their own way."""
+    parts = [part for part in source.exports if source.files[part].part.format == "json_lines"]
+    return source.among(parts if len(parts) < len(source.files) else [])
+
+
+def _or_served(source: CellSource, column: int, value: str) -> str:
+    return f"(CASE WHEN {_is_served(source)} THEN {plain_number(f'c{column}')} ELSE {value} END)"
+
+
 def _localised(source: CellSource, column: int) -> str:
     """SQL that reads the column by the one decimal mark that fits it."""
-    text = f"replace(c{column}, '−', '-')"
+    text = f"(CASE WHEN NOT {_is_served(source)} THEN replace(c{column}, '−', '-') END)"
     with_point = _reading(text, _DECIMAL_POINT, r"[,''’\pZ]")
     with_comma = _reading(text, _DECIMAL_COMMA, r"[.''’\pZ]")
     only_point = _first(source, column, f"{with_point} IS NOT NULL AND {with_comma} IS NULL")

@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -49,22 +49,28 @@ class Table:
         frugal: bool = False,
         frame_name: Path = frames.NAME,
         wants_text: Callable[[str], bool] = lambda name: True,
+        export_names: Mapping[str, str] | None = None,
     ) -> None:
         """`frame_name` is what messages call a data frame.
 
-        A column of numbers is read far sooner if `wants_text` is false for its name.
+        A column of numbers is read far sooner if `wants_text` is false for its name. A part
+        that has every key of `export_names` is a server's export, and takes the values as names.
         """
 
         def may_drop_text(name: str) -> bool:
             return not (wants_text(name) or may_be_index(name) or time_order.may_count_time(name))
 
-        self._source = source = CellSource(listed(path), frugal, frame_name, may_drop_text)
+        self._source = source = CellSource(
+            listed(path), frugal, frame_name, may_drop_text, export_names
+        )
         self.path, self.num_rows = source.path, source.num_rows
         self.parts: list[tuple[Part, int]] = [(file.part, file.num_rows) for file in source.files]
         """Each file, with its number of rows."""
         self.columns = [n for i, n in enumerate(source.names) if n and i not in source.row_indexes]
         self._by_key = {cells.name_key(name): name for name in source.names if name}
+        self.has_exports = bool(source.exports)
         self._indexes: dict[str, int] = {}
+        self._fills: dict[int, str] = {}
         self._number_expressions: dict[int, str] = {}
         self._special_readings: dict[int, str | None] = {}
         self._holds_numbers = functools.cache(functools.partial(holds_numbers, self._source))
@@ -76,6 +82,15 @@ class Table:
 
     def has(self, name: str) -> bool:
         return cells.name_key(name) in self._by_key
+
+    def is_exported(self, column: str) -> bool:
+        """Whether any of a server's exports has it."""
+        holders = self._source.holders(self._source.names.index(self.find(column)))
+        return not set(holders).isdisjoint(self._source.exports)
+
+    def make_optional(self, column: str, fill: str = "") -> None:
+        """Lets parts lack it. Their text is then `fill`, their id '' and their chance NaN."""
+        self._fills[self._source.names.index(self.find(column))] = fill
 
     def holds_numbers(self, column: str) -> bool:
         return self._holds_numbers(self._index(column))
@@ -149,18 +164,28 @@ class Table:
         ids = [cells.category(text) for text in self.texts(column, rows)]
         ids = [cells.MISSING if each == "<NA>" else each for each in ids]
         if cells.MISSING in ids:
-            raise self._missing(range(self.num_rows)[rows][ids.index(cells.MISSING)], column)
+            self._refuse_gaps(np.array([not each for each in ids]), column, rows)
         return ids
 
     def sorted_ids(self, column: str, start: int) -> Iterator[tuple[np.ndarray, list[str]]] | None:
-        """Batches of rows and their ids, by id and then by row. None if some id needs `ids`."""
+        """Batches of rows and their ids, by id and then by row. None if some id needs `ids`.
+
+        The rows of a part that has no ids are left out.
+        """
         index = self._index(column)
-        is_plain = _are_plain_ids(self._source, index)
-        return _sorted_ids(self._source, index, start) if is_plain else None
+        source, where = self._source, self._required(index)
+        return (
+            _sorted_ids(source, index, start, where)
+            if _are_plain_ids(source, index, where)
+            else None
+        )
 
     def texts(self, column: str, rows: slice = _ALL_ROWS) -> list[str]:
         """A column's cells as they were written, less surrounding spaces."""
-        return self._fetch([f"c{self._index(column)}"], rows)[0].tolist()
+        text = f"c{(index := self._index(column))}"
+        if fill := self._fills.get(index):
+            text = f"CASE WHEN {self._required(index)} THEN {text} ELSE '{fill}' END"
+        return self._fetch([text], rows)[0].tolist()
 
     def count_distinct(self, column: str) -> int:
         return self._source.one(f"SELECT count(DISTINCT c{self._index(column)}) FROM cells")[0]
@@ -172,11 +197,12 @@ class Table:
             rows = f"DISTINCT coalesce(nullif(c{self._index(once_for)}, ''), rowid::VARCHAR)"
         text = f"c{self._index(column)}"
         query = f"SELECT {text}, count({rows}) FROM cells GROUP BY {text} ORDER BY min(rowid)"
-        return Counter(dict(self._source.execute(query).fetchall()))
+        return Counter(dict(self._source.rows(query)))
 
-    def has_words(self, column: str) -> bool:
+    def has_words(self, column: str, in_exports: bool = False) -> bool:
         """Whether any cell is neither a plain number nor a gap."""
-        return has_words(self._source, self._index(column))
+        where = self._source.among(self._source.exports) if in_exports else "true"
+        return has_words(self._source, self._index(column), where)
 
     def summary(self, column: str) -> tuple[int, float, float]:
         """How many of a number column's cells are gaps, and the least and greatest of the rest."""
@@ -192,8 +218,7 @@ class Table:
         if index not in self._special_readings:
             self._special_readings[index] = truth_expression(self._source, index)
         (values,) = self._fetch([self._special_readings[index] or self._numbers(index)], rows)
-        if (gaps := np.flatnonzero(np.isnan(values))).size:
-            raise self._missing(range(self.num_rows)[rows][gaps[0]], column)
+        self._refuse_gaps(np.isnan(values), column, rows)
         return values
 
     def chances(self, column: str, rows: slice = _ALL_ROWS) -> np.ndarray:
@@ -244,7 +269,7 @@ class Table:
         if name in self._indexes:
             return self._indexes[name]
         index = self._source.names.index(self.find(name))
-        if file := self._source.file_without(index):
+        if index not in self._fills and (file := self._source.file_without(index)):
             check_has_header(file)
             for other in self._source.files:
                 if self._source.names[index] in other.names:
@@ -256,10 +281,20 @@ class Table:
         if index in self._source.nested:
             raise UserError(
                 f"{self.path}, column {name!r}: it holds lists or objects. Give each value a "
-                f"column of its own."
+                f"column of its own, or write tags like a|b."
             )
         self._indexes[name] = index
         return index
+
+    def _required(self, index: int) -> str:
+        """SQL for whether a row must have the column."""
+        return self._source.among(self._source.holders(index)) if index in self._fills else "true"
+
+    def _refuse_gaps(self, gaps: np.ndarray, column: str, rows: slice) -> None:
+        if gaps.any():
+            (required,) = self._fetch([self._required(self._index(column))], rows)
+            for row in np.flatnonzero(gaps & required)[:1]:
+                raise self._missing(range(self.num_rows)[rows][row], column)
 
     def _missing(self, row: int, column: str) -> UserError:
         return UserError(
@@ -286,7 +321,7 @@ class Table:
             group = expressions[first : first + _COLUMNS_PER_QUERY]
             selected = ", ".join(f"{each} AS value{i}" for i, each in enumerate(group))
             query = f"SELECT {selected} FROM cells WHERE rowid >= {start} AND rowid < {stop}"
-            arrays += self._source.execute(query).fetchnumpy().values()
+            arrays += self._source.rows(query, as_arrays=True)
         return [np.ma.filled(array, np.nan) for array in arrays]
 
     def _fit(self, index: int, categorical: bool) -> Column:
@@ -306,24 +341,24 @@ class Table:
             )
 
 
-def _are_plain_ids(source: CellSource, column: int) -> bool:
+def _are_plain_ids(source: CellSource, column: int, where: str) -> bool:
     """Whether no id is missing, and none has a second spelling, as `12.0` has."""
     text = f"c{column}"
     is_word = f"strlen({text}) <= 5 AND lower({text}) IN {_WORDS!r}"
     is_odd = f"NOT regexp_full_match({text}, ?) OR ({is_word})"
-    return not source.one(f"SELECT 1 FROM cells WHERE {is_odd} LIMIT 1", _PLAIN)
+    return not source.one(f"SELECT 1 FROM cells WHERE {where} AND ({is_odd}) LIMIT 1", _PLAIN)
 
 
 def _sorted_ids(
-    source: CellSource, column: int, start: int
+    source: CellSource, column: int, start: int, where: str
 ) -> Iterator[tuple[np.ndarray, list[str]]]:
     """Batches of rows from `start` on, with their texts, sorted by text and then by row."""
-    source.execute(
+    ((count,),) = source.rows(
         f"CREATE OR REPLACE TABLE ids AS SELECT rowid AS row, c{column} AS id FROM cells "
-        f"WHERE rowid >= {start} ORDER BY id, row"
+        f"WHERE rowid >= {start} AND {where} ORDER BY id, row"
     )
-    for first in range(0, source.num_rows - start, _BATCH_ROWS):
+    for first in range(0, count, _BATCH_ROWS):
         query = f"FROM ids WHERE rowid >= {first} AND rowid < {first + _BATCH_ROWS}"
-        rows, ids = source.execute(query).fetchnumpy().values()
+        rows, ids = source.rows(query, as_arrays=True)
         yield np.asarray(rows), ids.tolist()
-    source.execute("DROP TABLE ids")
+    source.rows("DROP TABLE ids")

@@ -59,7 +59,7 @@ def sort_by(source: CellSource, column: int) -> None:
     readings = _readings(source, column, numbers=True)
     if not readings:
         row, text = max(
-            source.one(f"SELECT rowid, c{column} FROM cells WHERE {sql} IS NULL LIMIT 1")
+            source.one(f"SELECT rowid, c{column} {_held(source, column)} AND {sql} IS NULL LIMIT 1")
             for sql in _expressions(column, numbers=True)
         )
         raise UserError(
@@ -83,10 +83,10 @@ def sort_by_likely(source: CellSource, columns: Iterable[int], may_move: bool) -
     """A column is trusted if its name says that it is the row's own time, or if it runs one way."""
     trusted: list[_Times] = []
     order, doubted = Order(), list[str]()
-    columns = [column for column in columns if column not in source.numbers]
-    texts = ", ".join(f"c{column}" for column in columns)
-    sample = source.execute(f"SELECT {texts} FROM cells LIMIT 20").fetchall() if columns else []
-    for column, first in zip(columns, zip(*sample, strict=True), strict=True):
+    for column in (column for column in columns if column not in source.numbers):
+        first = [
+            text for (text,) in source.rows(f"SELECT c{column} {_held(source, column)} LIMIT 20")
+        ]
         name = _words(source.names[column])
         is_own = bool(_OWN_TIME.fullmatch(name))
         numbers = bool(_TIME_WORD.search(name)) or name in _COUNTERS
@@ -106,12 +106,14 @@ def sort_by_likely(source: CellSource, columns: Iterable[int], may_move: bool) -
         elif times.falls:
             doubted.append(source.names[column])
     order.times.update(source.names[each.column] for each in trusted)
-    finest = max(trusted, key=lambda each: (each.distinct, -each.falls), default=None)
-    if may_move and finest and (finest.rises or finest.falls):
-        _sort(source, [finest])
-        order.column, order.was_changed = source.names[finest.column], bool(finest.falls)
+    trusted.sort(key=lambda each: (-each.distinct, each.falls))
+    if may_move and trusted and (trusted[0].rises or trusted[0].falls):
+        order.column, order.was_changed = source.names[trusted[0].column], bool(trusted[0].falls)
+        _sort(source, trusted)
     elif may_move and doubted:
         order.doubt = doubted[0]
+    if may_move and not order.column:
+        _sort(source, [])
     return order
 
 
@@ -138,11 +140,29 @@ def _is_moment(name: str, least: float) -> bool:
 
 
 def _sort(source: CellSource, found: list[_Times]) -> None:
-    (times,) = found
-    if times.falls:
-        # Where the newest come first, so they do among the rows of one day.
-        is_reversed = times.falls > times.rises and (times.has_direction or not times.rises)
-        source.sort(f"{times.sql}, rowid {'DESC' if is_reversed else 'ASC'}")
+    """Each file goes by the first of `found` that it has, together with the others that do.
+
+    Such groups keep their order, but that a server's exports follow the log that it was fitted on.
+    """
+    ranks = [(part in source.exports, part) for part in range(len(source.files))]
+    terms, left = [], set(range(len(ranks)))
+    for times in found:
+        parts = left & set(source.holders(times.column))
+        left, rank = left - parts, min((ranks[part] for part in parts), default=ranks[0])
+        ranks = [rank if part in parts else each for part, each in enumerate(ranks)]
+        if parts and times.falls:
+            terms.append(f"CASE WHEN {source.among(parts)} THEN {times.sql} END")
+            # Where the newest come first, so they do among the rows of one day.
+            if times.falls > times.rises and (times.has_direction or not times.rises):
+                terms.append(f"CASE WHEN {source.among(parts)} THEN -rowid END")
+    if terms or ranks != sorted(ranks):
+        numbers = [is_export * len(ranks) + part for is_export, part in ranks]
+        source.sort(", ".join([*[f"{numbers}[part + 1]"] * (len(ranks) > 1), *terms, "rowid"]))
+
+
+def _held(source: CellSource, column: int) -> str:
+    """SQL for the rows of the files that have the column."""
+    return f"FROM cells WHERE {source.among(source.holders(column))}"
 
 
 def _has_clocks(source: CellSource, column: int) -> bool:
@@ -172,15 +192,15 @@ def _expressions(column: int, numbers: bool) -> list[str]:
 
 def _readings(source: CellSource, column: int, numbers: bool) -> list[_Times]:
     """Those that fit every row."""
-    found = []
+    found, rows = [], _held(source, column)
     for number, sql in enumerate(_expressions(column, numbers)):
-        if source.one(f"SELECT 1 FROM (FROM cells LIMIT 1) WHERE {sql} IS NULL"):
+        if source.one(f"SELECT 1 FROM ({rows} LIMIT 1) WHERE {sql} IS NULL"):
             continue
-        known, *figures = source.one(
-            f"SELECT count(t), count(*) FILTER (t > before), count(*) FILTER (t < before), "
-            f"count(DISTINCT t), min(t) "
-            f"FROM (SELECT t, lag(t) OVER () AS before FROM (SELECT {sql} AS t FROM cells))"
+        unknown, *figures = source.one(
+            f"SELECT count(*) - count(t), count(*) FILTER (t > before), "
+            f"count(*) FILTER (t < before), count(DISTINCT t), min(t) "
+            f"FROM (SELECT t, lag(t) OVER () AS before FROM (SELECT {sql} AS t {rows}))"
         )
-        if known == source.num_rows:
+        if not unknown:
             found.append(_Times(column, sql, numbers and not number, *figures))
     return found

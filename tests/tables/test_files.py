@@ -1,10 +1,16 @@
 """A file as people save it reads like the clean one, or is refused with the cause."""
 
+import os
+import signal
+import threading
+
 import duckdb
 import numpy as np
+import pandas as pd
 import pytest
 
 from rl_train.errors import UserError
+from rl_train.tables.database import MAX_COLUMNS, Database
 from rl_train.tables.reader import Table
 
 CLEAN = "colour,size,label\nred,1,a\nblue,3,b\nred,,a\n"
@@ -79,6 +85,8 @@ def test_a_name_is_one_literal_file(table_of, tmp_path, name):
         ("a,b\n1,2\n1,200.5,3\n", "line 3: 3 value.*Put quotes"),
         ("a,b\r\n1,2\n3,4,5\n", "line 3: 3 value"),
         ('a,b\n1,"x\n2,y\n', "line 2: .*unclosed quote"),
+        ('a,b\n1,"x\n2,"y"\n3,z\n', "line 2: .*stray or unclosed quote"),
+        ("a,b\n1,2\n3," + "x" * 2_000_000, "line 3: .*more than 2,000,000 characters"),
         ("a,b\n1,2\n\ufeffa,b\n3,4\n", "line 3: the header is repeated"),
         ("a,b\nx,1\ny,2\nTotal,3\n", "line 4, column 'a': 'Total' looks like a row of totals"),
         ("a,b\n1,x\n2,y\n3,Sum\n", "line 4, column 'b'"),
@@ -135,3 +143,55 @@ def test_a_frugal_table_takes_more_memory_where_it_must(tmp_path, monkeypatch):
     )
     table = Table(path, frugal=True)
     assert table.numbers("x").sum() == 999 * 998 / 2 and table.count_distinct("id") == 999
+
+
+@pytest.mark.parametrize("delimiter", ",;\t|")
+def test_any_value_comes_back_however_it_is_quoted_and_padded(table_of, delimiter):
+    random = np.random.default_rng(0)
+    pieces = np.array([*'ab"\n,;|\t é\\', "\r\n", '""'])
+    pads = ["", "", " ", "   ", "\u00a0", "\t" * (delimiter != "\t")]
+
+    def spelt(value):
+        if set(value) & {delimiter, "\n"} or value.startswith('"') or random.random() < 0.3:
+            value = '"' + value.replace('"', '""') + '"'
+        return random.choice(pads) + value + random.choice(pads)
+
+    rows = [
+        [f"r{n}", *("".join(random.choice(pieces, 3)).strip() for _ in "xy")] for n in range(300)
+    ]
+    lines = (delimiter.join(map(spelt, row)) + random.choice(["\n", "\r\n"]) for row in rows)
+    table = table_of(delimiter.join("nxy") + "\n" + "".join(lines))
+    assert list(map(list, zip(*map(table.texts, "nxy"), strict=True))) == rows
+
+
+def test_parquet_keeps_its_text_and_its_names(tmp_path):
+    frame = pd.DataFrame({"list": [[1], [2]], "arm": ["kid's café".encode(), b"\xff'"]})
+    frame.to_parquet(path := tmp_path / "data.parquet")
+    for source in (path, frame):
+        assert Table(source).texts("arm") == ["kid's café", r"\xFF\x27"]
+    frame.assign(Arm=1).to_parquet(path)
+    with pytest.raises(UserError, match="columns 2 and 3 are both named 'Arm'"):
+        Table(path)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet", "frame"])
+def test_too_many_columns_are_refused_before_anything_is_loaded(tmp_path, monkeypatch, suffix):
+    monkeypatch.delattr(Database, "make_room")
+    frame = pd.DataFrame(np.ones((1, MAX_COLUMNS + 1))).add_prefix("x")
+    path = tmp_path / f"data.{suffix}"
+    if suffix == "jsonl":
+        frame.to_json(path, orient="records", lines=True)
+    elif suffix != "frame":
+        getattr(frame, f"to_{suffix}")(path, index=False)
+    with pytest.raises(UserError, match="more than 2,000 columns"):
+        Table(frame if suffix == "frame" else path)
+
+
+def test_ctrl_c_in_a_query_is_a_keyboard_interrupt():
+    database, before = Database(False), signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            database.one("SELECT sum(hash(range)) FROM range(100_000_000_000)")
+    finally:
+        signal.signal(signal.SIGINT, before)
