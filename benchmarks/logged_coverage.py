@@ -11,7 +11,6 @@ each has a liking for each arm that no feature shows. The table goes into result
 import argparse
 import contextlib
 import io
-import warnings
 from collections import defaultdict
 
 import numpy as np
@@ -29,7 +28,7 @@ CASES = {
     "With `--arms`": ({}, {"arms": ITEMS}),
     "Rankings of 3, with `--position`": ({"ranked": True}, {"position": "place"}),
     "Users repeat, with `--cluster`": ({"users": USERS}, {"cluster": "user"}),
-    "The same logs, without it": ({"users": USERS}, {}),
+    "The same logs, with `--cluster=''`": ({"users": USERS}, {"cluster": ""}),
 }
 COLUMNS = [("rule", "ips"), ("rule", "snips"), ("rule", "dr"), ("soft", "ips"), ("soft", "snips")]
 
@@ -65,15 +64,18 @@ def coverage(shape, keywords, seeds):
     _, earned = simulate(np.random.default_rng(1), 1_500_000, ranked="ranked" in shape)
     truth, covers = {name: each.mean() for name, each in earned.items()}, defaultdict(list)
     columns = {"action": "arm", "reward": "click", "propensity": "p"}
-    columns["ignore"] = ["user"] * ("cluster" not in keywords) + ["place"] * ("ranked" not in shape)
+    columns["ignore"] = ["user"] * (not keywords.get("cluster")) + ["place"] * (
+        "ranked" not in shape
+    )
     policies = {"policy": "rule", "policy_probability": "soft", "agents": ""}
     for seed in seeds:
         log, _ = simulate(np.random.default_rng(seed), **shape)
         with contextlib.redirect_stdout(io.StringIO()):
             results = logged.evaluate(log, **columns, **policies, **keywords)
         for row in results:
-            is_inside = row["low"] <= truth[row["policy"]] <= row["high"]
-            covers[row["policy"], row["estimator"]].append(is_inside)
+            if row["low"] is not None:
+                is_inside = row["low"] <= truth[row["policy"]] <= row["high"]
+                covers[row["policy"], row["estimator"]].append(is_inside)
     return [f"{np.mean(covers[column]):.1%}" for column in COLUMNS]
 
 
@@ -82,7 +84,6 @@ def main():
     parser.add_argument("--logs", type=int, default=200)
     parser.add_argument("--first_seed", type=int, default=3000)
     flags = parser.parse_args()
-    warnings.filterwarnings("ignore", "Each 'user' has")
     lines = [
         f"| {flags.logs} logs of each kind | `--policy`: `ips` | `snips` | `dr` "
         "| `--policy_probability`: `ips` | `snips` |",

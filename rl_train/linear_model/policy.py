@@ -28,7 +28,7 @@ _SKEW, _AS_FEW = 15.0, 4.0
 
 
 class RewardModel(abc.ABC):
-    """`inputs` are [B, width], and results [B, arms]."""
+    """`inputs` are [B, width] or [width], and results [B, arms] or [arms]."""
 
     noise: float
     """The standard deviation of a reward."""
@@ -59,9 +59,10 @@ class Policy:
         self._unit = rewards.noise / _GAP_WEIGHT
 
     def probabilities(self, inputs: np.ndarray, allowed: np.ndarray, floor: float) -> np.ndarray:
-        """A share `floor` of the decisions is uniform."""
+        """A share `floor` of the decisions is uniform. One row may come without its batch axis."""
         chances, _ = self._choice(inputs, allowed)
-        return (1 - floor) * chances + allowed * (floor / allowed.sum(axis=1, keepdims=True))
+        count = np.count_nonzero(allowed) if allowed.ndim == 1 else allowed.sum(1, keepdims=True)
+        return (1 - floor) * chances + allowed * (floor / count)
 
     def ranking(
         self, inputs: np.ndarray, allowed: np.ndarray, floor: float, length: int
@@ -70,19 +71,21 @@ class Policy:
 
     def _choice(self, inputs: np.ndarray, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each arm's chance and its lower bound."""
-        if np.abs(inputs).max(initial=0) > LARGEST_INPUT:
+        if not np.vdot(inputs, inputs) < LARGEST_INPUT**2 * 1e10:
             raise UserError("A feature is too large for this model.")
         means, widths = self.rewards.predict(inputs)
         doubts = np.maximum(self.rewards.noise * widths, self._least_doubts) + self._handicaps
         bounds = np.where(allowed, means - doubts, -np.inf)
-        leaders = np.arange(len(means)), bounds.argmax(axis=1)
-        spreads = self.rewards.alphas * widths
+        spreads, leader = self.rewards.alphas * widths, bounds.argmax(-1)
+        # From here on the arms are the first axis, so that a single row has only quick scalars.
+        leader = leader if means.ndim == 1 else (leader, np.arange(len(means)))
         if self._samples:
-            chances = probabilities.thompson(means, spreads, allowed)
+            given = np.atleast_2d(means, spreads, allowed)
+            chances = probabilities.thompson(*given).reshape(means.shape).T
         else:  # Every arm that might beat the leader, by as much as it might.
-            chances = np.maximum(means - means[leaders][:, None] + spreads, 0) * allowed
-            chances /= chances.sum(axis=1, keepdims=True) + 1e-300
-        gaps = bounds[leaders][:, None] - bounds + self._unit
+            chances = np.maximum((means + spreads).T - means.T[leader], 0.0) * allowed.T
+            chances /= np.add.reduce(chances) + 1e-300
+        gaps = bounds.T[leader] - bounds.T + self._unit
         chances *= TRIAL_SHARE + (1 - TRIAL_SHARE) * self._unit / gaps
-        chances[leaders] += 1 - chances.sum(axis=1)
-        return chances, bounds
+        chances[leader] += 1 - np.add.reduce(chances)
+        return chances.T, bounds

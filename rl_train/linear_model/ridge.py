@@ -174,6 +174,7 @@ class SeparateRewards(RewardModel):
             tuned = tuning.tune(priors, totals, *terms)
         self.prior_weight = float(priors[int(tuned.choice) if tuned else 0])
         self._root = np.linalg.inv(tuning.factor(sums.gram, self.prior_weight))
+        self._flat_root = self._root.reshape(-1, self._root.shape[2]).T
         weights, unit_weights = np.moveaxis(self._root.mT @ (self._root @ moments), 2, 0)
         if tuned:
             self._level, self.noise = float(tuned.level), float(tuned.noise)
@@ -193,7 +194,5 @@ class SeparateRewards(RewardModel):
         self.errors = shrink * np.sqrt(np.maximum(scatter, rows * self.noise**2))
 
     def predict(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        width, num_arms = self._weights.shape
-        projected = inputs @ self._root.reshape(num_arms * width, width).T
-        projected = projected.reshape(len(inputs), num_arms, width)
-        return inputs @ self._weights + self._level, np.sqrt(np.vecdot(projected, projected))
+        projected = inputs.dot(self._flat_root).reshape(*inputs.shape[:-1], *self._root.shape[:2])
+        return inputs.dot(self._weights) + self._level, np.sqrt(np.vecdot(projected, projected))

@@ -54,10 +54,11 @@ class SharedRewards(RewardModel):
 
     def predict(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         arm_inputs, (context, arm) = self._arm_inputs, self._weights.shape
-        halfway = (inputs @ self._inverse).reshape(len(inputs), arm, context, arm)
-        matrices = (inputs[:, None, None] @ halfway).reshape(-1, arm)
-        products = (matrices @ arm_inputs).reshape(len(inputs), arm, -1)
-        squares = np.einsum("bfa,fa->ba", products, arm_inputs)
+        rows = inputs.shape[:-1]
+        halfway = (inputs @ self._inverse).reshape(*rows, arm, context, arm)
+        matrices = (inputs[..., None, None, :] @ halfway).reshape(-1, arm)
+        products = (matrices @ arm_inputs).reshape(*rows, arm, -1)
+        squares = np.einsum("...fa,fa->...a", products, arm_inputs)
         squares += inputs @ self._linear
         means = inputs @ self._weights @ arm_inputs + self._own
         return means, np.sqrt(np.maximum(squares, 0))

@@ -78,7 +78,7 @@ class _Loaded:
         )
         self.requests = RequestReader(model.encoder)
         self.json = FeatureJson(model.encoder)
-        self._blank_inputs = model.settings.inputs(np.zeros((1, model.encoder.width)))
+        self._blank_inputs = model.settings.inputs(np.zeros((1, model.encoder.width)))[0]
         self._all = np.ones(len(self.arms), bool)
         self._offer = functools.lru_cache(16)(
             functools.partial(Offer.of(self.arms).only, self.arms)
@@ -100,7 +100,7 @@ class _Loaded:
 
     def inputs(self, row: Mapping[str, Any], unseen: Counts | None = None) -> np.ndarray:
         inputs = self._blank_inputs.copy()
-        self.model.encoder.write_row(row, inputs[0], unseen)
+        self.model.encoder.write_row(row, inputs, unseen)
         return inputs
 
     def names(self, mask: np.ndarray) -> list[str]:
@@ -154,7 +154,7 @@ class Server:
         unseen: Counts = defaultdict(int)  # Quicker to make than a Counter.
         mask, row = loaded.mask(allowed), loaded.requests.read(features)
         inputs = loaded.inputs(row, unseen)
-        (chances,) = loaded.policy.probabilities(inputs, mask[None], self._floor)
+        chances = loaded.policy.probabilities(inputs, mask, self._floor)
         index = ranking.pick(chances, self._random())
         choice = _choice(loaded.arms[index], chances[index])
         self._record(loaded, [choice], mask, row, unseen, ranked=False)
@@ -171,7 +171,8 @@ class Server:
         if self._log:
             names = (column.name for column in loaded.model.encoder.columns)
             decision_log.check_feature_names(names, decision_log.RANKING_COLUMNS)
-        rankings = loaded.policy.ranking(loaded.inputs(row, unseen), mask[None], self._floor, k)
+        inputs = loaded.inputs(row, unseen)
+        rankings = loaded.policy.ranking(inputs[None], mask[None], self._floor, k)
         indexes = rankings.draw(self._random)
         (chances,) = rankings.chances(np.array([indexes]), np.arange(k)[None])
         choices = list(map(_choice, (loaded.arms[index] for index in indexes), chances))
@@ -199,14 +200,14 @@ class Server:
         """The chance that `decide` gives each allowed arm. Logs and counts nothing."""
         loaded = self._loaded
         mask, row = loaded.mask(allowed), loaded.requests.read(features)
-        (chances,) = loaded.policy.probabilities(loaded.inputs(row), mask[None], self._floor)
+        chances = loaded.policy.probabilities(loaded.inputs(row), mask, self._floor)
         return dict(zip(loaded.names(mask), chances[mask].tolist(), strict=True))
 
     def scores(self, features: Mapping[str, Any]) -> dict[str, tuple[float, float]]:
         """For each arm in use, its expected reward and its exploration term."""
         loaded = self._loaded
         inputs = loaded.inputs(loaded.requests.read(features))
-        (means,), (spreads,) = loaded.policy.rewards.scores(inputs)
+        means, spreads = loaded.policy.rewards.scores(inputs)
         pairs = zip(means.tolist(), spreads.tolist(), strict=True)
         return dict(zip(loaded.arms, pairs, strict=True))
 

@@ -72,3 +72,12 @@ def test_the_chances_are_the_same_in_any_units_and_even_before_any_row():
     for units in ((100, 50), (1e-6, 0), (1e9, -3e9)):
         assert chances(*units) == pytest.approx(chances(1, 0), abs=1e-6)
     assert shares(Sums.zeros(4, 4)) == pytest.approx([0.25] * 4)
+
+
+@pytest.mark.parametrize("agent", ["LinUCB", "LinTS"])
+@pytest.mark.parametrize("sums", [Sums.zeros(4, 4), SharedSums.zeros(VISITORS[:4], 4)])
+def test_one_row_has_the_chances_that_it_has_in_a_batch(agent, sums):
+    policy = solving.policy(agent, AUTO, append(sums, VISITORS[:200], ARMS[:200], CLICKS[:200]))
+    allowed = np.arange(4) != np.arange(20)[:, None] % 5
+    alone = [policy.probabilities(*row, 0.07) for row in zip(VISITORS[:20], allowed, strict=True)]
+    np.testing.assert_allclose(alone, policy.probabilities(VISITORS[:20], allowed, 0.07), 1e-9)
