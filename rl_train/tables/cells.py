@@ -24,6 +24,7 @@ TAG_MARK = "|"
 _READ_AS = dict.fromkeys((MISSING, *PRINTED_GAPS, "NA", "N/A", "n/a", "None"), MISSING)
 _READ_AS |= {"true": "1", "false": "0"}
 _BUILT_IN = frozenset({str, int, bool, type(None)})
+_NUMBERS = frozenset({int, float, bool, np.float64, np.float32, np.int64})
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0*")
 _SCIENTIFIC = re.compile(r"-?\d\.\d+[eE][+-]\d+")
 _DECIMAL = re.compile(r"[+-]?\d{1,20}(\.\d+)?([eE][+-]?0?\d)?")
@@ -34,7 +35,7 @@ def is_missing(value: object) -> bool:
     """None, NaN, and what pandas and NumPy have in their place."""
     if type(value) in _BUILT_IN:
         return value is None
-    if isinstance(value, float | np.floating | np.datetime64 | np.timedelta64):
+    if isinstance(value, (float, np.floating, np.datetime64, np.timedelta64)):
         return bool(value != value)
     # By name, since a server need not have pandas.
     return type(value).__name__ in ("NAType", "NaTType", "MaskedConstant")
@@ -44,7 +45,7 @@ def plain(value: object) -> object:
     """The value without its wrapping, and None for any library's mark of a missing one."""
     if type(value) in _BUILT_IN:
         return value
-    if not isinstance(value, float | np.number):
+    if not isinstance(value, (float, np.number)):
         if isinstance(value, enum.Enum):
             value = value.value
         elif isinstance(value, np.ndarray) and not value.ndim:
@@ -110,6 +111,8 @@ def number(value: object, unit: str = "") -> float:
 
     With a `unit` of `times`, it is in seconds.
     """
+    if type(value) in _NUMBERS and not unit:
+        return float(value)  # type: ignore[arg-type]
     value = plain(value)
     if value is None or (isinstance(value, str) and value.strip().lower() in GAP_WORDS):
         return np.nan

@@ -37,23 +37,25 @@ class _Grammar:
         self._cell = re.compile(f'{pad}(?:"({_INSIDE})"{pad}|({bare})){mark}')
         self._cells = re.compile(cells := f'(?:{pad}(?:"{_INSIDE}"{pad}|{bare}){mark})*+')
         self._unclosed = re.compile(f'{cells}{pad}"{_INSIDE}')
+        self._tidy = re.compile(rf'[^"]*+(?:(?<![^{mark}])"{_INSIDE}"(?![^{mark}\r\n])[^"]*+)*+')
 
-    def rows(self, file: Path) -> Iterator[tuple[int, int, str]]:
-        """Those that hold anything, as the start of a `Record` and their text."""
+    def rows(self, file: Path) -> Iterator[tuple[int, int, str, bool]]:
+        """Those that hold anything, as position, line, text and whether the quotes are tidy."""
         blank, line = f'{SPACES}{self.delimiter}"', 0
         with file.open(encoding="utf-8-sig", newline="") as stream:
             lines = iter(partial(stream.readline, _MAX_ROW), "")
             for position, text in enumerate(lines):
                 first = line = line + 1
-                is_open = '"' in text and self._unclosed.fullmatch(text)
+                is_tidy = '"' not in text or bool(self._tidy.fullmatch(text))
+                is_open = not is_tidy and self._unclosed.fullmatch(text)
                 while is_open and len(text) < _MAX_ROW and (more := next(lines, "")):
                     text += more
                     line, is_open = line + 1, self._unclosed.fullmatch('"' + more)
                 if len(text) >= _MAX_ROW:
-                    yield position, first, '"'  # which does not split
+                    yield position, first, '"', False  # which does not split
                     return
-                if text.strip(blank):
-                    yield position, first, text.rstrip("\r\n")
+                if text.lstrip(blank):
+                    yield position, first, text.rstrip("\r\n"), is_tidy
 
     def split(self, text: str) -> list[str] | None:
         """None if a quote is out of place. It stops just past the limit on columns."""
@@ -84,7 +86,7 @@ class Layout:
     num_titles: int  # rows above the header that hold anything
     header_is_data: bool  # a guess, good only for explaining what has gone wrong
 
-    def rows(self) -> Iterator[tuple[int, int, str]]:
+    def rows(self) -> Iterator[tuple[int, int, str, bool]]:
         rows = _Grammar(self.delimiter).rows(self.file)
         return islice(rows, self.num_titles + 1, None)
 
@@ -92,11 +94,10 @@ class Layout:
         """The rows alone, each as wide as the header, and with quotes only round whole values."""
         grammar, width, mark = _Grammar(self.delimiter), len(self.header.cells), self.delimiter
         needed = max(i for i, name in enumerate(self.header.cells) if name) + 1
-        cell = rf'(?:"[^"\r\n]*+"|[^"{re.escape(mark)}]*+)'
-        is_tidy = re.compile(f"{cell}(?:{re.escape(mark)}{cell}){{{width - 1}}}").fullmatch
-        with target.open("w", encoding="utf-8", newline="") as out:
-            for _, line, text in self.rows():
-                if is_tidy(text) if '"' in text else text.count(mark) == width - 1:
+        with target.open("w", 2**20, encoding="utf-8", newline="") as out:
+            for _, line, text, is_tidy in self.rows():
+                bare = "".join(text.split('"')[::2]) if '"' in text else text
+                if is_tidy and bare.count(mark) == width - 1:
                     out.write(text + "\n")
                     continue
                 where = f"{self.path}, line {line}"
@@ -138,7 +139,7 @@ def _sample(file: Path, delimiter: str) -> list[Record]:
     grammar = _Grammar(delimiter)
     return [
         Record(position, line, [cell.strip() for cell in grammar.split(text) or [text]])
-        for position, line, text in islice(grammar.rows(file), _SAMPLE_ROWS)
+        for position, line, text, _ in islice(grammar.rows(file), _SAMPLE_ROWS)
     ]
 
 

@@ -79,7 +79,7 @@ class LoadedFile:
         lines: Iterator[int] = iter(())
         with self._explaining_errors(), self.part.file.open("rb") as file:
             if self.layout:
-                lines = (line for _, line, _ in self.layout.rows())
+                lines = (line for _, line, *_ in self.layout.rows())
             elif self.part.format == "json_lines":
                 lines = (number for number, text in enumerate(file, 1) if text.strip())
             line = next(islice(lines, row, None), None)
