@@ -1,0 +1,1 @@
+"""Episodes that were recorded, by a controller or any other policy."""
