@@ -1,6 +1,5 @@
 """Fits and grows the encoder of a log or of a table of arms, and says what it holds."""
 
-import itertools
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -17,7 +16,8 @@ from rl_train.tables.reader import Table
 
 _FEW_CATEGORIES = 100
 _MIN_NEW_ROWS = 5  # for a category to be more than junk from a request or two
-_MAX_LISTED = 12
+_FEW_TIMES = 12  # So few do no harm as categories.
+_SAMPLE, _MAX_LISTED = 50, 12
 # Not 1.2.10 or 10-11-12, which may be a version or a code.
 _DATE_PATTERNS = [p for each in times.CALENDARS for p in each if not re.search(r"[md][.-]%y", p)]
 
@@ -103,15 +103,31 @@ def _times(table: Table, name: str, counts: Counter[str]) -> NumberColumn | None
     # A few times of day, like 09:00:00, are better as categories.
     is_long = len(texts) > _FEW_CATEGORIES or any(re.search(r"[a-zP]", text) for text in texts)
     units = [times.DURATION] * is_long + [times.DATE]
-    if other := next((text for text in texts if times.seconds(text, times.DATE) is None), None):
-        units += [unit for unit in _DATE_PATTERNS if times.seconds(other, unit) is not None]
-    readings = {}
-    for unit in units:
-        found = list(itertools.takewhile(_is_known, (times.seconds(text, unit) for text in texts)))
-        if len(found) == len(texts):
-            readings[tuple(found)] = unit
-    if len(readings) != 1:  # With two, either the day or the month could come first.
-        return None
+    others = [text for text in texts[:_SAMPLE] if times.seconds(text, times.DATE) is None]
+    for text in others[:2]:
+        units += [unit for unit in _DATE_PATTERNS if times.seconds(text, unit) is not None]
+    readings, misfits = {}, []
+    for unit in dict.fromkeys(units):
+        if 2 * sum(times.seconds(text, unit) is None for text in texts[:_SAMPLE]) < len(
+            texts[:_SAMPLE]
+        ):
+            found = tuple(times.seconds(text, unit) for text in texts)
+            if None in found:
+                misfits.append((found.count(None), texts[found.index(None)]))
+            else:
+                readings[found] = unit
+    if len(readings) != 1:
+        if len(texts) <= _FEW_TIMES or not (readings or misfits):
+            return None
+        text = texts[0] if readings else min(misfits)[1]
+        cause = (
+            "could have its day or its month first" if readings else "is not a time like the others"
+        )
+        raise table.refusal(
+            table.texts(name).index(text),
+            name,
+            f"{cause}. Write dates like 2026-01-31 and durations like 90 seconds, or leave it out.",
+        )
     ((seconds, unit),) = readings.items()
     values, weights = np.array(seconds, float), [counts[text] for text in texts]
     mean = float(np.average(values, weights=weights))
@@ -120,17 +136,14 @@ def _times(table: Table, name: str, counts: Counter[str]) -> NumberColumn | None
     return NumberColumn(name, mean, float(variance**0.5), len(texts) < len(counts), unit, bounds)
 
 
-def _is_known(seconds: float | None) -> bool:
-    return seconds is not None
-
-
 def _tags(table: Table, name: str, counts: Counter[str]) -> CategoryColumn | None:
     mixed = sum(count for text, count in counts.items() if cells.TAG_MARK in text)
     if not mixed or (10 * mixed < table.num_rows and table.holds_numbers(name)):
         return None
     tags, spellings = CategoryColumn(name, ()).unseen(counts), dict[str, str]()
-    if len(tags) > MAX_CATEGORIES:
-        return None
+    once = list(tags.values()).count(1)
+    if len(tags) > MAX_CATEGORIES or once >= max(0.8 * len(tags), 0.9 * table.num_rows, 10):
+        return None  # Titles may have the mark too.
     for tag in tags:
         if (other := spellings.setdefault(cells.likeness_key(tag), tag)) != tag:
             raise UserError(

@@ -6,8 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from rl_train import UserError
+from rl_train import UserError, logged
+from rl_train.linear_model.model import Model
 from rl_train.logged.log import Columns, Log
+from rl_train.serving import Server
 from rl_train.tables.encoder import Encoder
 
 START, DAY = 1_767_225_600, 86_400
@@ -56,6 +58,31 @@ def test_another_date_is_one_number_that_stops_at_the_last_one_fitted(values):
     assert encoder.encode_row({"signup": asked[-1]}) == pytest.approx([edge])
 
 
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        (["unknown", *dates(MIXED, "%d %b %Y")], "line 2.*'unknown' is not a time"),
+        ([*dates(MIXED), "0000-00-00"], "line 62.*'0000-00-00' is not a time"),
+        ([f"{n % 9 + 1}/{n % 4 + 1}/2026" for n in range(60)], "its day or its month first"),
+    ],
+)
+def test_doubtful_dates_do_not_become_categories(values, words):
+    with pytest.raises(UserError, match=words):
+        log_of({"signup": values}).fit_encoder()
+
+
+def test_a_new_arm_is_known_by_its_tags_and_brings_new_ones():
+    arms = pd.DataFrame({"arm": list("abc"), "genres": ["comedy|kids", "drama|kids", "drama"]})
+    log = pd.DataFrame({"arm": list("abc") * 20, "reward": [1, 0, 0] * 20})
+    logged.fit(log, action="arm", reward="reward", arms=arms, model="model")
+    server = Server("model")
+    server.add_arm("funny", {"genres": "comedy|noir"})
+    server.add_arm("grim", {"genres": "drama|noir"})
+    assert server.scores({})["funny"][0] > server.scores({})["grim"][0] + 0.5
+    (column,) = Model.read(Path("model")).catalogue.encoder.columns
+    assert column.categories == ("comedy", "drama", "kids", "noir")
+
+
 def test_a_bare_number_is_no_duration_and_a_duration_no_bare_number():
     encoder = log_of({"away": ["1 days", "3 days"], "age": [1, 2]}).fit_encoder()
     assert encoder.encode_row({"away": np.timedelta64(48, "h"), "age": 2}).tolist() == [0, 1]
@@ -78,6 +105,11 @@ def test_each_tag_is_a_feature_unless_the_column_is_declared():
         assert encoder.encode_row({"genres": value}).tolist() == [0, 0, 1, 1]
     whole = log_of(columns, categorical=("genres",)).fit_encoder()
     assert whole.encode({"genres": ["comedy|drama", "drama|kids"]}).sum(axis=1).tolist() == [1, 0]
+
+
+def test_titles_with_a_bar_are_no_tags():
+    with pytest.raises(UserError, match="60 different values in 60 rows"):
+        log_of({"title": [f"Film {n} | HD" for n in range(60)]}).fit_encoder()
 
 
 def test_an_encoder_grows_by_what_is_common_and_keeps_its_old_features():
