@@ -18,6 +18,7 @@ from rl_train.configuration.bindings import PYTHON_OBJECT
 from rl_train.configuration.gin_files import MACRO, Binding, Kind, Source, Whole, is_python
 from rl_train.configuration.registry import is_own, is_registered, settings_of
 
+BASELINE = "train_eval.baseline"
 # These do not change what a run learns. The budget, which may, is stored and checked apart.
 _BOOKKEEPING = (
     "train_eval.num_steps",
@@ -28,6 +29,7 @@ _BOOKKEEPING = (
     "train_eval.checkpoints",
     "train_eval.profile_steps",
     "train_eval.workers",
+    BASELINE,
     "Checkpoints.",
     "GymEnv.info_metrics",
     "GymFunction.info_metrics",
@@ -69,11 +71,12 @@ class OperativeConfig:
 
     def study_identity(self) -> dict[str, str]:
         """The values that all of a variant's runs must share."""
+        controller = self.values.get(BASELINE, "").strip("@()").rpartition("/")[2]
+        free = (*_BOOKKEEPING, f"{controller}.")
         return {
             name: value
             for name, value in self.values.items()
-            if _is_among(name, _FREE_IN_A_RUN)
-            or not (_is_among(name, _BOOKKEEPING) or name in self.paths)
+            if _is_among(name, _FREE_IN_A_RUN) or not (_is_among(name, free) or name in self.paths)
         }
 
     def differences(self, stored: dict[str, str]) -> list[str]:
@@ -136,6 +139,8 @@ def config_from_gin(source: Source, built: list[tuple[str, Any]]) -> OperativeCo
                 config.chosen.add(name)
             if parameter in bound or not _gin_text(value).startswith("<"):
                 config._add(name, value)
+    if is_python(config.values.get(BASELINE, "")):  # The run can be repeated without it.
+        del config.values[BASELINE]
     return replace(config, values=redaction.masked(config.values))
 
 

@@ -24,7 +24,7 @@ from rl_train.components.optimizers import UpdateRule
 from rl_train.configuration import gin_files, python_bindings
 from rl_train.configuration.bindings import PYTHON_OBJECT
 from rl_train.configuration.gin_files import Binding, Command, is_python, parsed
-from rl_train.configuration.operative_config import differences
+from rl_train.configuration.operative_config import BASELINE, differences
 from rl_train.configuration.registry import is_own, settings_of
 from rl_train.configuration.secret_values import filled
 from rl_train.errors import UserError, warn
@@ -45,6 +45,7 @@ def command_of(
     """`agent` takes the place of the stored one."""
     header = folder.whole_header()
     imports, values = _values(folder)
+    values.pop(BASELINE, None)  # Only training plays it.
     gin_files.register_shipped()
     failures = []
     with gin_files.on_path([str(Path.cwd()), *header["import_folders"]]), global_random.fixed():

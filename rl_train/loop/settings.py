@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, field
-from typing import Literal, NamedTuple
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
 import tensorflow as tf
 
@@ -168,6 +169,8 @@ class Plan:
     eval_every: Count | Literal["auto"] | None = "auto"
     eval_episodes: Literal[0] | BatchSize = 20
     eval_env: Callable[[], Env] | None = None
+    baseline: Callable[..., Any] | str | Path | None = None
+    """The policy to beat: a function of one observation, a loaded policy or a run's folder."""
     evaluation: Evaluation = field(default_factory=Evaluation)
     checkpoint_every: Count | Literal["auto"] | None = "auto"
     checkpoints: Checkpoints = field(default_factory=Checkpoints)

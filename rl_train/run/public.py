@@ -81,6 +81,7 @@ def train_eval(
     eval_every: int | Literal["auto"] | None = "auto",
     eval_episodes: int = 20,
     eval_env: MakeEnv | None = None,
+    baseline: Callable[..., Any] | str | Path | None = None,
     checkpoint_every: int | Literal["auto"] | None = "auto",
     evaluation: Evaluation | None = None,
     checkpoints: Checkpoints | None = None,
