@@ -80,15 +80,16 @@ def main():
     flags = parser.parse_args()
     warnings.simplefilter("ignore")
     lines = [
-        f"| Called better, of {flags.logs} logs | A is no better: the rule | LinUCB "
-        "| A is better: the rule | LinUCB |",
+        f"| Called better | A is no better, {flags.logs} logs: the rule | LinUCB "
+        f"| A is better, {flags.logs // 5} logs: the rule | LinUCB |",
         "|---|---:|---:|---:|---:|",
     ]
     seeds = range(flags.first_seed, flags.first_seed + flags.logs)
     for kind in KINDS:
         if any(part.lower() in kind.lower() for part in flags.only):
-            found = [[*is_better(kind, seed, 0), *is_better(kind, seed, 1)] for seed in seeds]
-            lines.append(f"| {kind} | {' | '.join(f'{x:.1%}' for x in np.mean(found, 0))} |")
+            false = np.mean([[*is_better(kind, seed, 0)] for seed in seeds], axis=0)
+            true = np.mean([[*is_better(kind, seed, 1)] for seed in seeds[::5]], axis=0)
+            lines.append(f"| {kind} | {' | '.join(f'{x:.1%}' for x in (*false, *true))} |")
             print(lines[-1], flush=True)
     if flags.only == [""]:
         write_results(RESULTS / "calibration.md", "\n".join(lines), "false wins")

@@ -79,7 +79,7 @@ def days_to_lead(seed, rate):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--logs", type=int, default=100)
-    parser.add_argument("--first_seed", type=int, default=6000)
+    parser.add_argument("--first_seed", type=int, default=7000)
     flags = parser.parse_args()
     warnings.simplefilter("ignore")
     seeds = range(flags.first_seed, flags.first_seed + flags.logs)

@@ -21,7 +21,6 @@ TRIAL_SHARE = 0.025
 """Of the decisions, for all the arms together that are too little known to be trusted with more."""
 
 _GAP_WEIGHT = 60.0  # An arm whose lower bound is behind by 1/60 is granted half of its wish.
-_ERRORS = 2.0
 # Clicks and sales are skewed, so one lucky row can lie many errors above the mean. As in
 # Bernstein's bound, an arm also loses this much divided by its rows, unless others have as few.
 _SKEW, _AS_FEW = 15.0, 4.0
@@ -30,6 +29,8 @@ _SKEW, _AS_FEW = 15.0, 4.0
 class RewardModel(abc.ABC):
     """`inputs` are [B, width] or [width], and results [B, arms] or [arms]."""
 
+    caution: int
+    """A lower bound lies this many widths below the mean, or one more standard error than that."""
     noise: float
     """The standard deviation of a reward."""
     alphas: float | np.ndarray
@@ -55,7 +56,8 @@ class Policy:
         self.rewards, self._samples = rewards, samples
         scarcity = np.maximum(1 / (rewards.rows + 1) - _AS_FEW / (rewards.rows.max() + 1), 0)
         self._handicaps = _SKEW * rewards.noise * scarcity
-        self._least_doubts = _ERRORS * rewards.errors
+        self._least_doubts = (rewards.caution + 1) * rewards.errors
+        self._width_unit = rewards.caution * rewards.noise
         self._unit = rewards.noise / _GAP_WEIGHT
 
     def probabilities(self, inputs: np.ndarray, allowed: np.ndarray, floor: float) -> np.ndarray:
@@ -74,7 +76,7 @@ class Policy:
         if not np.vdot(inputs, inputs) < LARGEST_INPUT**2 * 1e10:
             raise UserError("A feature is too large for this model.")
         means, widths = self.rewards.predict(inputs)
-        doubts = np.maximum(self.rewards.noise * widths, self._least_doubts) + self._handicaps
+        doubts = np.maximum(self._width_unit * widths, self._least_doubts) + self._handicaps
         bounds = np.where(allowed, means - doubts, -np.inf)
         spreads, leader = self.rewards.alphas * widths, bounds.argmax(-1)
         # From here on the arms are the first axis, so that a single row has only quick scalars.

@@ -163,6 +163,8 @@ class SeparateRewards(RewardModel):
     that has been tried enough.
     """
 
+    caution = 2
+
     def __init__(self, agent: str, settings: Settings, sums: Sums) -> None:
         priors, totals = tuning.prior_weights(settings.prior_weight), sums.totals.sum(axis=0)
         moments = np.stack([sums.moment, sums.input_sums], axis=2)

@@ -24,6 +24,8 @@ class SharedRewards(RewardModel):
     small matrix M that depends on the context alone.
     """
 
+    caution = 1  # Its prior, which is learnt from many arms, already discounts luck.
+
     def __init__(
         self, agent: str, settings: Settings, fit: SharedFit, arms: np.ndarray | None = None
     ) -> None:

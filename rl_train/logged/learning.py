@@ -61,13 +61,14 @@ def fit(path: Paths, columns: Columns, candidate: LinearCandidate, folder: Path)
 
 
 def _separate_model(log: Log, candidate: LinearCandidate) -> Model:
-    arms, encoder = log.find_arms(), log.fit_encoder()
+    arms = log.find_arms()
     if len(arms) > models.MAX_ARMS:
         raise UserError(
             f"{log.path} has {len(arms):,} arms, and the limit is {models.MAX_ARMS:,} "
             f"without --arms."
         )
-    width = candidate.width(encoder.width)
+    _require_memory(len(arms), len(log.default_features()), _SEPARATE_COPIES)  # At the least.
+    width = candidate.width((encoder := log.fit_encoder()).width)
     _require_memory(len(arms), width, _SEPARATE_COPIES)
     experience = Experience(Sums.zeros(len(arms), width))
     return Model(candidate.agent, candidate.settings, arms, encoder, experience)

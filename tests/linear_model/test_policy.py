@@ -25,7 +25,8 @@ def shares(sums, agent="LinUCB", settings=AUTO):
 
 def test_the_chances_by_hand():
     class Given(RewardModel):
-        noise, alphas, rows, errors = 2.0, 1.0, np.full(4, 99.0), np.array([0.1, 0, 0, 0])
+        caution, noise, alphas = 1, 2.0, 1.0
+        rows, errors = np.full(4, 99.0), np.array([0.1, 0, 0, 0])
 
         def predict(self, inputs):
             return np.array([[1.0, 0.9, 0.5, 7.0]]), np.array([[0.05, 0.2, 0.1, 0.0]])
