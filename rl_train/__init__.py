@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from rl_train.components.networks import CNN, GRU, MLP, Architecture, Network, TFAgentsNetwork
     from rl_train.components.optimizers import Adam, RMSProp
     from rl_train.components.schedules import Linear, Share
+    from rl_train.datasets.episode_dataset import EpisodeDataset
     from rl_train.export.policy import load_policy
     from rl_train.interfaces import (
         Agent,
@@ -68,6 +69,7 @@ _NAMES = {
     "components.networks": "CNN GRU MLP Architecture Network TFAgentsNetwork",
     "components.optimizers": "Adam RMSProp",
     "components.schedules": "Linear Share",
+    "datasets.episode_dataset": "EpisodeDataset",
     "export.policy": "load_policy",
     "interfaces": "Agent Bandit Batch Decision Draw HostEnv NeuralAgent TensorEnv "
     "Transition Update VectorEnv",

@@ -149,7 +149,7 @@ def setting_name(scope: str, selector: str, parameter: str) -> str:
 
 
 def register_shipped() -> None:
-    for module in ("loop.settings", "agents", "envs"):
+    for module in ("loop.settings", "agents", "envs", "datasets.episode_dataset"):
         importlib.import_module(f"rl_train.{module}")
 
 

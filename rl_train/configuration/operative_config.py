@@ -84,7 +84,8 @@ class OperativeConfig:
 
     def _add(self, name: str, value: Any) -> None:
         self.values[name] = _gin_text(value)
-        if isinstance(value.value if isinstance(value, Whole) else value, Path):
+        value = value.value if isinstance(value, Whole) else value
+        if isinstance(value[0] if isinstance(value, tuple) and value else value, Path):
             self.paths.add(name)
 
 

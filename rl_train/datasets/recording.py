@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import itertools
 import math
 from dataclasses import dataclass
 
@@ -9,10 +10,13 @@ import numpy as np
 import tensorflow as tf
 
 from rl_train.interfaces import Env, Transition
+from rl_train.runtime import memory
 from rl_train.specs import Nest
+from rl_train.tables.cells import distinct, name_key
 from rl_train.tables.encoder import Encoder
 
 _FEWEST_TO_SPARE = 5  # episodes
+_OTHER_BYTES = 32  # for a row's action, reward and flags
 
 
 @dataclass(eq=False, kw_only=True)
@@ -47,6 +51,9 @@ class Recording(Env):
 
     def __post_init__(self) -> None:
         digest = hashlib.sha256(self.digests.tobytes() + self.has_next.tobytes())
+        digest.update(self.action.tobytes())
+        names = self.table_encoder.feature_names if self.table_encoder else []
+        digest.update("\0".join(map(name_key, names)).encode())
         self.fingerprint = digest.hexdigest()
 
     @functools.cached_property
@@ -67,15 +74,14 @@ class Recording(Env):
     @functools.cached_property
     def digests(self) -> np.ndarray:
         """A uint64 for each episode, which it keeps in a longer log or in another order."""
-        leaves = [*tf.nest.flatten(self.observation), self.action, self.reward, self.terminated]
-        leaves = [leaf.astype(str) if leaf.dtype == object else leaf for leaf in leaves]
-        found = []
-        for rows in map(slice, self.starts[:-1], self.starts[1:]):
-            digest = hashlib.blake2b(digest_size=8)
-            for leaf in leaves:
-                is_text = leaf.dtype.kind == "U"
-                digest.update("\0".join(leaf[rows]).encode() if is_text else leaf[rows].tobytes())
-            found.append(digest.digest())
+        if self.table_arm_names:
+            action = np.array(self.table_arm_names, object)[self.action]
+        else:  # Without the last bits, which clipping to this log's bounds may have changed.
+            action = ((self.action.astype(np.float32) + 0).view(np.uint32) + 2**7) >> 8
+        leaves = [*tf.nest.flatten(self.observation), action, self.reward, self.terminated]
+        rows = np.hstack(list(map(_row_bytes, leaves)))
+        data, edges = rows.reshape(-1).data, (self.starts * rows.shape[1]).tolist()
+        found = [_digest(data[start:stop]) for start, stop in itertools.pairwise(edges)]
         return np.frombuffer(b"".join(found), "<u8")
 
     @functools.cached_property
@@ -101,3 +107,23 @@ class Recording(Env):
             self.terminated[rows],
             (~goes_on & ~self.terminated)[rows],
         )
+
+
+def require_memory(num_rows: int, row_bytes: int) -> None:
+    """A run holds the rows as recorded, as encoded and in its replay."""
+    size = 3 * num_rows * (row_bytes + _OTHER_BYTES)
+    advice = "Use fewer episodes, or fewer columns in `observation`."
+    memory.require(size, f"A data set of about {num_rows:,} rows", advice)
+
+
+def _row_bytes(leaf: np.ndarray) -> np.ndarray:
+    if leaf.dtype.kind in "OU":
+        texts, places = distinct(leaf.tolist())
+        leaf = np.frombuffer(b"".join(_digest(str(t).encode()) for t in texts), "<u8")[places]
+    elif leaf.dtype.kind == "f":
+        leaf = leaf + 0  # Some formats keep the sign of a zero.
+    return np.ascontiguousarray(leaf).reshape(len(leaf), -1).view(np.uint8)
+
+
+def _digest(data: bytes | memoryview) -> bytes:
+    return hashlib.blake2b(data, digest_size=8).digest()

@@ -74,6 +74,13 @@ def find_parts(paths: Sequence[Path | Part], scratch: Scratch) -> list[Part]:
     return _without_copies(parts)
 
 
+def files_of(path: Path) -> list[Path]:
+    """The file itself, or those in the folder that are not hidden."""
+    if not path.is_dir():
+        return [path]
+    return sorted(file for file in _files_under(path).values() if not _is_hidden(file.name))
+
+
 def _files_under(folder: Path) -> dict[str, Path]:
     def stop(error: OSError) -> None:
         raise error

@@ -22,6 +22,7 @@ from rl_train.tables.numeric import (
 from rl_train.tables.parts import Part
 from rl_train.tables.source import CellSource, listed
 from rl_train.tables.structure import check_has_header, may_be_index
+from rl_train.tables.times import DURATION, seconds
 
 _BATCH_CELLS = 2**21
 _COLUMNS_PER_QUERY = 16  # DuckDB holds over 1 MB for each column of a query, however short
@@ -107,9 +108,9 @@ class Table:
         hint = did_you_mean(name.strip(), self.columns) or f" {header} {shown}{more}"
         raise UserError(f"{self.path} has no column {name!r}.{hint}")
 
-    def place(self, row: int, column: str) -> str:
+    def place(self, row: int, column: str | None = None) -> str:
         """'file, line N, column C' for the row at index `row`, to start a message with."""
-        return self._source.place(row, self._index(column))
+        return self._source.place(row, None if column is None else self._index(column))
 
     def refusal(self, row: int, column: str, cause: str) -> UserError:
         """An error that gives a cell's place and text, and goes on with `cause`."""
@@ -147,6 +148,16 @@ class Table:
 
     def sort_by_time(self, column: str) -> None:
         time_order.sort_by(self._source, self._index(column))
+
+    def times(self, column: str) -> list[np.ndarray]:
+        """As numbers, with dates and durations in seconds: an array for each way to read them."""
+        if self.holds_numbers(column):
+            return [self.numbers(column)]
+        if seconds(self.texts(column, slice(1))[0], DURATION) is not None:
+            texts, places = cells.distinct(self.texts(column))
+            if None not in (found := [seconds(text, DURATION) for text in texts]):
+                return [np.array(found)[places]]
+        return self._fetch(time_order.in_seconds(self._source, self._index(column)), _ALL_ROWS)
 
     def sort_by_likely_time(
         self, excluded: Iterable[str], may_move: bool = True
@@ -209,8 +220,8 @@ class Table:
         numbers = f"SELECT {self._numbers(self._index(column))} AS x FROM cells"
         return self._source.one(f"SELECT count(*) - count(x), min(x), max(x) FROM ({numbers})")
 
-    def numbers(self, column: str, rows: slice = _ALL_ROWS) -> np.ndarray:
-        """A column of rewards or the like as float64, unscaled. A gap or NaN is refused.
+    def numbers(self, column: str, rows: slice = _ALL_ROWS, allow_gaps: bool = False) -> np.ndarray:
+        """A column of rewards or the like as float64, unscaled. A gap is refused, or else NaN.
 
         A column of `true` and `false`, or `yes` and `no`, reads as 1 and 0.
         """
@@ -218,7 +229,7 @@ class Table:
         if index not in self._special_readings:
             self._special_readings[index] = truth_expression(self._source, index)
         (values,) = self._fetch([self._special_readings[index] or self._numbers(index)], rows)
-        self._refuse_gaps(np.isnan(values), column, rows)
+        self._refuse_gaps(np.isnan(values) & (not allow_gaps), column, rows)
         return values
 
     def chances(self, column: str, rows: slice = _ALL_ROWS) -> np.ndarray:

@@ -56,17 +56,7 @@ class Order:
 
 
 def sort_by(source: CellSource, column: int) -> None:
-    readings = _readings(source, column, numbers=True)
-    if not readings:
-        row, text = max(
-            source.one(f"SELECT rowid, c{column} {_held(source, column)} AND {sql} IS NULL LIMIT 1")
-            for sql in _expressions(column, numbers=True)
-        )
-        raise UserError(
-            f"{source.place(row, column)}: {text[:40]!r} is not a time like the others. Write "
-            f"times like 2026-01-31 14:05:00, or as numbers."
-        )
-    if (times := _settled(readings)) is None:
+    if (times := _settled(_required_readings(source, column))) is None:
         raise UserError(
             f"{source.path}, column {source.names[column]!r}: either the day or the month could "
             f"come first in these dates. Write them like 2026-01-31."
@@ -77,6 +67,12 @@ def sort_by(source: CellSource, column: int) -> None:
             f"Write them with their dates, like 2026-01-31 14:05:00."
         )
     _sort(source, [times])
+
+
+def in_seconds(source: CellSource, column: int) -> list[str]:
+    """SQL for each way to read the column that fits every row."""
+    readings = _required_readings(source, column)
+    return [each.sql if each.is_number else f"{each.sql} / 1e6" for each in readings]
 
 
 def sort_by_likely(source: CellSource, columns: Iterable[int], may_move: bool) -> Order:
@@ -188,6 +184,20 @@ def _expressions(column: int, numbers: bool) -> list[str]:
     clock = rf"CASE WHEN regexp_matches({text}, '^\d\d?:') THEN epoch(try_cast({text} AS TIME)) END"
     number = f"(CASE WHEN {is_known} THEN coalesce(try_cast({text} AS DOUBLE), {clock}) END)"
     return [number] * numbers + found
+
+
+def _required_readings(source: CellSource, column: int) -> list[_Times]:
+    readings = _readings(source, column, numbers=True)
+    if not readings:
+        row, text = max(
+            source.one(f"SELECT rowid, c{column} {_held(source, column)} AND {sql} IS NULL LIMIT 1")
+            for sql in _expressions(column, numbers=True)
+        )
+        raise UserError(
+            f"{source.place(row, column)}: {text[:40]!r} is not a time like the others. Write "
+            f"times like 2026-01-31 14:05:00, or as numbers."
+        )
+    return readings
 
 
 def _readings(source: CellSource, column: int, numbers: bool) -> list[_Times]:
