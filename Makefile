@@ -51,7 +51,7 @@ docs: .venv-docs/ready
 
 .venv/extras: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(INSTALL) --editable='.[test,examples,atari,box2d,minatar,mujoco,ray,s3,video]'
+	$(INSTALL) --editable='.[test,examples,atari,box2d,minatar,mujoco,onnx,ray,s3,video]'
 	$(INSTALL) --no-deps tf-agents==0.18.0
 	touch $@ .venv/ready
 

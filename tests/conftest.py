@@ -28,6 +28,7 @@ def pytest_configure(config):
         FSSPEC_GS_TOKEN="anon",
         STORAGE_EMULATOR_HOST="http://127.0.0.1:1",
     )
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
     # Compiling takes most of the tests' time, and XLA's older code generator halves that. It copies
     # the replay at every step, so users cannot have it. test_command.py and one test of the

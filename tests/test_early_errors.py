@@ -28,7 +28,7 @@ MISTAKES = {
     f"{STUDY} dqn_cartpole --workers=0": "--workers",
     "export --root_dir=nowhere --format=numpy --output=new": "not a run's folder",
     "export --root_dir=nowhere --format=numpy --output=includes.gin": "exists",
-    "export --root_dir=nowhere --format=onnx --output=new": "invalid choice",
+    "export --root_dir=nowhere --format=pickle --output=new": "invalid choice",
     "report nowhere": "not a folder",
     "report .": "no study and no run",
 }

@@ -21,7 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     add("--root_dir", metavar="D", help="the run's folder")
     add("--mirror", metavar="URL", help="the run's mirror, which is fetched to --root_dir if given")
     add("--format", required=True, choices=FORMATS)
-    add("--output", required=True, metavar="P", help="a new file for tflite, else a new folder")
+    add("--output", required=True, metavar="P", help="a new file for tflite or onnx, else a folder")
     add(
         "--checkpoint",
         default=RECOMMENDED,

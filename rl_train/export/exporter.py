@@ -9,6 +9,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -19,19 +20,20 @@ from tensorflow.lite.python.convert_phase import ConverterError
 from rl_train import specs
 from rl_train.actions import DiscreteActions, RealActions
 from rl_train.components.actor import Actor
-from rl_train.errors import TrainingError, UserError
+from rl_train.errors import TrainingError, UserError, import_extra
 from rl_train.export.inputs import Inputs, Named, ObservationInputs, StateInputs, inputs_for
 from rl_train.interfaces import Agent
 from rl_train.loop.signature import Signature
 from rl_train.specs import Nest
 from rl_train.storage import files
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Of the vocabulary. Version 1 is the same without `unit`."""
 OBSERVATIONS = 1_000
 PERCENTILES = (50, 90, 95, 99)
 TOLERANCE = 1e-4
 """Of an action's range, or of a row's largest score: what float32 rounding may explain."""
-_TOO_FINE = " Its observations may need float64, which saved_model has and tflite lacks."
+_TOO_FINE = " Its observations may need float64, which tflite lacks."
 Served = Callable[[Named], Named]
 
 
@@ -55,6 +57,10 @@ def vocabulary_path(output: Path) -> Path:
     return output.with_name(f"{output.name}.vocabulary.json")
 
 
+def _vocabulary(inputs: Inputs) -> dict[str, Any]:
+    return {"format_version": FORMAT_VERSION, **inputs.vocabulary()}
+
+
 def export(policy: Exportable, kind: str, output: Path) -> list[tuple[str, str]]:
     """Returns what there is to say about the export, as (name, text)."""
     inputs = inputs_for(policy._signature, lite=kind == "tflite")
@@ -74,8 +80,8 @@ def export(policy: Exportable, kind: str, output: Path) -> list[tuple[str, str]]
             if kind == "numpy":
                 served, named = _write_numpy(policy, draft), {"features": policy._encode(raw)[0]}
             else:
-                write = _write_tflite if kind == "tflite" else _write_saved
-                served = write(policy, inputs, memory, draft)
+                write = {"saved_model": _write_saved, "tflite": _write_tflite, "onnx": _write_onnx}
+                served = write[kind](policy, inputs, memory, draft)
             outputs = served(named)
         states = (memory.packed(state), memory.packed(outputs)) if policy.has_memory else None
         agreement = compare(policy, raw, outputs["action"], states, met)
@@ -91,9 +97,7 @@ def export(policy: Exportable, kind: str, output: Path) -> list[tuple[str, str]]
     if kind == "numpy":
         return facts
     if policy._signature.encoder:
-        files.write_json(
-            vocabulary_path(output), {"format_version": FORMAT_VERSION, **inputs.vocabulary()}
-        )
+        files.write_json(vocabulary_path(output), _vocabulary(inputs))
         facts.append(("vocabulary", str(vocabulary_path(output))))
     names = [
         f"{name} {spec.dtype.name}{['B', *spec.shape]}".replace("'", "")
@@ -157,11 +161,11 @@ def _write_numpy(policy: Exportable, path: Path) -> Served:
     agent, signature = policy._agent, policy._signature
     spec = signature.observation_spec
     if not isinstance(agent, LinearAgent):
-        raise UserError("The numpy format is for LinUCB and LinTS. Use saved_model or tflite.")
+        raise UserError("The numpy format is for LinUCB and LinTS. Use another format.")
     if isinstance(spec, dict | tuple) or spec.shape.rank != 1:
         raise UserError(
             "The numpy format needs observations that are a table's rows or plain vectors. "
-            "Use saved_model or tflite."
+            "Use another format."
         )
     unchanged = Encoder(
         [NumberColumn(f"x{index}", 0.0, 1.0, False) for index in range(spec.shape[0])]
@@ -225,14 +229,20 @@ def _silenced() -> Iterator[None]:
             os.close(original)
 
 
+def _outputs(policy: Exportable, inputs: Inputs, memory: StateInputs, named: Named) -> Named:
+    action, state = policy._act(inputs.encode(named), memory.packed(named))
+    arm = {"arm": tf.gather(policy.arms, action)} if policy.arms else {}
+    return {"action": action} | arm | memory.named(state)
+
+
+def _write_onnx(policy: Exportable, inputs: Inputs, memory: StateInputs, path: Path) -> Served:
+    onnx_model = import_extra("rl_train.export.onnx_model", "onnx", "The onnx format")
+    act = partial(_outputs, policy, inputs, memory)
+    return onnx_model.write(act, inputs, memory, _vocabulary(inputs), path)
+
+
 def _write_saved(policy: Exportable, inputs: Inputs, memory: StateInputs, path: Path) -> Served:
-
-    def outputs(named: Named) -> Named:
-        action, state = policy._act(inputs.encode(named), memory.packed(named))
-        arm = {"arm": tf.gather(policy.arms, action)} if policy.arms else {}
-        return {"action": action} | arm | memory.named(state)
-
-    _save(policy, inputs.specs | memory.specs, outputs, path)
+    _save(policy, inputs.specs | memory.specs, partial(_outputs, policy, inputs, memory), path)
     loaded = tf.saved_model.load(str(path))
 
     def serve(named: Named) -> Named:

@@ -1,7 +1,9 @@
 """An exported policy's named inputs, and their encoding as TensorFlow ops."""
 
+import contextlib
 import keyword
 import re
+import unicodedata
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -10,11 +12,19 @@ import tensorflow as tf
 
 from rl_train import specs
 from rl_train.components import masks
+from rl_train.errors import UserError
 from rl_train.loop.signature import Signature
 from rl_train.specs import Nest
+from rl_train.tables import cells, times
 from rl_train.tables.encoder import CategoryColumn, Column, NumberColumn
 
 Named = dict[str, Any]
+UNSEEN = -1
+"""The code of a category that was not fitted. That of a fitted one is its position."""
+_WORDS = (
+    *("?", "NA", "N/A", "n/a", "None", *sorted(cells.PRINTED_GAPS)),
+    *("true", "True", "TRUE", "1", "1.0", "false", "False", "FALSE", "0", "0.0"),
+)
 
 
 def inputs_for(signature: Signature, lite: bool) -> "Inputs":
@@ -31,6 +41,8 @@ class Inputs(ABC):
     def __init__(self, signature: Signature, lite: bool) -> None:
         self._signature, self._lite = signature, lite
         self._float = tf.float32 if lite else tf.float64
+        self.categories: dict[str, CategoryColumn] = {}
+        """The columns of categories, by input name."""
 
     @abstractmethod
     def encode(self, inputs: Named) -> Nest:
@@ -108,7 +120,10 @@ class StateInputs:
 
 
 class ColumnInputs(Inputs):
-    """An input for each column of a table. NaN is a gap in a number, and '' in a category."""
+    """An input for each column of a table. NaN is a gap in a number, and '' in a category.
+
+    A duration is a number of seconds, and a date is one since 1970.
+    """
 
     def __init__(self, signature: Signature, lite: bool) -> None:
         super().__init__(signature, lite)
@@ -117,6 +132,14 @@ class ColumnInputs(Inputs):
         self._columns = dict(
             zip(_input_names([each.name for each in columns]), columns, strict=True)
         )
+        for name, column in self._columns.items():
+            if isinstance(column, CategoryColumn):
+                self.categories[name] = column
+            elif lite and column.bounds and 0 < column.deviation < 1e-4 * abs(column.mean):
+                raise UserError(
+                    f"The dates in column {column.name!r} lie too close together for float32, "
+                    "which tflite takes. Use --format=onnx or saved_model."
+                )
         category = tf.int32 if lite else tf.string
         self.specs = {
             name: tf.TensorSpec((), self._float if isinstance(column, NumberColumn) else category)
@@ -135,11 +158,16 @@ class ColumnInputs(Inputs):
                 values = random.normal(column.mean, column.deviation, count)
                 values[random.random(count) < 0.02] = np.nan
                 raw[column.name] = inputs[name] = values.astype(self._float.as_numpy_dtype)
+                if column.unit:
+                    raw[column.name] = _as_times(column, inputs[name])
             else:
                 codes = random.integers(-1, len(column.categories), size=count, dtype=np.int32)
                 unseen = "unseen " + max(column.categories, key=len)
-                raw[column.name] = np.array([*column.categories, unseen], object)[codes]
-                inputs[name] = codes if self._lite else raw[column.name]
+                raw[column.name] = texts = np.array([*column.categories, unseen], object)[codes]
+                if not self._lite:
+                    texts[::4] = random.choice(list(spellings(column)), len(texts[::4]))
+                    texts[::8] += f" {cells.TAG_MARK} " + random.permutation(texts)[::8]
+                inputs[name] = codes if self._lite else texts
         return raw, inputs
 
     def vocabulary(self) -> dict[str, Any]:
@@ -148,20 +176,23 @@ class ColumnInputs(Inputs):
             vocabulary["inputs"][name]["column"] = column.name
             if isinstance(column, CategoryColumn):
                 vocabulary["inputs"][name]["categories"] = list(column.categories)
+            elif column.unit:
+                since = "" if column.unit == times.DURATION else " since 1970"
+                vocabulary["inputs"][name]["unit"] = f"seconds{since}"
         return vocabulary
 
     def _encode(self, column: Column, values: tf.Tensor) -> tf.Tensor:
         if isinstance(column, NumberColumn):
             return _standardised([column], values[:, None])
+        positions = np.arange(len(column.categories), dtype=np.int32)
         if self._lite:
-            return tf.cast(
-                values[:, None] == np.arange(len(column.categories), dtype=np.int32), self._float
-            )
-        # The spellings that the table reader takes for one category.
-        text = tf.strings.regex_replace(tf.strings.strip(values), r"^\?$|^(-?\d+)\.0*$", r"\1")
-        lower = tf.strings.lower(text)
-        text = tf.where((lower == "true") | (lower == "false"), lower, text)
-        return tf.cast(text[:, None] == tf.constant(column.categories), self._float)
+            return tf.cast(values[:, None] == positions, self._float)
+        codes = _codes(column, values) if values.dtype == tf.string else values
+        # Blanks count for nothing beside a tag, and for a gap where there is none.
+        is_gap = tf.reduce_min(codes, axis=1, keepdims=True) == len(positions)
+        codes = tf.where(is_gap, _position(column, cells.MISSING), codes)
+        marks = tf.cast(codes[:, :, None] == positions, tf.float32)
+        return tf.cast(tf.reduce_max(marks, axis=1), self._float)
 
 
 class MatrixInputs(ColumnInputs):
@@ -182,26 +213,70 @@ class MatrixInputs(ColumnInputs):
         return Inputs.vocabulary(self)
 
 
+def spellings(column: CategoryColumn) -> dict[str, int]:
+    """The usual ways to write its categories, with their codes. A blank has the highest."""
+    texts = [*column.categories, *_WORDS]
+    for category in column.categories:
+        texts += [unicodedata.normalize("NFD", category), f"{category}.0", f"{category}.00"]
+        with contextlib.suppress(ValueError):
+            texts += [str(float(category)), str(float(category)).removesuffix(".0")]
+    codes = {text: code for text in texts if (code := _position(column, text)) != UNSEEN}
+    return codes | {"": len(column.categories)}
+
+
+def _position(column: CategoryColumn, text: str) -> int:
+    return column._positions.get(column.spelling(text), UNSEEN)
+
+
+def _codes(column: CategoryColumn, texts: tf.Tensor) -> tf.Tensor:
+    """From strings [B] to the code of each of their tags, [B, tags]."""
+    has_tags = column._has_tags
+    tags = tf.strings.split(texts, cells.TAG_MARK).to_tensor("") if has_tags else texts[:, None]
+    tags = tf.strings.regex_replace(tf.strings.strip(tags), r"^(-?\d+)\.0*$", r"\1")
+    lower = tf.strings.lower(tags)
+    tags = tf.where((lower == "true") | (lower == "false"), lower, tags)
+    known = spellings(column)
+    matches = tags[:, :, None] == tf.constant(list(known))
+    return tf.reduce_max(tf.where(matches, list(known.values()), UNSEEN), axis=2)
+
+
+def _as_times(column: NumberColumn, seconds: np.ndarray) -> np.ndarray:
+    """As a loaded policy takes them, which is never as bare numbers."""
+    kind = "timedelta64" if column.unit == times.DURATION else "datetime64"
+    return (seconds.astype(float) * 1e6).round().astype(f"{kind}[us]")
+
+
 def _standardised(columns: list[Any], values: tf.Tensor) -> tf.Tensor:
-    """[B, columns] to features. Only a single column may have an indicator for gaps."""
+    """[B, columns] to features."""
     means = np.array([column.mean for column in columns])
     scales = np.array([column.deviation and 1 / column.deviation for column in columns])
     known = tf.equal(values, values)  # TFLite has no IsNan.
+    if any(column.bounds for column in columns):
+        low, high = np.array([column.bounds or (-np.inf, np.inf) for column in columns]).T
+        values = tf.minimum(tf.maximum(values, low), high)
     features = tf.where(known, (values - means) * scales, tf.zeros_like(values))
     if not any(column.has_gaps for column in columns):
         return features
-    return tf.concat([features, 1 - tf.cast(known, values.dtype)], axis=1)
+    # A column's indicator for gaps follows its number.
+    places = np.arange(2 * len(columns)).reshape(2, -1).T
+    places = places[np.array([(True, column.has_gaps) for column in columns])]
+    features = tf.concat([features, 1 - tf.cast(known, values.dtype)], axis=1)
+    return tf.gather(features, places, axis=1) if len(columns) > 1 else features
 
 
 def _input_names(names: list[str]) -> list[str]:
     """A signature's names must be lower-case identifiers."""
+    plain = [re.sub(r"[^a-z0-9]+", "_", str(name).lower()).strip("_") for name in names]
+    return unique([n if n[:1].isalpha() and not keyword.iskeyword(n) else f"x_{n}" for n in plain])
+
+
+def unique(names: list[str]) -> list[str]:
+    """With `_` after each that an earlier one has taken."""
     found: list[str] = []
     for name in names:
-        plain = re.sub(r"[^a-z0-9]+", "_", str(name).lower()).strip("_")
-        plain = plain if plain[:1].isalpha() and not keyword.iskeyword(plain) else f"x_{plain}"
-        while plain in found:
-            plain += "_"
-        found.append(plain)
+        while name in found:
+            name += "_"
+        found.append(name)
     return found
 
 

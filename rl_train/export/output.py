@@ -5,14 +5,16 @@ from pathlib import Path
 from rl_train.configuration.checks import local_path
 from rl_train.errors import UserError
 
-FORMATS = ("saved_model", "tflite", "numpy")
+FORMATS = ("saved_model", "tflite", "onnx", "numpy")
+FILES = ("tflite", "onnx")
+"""The formats that are one file. The others are a folder."""
 
 
 def checked_output(path: str | Path, kind: str) -> Path:
     if kind not in FORMATS:
         raise UserError(f"The format must be one of {', '.join(FORMATS)}, not {kind!r:.80}.")
     output = local_path(path)
-    if output.exists() and not (output.is_dir() and kind != "tflite" and not any(output.iterdir())):
+    if output.exists() and (kind in FILES or not output.is_dir() or any(output.iterdir())):
         raise UserError(
             f"{output} exists, and an export never writes over anything. Choose another --output."
         )
