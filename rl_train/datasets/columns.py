@@ -20,6 +20,10 @@ _USUAL_NAMES = {
     "truncated": "(is)?truncated|truncations?|timeouts",
 }
 _END = "(is)?(terminated|terminals?|terminations?|dones?)"
+_OUTCOME = (
+    "(total|cum|cumulative|episode)(reward|return)s?|return(togo)?"
+    "|(action|log)prob(ability)?|propensity"
+)
 _NEXT = "next|new|after|prime|tp1|'"
 _PREVIOUS = "prev|lag|last|past|before|old|ago|yesterday|tm1"
 _SAMPLE = 1_000  # transitions
@@ -68,14 +72,11 @@ class Columns(NamedTuple):
         return [name for name in free if re.fullmatch(pattern, letters_key(name), re.DOTALL)]
 
 
-def end_flags(
+def outcomes(
     table: "Table", columns: Columns, values: dict[str, np.ndarray], is_last: np.ndarray
 ) -> set[str]:
-    """The columns that say whether an episode ends, which is not known before the step.
-
-    `values` are those that would be the observation by default. `is_last` marks the final steps.
-    """
-    found = set(columns.unused(table, _END))
+    """Those of `values` that tell how the step turned out, such as whether it was the last."""
+    flags = set(columns.unused(table, _END))
     for name, column in values.items():
         is_on, is_off = (
             (np.isin(column, ["true", "yes"]), np.isin(column, ["false", "no", ""]))
@@ -84,18 +85,23 @@ def end_flags(
         )
         is_only_there = is_off[~is_last].all() and (is_on | is_off).all()
         if is_only_there and is_on.sum() > 1 and (~is_last).sum() >= _FEWEST:
-            found.add(name)
-    if columns.terminated is None:
-        for name in sorted(found):
-            message = (
-                f"{table.path}: {name!r} seems to mark the ends of episodes. If those are true "
-                f"ends, give terminated={name!r}. If they are time limits, give truncated={name!r}."
-            )
-            if name in values and (values[name] != values[name][0]).any():
-                raise UserError(message)
-            if name not in values:
-                warn(message)
-    return found
+            flags.add(name)
+        if name in flags and is_on.any() and columns.terminated is None:
+            raise UserError(_unnamed_end(table, name))
+    return flags | set(columns.unused(table, _OUTCOME))
+
+
+def warn_of_unnamed_ends(table: "Table", columns: Columns) -> None:
+    for name in columns.unused(table, _END) if columns.terminated is None else ():
+        if table.count_distinct(name) > 1:
+            warn(_unnamed_end(table, name))
+
+
+def _unnamed_end(table: "Table", name: str) -> str:
+    return (
+        f"{table.path}: {name!r} seems to mark the ends of episodes. If those are true ends, give "
+        f"terminated={name!r}. If they are time limits, give truncated={name!r}."
+    )
 
 
 def next_observations(

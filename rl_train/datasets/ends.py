@@ -45,6 +45,8 @@ def find(
     reward = table.numbers(columns.reward[0], allow_gaps=True)[rows]
     no_action, no_reward = np.isnan(action[rows]), np.isnan(reward)
     is_idle, terminated, truncated = no_action.all(axis=1), terminated[rows], truncated[rows]
+    if columns.terminated and "done" in columns.terminated[0].lower():  # Gym's word for either end
+        terminated = terminated & ~truncated
     is_kept = np.ones(len(rows), bool)
     if columns.episode:
         truncated = truncated & ~_on_every_row(truncated, order.ids)

@@ -7,7 +7,13 @@ import numpy as np
 import tensorflow as tf
 
 from rl_train.datasets import action_values, ends, ordering
-from rl_train.datasets.columns import LIST_THEM, Columns, end_flags, next_observations
+from rl_train.datasets.columns import (
+    LIST_THEM,
+    Columns,
+    next_observations,
+    outcomes,
+    warn_of_unnamed_ends,
+)
 from rl_train.datasets.recording import Recording, require_memory
 from rl_train.errors import UserError
 from rl_train.tables import cells, sizes
@@ -104,7 +110,7 @@ def _observation(
 ) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """Each column's values, and `has_next` as far as the table bears it out."""
     if columns.observation:
-        end_flags(table, columns, {}, steps.has_next)
+        warn_of_unnamed_ends(table, columns)
         return _values(table, columns, columns.observation, steps.rows), steps.has_next
     free = set(columns.unused(table)) | (set(table.columns) - set(table.plain_columns))
     names = [name for name in table.columns if name in free and name not in left_out]
@@ -113,7 +119,7 @@ def _observation(
     except UserError as error:
         raise UserError(f"{error} (To leave a column out, {LIST_THEM}.)") from None
     is_last = np.append((np.diff(steps.episode) != 0) | ~steps.is_step[1:], True)
-    flags = end_flags(table, columns, values, is_last)
+    unknown = outcomes(table, columns, values, is_last)
     later, has_next = next_observations(table, columns, values, steps.has_next), steps.has_next
     for name, other in later.items():
         if other in values:
@@ -125,7 +131,7 @@ def _observation(
                     f"is not the next row's {other!r}. If the rows are out of order, give "
                     f"`episode` and `time`. If it is a forecast, {LIST_THEM}.",
                 )
-    if not (kept := {n: each for n, each in values.items() if n not in flags and n not in later}):
+    if not (kept := {n: each for n, each in values.items() if n not in unknown and n not in later}):
         raise UserError(f"{table.path} has no column left for the observation.")
     return kept, has_next
 

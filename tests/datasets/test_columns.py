@@ -25,6 +25,8 @@ def test_what_is_known_only_after_the_step_is_not_observed():
     frame = log(4, 10).assign(hour=np.arange(40) % 10, fell=np.arange(40) % 20 == 9)
     frame = frame.assign(next_x=frame.x.shift(-1), x_lag=frame.x.shift(1), done=frame.hour == 9)
     frame = frame.assign(next_action=frame.action.shift(-1), truncated=frame.done & ~frame.fell)
+    frame = frame.assign(total_reward=frame.groupby("episode").reward.cumsum())
+    assert np.flatnonzero(read(frame, terminated="done").terminated).tolist() == [9, 29]
     assert list(read(frame, terminated="fell").observation) == ["x", "hour", "x_lag"]
     with pytest.raises(UserError, match="terminated='fell'"):
         read(frame.drop(columns="done"))

@@ -1,9 +1,12 @@
+import re
+from pathlib import Path
+
 import gin
 import numpy as np
 import polars
 import pyarrow
 import pytest
-from episode_logs import log, read
+from episode_logs import log, read, shape
 
 from rl_train import EpisodeDataset, UserError
 from rl_train.configuration import gin_files, registry
@@ -93,3 +96,14 @@ def test_memory_is_counted_with_a_feature_for_each_category(monkeypatch):
 def test_bad_settings_are_refused(settings, message):
     with pytest.raises(UserError, match=message):
         EpisodeDataset(**{"path": log()} | settings)
+
+
+def test_the_example_in_the_manual(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = (Path(__file__).parents[2] / "docs" / "episodes.md").read_text("utf-8")
+    text, code = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)
+    Path("month.csv").write_text(text)
+    exec(code, names := {})
+    recording = names["data"].recording
+    assert (shape(recording), list(recording.observation)) == (">>o >T", ["room", "mode"])
+    assert (recording.action_spec.minimum, recording.action_spec.maximum) == (0.5, 2)
