@@ -45,6 +45,7 @@ nav:
       - experiments.md
       - agents.md
       - environments.md
+      - episodes.md
       - not_learning.md
       - runs.md
       - modes.md

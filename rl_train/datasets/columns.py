@@ -68,7 +68,7 @@ class Columns(NamedTuple):
     def unused(self, table: "Table", pattern: str = ".*") -> list[str]:
         """Those with no role whose names match, whatever their case and spacing."""
         used = {name for names in self[:-1] for name in names or ()}
-        free = (name for name in table.plain_columns if name not in used)
+        free = (n for n in dict.fromkeys(table.columns + table.plain_columns) if n not in used)
         return [name for name in free if re.fullmatch(pattern, letters_key(name), re.DOTALL)]
 
 

@@ -44,7 +44,7 @@ def find(
     rows, is_last = order.rows, np.append(np.diff(order.ids) != 0, True)
     reward = table.numbers(columns.reward[0], allow_gaps=True)[rows]
     no_action, no_reward = np.isnan(action[rows]), np.isnan(reward)
-    is_idle, terminated, truncated = no_action.all(axis=1), terminated[rows], truncated[rows]
+    is_idle, terminated, truncated = no_action.any(axis=1), terminated[rows], truncated[rows]
     if columns.terminated and "done" in columns.terminated[0].lower():  # Gym's word for either end
         terminated = terminated & ~truncated
     is_kept = np.ones(len(rows), bool)

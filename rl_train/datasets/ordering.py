@@ -179,7 +179,9 @@ def _gaps(times: np.ndarray, ids: np.ndarray) -> np.ndarray:
         gaps[places] = steps > 1
     else:
         ratios = steps / _usual(steps, ids[places])
-        gaps[places] = ratios > 1 + max(0.5, 5 * _median(np.abs(ratios - 1)))
+        jitter = _median(np.abs(ratios - 1))
+        # Steps that come as events do, with no pace, have a long tail.
+        gaps[places] = ratios > (12 if jitter > 0.5 else 1 + max(0.5, 5 * jitter))
     return gaps
 
 

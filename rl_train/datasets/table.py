@@ -35,7 +35,7 @@ def read(sources: Sequence[Any], given: Columns, discrete: bool | None) -> Recor
         ends.read_flags(table, n) for n in (columns.terminated, columns.truncated)
     )
     action, arms = _actions(table, columns)
-    is_idle = np.isnan(action).all(axis=1)
+    is_idle = np.isnan(action).any(axis=1)
     order = ordering.find(table, columns, terminated | truncated | is_idle)
     if arms:
         action, arms = _without_gap_words(action, arms, order)
@@ -112,8 +112,8 @@ def _observation(
     if columns.observation:
         warn_of_unnamed_ends(table, columns)
         return _values(table, columns, columns.observation, steps.rows), steps.has_next
-    free = set(columns.unused(table)) | (set(table.columns) - set(table.plain_columns))
-    names = [name for name in table.columns if name in free and name not in left_out]
+    free = set(columns.unused(table)) - set(left_out)
+    names = [name for name in table.columns if name in free]
     try:
         values = _values(table, columns, names, steps.rows)
     except UserError as error:

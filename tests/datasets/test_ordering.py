@@ -52,6 +52,12 @@ def test_only_a_missing_step_is_a_gap(spell):
     assert gaps(spell(np.delete(np.arange(200), [50, 120, 121, 122]))) == [49, 118]
 
 
+def test_steps_that_come_at_random_have_only_long_gaps():
+    waits = np.random.default_rng(0).exponential(size=200)
+    waits[100] = 30
+    assert gaps(waits.cumsum()) == [99]
+
+
 def test_daylight_saving_makes_no_gap_or_repeat():
     days = pd.date_range("2026-03-20", "2026-11-05", tz="Europe/Oslo")
     assert gaps(days) == []
