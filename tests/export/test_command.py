@@ -134,6 +134,17 @@ def test_every_agents_exports_act_as_it_does_in_a_process_with_only_tensorflow(
     assert table.arms[table({"Colour name": "red", "size": 30})] == "red"
 
 
+def test_the_command_writes_onnx_that_acts_as_the_live_policy(runs, capfd):
+    flags = [f"--root_dir={runs('table')}", "--format=onnx", "--output=a[1]/policy.onnx"]
+    capfd.readouterr()
+    assert (export.main(flags), capfd.readouterr().err) == (0, "")
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession("a[1]/policy.onnx")
+    (actions,) = session.run(["action"], inputs_of("table", "saved_model"))
+    np.testing.assert_array_equal(actions, load_policy(runs("table"))(CASES["table"][2]))
+
+
 def test_the_numpy_format_is_served_as_the_live_policy_acts(runs):
     assert (
         export.main([f"--root_dir={runs('table')}", "--format=numpy", "--output=a[1]/model"]) == 0
