@@ -10,7 +10,7 @@ from rl_train.components import wrappers
 from rl_train.components.normalization import is_picture, is_quantity
 from rl_train.components.schedules import Linear, Share
 from rl_train.configuration.registry import is_own
-from rl_train.diagnostics.diagnosis import Evidence
+from rl_train.diagnostics.diagnosis import TITLES, Evidence
 from rl_train.interfaces import Bandit, HostEnv
 from rl_train.loop.settings import Evaluation, Plan, Stage
 from rl_train.loop.trainer import Trainer
@@ -41,6 +41,12 @@ def note_setting(run: Evidence, trainer: Trainer, seed: int, warm_start: Row | N
         run.scores_seen_rows |= not (is_same_order and trainer.driver.own_steps < step)
 
 
+def finding(name: str, detail: str, trainer: Trainer, run: Evidence) -> dict[str, str]:
+    """As a summary holds it."""
+    cure = advice(name, trainer, run)
+    return {"name": name, "title": TITLES[name], "detail": detail, "advice": cure}
+
+
 def advice(finding: str, trainer: Trainer, run: Evidence) -> str:
     plan, core = trainer.plan, wrappers.core(trainer.agent)
     needed, cure = trainer.driver.learner.first_update()
@@ -62,6 +68,11 @@ def advice(finding: str, trainer: Trainer, run: Evidence) -> str:
         ),
         "no_reward": ("", [*explore, *longer], _PROGRESS),
         "no_better_than_idle": ("", [*explore, *longer], _PROGRESS),
+        "no_better_than_baseline": (
+            "",
+            [*scaled, *longer],
+            "To tell a small gain from none, play more episodes with rl_train.evaluate.",
+        ),
         "ends_early": (
             "If that ending is a failure, make it cost more than the rest of an episode would, or "
             "pay for each step. If it is the goal, set info['is_success'] there.",

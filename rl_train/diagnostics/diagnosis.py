@@ -9,6 +9,7 @@ import statistics
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from rl_train.comparisons.means import Mean
 from rl_train.documents.wording import number
 from rl_train.storage.figure_names import EVAL_SUCCESS
 from rl_train.storage.run_folder import Row
@@ -33,6 +34,7 @@ TITLES = {
     "greedy_is_worse": "The greedy policy is much worse than the one that explores",
     "no_better_than_random": "No better than random",
     "no_better_than_idle": "No better than doing nothing",
+    "no_better_than_baseline": "No better than your controller",
     "worse_than_best": "The last policy is much worse than the best",
     "actions_at_bounds": "Actions sit at their bounds",
     "entropy_collapsed": "Entropy has collapsed",
@@ -305,6 +307,18 @@ def _no_better_than_idle(run: Evidence) -> str | None:
     return (
         f"The last policy returns {number(run.last.mean)}, and one that always plays 0 returns "
         f"{number(run.idle.mean)}. It avoids the costs, and has not found a goal."
+    )
+
+
+def no_better_than_baseline(gain: Mean, baseline: float) -> str | None:
+    """`gain` is paired by episode."""
+    low, high = gain.interval() if gain.count > 1 else (gain.value, gain.value)
+    if low > _ROUNDING * abs(baseline):
+        return None
+    span = f" The difference is {number(low)} to {number(high)}, at 95%." * (gain.count > 1)
+    return (
+        f"On the same episodes, the policy returns {number(baseline + gain.value)} and your "
+        f"controller {number(baseline)}.{span}"
     )
 
 

@@ -63,6 +63,8 @@ def _candidates(setup: Setup) -> Iterator[_Idle]:
         yield plan.replay, tuple(settings_of(plan.replay)), reason
         yield plan.rounds, ("updates", "warmup_steps"), reason
         yield plan, ("normalize_observations",), reason
+    if not setup.evaluator:
+        yield plan, ("baseline",), "the run plays no evaluation episodes"
     if plan.early_stopping.patience is None:
         yield plan.early_stopping, ("min_gain",), "EarlyStopping.patience is not set"
     if not plan.early_stopping.is_on:

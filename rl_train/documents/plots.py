@@ -16,8 +16,8 @@ from matplotlib.figure import Figure
 
 from rl_train.documents.wording import printable
 from rl_train.storage import files
-from rl_train.storage.figure_names import EVALUATION, IN_ROWS, SUCCESS
-from rl_train.storage.run_folder import Row
+from rl_train.storage.figure_names import EVALUATION, IN_ROWS, RIVALS, SUCCESS
+from rl_train.storage.run_folder import Row, RunFolder
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -115,13 +115,14 @@ def say_nothing_yet(axes: Axes) -> None:
     axes.text(0.5, 0.5, "nothing yet", ha="center", color=GREY, transform=axes.transAxes)
 
 
-def save_curves(rows: list[Row], title: str, path: Path) -> None:
+def save_curves(folder: RunFolder, title: str, summary: Row) -> None:
     with styled():
-        save(curves_figure(rows, title), path)
+        save(curves_figure(folder, title, summary), folder.curves_path)
 
 
-def curves_figure(rows: list[Row], title: str) -> Figure:
+def curves_figure(folder: RunFolder, title: str, summary: Row) -> Figure:
     """One run: regret for a bandit, and otherwise return, episode length and all else it logs."""
+    rows, stage_ends = folder.rows(), [stage.last_step() for stage in folder.stages()[:-1]]
     panels = _panels(rows)
     with styled():
         columns = 2 if len(panels) <= 4 else 4
@@ -129,8 +130,28 @@ def curves_figure(rows: list[Row], title: str) -> Figure:
         figure = Figure(figsize=(4.6 * columns, 0.3 + 3.3 * lines), layout="constrained")
         figure.suptitle(wrapped(title, 38 * columns))
         for number, (label, series) in enumerate(panels, start=1):
-            _draw_panel(figure.add_subplot(lines, columns, number), rows, label, series)
+            _draw_panel(axes := figure.add_subplot(lines, columns, number), rows, label, series)
+            _mark_stages(axes, stage_ends)
+            if "return" in series:
+                _mark_rivals(axes, summary)
     return figure
+
+
+def _mark_stages(axes: Axes, ends: list[int]) -> None:
+    for number, end in enumerate(ends, start=2):
+        axes.axvline(end, color=GREY, linewidth=0.8)
+        words = f"stage {number}" if len(ends) < 4 else str(number)
+        axes.text(end, 1.01, words, color=GREY, size=8, transform=axes.get_xaxis_transform())
+
+
+def _mark_rivals(axes: Axes, summary: Row) -> None:
+    for (name, label), colour, dashes in zip(
+        RIVALS.items(), (COLOURS[2], GREY), ("--", ":"), strict=True
+    ):
+        if (value := summary.get(f"{name}_return")) is not None:
+            label += " (cut off)" * (f"{name}_cut_at" in summary)
+            axes.plot(axes.get_xlim(), [value] * 2, color=colour, linestyle=dashes, label=label)
+            axes.legend()
 
 
 def _panels(rows: list[Row]) -> list[tuple[str, dict[str, str]]]:

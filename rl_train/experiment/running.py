@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -15,7 +16,7 @@ from rl_train.configuration.operative_config import OperativeConfig, follows_bud
 from rl_train.distributed import multi_worker
 from rl_train.distributed.hosts import Hosts
 from rl_train.errors import Interrupted, TrainingError, message_of, warn
-from rl_train.experiment import restart_checks, stored_plan
+from rl_train.experiment import baseline, restart_checks, stored_plan
 from rl_train.experiment.run_code import provenance_of
 from rl_train.experiment.summary import Summary, figures
 from rl_train.loop.display import Display
@@ -63,14 +64,13 @@ class Runnable(ABC):
         facts["the environment's data"] = self.description["problem"]["data"]
         multi_worker.check_settings(self.hosts, self.config_for(seed), facts)
 
-    def _draw_curves(self, folder: RunFolder, seed: int) -> None:
-        if not self.draws_curves:
-            return
-        from rl_train.documents import plots  # Half a second that training need not wait for.
+    def _write_results(self, folder: RunFolder, summary: Summary) -> Summary:
+        if self.draws_curves and folder.last_step():
+            from rl_train.documents import plots  # Half a second that training need not wait for.
 
-        about = self.description
-        title = f"{about['agent']} on {about['problem']['name']}, seed {seed}"
-        plots.save_curves(folder.rows(), title, folder.curves_path)
+            title = f"{summary['agent']} on {summary['env']}, seed {summary['seed']}"
+            plots.save_curves(folder, title, summary)
+        return folder.write_summary(summary)  # Last: it marks the run as finished.
 
 
 class Experiment(Runnable):
@@ -130,12 +130,15 @@ class Experiment(Runnable):
             restart_checks.warn_of_losses(folder, summary is not None)
             if summary and (changed := provenance.changes_since(header, self.provenance)):
                 warn(f"Its results are from before this changed: {provenance.listed(changed)}.")
+            elif summary and self.trainer.plan.baseline is not None:
+                summary = self.hosts.from_chief(functools.partial(self._rejudge, folder, summary))
             if summary:
                 display.finish(folder, summary, trained=False)
                 return summary
             restart_checks.warn_of_other_machine(header, self._machine())
             if (reached := max(folder.checkpointer.steps(), default=0)) > self.num_steps:
                 folder.refuse_if_any([f"it is at step {reached:,}, past train_eval.num_steps"])
+            baseline.rehearse(self.trainer, seed)
             header |= {"best": self._best, "eval_episodes": self.trainer.plan.eval_episodes}
             header |= {"ranked_by": self.ranked_by, "beginning": self.beginning.to_json()}
             folder.write_header(restart_checks.renewed(header, self.provenance, reached))
@@ -188,21 +191,24 @@ class Experiment(Runnable):
     def _machine(self) -> dict[str, Any]:
         return {"threads": self._threads, "versions": machine.versions()}
 
+    def _rejudge(self, folder: RunFolder, summary: Summary) -> Summary:
+        """A baseline may be given, or changed, once the run has finished."""
+        baseline.rehearse(self.trainer, summary["seed"])
+        now = baseline.compared(self.trainer, folder, summary)
+        return summary if now == summary else self._write_results(folder, now)
+
     def _conclude(self, folder: RunFolder, seed: int, last_row: dict[str, Any]) -> Summary:
-        self._draw_curves(folder, seed)
-        # Written last: it marks the run as finished.
-        return folder.write_summary(
-            {
-                "agent": self.description["agent"],
-                "env": self.description["problem"]["name"],
-                "seed": seed,
-                **figures(self.trainer, folder, seed, last_row),
-                **restart_checks.accepted_changes(folder),
-                "parameters_sha256": self.trainer.parameters_sha256(),
-                **self._machine(),
-                **({"hosts": self.hosts.count} if self.hosts.count > 1 else {}),
-            }
-        )
+        summary = {
+            "agent": self.description["agent"],
+            "env": self.description["problem"]["name"],
+            "seed": seed,
+            **figures(self.trainer, folder, seed, last_row),
+            **restart_checks.accepted_changes(folder),
+            "parameters_sha256": self.trainer.parameters_sha256(),
+            **self._machine(),
+            **({"hosts": self.hosts.count} if self.hosts.count > 1 else {}),
+        }
+        return self._write_results(folder, baseline.compared(self.trainer, folder, summary))
 
 
 @contextlib.contextmanager

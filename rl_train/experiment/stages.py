@@ -73,22 +73,23 @@ class StagedExperiment(Runnable):
                 )
             summary, rows, trained = self._run_stages(folder, seed, display, warm_start)
             stored = None if trained else self.hosts.from_chief(folder.usable_summary)
-            if stored is None:
+            if stored is None or stored.get("baseline_return") != summary.get("baseline_return"):
                 folder.write_header(own | {"stages": len(self._stages)})
                 files.write_text(folder.config_path, self.config_for(seed).text())
-                stored = self.hosts.from_chief(lambda: self._conclude(folder, seed, summary, rows))
+                stored = self.hosts.from_chief(lambda: self._conclude(folder, summary, rows))
             display.finish(folder, stored, trained)
             return stored
 
-    def _conclude(self, folder: RunFolder, seed: int, summary: Summary, rows: list[Row]) -> Summary:
+    def _conclude(self, folder: RunFolder, summary: Summary, rows: list[Row]) -> Summary:
         files.write_text(folder.metrics_path, "".join(json.dumps(row) + "\n" for row in rows))
-        self._draw_curves(folder, seed)
         totals = {
             name: rows[-1][name] for name in (*_ADDED_UP, "suboptimal_arm_rate") if name in summary
         }
         for finding in summary.get("findings", ()):
             finding["advice"] = for_stage(finding["advice"], self._stages[-1])
-        return folder.write_summary(summary | totals | restart_checks.accepted_changes(folder))
+        return self._write_results(
+            folder, summary | totals | restart_checks.accepted_changes(folder)
+        )
 
     def _check_lost_stages(self, folder: RunFolder, seed: int) -> None:
         """A lost stage's settings are lost with it, so only the same command may train it again."""

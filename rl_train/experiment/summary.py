@@ -7,7 +7,7 @@ import numpy as np
 
 from rl_train.actions import Actions, DiscreteActions, MultiDiscreteActions, RealActions
 from rl_train.diagnostics import diagnosis
-from rl_train.diagnostics.advice import advice, note_setting
+from rl_train.diagnostics.advice import finding, note_setting
 from rl_train.diagnostics.diagnosis import Evidence, Saturation, Score
 from rl_train.errors import TrainingError, message_of, warn
 from rl_train.loop.evaluation import Episodes, Player, held_out_seed
@@ -70,12 +70,7 @@ def figures(trainer: Trainer, folder: RunFolder, seed: int, last_row: Row) -> Su
         found |= {"random_cut_at": run.random.cut_at} if run.random.cut_at else {}
     found |= record
     found["findings"] = [
-        {
-            "name": name,
-            "title": diagnosis.TITLES[name],
-            "detail": detail,
-            "advice": advice(name, trainer, run),
-        }
+        finding(name, detail, trainer, run)
         for name, detail in (diagnosis.diagnose(run).items() if trainer.agent.learns else ())
     ]
     return found

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rl_train.comparisons.means import Mean
 from rl_train.logged import confounders
-from rl_train.logged.estimators import Mean
 from rl_train.logged.rows import Rows
 
 SUSPECTED, CLEAR = 2.6, 4.2

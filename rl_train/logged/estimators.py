@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import stats
 
-from rl_train.logged import tails
+from rl_train.comparisons import tails
+from rl_train.comparisons.means import Mean
 from rl_train.logged.rows import Rows, is_event
 
 NAMES = {
@@ -49,53 +49,11 @@ class Terms:
         weights = self.weights / (self.weights.mean() or math.nan)
         return (weights - 1) * (self.rewards - self.rewards.mean())
 
-    def difference(self, start: int = 0) -> "Mean":
+    def difference(self, start: int = 0) -> Mean:
         """The deciding one, in the rows from `start` on."""
         clusters = None if self.clusters is None else self.clusters[start:]
         allowance = tails.allowance(self.rewards[start:], self.weights[start:] - 1)
         return Mean.of(self.gains[start:], clusters=clusters, allowance=allowance)
-
-
-@dataclass(frozen=True)
-class Mean:
-    value: float
-    error: float
-    """The standard error."""
-    count: float
-    """Of the rows, or the effective number of their clusters."""
-    design_effect: float = 1.0
-    """By how many times the clusters raise the variance."""
-    allowance: float = 0.0
-    """What an interval adds on each side for heavy tails."""
-
-    @classmethod
-    def of(
-        cls,
-        values: np.ndarray,
-        extra_variance: float = 0.0,
-        clusters: np.ndarray | None = None,
-        allowance: float = 0.0,
-    ) -> "Mean":
-        """With clusters, the error is the bias-reduced sandwich (Bell and McCaffrey, 2002)."""
-        mean, variance, count = float(values.mean()), float(values.var(ddof=1)), len(values)
-        if clusters is None:
-            return cls(mean, math.sqrt((variance + extra_variance) / count), count, 1.0, allowance)
-        shares, sums = np.bincount(clusters) / count, np.bincount(clusters, values - mean)
-        joint = float(np.sum(sums**2 / (1 - shares))) / count if shares.max() < 1 else math.inf
-        # A few large clusters leave few degrees of freedom, however many small ones there are.
-        effective = max(1 / float(shares @ shares), 2)
-        effect = joint / variance if variance else 1.0
-        return cls(mean, math.sqrt((joint + extra_variance) / count), effective, effect, allowance)
-
-    @classmethod
-    def of_rewards(cls, rewards: np.ndarray, clusters: np.ndarray | None) -> "Mean":
-        return cls.of(rewards, 0.0, clusters, tails.allowance(rewards, np.ones(len(rewards))))
-
-    def interval(self, comparisons: int = 1) -> tuple[float, float]:
-        """At 95%, or by Bonferroni's correction so that this many hold together at 95%."""
-        errors = float(stats.t.isf(0.025 / comparisons, self.count - 1))
-        margin = errors * self.error + self.allowance
-        return self.value - margin, self.value + margin
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rl_train.comparisons.means import Mean
 from rl_train.errors import UserError
 from rl_train.linear_model.experience import weights_of
 from rl_train.linear_model.probabilities import DEFAULT_FLOOR
@@ -19,7 +20,7 @@ from rl_train.logged import (
     verdicts,
 )
 from rl_train.logged.changes import ArmFigures
-from rl_train.logged.estimators import Mean, Overlap, PolicyEstimate
+from rl_train.logged.estimators import Overlap, PolicyEstimate
 from rl_train.logged.leaks import Leak
 from rl_train.logged.linear import LinearCandidate
 from rl_train.logged.policies import Candidate

@@ -6,8 +6,9 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.figure import Figure
 
-from rl_train.documents import plots, wording
-from rl_train.logged import estimators, verdicts
+from rl_train.comparisons import outputs, verdicts
+from rl_train.documents import plots
+from rl_train.logged import estimators
 from rl_train.logged.evaluation import Result
 from rl_train.logged.findings import Change, LogFindings, name_of
 from rl_train.logged.own_policies import OwnPolicy
@@ -18,33 +19,14 @@ _MAX_CHANGES = 3
 
 def save_values(findings: LogFindings, stem: Path) -> Path:
     """Each estimator's interval for each candidate, beside the logging policy's."""
-    evaluation = findings.evaluation
-    results = evaluation.results
-    with plots.styled():
-        figure = Figure(figsize=(9, 1.5 + 0.7 * len(results)), layout="constrained")
-        axes = figure.add_subplot()
-        axes.axvspan(*evaluation.logger.interval(), color=plots.GREY, alpha=0.15, linewidth=0)
-        axes.axvline(evaluation.logger.value, color=plots.GREY, ls="--", label="Logging policy")
-        for number, (key, label) in enumerate(estimators.NAMES.items()):
-            places = [place for place, each in enumerate(results) if key in each.estimates]
-            if not (means := [results[place].estimates[key].value for place in places]):
-                continue
-            axes.errorbar(
-                [mean.value for mean in means],
-                np.array(places) + 0.18 * (number - 1.5),
-                xerr=[mean.interval()[1] - mean.value for mean in means],
-                fmt="sD^o"[number],
-                markersize=4,
-                color=plots.COLOURS[number],
-                label=label,
-            )
-        labels = [_name_and_doubt(result, "\n") for result in results]
-        axes.set_yticks(range(len(results)), labels)
-        axes.set(ylim=(len(results) - 0.5, -0.5))
-        axes.set_xlabel(f"Reward per decision, with 95% intervals{findings.label}")
-        axes.grid(axis="y", visible=False)
-        figure.legend(loc="outside upper center", ncols=5)
-        return plots.save_both(figure, stem)
+    results, rival = findings.evaluation.results, ("Logging policy", findings.evaluation.logger)
+    labels = [outputs.label(name_of(each), each.verdict.outcome) for each in results]
+    series = {
+        label: [each.estimates[key].value if key in each.estimates else None for each in results]
+        for key, label in estimators.NAMES.items()
+    }
+    quantity = f"Reward per decision, with 95% intervals{findings.label}"
+    return outputs.save_intervals(stem, labels, series, rival, quantity)
 
 
 def save_replays(findings: LogFindings, stem: Path) -> Path | None:
@@ -64,7 +46,7 @@ def save_replays(findings: LogFindings, stem: Path) -> Path | None:
             # The first few means swing so widely that they would set the scale.
             steps = np.linspace(max(10, len(rewards) // 50), len(rewards), 300).astype(int)
             means = rewards.cumsum()[steps - 1] / steps
-            axes.plot(steps, means, color=colour, label=_label(name))
+            axes.plot(steps, means, color=colour, label=outputs.label(name))
         logger = findings.evaluation.logger.value
         axes.axhline(logger, color=plots.GREY, ls="--", label="Logging policy")
         axes.set(xlabel=f"Rows kept{findings.label}", ylabel="Mean reward so far", xlim=0)
@@ -99,7 +81,8 @@ def save_changes(findings: LogFindings, stem: Path) -> Path:
                 right.plot(side.rewards, places + offset, "o", color=colour, markersize=5)
             left.set_yticks(places, change.labels)
             left.set(ylim=(len(places) - 0.5, -0.5), xlabel=f"Share of decisions{findings.label}")
-            left.set_title(_name_and_doubt(result, " ", 50), loc="left", fontweight="bold", size=10)
+            title = outputs.label(name_of(result), result.verdict.outcome, " ", 50)
+            left.set_title(title, loc="left", fontweight="bold", size=10)
             left.xaxis.set_major_formatter(ticker.PercentFormatter(1))
             left.locator_params(axis="x", nbins=5)
             left.grid(axis="y", visible=False)
@@ -119,13 +102,3 @@ def _interest(result: Result) -> tuple[bool, bool, float]:
 def _dwarfs(change: Change) -> bool:
     highest = np.maximum(change.logger.shares, change.candidate.shares)
     return bool(highest[-1] > 3 * highest[:-1].max())
-
-
-def _name_and_doubt(result: Result, gap: str, length: int = 80) -> str:
-    doubt = f"{gap}(cannot tell)" * (result.verdict.outcome == verdicts.CANNOT_TELL)
-    return _label(wording.shortened(name_of(result), length)) + doubt
-
-
-def _label(name: str) -> str:
-    """At most three lines."""
-    return plots.wrapped(wording.shortened(name, 80), 40)

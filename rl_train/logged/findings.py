@@ -1,17 +1,16 @@
 """An evaluation as tables and sentences, for the terminal and the page alike."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from rl_train.comparisons import verdicts
 from rl_train.documents import wording
 from rl_train.documents.tables import TextTable
 from rl_train.documents.wording import printable
-from rl_train.logged import changes, estimators, leaks, verdicts
+from rl_train.logged import changes, estimators, leaks
 from rl_train.logged.changes import ArmFigures
-from rl_train.logged.estimators import Mean
 from rl_train.logged.evaluation import LogEvaluation, Result
 from rl_train.logged.own_policies import OwnPolicy
 from rl_train.logged.policies import BestArm
@@ -46,9 +45,8 @@ class LogFindings:
     def __init__(self, evaluation: LogEvaluation, arms: Sequence[str]) -> None:
         self.evaluation, self.arms = evaluation, arms
         self.label = " (estimated propensities)" if evaluation.estimated else ""
-        # All figures share the decimals that show the logger's own margin.
-        scale = 2 * evaluation.logger.error or abs(evaluation.logger.value) or 1
-        self._decimals = max(0, 1 - math.floor(math.log10(scale)))
+        self._digits = verdicts.Digits(evaluation.logger)
+        self._shown, self._number = self._digits.mean, self._digits.number
 
     def logger(self) -> str:
         earned = f"The logging policy earned {self._shown(self.evaluation.logger)} a decision."
@@ -162,18 +160,8 @@ class LogFindings:
 
     def conclusion(self) -> str:
         outcomes = {result.verdict.outcome for result in self.evaluation.results}
-        if winner := self.evaluation.winner:
-            words = f"{name_of(winner)} is better than the logging policy."
-            if len(self.evaluation.better) > 1:
-                words += " Of those that are, it has the highest estimate."
-        elif outcomes == {verdicts.CANNOT_TELL}:
-            words = f"{verdicts.CANNOT_TELL}."
-        elif outcomes == {verdicts.WORSE}:
-            words = "every candidate is worse than the logging policy."
-        elif outcomes == {verdicts.NO_DIFFERENCE}:
-            words = f"{verdicts.NO_DIFFERENCE} from the logging policy."
-        else:
-            words = "no candidate is shown to beat the logging policy."
+        better = list(map(name_of, self.evaluation.better))
+        words = verdicts.conclusion(outcomes, better, "the logging policy")
         newest = self.evaluation.newest
         return f"Verdict{self.label}{f' on the newest {newest:,} rows' if newest else ''}: {words}"
 
@@ -181,27 +169,14 @@ class LogFindings:
         start = f"{name_of(result)}{self.label}: {result.verdict.outcome}"
         if result.verdict.span is None:
             return f"{start}. {printable(result.verdict.reason)} {result.verdict.advice}"
-        count = len(self.evaluation.results)
-        low, high = result.verdict.span
-        allowing = f", allowing for {count} candidates" if count > 1 else ""
-        span = f"{self._number(low, '+')} to {self._number(high, '+')}"
-        return f"{start}. The difference is {span}{allowing}. {result.verdict.advice}".strip()
+        difference = self._digits.difference(result.verdict.span, len(self.evaluation.results))
+        return f"{start}. {difference} {result.verdict.advice}".strip()
 
     def _arm(self, arm: int) -> str:
         return wording.shortened(printable(self.arms[arm]), 40)
 
     def _table(self, header: list[str], rows: list[list[str]]) -> TextTable:
         return TextTable([f"Policy{self.label}", *header], rows)
-
-    def _shown(self, mean: Mean, sign: str = "") -> str:
-        if math.isnan(mean.value):
-            return wording.NOTHING
-        if math.isnan(margin := mean.interval()[1] - mean.value):
-            return self._number(mean.value, sign)
-        return f"{self._number(mean.value, sign)} ± {self._number(margin)}"
-
-    def _number(self, value: float, sign: str = "") -> str:
-        return wording.NOTHING if math.isnan(value) else f"{value:{sign}z,.{self._decimals}f}"
 
 
 def _percent(share: float) -> str:

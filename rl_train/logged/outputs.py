@@ -6,8 +6,8 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
-from rl_train.documents import html, tables
-from rl_train.documents.tables import TextTable
+from rl_train.comparisons.outputs import known, opening, section, write_csv
+from rl_train.documents import html
 from rl_train.documents.wording import printable
 from rl_train.logged import changes, figures
 from rl_train.logged.evaluation import LogEvaluation
@@ -56,20 +56,22 @@ def as_text(findings: LogFindings, about: list[str]) -> str:
 
 def write(findings: LogFindings, title: str, about: list[str], folder: Path) -> Path:
     """Returns the page's path."""
-    _write_csv(folder / "evaluation.csv", estimate_rows(findings.evaluation))
-    _write_csv(folder / "changes.csv", list(_change_rows(findings)))
+    write_csv(folder / "evaluation.csv", estimate_rows(findings.evaluation))
+    write_csv(folder / "changes.csv", list(_change_rows(findings)))
     values = figures.save_values(findings, folder / "values")
     for name in ("replay.csv", "replay.png", "replay.svg"):  # of an earlier evaluation
         (folder / name).unlink(missing_ok=True)
     body = [
-        html.aside(*about, *findings.remarks(), findings.logger()),
-        html.notes([*findings.leaks(), *findings.assumptions()], "missing"),
-        html.heading(3, findings.conclusion()),
-        html.notes(findings.verdicts(), "verdicts"),
-        *_section(2, _FROZEN, findings.summary()),
+        *opening(
+            [*about, *findings.remarks(), findings.logger()],
+            [*findings.leaks(), *findings.assumptions()],
+            findings.conclusion(),
+            findings.verdicts(),
+        ),
+        *section(2, _FROZEN, findings.summary()),
         html.image(values, "Each candidate's value by each estimator"),
-        *_section(3, "Value by each estimator", findings.estimates()),
-        *_section(3, "Difference from the logging policy", findings.estimates(True)),
+        *section(3, "Value by each estimator", findings.estimates()),
+        *section(3, "Difference from the logging policy", findings.estimates(True)),
         html.heading(2, "What a candidate would change"),
         html.image(
             figures.save_changes(findings, folder / "changes"), "Each arm's share and reward"
@@ -81,16 +83,12 @@ def write(findings: LogFindings, title: str, about: list[str], folder: Path) -> 
         ),
     ]
     if replays := _replay_rows(findings.evaluation):
-        _write_csv(folder / "replay.csv", replays)
-        body += _section(2, _LEARNERS, findings.replays())
+        write_csv(folder / "replay.csv", replays)
+        body += section(2, _LEARNERS, findings.replays())
         if curves := figures.save_replays(findings, folder / "replay"):
             body.append(html.image(curves, "Each learner's mean reward against the rows kept"))
     files.write_text(path := folder / "report.html", html.page(printable(title), body, _METHODS))
     return path
-
-
-def _section(level: int, title: str, table: TextTable) -> list[str]:
-    return [html.heading(level, title), html.table(table)]
 
 
 def estimate_rows(evaluation: LogEvaluation) -> list[dict[str, Any]]:
@@ -114,7 +112,7 @@ def estimate_rows(evaluation: LogEvaluation) -> list[dict[str, Any]]:
         for result in evaluation.results
         for name, estimate in result.estimates.items()
     ]
-    return list(map(_known, rows))
+    return list(map(known, rows))
 
 
 def _change_rows(findings: LogFindings) -> Iterator[dict[str, Any]]:
@@ -150,11 +148,3 @@ def _replay_rows(evaluation: LogEvaluation) -> list[dict[str, Any]]:
 
 def _origin(evaluation: LogEvaluation) -> str:
     return "estimated" if evaluation.estimated else "logged"
-
-
-def _known(row: dict[str, Any]) -> dict[str, Any]:
-    return {n: None if isinstance(v, float) and math.isnan(v) else v for n, v in row.items()}
-
-
-def _write_csv(path: Path, rows: list[dict[str, Any]]) -> None:
-    files.write_text(path, tables.as_csv(list(rows[0]), map(_known, rows)))

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rl_train.comparisons.means import Mean
 from rl_train.logged import verdicts
-from rl_train.logged.estimators import Mean
 from rl_train.logged.policies import Candidate
 from rl_train.logged.rows import Rows
 

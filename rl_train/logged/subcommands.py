@@ -20,17 +20,16 @@ from rl_train.tables import frames
 from rl_train.tables.reader import Paths
 from rl_train.tables.source import listed
 
-_RESULTS = ("evaluation.csv", "replay.csv", "changes.csv")
-
 
 def evaluate(given: Paths, options: EvaluateOptions) -> list[dict[str, Any]]:
     # `fit` and `update` need not wait for scikit-learn and Matplotlib.
+    from rl_train.comparisons.outputs import check_folder
     from rl_train.logged import evaluation, findings, next_step, outputs, reading
 
     sources, folder = _sources(given), options.root_dir
     if folder:
         inputs = [*sources, *(() if options.arms is None else _sources(options.arms))]
-        _check_folder(folder, [each for each in inputs if isinstance(each, Path)])
+        check_folder(folder, [each for each in inputs if isinstance(each, Path)])
     agents = _agents(options)
     linear = [each for each in agents if isinstance(each, LinearCandidate)]
     has_half_life = any(each.settings.half_life for each in linear)
@@ -112,17 +111,6 @@ def _sources(given: Paths) -> list[Any]:
     """Absolute paths and data frames, each once."""
     found = [local_path(each) if isinstance(each, Path) else each for each in listed(given)]
     return list({each if isinstance(each, Path) else id(each): each for each in found}.values())
-
-
-def _check_folder(folder: Path, logs: list[Path]) -> None:
-    if folder.is_file() or (folder / "checkpoints").exists() or (folder / "results.csv").exists():
-        raise UserError(f"{folder} is a file, or holds a run or a study. Choose another folder.")
-    advice = "Choose another --root_dir."
-    for path in logs:
-        if path.resolve() in (folder.resolve() / name for name in _RESULTS):
-            raise UserError(f"The results would overwrite the log {path}. {advice}")
-        if folder.resolve().is_relative_to(path.resolve()):
-            raise UserError(f"The results would become part of the log {path}. {advice}")
 
 
 def _agents(options: EvaluateOptions) -> list[Candidate]:

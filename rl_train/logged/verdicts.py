@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rl_train.logged.estimators import Mean, Overlap
+from rl_train.comparisons.means import Mean
+from rl_train.comparisons.verdicts import BETTER, CANNOT_TELL, NO_DIFFERENCE, WORSE, outcome_of
+from rl_train.logged.estimators import Overlap
 from rl_train.logged.policies import BlindSpot
 from rl_train.logged.rows import is_event
 
-BETTER, WORSE = "better", "worse"
-NO_DIFFERENCE, CANNOT_TELL = "no detectable difference", "this log cannot tell"
+__all__ = ["BETTER", "CANNOT_TELL", "NO_DIFFERENCE", "WORSE", "Verdict", "decide"]
 
 MIN_EFFECTIVE_ROWS = 50
 MIN_EVENTS = 10
@@ -76,8 +77,8 @@ def decide(
     lows, highs = zip(*(each.interval(num_candidates) for each in differences), strict=True)
     unknown = [blind_spot.share * gain for gain in blind_spot.gains] if blind_spot else [0.0, 0.0]
     low, high = min(lows) + unknown[0], max(highs) + unknown[1]
-    if low > 0 or high < 0:
-        return Verdict(BETTER if low > 0 else WORSE, span=(low, high))
+    if (outcome := outcome_of(low, high)) != NO_DIFFERENCE:
+        return Verdict(outcome, span=(low, high))
     more, advice = _rows_to_show(differences, overlap, num_candidates, unknown)
     return Verdict(NO_DIFFERENCE, "", (low, high), more, advice)
 

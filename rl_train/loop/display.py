@@ -11,7 +11,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from rl_train.errors import UserError
 from rl_train.runtime import notebook
-from rl_train.storage.figure_names import info_figures
+from rl_train.storage.figure_names import RIVALS, info_figures
 from rl_train.storage.provenance import listed
 from rl_train.storage.run_folder import Row, RunFolder
 
@@ -249,10 +249,11 @@ def _summary_lines(summary: Row) -> list[tuple[str, str]]:
         lines.append(
             ("accepted change", f"at step {change['step']:,}: {listed(change['changed'])}")
         )
-    if "random_return" in summary:
-        cut = summary.get("random_cut_at")
-        note = f" (episodes cut off after {cut:,} steps)" if cut else ""
-        lines.append(("random policy", f"{_return(summary['random_return'])}{note}"))
+    for name, label in RIVALS.items():
+        if (value := summary.get(f"{name}_return")) is not None:
+            cut = summary.get(f"{name}_cut_at")
+            note = f" (episodes cut off after {cut:,} steps)" if cut else ""
+            lines.append((label, f"{_return(value)}{note}"))
     for name, value in info_figures(summary).items():
         digits = ",.2f" if value and 1 <= abs(value) < 1e15 else ".3g"
         lines.append((name, "no value" if value is None else format(value, digits)))

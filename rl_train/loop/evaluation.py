@@ -8,8 +8,8 @@ import contextlib
 import enum
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -62,6 +62,7 @@ class Evaluator(ABC):
     def __init__(
         self, env: Env, actor: Actor, episodes: int, plan: Plan, side_by_side: int
     ) -> None:
+        self.env: Any = env
         self._actions = Actions.of(env.action_spec)
         self.knows_actions = type(self._actions) is not Actions
         self._actor = actor
@@ -72,36 +73,39 @@ class Evaluator(ABC):
         # The default is there for episodes that never end, so it yields to those that do.
         self._is_default_cut = settings.max_episode_steps == Evaluation.max_episode_steps
         limit = time_limit(env) if self._is_default_cut else None
-        self._first_cut = self._max_steps = max(settings.max_episode_steps, limit or 0)
+        self._first_cut = self.max_steps = max(settings.max_episode_steps, limit or 0)
         self._patience = min(max(plan.num_steps // plan.env_count, _PATIENCE), LONGEST_TIME_LIMIT)
         self._scouted: int | None = None
         """The seed of the run in which a long episode has been followed."""
+        self.returns = np.zeros(0)
+        """Those of the latest evaluation."""
 
     def evaluate(self, run_seed: int, step: int, seed: int | None = None) -> Row:
         """`seed` draws other episodes than the run's own, of the same problem."""
         seed = run_seed if seed is None else seed
         play = functools.partial(self._play, run_seed, seed, step, Player.AGENT)
         if self._scouted != run_seed:
-            self._max_steps = self._first_cut
+            self.max_steps = self._first_cut
         self.info.initialize()
-        returns, lengths, cut, _ = play(self._max_steps, range(self._episodes))
+        returns, lengths, cut, _ = play(self.max_steps, range(self._episodes))
         if cut.any() and self._is_default_cut and self._scouted != run_seed:
             self._scouted, scout = run_seed, int(cut.argmax())
             if not play(self._patience, range(scout, scout + 1)).is_cut.any():
-                self._max_steps = self._patience
+                self.max_steps = self._patience
                 return self.evaluate(run_seed, step, seed)
             warn(
                 f"An evaluation episode had not ended after {self._patience:,} steps, so "
-                f"eval_return covers only the first {self._max_steps:,} of each. If an episode is "
+                f"eval_return covers only the first {self.max_steps:,} of each. If an episode is "
                 f"longer, raise Evaluation.max_episode_steps. {TIME_LIMIT_ADVICE}"
             )
         if not np.isfinite(returns).all():
             raise TrainingError(f"At step {step:,}, an evaluation's return was NaN or infinite.")
+        self.returns = returns
         return {
             "eval_return": float(np.mean(returns)),
             "eval_return_sd": float(np.std(returns, ddof=1)) if len(returns) > 1 else None,
             "eval_episode_length": float(np.mean(lengths)),
-            **({"eval_cut_at": self._max_steps} if cut.any() and self._is_default_cut else {}),
+            **({"eval_cut_at": self.max_steps} if cut.any() and self._is_default_cut else {}),
             **self.info.means(EVALUATION),
         }
 
@@ -111,7 +115,7 @@ class Evaluator(ABC):
         """
         numbers = range(max(self._side_by_side, min(self._episodes, MAX_HOST_ENVS)))
         return self._play(
-            seed, seed + (group << 32), step, player, min(cut, self._max_steps), numbers
+            seed, seed + (group << 32), step, player, min(cut, self.max_steps), numbers
         )
 
     @abstractmethod
@@ -148,7 +152,13 @@ class Evaluator(ABC):
         return tf.reduce_sum(self._actions.at_bounds(action) * counts[:, None, None], axis=0)
 
 
-def _episode_keys(seed: tf.Tensor, episodes: tf.Tensor, time: tf.Tensor) -> Keys:
+def start_keys(env: Env, run_seed: int, seed: int) -> Keys:
+    """A bandit's seed defines the problem, so that much is shared with training."""
+    is_bandit = isinstance(env, Bandit)
+    return Keys(run_seed).fold("problem") if is_bandit else Keys(seed).fold("evaluation start")
+
+
+def episode_keys(seed: tf.Tensor, episodes: tf.Tensor, time: tf.Tensor) -> Keys:
     return Keys(seed).fold("evaluation").fold(episodes).fold(time)
 
 
@@ -157,16 +167,13 @@ class TensorEvaluator(Evaluator):
 
     def __init__(self, env: TensorEnv | Bandit, actor: Actor, episodes: int, plan: Plan) -> None:
         super().__init__(env, actor, episodes, plan, episodes)
-        self._env = env
         self._compiled_play = compiled(self._play_all)
 
     def _play(
         self, run_seed: int, seed: int, step: int, player: Player, max_steps: int, numbers: range
     ) -> Episodes:
-        # A bandit's seed defines the problem, so that much is shared with training.
-        is_bandit = isinstance(self._env, Bandit)
-        keys = Keys(run_seed).fold("problem") if is_bandit else Keys(seed).fold("evaluation start")
-        state = tensor_envs.initial_state(self._env, keys, self._episodes)
+        keys = start_keys(self.env, run_seed, seed)
+        state = tensor_envs.initial_state(self.env, keys, self._episodes)
         played = self._compiled_play(state, np.array([seed, step, player, max_steps]))
         returns, lengths, is_cut, at_bounds = (each.numpy() for each in played)
         return Episodes(returns[numbers], lengths[numbers], is_cut[numbers], at_bounds)
@@ -179,9 +186,9 @@ class TensorEvaluator(Evaluator):
             return tf.reduce_any(so_far.is_cut) & (time < max_steps)
 
         def play_step(time: tf.Tensor, state: Nest, so_far: Episodes) -> Nest:
-            keys, open_ = _episode_keys(seed, episodes, time), so_far.is_cut
+            keys, open_ = episode_keys(seed, episodes, time), so_far.is_cut
             state, transition, _ = tensor_envs.advance(
-                self._env,
+                self.env,
                 state,
                 lambda observation: self._act(observation, keys, step, time, player),
                 step + episodes,
@@ -232,15 +239,8 @@ class HostEvaluator(Evaluator):
         self, run_seed: int, seed: int, step: int, player: Player, max_steps: int, numbers: range
     ) -> Episodes:
         self._in_turn = self._in_turn or (player == Player.AGENT and self._has_moved_on(seed))
-        with contextlib.ExitStack() as stack:
-            envs, groups = self._envs, []
-            if self._in_turn and self._make:
-                envs = [for_evaluating(stack.enter_context(contextlib.closing(self._make())))]
-                # Of recorded days, those that are held out come after the evaluation's own.
-                for number in range(
-                    numbers.start + self._episodes * (seed == held_out_seed(run_seed))
-                ):
-                    envs[0].reset(host_envs.evaluation_seed(seed, number))
+        groups = []
+        with self.copies(run_seed, seed, numbers.start) as envs:
             for first in numbers[:: len(envs)]:
                 group = envs[: numbers.stop - first]
                 groups.append(self._play_group(group, seed, step, player, max_steps, first))
@@ -251,6 +251,22 @@ class HostEvaluator(Evaluator):
         *each, at_bounds = zip(*groups, strict=True)
         returns, lengths, is_cut = map(np.concatenate, each)
         return Episodes(returns, lengths, is_cut, np.sum(at_bounds, axis=0))
+
+    @contextlib.contextmanager
+    def copies(
+        self, run_seed: int, seed: int, first: int = 0, is_alone: bool = False
+    ) -> Iterator[list[CheckedEnv]]:
+        """Those on which to play the episodes from `first` on. One that `is_alone` is new."""
+        if not (self._make and (self._in_turn or is_alone)):
+            yield self._envs
+            return
+        with contextlib.closing(self._make()) as made:
+            env = for_evaluating(made)
+            # Of recorded days, those that are held out come after the evaluation's own.
+            passed = first + self._episodes * (seed == held_out_seed(run_seed))
+            for number in range(passed if self._in_turn else 0):
+                env.reset(host_envs.evaluation_seed(seed, number))
+            yield [env]
 
     def _has_moved_on(self, seed: int) -> bool:
         """Whether a copy starts otherwise than before: the probe may have been too short."""
@@ -301,7 +317,7 @@ class HostEvaluator(Evaluator):
     def _act_in_group(self, observation: Nest, counters: tf.Tensor) -> tf.Tensor:
         seed, step, first, time, player = tf.unstack(counters)
         episodes = first + tf.range(self._side_by_side, dtype=tf.int64)
-        action = self._act(observation, _episode_keys(seed, episodes, time), step, time, player)
+        action = self._act(observation, episode_keys(seed, episodes, time), step, time, player)
         return tf.cast(action, self._actions.spec.dtype)
 
 

@@ -85,7 +85,7 @@ def examine(problem: Problem) -> Findings:
     verdicts = _verdicts(pairs)
     if pairs and not all(all_finished(entry.runs) for entry in rows.values()):
         verdicts.append("This is provisional: some of the runs compared have not finished.")
-    verdicts += [*_random_return(problem), *_caveats(problem), *_mixtures(problem)]
+    verdicts += [*_rivals(problem), *_caveats(problem), *_mixtures(problem)]
     return Findings(
         problem,
         subtitle,
@@ -259,14 +259,17 @@ def _missing(comparison: Comparison) -> list[str]:
     return lines
 
 
-def _random_return(problem: Problem) -> list[str]:
-    """A sentence, where there is a return to set it beside."""
-    summaries = [run.summary for run in problem.runs if "random_return" in run.summary]
-    if not summaries or problem.usual_metric != EVALUATION_RETURN:
-        return []
-    mean = statistics.fmean(summary["random_return"] for summary in summaries)
-    note = ", in episodes that were cut off" * any("random_cut_at" in each for each in summaries)
-    return [f"A random policy returns {wording.number(mean)}{note}."]
+def _rivals(problem: Problem) -> list[str]:
+    """A sentence for each, where there is a return to set it beside."""
+    found = []
+    for name, who in (("baseline", "Your controller"), ("random", "A random policy")):
+        summaries = [run.summary for run in problem.runs if f"{name}_return" in run.summary]
+        if summaries and problem.usual_metric == EVALUATION_RETURN:
+            mean = statistics.fmean(summary[f"{name}_return"] for summary in summaries)
+            is_cut = any(f"{name}_cut_at" in each for each in summaries)
+            note = ", in episodes that were cut off" * is_cut
+            found.append(f"{who} returns {wording.number(mean)}{note}.")
+    return found
 
 
 def _mixtures(problem: Problem) -> list[str]:

@@ -18,13 +18,12 @@ def show_curves(root_dir: str | Path) -> Figure:
     folder = RunFolder(root_dir)
     if (header := folder.header()) is None:
         raise UserError(f"{folder.path} is not a run's folder.")
-    if not (rows := folder.rows()):
+    if not folder.rows():
         raise UserError(f"{folder.path} has no metric rows yet.")
     header = folder.whole_header()
     seed = header["settings"].get("train_eval.seed")
-    figure = plots.curves_figure(
-        rows, f"{header['agent']} on {header['problem']['name']}, seed {seed}"
-    )
+    title = f"{header['agent']} on {header['problem']['name']}, seed {seed}"
+    figure = plots.curves_figure(folder, title, folder.usable_summary() or {})
     if notebook.is_notebook():
         _show_inline(figure)
     return figure

@@ -8,6 +8,9 @@ SUCCESS = "is_success"
 EVALUATION = "eval_"
 EVAL_SUCCESS = EVALUATION + SUCCESS
 
+RIVALS = {"baseline": "your controller", "random": "random policy"}
+"""A summary may have `NAME_return` and `NAME_cut_at` for each."""
+
 IN_ROWS = frozenset(
     {"step", "updates", "episodes", "return", "episode_length", "steps_per_second", "wall_time"}
     | {"eval_return", "eval_return_sd", "eval_episode_length", "eval_cut_at"}
@@ -18,6 +21,7 @@ IN_RESULTS = frozenset(
     | {"experiment", "overrides", "source_step"}
     | {"random_return", "random_cut_at", "best_step", "best_eval_return", "findings"}
     | {"recommended_step", "last_eval_return", "eval_seed", "accepted_changes"}
+    | {"baseline_return", "baseline_cut_at"}
 )
 
 

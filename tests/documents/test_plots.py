@@ -2,6 +2,7 @@ import pytest
 from figures import label_faults
 
 from rl_train.documents import plots
+from rl_train.storage.run_folder import RunFolder
 
 LONG = (
     "NeuralEpsilonGreedy on SomePackage/AnEnvironmentWithALongName-AndMore-NoFrameskip-v4, seed 0"
@@ -19,5 +20,7 @@ def test_a_runs_curves_have_room_for_long_names(monkeypatch, tmp_path, figures, 
         seen.append((label_faults(figure), ticks[1]))
 
     monkeypatch.setattr(plots, "save", look)
-    plots.save_curves([{"step": steps, **figures}], LONG, tmp_path / "curves.png")
+    folder = RunFolder(tmp_path)
+    monkeypatch.setattr(folder, "rows", lambda: [{"step": steps, **figures}])
+    plots.save_curves(folder, LONG, {"random_return": 1.0})
     assert seen == [([], "0.5" if steps == 2 else "50k")]

@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 from rl_train import UserError, logged
+from rl_train.comparisons.means import Mean
 from rl_train.errors import RunWarning
 from rl_train.logged import crossfit, verdicts
 from rl_train.logged.candidates import candidates
-from rl_train.logged.estimators import Mean
 from rl_train.logged.evaluation import evaluate
 from rl_train.logged.own_policies import OwnChances
 from rl_train.logged.rows import Rows

@@ -3,9 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from rl_train.comparisons.means import Mean
 from rl_train.logged import crossfit, estimators, verdicts
 from rl_train.logged.candidates import candidates
-from rl_train.logged.estimators import Mean, Overlap, Terms
+from rl_train.logged.estimators import Overlap, Terms
 from rl_train.logged.evaluation import evaluate
 from rl_train.logged.log import Rows
 from rl_train.logged.replay import replay

@@ -8,9 +8,10 @@ import pandas as pd
 import pytest
 
 from rl_train import logged
+from rl_train.comparisons import tails
+from rl_train.comparisons.means import Mean
 from rl_train.errors import RunWarning
-from rl_train.logged import drift, tails
-from rl_train.logged.estimators import Mean
+from rl_train.logged import drift
 from rl_train.logged.rows import Rows
 from rl_train.serving import Server
 

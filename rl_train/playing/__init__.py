@@ -1,0 +1,1 @@
+"""Plays any policy, a loaded one or a function, in an environment or along a log."""
