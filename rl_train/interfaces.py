@@ -59,6 +59,14 @@ class Batch:
     """Each row's `Decision.extras`."""
     steps: tf.Tensor | None = None
     """[B] int32: how many steps `reward` sums, where that can be more than one."""
+    episode: tf.Tensor | None = None
+    """[B] int32, for an agent that learns offline: the number of each row's episode, or of its part
+    of a long one.
+    """
+    imitation: tf.Tensor | None = None
+    """[B] float32, in a batch with rows of `train_eval.dataset`: how much to heed each action. It
+    is 0 for the agent's own rows, and for the others it falls from 1 as the run goes on.
+    """
 
     def map(self, function: Callable[[tf.Tensor], tf.Tensor]) -> "Batch":
         """The batch with `function` applied to each of its tensors."""
@@ -101,6 +109,9 @@ class Agent(ABC):
 
     loop_defaults: ClassVar[Mapping[str, Any]] = {}
     """What it wants of the loop, by gin name, such as `{"Replay.n_step": 3}`."""
+
+    dataset_defaults: ClassVar[Mapping[str, Any]] = {}
+    """Laid over those and its own where `train_eval.dataset` gives it a head start."""
 
     learns: bool = True
     """Whether `update` is called at all."""
@@ -147,7 +158,9 @@ class Agent(ABC):
         """Works out again any state that follows from what a warm start has just loaded."""
 
     def observe(self, transition: Transition, step: tf.Tensor) -> None:  # noqa: B027
-        """Sees each step once, before the updates that follow it, beside any sampled batches."""
+        """Sees each step once, before the updates that follow it, beside any sampled batches. The
+        steps of a data set come first, in large batches.
+        """
 
     @abstractmethod
     def policy_variables(self) -> Variables:

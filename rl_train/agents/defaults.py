@@ -9,6 +9,20 @@ from rl_train.configuration.registry import Default
 HELD_EXPLORATION = {"train_eval.exploration_hold": (1, 2, 4, 8, 16, 32)}
 """Some environments dither, and others hold an exploratory action until they get somewhere."""
 
+OFFLINE = {
+    "train_eval.offline": True,
+    "train_eval.num_steps": 8_000,
+    "train_eval.normalize_observations": "auto",
+}
+"""For an agent that learns from a data set alone."""
+
+HEAD_START = {
+    "Rounds.head_start": 4_000,
+    "Rounds.imitation_steps": Default(Share, "imitation", fraction=0.25),
+    "Rounds.warmup_steps": Default(Share, "warmup", fraction=0.002),
+}
+"""For an agent with a replay and a data set, which takes the place of a random warm-up."""
+
 
 def falling_adam(start: float, end: float, **values: Any) -> Default:
     """A rate that falls to almost nothing makes the last policy a settled one."""

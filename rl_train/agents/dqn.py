@@ -16,6 +16,8 @@ from rl_train.interfaces import Batch, Update
 from rl_train.keys import Keys
 from rl_train.specs import Nest, Variables
 
+_IMITATION, _MARGIN = 0.05, 0.1  # in standard deviations of the values
+
 
 def huber(error: tf.Tensor) -> tf.Tensor:
     """Half the square within ±1, and linear beyond."""
@@ -76,9 +78,13 @@ class DQN(QAgent, CapsPenalties):
         reward = self.penalties(batch.reward) if batch.next_mask is None else batch.reward
         target = tf.cast(reward, tf.float32) + batch.discount * self._scale.values(next_value)
         with tf.GradientTape() as tape:
-            values = chosen(self._q_values(batch.observation), batch.action)
+            values = chosen(each := self._q_values(batch.observation), batch.action)
             errors = self._scale.in_outputs(target - values)
             losses = huber(errors) if self.loss == "huber" else tf.square(errors)
+            if batch.imitation is not None:  # The margin loss of DQfD (Hester et al., 2018).
+                margins = _MARGIN * (1 - tf.one_hot(batch.action, self._num_actions))
+                lead = tf.reduce_max(self._scale.in_outputs(each - values[:, None]) + margins, 1)
+                losses += _IMITATION * batch.imitation * lead
             loss = tf.reduce_mean(batch.weight * losses)
         update = Update(errors, {"loss": loss, "q_value": tf.reduce_mean(values)})
         measured = self._scale.measure(target, reward)

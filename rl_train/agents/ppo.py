@@ -101,6 +101,14 @@ class PPO(NeuralAgent):
         # Held noise finds distant rewards, but biases the policy gradient, so it stops early.
         "train_eval.hold_until": Default(Share, "hold", fraction=0.3),
     }
+    # Its own statistics would start afresh with the first rollout.
+    dataset_defaults = {  # noqa: RUF012
+        "Rounds.head_start": 1_500,
+        "train_eval.normalize_observations": "auto",
+        "PPO.normalize_observations": False,
+        "PPO.initial_std": 0.3,
+        "entropy/Linear.start": 0.005,
+    }
     statistic_names = (
         "policy_loss",
         "value_loss",
@@ -185,6 +193,8 @@ class PPO(NeuralAgent):
 
     def gradients(self, batch: Batch, keys: Keys) -> tuple[Gradients, Update]:
         inputs, rows = self._normalizer(batch.observation), batch.extras
+        if batch.imitation is not None:
+            return self._cloning_gradients(inputs, batch.action)
         if self._has_memory:
             inputs, rows = History(inputs, rows["state"][:, 0], batch.ended), specs.merge_axes(rows)
         with tf.GradientTape() as tape:
@@ -232,6 +242,13 @@ class PPO(NeuralAgent):
             "optimizer/ppo": self._optimizer.variables,
         }
         return specs.named("", state)
+
+    def _cloning_gradients(self, inputs: Nest, action: tf.Tensor) -> tuple[Gradients, Update]:
+        with tf.GradientTape() as tape:
+            losses = self._head.cloning_loss(self._networks["policy"](inputs), action)
+            loss = tf.reduce_mean(losses)
+        gradients = tape.gradient(loss, self._parameters, unconnected_gradients="zero")
+        return gradients, Update(losses, dict.fromkeys(self.statistic_names, loss))
 
     def _is_typical(self, observation: Nest, state: Nest, extras: Nest) -> tf.Tensor:
         """Whether each choice was at least as likely as the policy's average one."""

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from rl_train import specs
 from rl_train.actions import DiscreteActions
-from rl_train.agents.defaults import HELD_EXPLORATION, falling_adam, update_every
+from rl_train.agents.defaults import HEAD_START, HELD_EXPLORATION, falling_adam, update_every
 from rl_train.components import Target, exploration
 from rl_train.components.exploration import Ladder
 from rl_train.components.networks import MLP, Architecture, Network
@@ -69,6 +69,7 @@ class QAgent(NeuralAgent):
         "Rounds.warmup_steps": Default(Share, "warmup", fraction=0.02, at_most=2_000),
         "Replay.n_step": 3,
     }
+    dataset_defaults = HEAD_START | {"epsilon/Linear.start": 0.2}
 
     def _build(self, network: Architecture, outputs_each: int) -> None:
         name = type(self).__name__

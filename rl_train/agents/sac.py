@@ -11,7 +11,7 @@ from dataclasses import KW_ONLY, field
 import tensorflow as tf
 
 from rl_train import specs
-from rl_train.agents.defaults import HELD_EXPLORATION, falling_adam, update_every
+from rl_train.agents.defaults import HEAD_START, HELD_EXPLORATION, falling_adam, update_every
 from rl_train.components import (
     ContinuousActions,
     SquashedGaussian,
@@ -31,6 +31,7 @@ from rl_train.keys import Keys
 from rl_train.specs import Nest, Variables
 
 _WARMUP = Default(Share, "warmup", fraction=0.05, at_most=10_000)
+_IMITATION = 8.0
 
 
 def soft_value(q_values: tf.Tensor, log_density: tf.Tensor, temperature: tf.Tensor) -> tf.Tensor:
@@ -71,6 +72,7 @@ class SAC(NeuralAgent, CapsPenalties):
         "Rounds.warmup_steps": _WARMUP,
         "Replay.n_step": 2,
     }
+    dataset_defaults = HEAD_START | {"SAC.random_steps": 0}
     statistic_names = (
         "critic_loss",
         "actor_loss",
@@ -149,13 +151,21 @@ class SAC(NeuralAgent, CapsPenalties):
             taken = self._unit(batch.action)
             values = self._scale.values(self._critics((batch.observation, taken)))
             errors = self._scale.in_outputs(target - values)
-            action, log_density = self._policy(batch.observation).sample(noise[1])
+            action, log_density = (policy := self._policy(batch.observation)).sample(noise[1])
             q_values = self._critics((batch.observation, action))
             row_losses = {
                 "critic": 0.5 * tf.reduce_sum(tf.square(errors), axis=0),
                 "actor": -soft_value(q_values, log_density, self._scale.in_outputs(temperature)),
                 "temperature": -self._log_temperature * (log_density + target_entropy),
             }
+            if batch.imitation is not None:
+                # Q's slope makes its weight free of units, as in TD3+BC (Fujimoto and Gu, 2021).
+                rise = tf.abs(q_values[0] - self._critics((batch.observation, taken))[0])
+                slope = tf.reduce_mean(rise) / (tf.reduce_mean(tf.abs(action - taken)) + 1e-6)
+                squares = tf.reduce_mean(tf.square(policy.mode() - taken), axis=1)
+                row_losses["actor"] += (
+                    _IMITATION * batch.imitation * tf.stop_gradient(slope) * squares
+                )
             losses = {
                 name: tf.reduce_mean(batch.weight * rows) for name, rows in row_losses.items()
             }

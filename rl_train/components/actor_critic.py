@@ -12,16 +12,11 @@ from rl_train.specs import Nest
 LOG_STD_RANGE = (-20.0, 2.0)
 
 
-class TwinCritics(Network):
-    """Two independent estimates of Q(s, a), whose minimum curbs overestimation (Fujimoto et al.,
-    2018). Called with `(observation, action)`, it gives [2, B].
-    """
+class Twins(Network):
+    """Two networks of one architecture, with weights of their own. It gives [2, B, outputs]."""
 
-    def __init__(
-        self, architecture: Architecture, observation_spec: Nest, action_size: int
-    ) -> None:
-        inputs = (observation_spec, tf.TensorSpec([action_size]))
-        self.critics = [architecture.build(inputs, 1) for _ in range(2)]
+    def __init__(self, architecture: Architecture, input_spec: Nest, num_outputs: int) -> None:
+        self.critics = [architecture.build(input_spec, num_outputs) for _ in range(2)]
         self.variables = specs.named("", [critic.variables for critic in self.critics])
 
     def initialize(self, keys: Keys) -> None:
@@ -29,12 +24,26 @@ class TwinCritics(Network):
             critic.initialize(keys.fold(f"critic {number}"))
 
     def __call__(self, inputs: Nest) -> tf.Tensor:
-        return tf.stack([critic(inputs)[:, 0] for critic in self.critics])
+        return tf.stack([critic(inputs) for critic in self.critics])
 
     def move_towards(self, other: Network, rate: float) -> None:
-        assert isinstance(other, TwinCritics)
+        assert isinstance(other, Twins)
         for own, theirs in zip(self.critics, other.critics, strict=True):
             own.move_towards(theirs, rate)
+
+
+class TwinCritics(Twins):
+    """Two independent estimates of Q(s, a), whose minimum curbs overestimation (Fujimoto et al.,
+    2018). Called with `(observation, action)`, it gives [2, B].
+    """
+
+    def __init__(
+        self, architecture: Architecture, observation_spec: Nest, action_size: int
+    ) -> None:
+        super().__init__(architecture, (observation_spec, tf.TensorSpec([action_size])), 1)
+
+    def __call__(self, inputs: Nest) -> tf.Tensor:
+        return tf.stack([critic(inputs)[:, 0] for critic in self.critics])
 
 
 class SquashedGaussian:

@@ -52,6 +52,10 @@ class PolicyHead(ABC):
     def action(self, choice: tf.Tensor) -> tf.Tensor:
         """What the agent hands over."""
 
+    @abstractmethod
+    def cloning_loss(self, outputs: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+        """[B]. At its least, the mode is the recorded `action`, and others are still tried."""
+
 
 class CategoricalHead(PolicyHead):
     """An independent softmax for each part of the action. A choice is [B, parts]."""
@@ -80,6 +84,10 @@ class CategoricalHead(PolicyHead):
 
     def action(self, choice: tf.Tensor) -> tf.Tensor:
         return tf.reshape(choice, [-1, *self._actions.spec.shape])
+
+    def cloning_loss(self, outputs: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+        choice = tf.reshape(tf.cast(action, tf.int32), [-1, len(self._actions.counts)])
+        return -self.log_probability(outputs, None, choice) - 0.3 * self.entropy(outputs, None)
 
     def _logits(self, outputs: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
         allowed = outputs if mask is None else tf.where(mask, outputs, _FORBIDDEN)
@@ -125,6 +133,9 @@ class GaussianHead(PolicyHead):
 
     def action(self, choice: tf.Tensor) -> tf.Tensor:
         return self._actions.from_unit(choice)
+
+    def cloning_loss(self, outputs: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(tf.square(outputs - self._actions.to_unit(action)), axis=1)
 
 
 def head_for(actions: Actions, initial_std: float) -> PolicyHead:

@@ -82,15 +82,17 @@ def of_instance(parameter: str, made: Any) -> Iterator[Binding]:
     yield from of_settings("", type(made), registry.settings_of(made), whole=True)
 
 
-def of_defaults(agent: Any) -> Iterator[Binding]:
+def of_defaults(agent: Any, has_dataset: bool = False) -> Iterator[Binding]:
     """What an agent's class holds, for itself and for the loop."""
     if base := registry.own_base(agent):
         defaults = {each.name: registry.default_of(each) for each in registry.fields_of(base)}
         plain = {name: value for name, value in defaults.items() if not inspect.isclass(value)}
         yield from of_settings("", base, plain, Kind.DEFAULT)
-    for name, value in getattr(agent, "loop_defaults", {}).items():
-        owner, _, parameter = name.partition(".")
-        yield from of_value(("", f"rl_train.{owner}", parameter), value, Kind.DEFAULT)
+    others = getattr(agent, "dataset_defaults", {}) if has_dataset else {}
+    for name, value in {**getattr(agent, "loop_defaults", {}), **others}.items():
+        scope, _, setting = name.rpartition("/")
+        owner, _, parameter = setting.partition(".")
+        yield from of_value((scope, f"rl_train.{owner}", parameter), value, Kind.DEFAULT)
 
 
 def of_program() -> list[Binding]:

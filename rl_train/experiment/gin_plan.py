@@ -102,7 +102,10 @@ class GinPlan:
             trainer = Trainer(self.plan, evaluates, self._beginning)
             config = config_from_gin(self.source, self._built + built)
         # What a function has made is stored by its name, if gin has one for it.
-        for parameter, made in (("env", trainer.env), ("agent", wrappers.core(trainer.agent))):
+        for parameter, made in (
+            ("env", trainer.simulator),
+            ("agent", wrappers.core(trainer.agent)),
+        ):
             if is_python(config.values[f"train_eval.{parameter}"]) and registry.is_own(made):
                 config.values |= texts_of(python_bindings.of_instance(parameter, made))
         objects = {

@@ -52,7 +52,7 @@ def lay(
     name = getattr(agent, "__name__", None)
     today = [
         Binding("", python_bindings.LOOP, "action_masks", True, "A default", None, Kind.DEFAULT),
-        *map(_as_unset, python_bindings.of_defaults(agent)),
+        *map(_as_unset, python_bindings.of_defaults(agent, _has_dataset())),
     ]
     shipped = texts_of(each for each in source.bindings if each.kind == Kind.SHIPPED)
     given = {each.name for each in source.last_bindings() if each.kind >= Kind.PROGRAM}
@@ -78,6 +78,10 @@ def lay(
     return now, next((k for k in differing if not k.endswith(("action_masks", "_every"))), None)
 
 
+def _has_dataset() -> bool:
+    return gin.get_bindings(Plan, resolve_references=False).get("dataset") is not None
+
+
 def _agent_class() -> Any:
     """A function is asked by calling it."""
     agent = gin.get_bindings(Plan, resolve_references=False).get("agent")
@@ -91,7 +95,8 @@ def _agent_class() -> Any:
         return agent
     with registry.recording(), global_random.fixed(), contextlib.ExitStack() as stack:
         stack.callback(gin_config._OPERATIVE_CONFIG.clear)
-        env = (plan := Plan()).env()
+        plan = Plan()
+        env = plan.env() if plan.env else plan.dataset and plan.dataset.recording
         stack.callback(getattr(env, "close", lambda: None))
         if not (isinstance(env, Env) and hasattr(env, "action_spec")):
             return None  # The build will say what is wrong with it.

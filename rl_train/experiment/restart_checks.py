@@ -37,10 +37,22 @@ def stored_header(
             differences.append("the environment's observation space or action space")
         if not stored.encodes_like(trainer.signature):
             differences.append("the table's names or units")
-    if header["problem"]["data"] != trainer.env.fingerprint:
+    now = dataset_record(trainer).get("dataset", {}).get("fingerprint")
+    if header.get("dataset", {}).get("fingerprint") != now:
+        differences.append("the data set's episodes")
+    elif header["problem"]["data"] != (trainer.simulator or trainer.env).fingerprint:
         differences.append("the environment's data")
     folder.refuse_if_any(differences)
     return header
+
+
+def dataset_record(trainer: Trainer) -> Header:
+    """Which episodes it learns from, so that the others can judge the result."""
+    if not trainer.plan.dataset:
+        return {}
+    recording = trainer.plan.dataset.recording
+    learnt = recording.digests[~recording.is_held_out].tobytes().hex()
+    return {"dataset": {"fingerprint": recording.fingerprint, "learnt_episodes": learnt}}
 
 
 def _keep_stored_inputs(trainer: Trainer, stored: Signature, is_whole: bool) -> None:

@@ -21,7 +21,9 @@ ENV, EVAL_ENV = "the environment", "the evaluation environment"
 def provenance_of(setup: Setup, objects: dict[str, Any]) -> Provenance:
     """`objects` are the agent's settings that gin cannot name."""
     plan, agent = setup.plan, wrappers.core(setup.agent)
-    found = code_of(plan.agent, agent) | of_env(ENV, plan.env, setup.env, setup.probe)
+    found = code_of(plan.agent, agent)
+    if plan.env:
+        found |= of_env(ENV, plan.env, setup.simulator, setup.probe)
     if setup.eval_probe:
         found |= of_env(EVAL_ENV, plan.eval_env, setup.eval_env, setup.eval_probe)
     # Gin has no words for these, so they are not among the settings.

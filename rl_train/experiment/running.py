@@ -103,7 +103,8 @@ class Experiment(Runnable):
         if rule.best_metric in trainer.info_names():
             self.ranked_by = self._best
 
-        env, prefix = trainer.env, config.values["train_eval.env"].lstrip("@") + "."
+        env = trainer.simulator or trainer.env
+        prefix = config.values["train_eval.env"].lstrip("@") + "."
         settings = {
             name.removeprefix(prefix): value
             for name, value in config.identity().items()
@@ -182,6 +183,7 @@ class Experiment(Runnable):
             **self._machine(),
             "import_folders": self._import_folders,
             "signature": self.trainer.signature.to_json(),
+            **restart_checks.dataset_record(self.trainer),
         }
         if self._python_objects:
             record = stored_plan.remember(self._python_objects, header.get("python_objects", {}))

@@ -45,7 +45,7 @@ def command_of(
     """`agent` takes the place of the stored one."""
     header = folder.whole_header()
     imports, values = _values(folder)
-    values.pop(BASELINE, None)  # Only training plays it.
+    values = {name: text for name, text in values.items() if not _is_for_training(name)}
     gin_files.register_shipped()
     failures = []
     with gin_files.on_path([str(Path.cwd()), *header["import_folders"]]), global_random.fixed():
@@ -57,7 +57,8 @@ def command_of(
         objects = {_AGENT: agent} if agent else {}
         if not agent and "python_objects" in header:
             objects = recall(header["python_objects"], folder.path)
-    stored = parsed(StoredDefaults.of(folder).defaults | values)
+    defaults = StoredDefaults.of(folder).defaults
+    stored = parsed({k: v for k, v in defaults.items() if not _is_for_training(k)} | values)
     of_envs = (_ENV, _EVAL_ENV, "eval_env/", values.get(_ENV, "").lstrip("@") + ".")
     for name in values.keys() - {each.name for each in parsed(values)} - objects.keys():
         is_needed = needs_env if name.startswith(of_envs) else _AGENT not in objects
@@ -65,9 +66,13 @@ def command_of(
         if is_needed and parsed({name: "None"}):
             raise UserError(_lack(folder, name, values[name], failures))
     if not needs_env:
-        stored += parsed({_ENV: "@rl_train.GymEnv", _EVAL_ENV: "None"})  # A plan must name one.
+        stored += parsed({_ENV: "None", _EVAL_ENV: "None"})
     stored += [each for name, value in objects.items() for each in _of_object(name, value)]
     return Command((), bindings, stored, imports, header["import_folders"])
+
+
+def _is_for_training(name: str) -> bool:
+    return name in (BASELINE, "train_eval.dataset") or "EpisodeDataset." in name
 
 
 def _values(folder: RunFolder) -> tuple[list[str], dict[str, str]]:

@@ -28,6 +28,7 @@ from rl_train.specs import Nest
 from rl_train.storage import provenance
 from rl_train.storage.checkpoints import EXAMPLES
 from rl_train.storage.stored_run import POLICY_PARTS, RECOMMENDED, StoredRun, acting_weights
+from rl_train.tables.encoder import Encoder
 
 
 @python_terms()
@@ -71,6 +72,8 @@ def load(
         assign_all(agent.policy_variables(), weights)
         policy = Policy(agent, signature, step, gin_plan.plan.budget_steps)
         policy._rebuild = build
+        learnt = folder.whole_header().get("dataset", {}).get("learnt_episodes", "")
+        policy._learnt_episodes = np.frombuffer(bytes.fromhex(learnt), "<u8")
         return policy
 
     policy = build(signature)
@@ -92,7 +95,8 @@ def load(
 class Policy:
     """Call it with an observation for an action, or with a batch of them for a batch of actions.
 
-    Observations are as the environment gives them. For a table they are raw values by column.
+    Observations are as the environment gives them. For a table they are raw values: by column, or
+    in the columns' order.
 
     One that `has_memory` is called as `action, state = policy(observation, state)`, with a state
     of None as an episode starts.
@@ -105,6 +109,8 @@ class Policy:
         self._rebuild: Callable[[Signature], Policy] | None = None
         self._met: Nest | None = None
         """Observations from training."""
+        self._learnt_episodes = np.zeros(0, "<u8")
+        """The digests of the recorded episodes that it has learned from."""
         self._actor = Actor(agent, budget)
         self.has_memory = self._actor.has_memory
         self.step = step
@@ -175,7 +181,7 @@ class Policy:
             return encoder.encode_matrix(matrix), is_single
         if encoder:
             if not hasattr(observation, "keys"):
-                raise UserError("This policy takes a mapping from column names to raw values.")
+                observation = _by_column(encoder, observation)
             if any(np.ndim(observation[name]) for name in observation.keys()):  # noqa: SIM118
                 return encoder.encode(observation), False
             return encoder.encode_row(observation)[None], True
@@ -183,6 +189,17 @@ class Policy:
         if masks.has_mask(batch) and not self._signature.actions.allows_any(batch[masks.MASK]):
             raise UserError(f"The observation's {masks.MASK} allows no action.")
         return batch, is_single
+
+
+def _by_column(encoder: Encoder, observation: Any) -> dict[str, Any]:
+    names = [column.name for column in encoder.columns]
+    rows = np.atleast_1d(np.asarray(observation, None if hasattr(observation, "dtype") else object))
+    if rows.ndim > 2 or rows.shape[-1] != len(names):
+        raise UserError(
+            "This policy takes a mapping from column names to raw values, or those values in this "
+            f"order: {', '.join(names)}."
+        )
+    return dict(zip(names, rows.T, strict=True))
 
 
 def _as_state(spec: Nest, state: Any, rows: list[int]) -> Nest:

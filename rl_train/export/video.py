@@ -56,7 +56,7 @@ class _Greedy:
     """Plays one episode."""
 
     def __init__(self, setup: Setup, step: int) -> None:
-        self._actor, self._step = setup.actor, tf.constant(step, tf.int64)
+        self._actor, self._step = setup.player, tf.constant(step, tf.int64)
         self._state = self._actor.initial_state(1)
 
     def __call__(self, observation: Nest, keys: Keys) -> tf.Tensor:

@@ -7,6 +7,7 @@ chunks. For a host environment the compiled body and Python take turns, once a s
 
 import functools
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -17,21 +18,28 @@ from rl_train.components import exploration
 from rl_train.components.actor import Actor
 from rl_train.components.devices import is_one_program, run_part
 from rl_train.components.schedules import with_budget
+from rl_train.datasets.recording import Recording
 from rl_train.errors import UserError, warn
 from rl_train.interfaces import Agent, Bandit, Env, TensorEnv, Transition, VectorEnv
 from rl_train.keys import Keys
+from rl_train.loop import examples, matching
 from rl_train.loop.host_programs import HostPrograms
-from rl_train.loop.learner import LearnerSettings, learner_class
+from rl_train.loop.learner import LearnerSettings, OfflineLearner, learner_class
 from rl_train.loop.metrics import Totals
 from rl_train.loop.settings import Plan
+from rl_train.loop.signature import Signature
 from rl_train.runtime import global_random
 from rl_train.runtime.host_call import HostCall
 from rl_train.runtime.xla import as_one_task, compiled, repeat
 from rl_train.specs import Nest
 from rl_train.vector import info_metrics, tensor_envs
 
+_EXAMPLES = examples.MOST_ROWS, examples.MOST_BYTES
+
 
 class Driver(ABC):
+    _learner_class: Any = staticmethod(learner_class)
+
     def __init__(self, env: Env, agent: Agent, plan: Plan) -> None:
         self._actor = Actor(agent, plan.budget_steps)
         self._actions = Actions.of(env.action_spec)
@@ -48,8 +56,9 @@ class Driver(ABC):
             plan.replay,
             plan.devices,
             plan.weight_averaging,
+            self._recorded_steps(plan.dataset.recording, env) if plan.dataset else None,
         )
-        self.learner = learner = learner_class(agent.sampler)(
+        self.learner = learner = self._learner_class(agent.sampler)(
             agent, tensor_envs.transition_spec(env), settings, self._extras_spec, env.stacks_frames
         )
         self.replay, self.average, self.metrics = learner.replay, learner.average, learner.metrics
@@ -116,6 +125,13 @@ class Driver(ABC):
                 )
             variable.assign(arrays[name])
 
+    def some_observations(self) -> Nest:
+        """That the agent has learned from."""
+        return self.replay.some_observations(self.own_steps, *_EXAMPLES)
+
+    def _recorded_steps(self, recording: Recording, env: Env) -> Transition:
+        return matching.steps_in(recording, Signature.of(env))
+
     def _keys(self, stream: str) -> Keys:
         return Keys(self.learner.seed).fold(stream)
 
@@ -158,6 +174,31 @@ def _extras_spec(actor: Actor, env: Env, num_envs: int) -> Nest:
         if leaf is None or leaf.shape[:1] != [num_envs] or not leaf.shape.is_fully_defined():
             raise UserError(f"{name} must be a tensor with a row for each environment.")
     return tf.nest.map_structure(lambda leaf: tf.TensorSpec(leaf.shape[1:], leaf.dtype), found)
+
+
+class OfflineDriver(Driver):
+    """It has nothing to step, so a step is an update."""
+
+    _learner_class = staticmethod(lambda sampler: OfflineLearner)
+
+    def __init__(self, recording: Recording, agent: Agent, plan: Plan) -> None:
+        super().__init__(recording, agent, plan)
+        outside_xla = functools.partial(tf.function, autograph=False)
+        self._run = (compiled if is_one_program(plan.devices) else outside_xla)(self._advance_many)
+
+    def run(self, num_steps: int) -> None:
+        self._run(tf.constant(num_steps, tf.int64))
+
+    def some_observations(self) -> Nest:
+        return self.learner.recorded.buffer.some_observations(
+            self.learner.recorded.count, *_EXAMPLES
+        )
+
+    def _recorded_steps(self, recording: Recording, env: Env) -> Transition:
+        return matching.own_steps(recording)
+
+    def _advance_many(self, count: tf.Tensor) -> None:
+        repeat(count, lambda: self.learner.learn_recorded(self._step.assign_add(1)))
 
 
 class TensorDriver(Driver):

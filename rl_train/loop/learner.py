@@ -4,6 +4,7 @@ There is a kind of learner for each kind of sampler, and `learner_class` picks i
 """
 
 import dataclasses
+import functools
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
@@ -12,7 +13,7 @@ import tensorflow as tf
 
 from rl_train import specs
 from rl_train.components import wrappers
-from rl_train.components.devices import Devices, run_part
+from rl_train.components.devices import Devices, is_one_program, run_part
 from rl_train.components.schedules import steps_of, with_budget
 from rl_train.errors import UserError, warn
 from rl_train.interfaces import Agent, Batch, Transition, Update
@@ -20,9 +21,12 @@ from rl_train.keys import Keys
 from rl_train.loop.metrics import Metrics
 from rl_train.loop.settings import Rounds
 from rl_train.replay import Replay, ReplayBuffer
-from rl_train.runtime.xla import as_one_task, repeat
+from rl_train.replay.recorded import RecordedSteps
+from rl_train.runtime.xla import as_one_task, compiled, repeat
 from rl_train.samplers import Once, Rollout, Sampler, Sequences, Transitions
 from rl_train.specs import Nest
+
+_HEAD_START_ROWS = 256  # in a batch, for an agent that does not sample its own
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,8 @@ class LearnerSettings:
     replay: Replay = field(default_factory=Replay)
     devices: Devices = field(default_factory=Devices)
     weight_averaging: float | None = None
+    recorded: Transition | None = None
+    """The steps of a data set, as `RecordedSteps` takes them."""
 
 
 class WeightAverage:
@@ -99,6 +105,16 @@ class Learner(ABC):
             stacks_frames and self._stores_frames_once and not tf.nest.is_nested(spec.observation),
             extras_spec,
         )
+        self.recorded = None
+        if settings.recorded:
+            self._check_takes_recorded(extras_spec)
+            n_step = settings.replay.n_step
+            self.recorded = RecordedSteps(
+                self._clipped(settings.recorded), spec, agent.discount, n_step
+            )
+            outside_xla = functools.partial(tf.function, autograph=False)
+            make = compiled if is_one_program(settings.devices) else outside_xla
+            self._make_head_start = make(self._head_start)
 
     def initialize(self, seed: int, first_step: int = 0) -> None:
         specs.assign([self.seed, self.first_step], [seed, first_step])
@@ -106,6 +122,16 @@ class Learner(ABC):
         self.metrics.initialize()
         self.average.restart()
         self.replay.initialize()
+
+    def begin_with_recorded(self) -> None:
+        """Shows the agent any data set, and makes the updates of `Rounds.head_start`."""
+        if self.recorded:
+            with with_budget(self._settings.budget):
+                for steps in self.recorded.chunks():
+                    self._agent.observe(steps, tf.constant(0, tf.int64))
+                if self._settings.rounds.head_start:
+                    self._make_head_start()
+            self.average.restart()
 
     def first_update(self) -> tuple[int, str]:
         """The steps that come before it, and how to make them fewer."""
@@ -130,8 +156,7 @@ class Learner(ABC):
         """
         if not self._agent.learns:
             return transition
-        if self._settings.replay.clip_rewards:
-            transition = transition._replace(reward=tf.clip_by_value(transition.reward, -1, 1))
+        transition = self._clipped(transition)
         as_one_task(step, lambda: self.replay.add(transition, step - self.first_step, extras))
         return transition
 
@@ -148,6 +173,42 @@ class Learner(ABC):
         with with_budget(self._settings.budget):
             update = self._agent.update(batch, self._keys().fold("agent"), step)
         run_part(self._settings.devices, lambda: self._record(batch, update, step))
+
+    def _clipped(self, transition: Transition) -> Transition:
+        if not self._settings.replay.clip_rewards:
+            return transition
+        return transition._replace(reward=tf.clip_by_value(transition.reward, -1, 1))
+
+    def _check_takes_recorded(self, extras_spec: Nest) -> None:
+        sampler, cause = self._agent.sampler, None
+        if isinstance(sampler, Once) or not self._agent.learns:
+            cause = "a bandit learns from a log through rl_train.logged"
+        elif tf.nest.flatten(wrappers.core(self._agent).state_spec):
+            cause = "a log does not hold its memory"
+        elif isinstance(sampler, Rollout) and not self._settings.rounds.head_start:
+            cause = "it learns from its own rollouts, and Rounds.head_start is 0"
+        elif not isinstance(sampler, Rollout) and (
+            isinstance(sampler, Sequences) or tf.nest.flatten(extras_spec)
+        ):
+            cause = "a log holds single steps, without an agent's extras"
+        elif self._settings.replay.priorities:
+            cause = "recorded steps have no Replay.priorities"
+        if cause:
+            raise UserError(f"{self._name} cannot take train_eval.dataset: {cause}.")
+
+    def _head_start(self) -> None:
+        """Its steps count up to 0, so that schedules stay at their start and targets move."""
+        rounds, keys = self._settings.rounds, Keys(self.seed).fold("head start")
+        size = getattr(self._agent.sampler, "batch_size", _HEAD_START_ROWS)
+
+        def update(number: tf.Tensor) -> list[tf.Tensor]:
+            assert self.recorded is not None
+            batch = self.recorded.sample(size, keys.fold(number).fold("replay"))
+            step = number * steps_of(rounds.steps) // rounds.updates
+            self._agent.update(batch, keys.fold(number).fold("agent"), step)
+            return [number + 1]
+
+        tf.while_loop(lambda number: number < 0, update, [np.int64(-rounds.head_start)])
 
     @abstractmethod
     def _capacity(self) -> int:
@@ -195,6 +256,13 @@ class ReplayLearner(Learner):
         assert isinstance(sampler, Transitions | Sequences)
         arguments = sampler.batch_size, self._keys().fold("replay"), stored, step - stored
         with with_budget(self._settings.budget):
+            if self.recorded:  # Half of each batch, as in RLPD (Ball et al., 2023).
+                own = self.replay.sample((half := -(-arguments[0] // 2)), *arguments[1:])
+                left = 1 - step / steps_of(self._settings.rounds.imitation_steps)
+                others = arguments[0] - half, self._keys().fold("data")
+                return self.recorded.added_to(
+                    own, *others, tf.cast(tf.nn.relu(left) ** 4, tf.float32)
+                )
             if isinstance(sampler, Transitions):
                 return self.replay.sample(*arguments)
             batch = self.replay.sample(*arguments, length=sampler.burn_in + sampler.length)
@@ -220,6 +288,26 @@ class ReplayLearner(Learner):
 
         counted = step - self.first_step + self.skipped_warmup
         repeat(self._settings.rounds.updates_due(counted) - self.updates, update)
+
+
+class OfflineLearner(Learner):
+    """Each step is one update on recorded steps."""
+
+    def _capacity(self) -> int:
+        if not isinstance(self._agent.sampler, Transitions):
+            raise UserError(
+                f"train_eval.offline needs an agent that samples, and {self._name} does not."
+            )
+        return 1
+
+    def _make_due_updates(self, step: tf.Tensor) -> None:
+        assert self.recorded is not None
+        assert isinstance(self._agent.sampler, Transitions)
+        keys = self._keys().fold("data")
+        self.update(self.recorded.sample(self._agent.sampler.batch_size, keys), step)
+
+    def learn_recorded(self, step: tf.Tensor) -> None:
+        self._make_due_updates(step)
 
 
 class RolloutLearner(Learner):

@@ -111,6 +111,8 @@ class Loop:
         if checkpoint is None:
             if warm_start.source_dir:
                 self._warm_start(warm_start)
+            else:
+                self._trainer.driver.learner.begin_with_recorded()
             self._trainer.ensure_update()
             return []
         self._trainer.restore(self._parts_of(checkpoint))

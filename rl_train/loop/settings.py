@@ -20,6 +20,7 @@ from rl_train.configuration.checks import (
     Unset,
 )
 from rl_train.configuration.registry import REQUIRED, configurable
+from rl_train.datasets.episode_dataset import EpisodeDataset
 from rl_train.errors import UserError
 from rl_train.interfaces import Agent, Bandit, Env
 from rl_train.loop.warm_start import WarmStart
@@ -89,6 +90,10 @@ class Rounds:
     steps: Count | Share = 1
     updates: Count = 1
     warmup_steps: CountOrZero | Share = 0
+    head_start: CountOrZero = 0
+    """The updates on `train_eval.dataset` alone, before the first step."""
+    imitation_steps: Count | Share = 1
+    """Over these the data set's actions cease to hold the policy back."""
 
     def updates_due(self, step: tf.Tensor) -> tf.Tensor:
         """How many updates a run has made when it has taken `step` steps."""
@@ -142,9 +147,14 @@ class Intervals(NamedTuple):
 class Plan:
     GIN_NAME = "train_eval"
 
-    env: Callable[[], Env] = REQUIRED
+    env: Callable[[], Env] | None = None
     agent: Callable[..., Agent] = REQUIRED
     _: KW_ONLY
+    dataset: EpisodeDataset | None = None
+    offline: bool = False
+    """Whether the agent learns from `dataset` alone. A step is then an update, and an environment
+    only evaluates.
+    """
     num_steps: Count = Unset(100_000)
     """By default, no more than one pass over a table."""
     budget: Count | None = None
@@ -181,6 +191,22 @@ class Plan:
     stages: tuple[Stage, ...] = ()
     profile_steps: tuple[CountOrZero, ...] = ()
     """(first, last): writes a TensorBoard profile of the steps between."""
+
+    def check_sources(self) -> None:
+        """Once the agent's defaults are known."""
+        if self.offline and not self.dataset:
+            raise UserError(
+                "This agent learns from recorded episodes. Give them as train_eval.dataset, an "
+                "EpisodeDataset."
+            )
+        if not (self.env or self.offline):
+            more = " To learn from the data set alone, use IQL or BC." * bool(self.dataset)
+            raise UserError(
+                "train_eval.env is not set. Bind it in the gin file, or add "
+                f'--gin_bindings="train_eval.env = ...".{more}'
+            )
+        if self.eval_env and not self.env:
+            raise UserError("Give train_eval.eval_env as train_eval.env, which only evaluates.")
 
     def __post_init__(self) -> None:
         for name in ("num_envs", "exploration_hold"):

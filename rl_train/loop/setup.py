@@ -18,6 +18,7 @@ from rl_train.errors import UserError, warn
 from rl_train.interfaces import Agent, Bandit, Env, HostEnv, TensorEnv
 from rl_train.loop.evaluation import MAX_HOST_ENVS, Evaluator, HostEvaluator, TensorEvaluator
 from rl_train.loop.host_programs import HostPrograms
+from rl_train.loop.matching import InEnvironment
 from rl_train.loop.settings import Plan
 from rl_train.loop.signature import Signature
 from rl_train.runtime import global_random, machine
@@ -32,6 +33,10 @@ from rl_train.vector.probe import Probe
 class Setup:
     """An agent, its environment and its evaluator, with no replay. It must be closed."""
 
+    env: Any
+    """What the agent learns from: an environment, or a recording."""
+    simulator: Any = None
+    """What `plan.env` makes."""
     probe: Probe
     eval_probe: Probe | None = None
     """Of `plan.eval_env`, if that is evaluated on."""
@@ -50,23 +55,22 @@ class Setup:
         self._last_simulator: Any = None
         self._uses_masks: bool | None = None
         with self._closing_on_error():
-            env = self._new_env(plan.env)
-            if not hasattr(self, "probe"):  # A second build has the first one's.
-                self.probe, env = self._probed(env, plan.env, plan.num_steps)
-            if trained_on:
-                self._uses_masks = masks.has_mask(trained_on.observation_spec) or None
-            elif plan.action_masks:
-                self._uses_masks = self.probe.offers_masks
-            self.env = self._kept(env)
-            if trained_on:
-                trained_on.impose_on(self.env)
+            if plan.env:
+                self._make_simulator(plan.env, trained_on)
+            else:
+                self.probe = Probe()
+            recording = plan.dataset.recording if plan.offline and plan.dataset else None
+            self.env = recording or self.simulator
             plan.fit_to(self.env)
-            self.signature = Signature.of(self.env)
+            self.signature = (plan.offline and trained_on) or Signature.of(self.env)
             if self._began.bounds_as_written:  # An environment's specs may be read-only.
                 self.signature = self.signature.as_written()
             self.agent = make_agent(plan, self.signature, devices)
-            self.actor = Actor(self.agent, plan.budget_steps)
-            self.evaluator = self._make_evaluator(eval_episodes) if eval_episodes else None
+            # The player acts in the environment, whose specs need not be the agent's.
+            self.actor = self.player = Actor(self.agent, plan.budget_steps)
+            self.evaluator = (
+                self._make_evaluator(eval_episodes) if eval_episodes and plan.env else None
+            )
             if plan.eval_env and not eval_episodes:
                 self._make_env(plan.eval_env)  # So that its settings are recorded for later.
 
@@ -80,6 +84,18 @@ class Setup:
         except BaseException:
             self.close()
             raise
+
+    def _make_simulator(self, factory: Callable[[], Env], trained_on: Signature | None) -> None:
+        env = self._new_env(factory)
+        if not hasattr(self, "probe"):  # A second build has the first one's.
+            self.probe, env = self._probed(env, factory, self.plan.num_steps)
+        if trained_on:
+            self._uses_masks = masks.has_mask(trained_on.observation_spec) or None
+        elif self.plan.action_masks and not self.plan.offline:
+            self._uses_masks = self.probe.offers_masks
+        self.simulator = self._kept(env)
+        if trained_on:
+            trained_on.impose_on(self.simulator)
 
     def _probed(self, env: Any, factory: Callable[[], Env], steps: int) -> tuple[Probe, Any]:
         """And a copy that nothing has played."""
@@ -141,29 +157,33 @@ class Setup:
     def _make_evaluator(self, episodes: int) -> Evaluator:
         plan = self.plan
         factory = plan.eval_env or plan.env
+        assert factory is not None
         # A tensor environment has no state, and a second copy would drive the same simulator.
         shared = not plan.eval_env and (
-            self.probe.shares_simulator or not isinstance(self.env, HostEnv)
+            self.probe.shares_simulator or not isinstance(self.simulator, HostEnv)
         )
-        env = self.env if shared else self._new_env(factory)
+        env = self.simulator if shared else self._new_env(factory)
         if plan.eval_env and not self.eval_probe:
             self.eval_probe, env = self._probed(env, factory, steps=0)
         self.eval_env = env if shared else self._kept(env)
         self.signature.impose_on(env)
-        if _layout(env) != _layout(self.env):
+        if _layout(env) != _layout(self.simulator):
             raise UserError(
                 "train_eval.eval_env must have the observations and actions of train_eval.env: "
-                f"it has {_layout(env)}, not {_layout(self.env)}."
+                f"it has {_layout(env)}, not {_layout(self.simulator)}."
             )
+        if plan.offline:
+            adapted = InEnvironment(self.agent, self.signature, Signature.of(env))
+            self.player = Actor(adapted, plan.budget_steps)
         if not isinstance(env, HostEnv):
-            return TensorEvaluator(env, self.actor, episodes, plan)
+            return TensorEvaluator(env, self.player, episodes, plan)
         # Copies side by side are faster, and right only where the probe has shown them to be.
         in_turn = shared or self.probe.may_remember or plan.eval_env
         count = 1 if in_turn else min(episodes, MAX_HOST_ENVS)
         copies = [env, *(self._make_env(factory) for _ in range(count - 1))]
         make = None if shared else lambda: self._with_masks(self._new_env(factory))
         programs = HostPrograms(plan, self.agent)
-        return HostEvaluator(copies, make, self.actor, episodes, plan, programs, bool(in_turn))
+        return HostEvaluator(copies, make, self.player, episodes, plan, programs, bool(in_turn))
 
 
 def make_agent(plan: Plan, signature: Signature, devices: Devices | None = None) -> Agent:

@@ -19,7 +19,7 @@ from rl_train.distributed.multi_worker import SameWeights
 from rl_train.errors import TrainingError, UserError, did_you_mean, warn
 from rl_train.interfaces import Bandit, HostEnv
 from rl_train.loop import examples, reuse, warm_start
-from rl_train.loop.driver import Driver, HostDriver, TensorDriver
+from rl_train.loop.driver import Driver, HostDriver, OfflineDriver, TensorDriver
 from rl_train.loop.evaluation import EVALUATION_METRICS
 from rl_train.loop.metrics import metrics_row
 from rl_train.loop.settings import Checkpoints, Plan
@@ -40,6 +40,7 @@ class Trainer(Setup):
     def __init__(
         self, plan: Plan, evaluates: bool = True, began: StoredDefaults | None = None
     ) -> None:
+        plan.check_sources()
         self.hosts = multi_worker.current(plan.devices.hosts)
         plan.devices.reserve()
         self._trained_on: Signature | None = None
@@ -97,8 +98,8 @@ class Trainer(Setup):
     def evaluate(self, seed: int) -> Row:
         """In the middle of training."""
         row = self.evaluate_weights(None, self.driver.step, seed, seed)
-        if self.probe.shares_simulator:  # The evaluation has taken it from its open episode.
-            assert isinstance(self.driver, HostDriver)
+        if self.probe.shares_simulator and isinstance(self.driver, HostDriver):
+            # The evaluation has taken it from its open episode.
             self.driver.replay_open_episodes(self.driver.snapshot())
         return row
 
@@ -179,8 +180,7 @@ class Trainer(Setup):
         """None where acting is no function of the observation, or cannot run op by op."""
         if not (self.agent.learns and self.driver.own_steps):
             return {}
-        limits = examples.MOST_ROWS, examples.MOST_BYTES
-        met = self.driver.replay.some_observations(self.driver.own_steps, *limits)
+        met = self.driver.some_observations()
         take = functools.partial(examples.take, self.agent, self.actor, met, self.driver.step)
         if all(map(attributes.is_stock, reuse.parts_of(self.agent))):
             with self.acting_with(None):
@@ -203,6 +203,8 @@ class Trainer(Setup):
 
     def _make_driver(self) -> Driver:
         plan = self.plan
+        if plan.offline:
+            return OfflineDriver(self.env, self.agent, plan)
         if isinstance(self.env, Bandit) and plan.devices.hosts > 1:
             raise UserError(
                 "Devices.hosts is not for a bandit, whose seed sets the problem itself."
@@ -214,6 +216,7 @@ class Trainer(Setup):
                     f"environments. {type(self.env).__name__} runs inside the compiled loop."
                 )
             return TensorDriver(self.env, self.agent, plan)
+        assert plan.env is not None
         make = functools.partial(self._make_env, plan.env)
         self._heed_probes()
         if not plan.workers.processes:

@@ -94,6 +94,10 @@ class CheckpointEvaluator:
         header, name = folder.whole_header(), run_code.EVAL_ENV if plan.eval_env else run_code.ENV
         # With the training environment left unbuilt, a binding that reaches only it is refused.
         plan.env, plan.eval_env = plan.eval_env or plan.env, None
+        if not plan.env:
+            raise UserError(
+                f"{folder.path} was trained with no environment. Judge it with rl_train.evaluate."
+            )
         with refusing_cycles():
             episodes = plan.eval_episodes or DEFAULT_EPISODES
             setup = Setup(plan, episodes, StoredDefaults.of(folder), Signature.stored_in(folder))

@@ -16,6 +16,7 @@ from rl_train.configuration import gin_files, other_names, python_bindings, regi
 from rl_train.configuration.checks import checked
 from rl_train.configuration.gin_files import Binding, Command, Kind, Whole
 from rl_train.configuration.python_terms import python_terms
+from rl_train.datasets.episode_dataset import EpisodeDataset
 from rl_train.envs import GymEnv
 from rl_train.envs.gym_env import GymFunction
 from rl_train.errors import UserError
@@ -64,6 +65,7 @@ def train_eval(
     agent: Callable[..., Agent] | None = None,
     *,
     root_dir: str | Path,
+    dataset: EpisodeDataset | None = None,
     num_steps: int = _AGENTS,
     seed: int = 0,
     env_kwargs: dict[str, Any] | None = None,
@@ -104,6 +106,8 @@ def train_eval(
     `agent` is a class such as `PPO`, or a `functools.partial` that gives it settings. Where a
     default is the agent's, `help(PPO)` shows it under `loop_defaults`. An object such as
     `Replay(capacity=5_000)` changes only the settings that it was given.
+
+    `dataset` is what BC and IQL learn from, with no need of `env`, and gives others a head start.
 
     `info_metrics` lists the keys of `info` to log. `on_row` is called with every metric row, and
     `on_evaluation` with those that hold an evaluation. The same call again continues the run: on

@@ -13,7 +13,18 @@ import tensorflow as tf
 from harness import run
 
 from rl_train import CNN, GRU, MLP, Keys, UserError, load_policy, specs
-from rl_train.agents import C51, DQN, PPO, SAC, LinTS, LinUCB, NeuralEpsilonGreedy, NeuralLinear
+from rl_train.agents import (
+    BC,
+    C51,
+    DQN,
+    IQL,
+    PPO,
+    SAC,
+    LinTS,
+    LinUCB,
+    NeuralEpsilonGreedy,
+    NeuralLinear,
+)
 from rl_train.export import exporter
 from rl_train.export.policy import Policy
 from rl_train.loop.settings import Plan
@@ -80,6 +91,8 @@ WIDE = {
     "dqn cnn": (partial(DQN, network=CNN(layers=(8,))), IMAGE | MASKED, THREE, {}),
     "c51 gru": (partial(C51, network=GRU(8, (8,), (8,), "elu")), MASKED, THREE, {}),
     "sac": (partial(SAC, actor=MLP((8,), "silu", True)), MIXED, REAL, {}),
+    "bc": (BC, VECTOR, REAL, {}),
+    "iql": (IQL, VECTOR, THREE, {}),
     "sac float64": (SAC, VECTOR, Bounded([2], tf.float64, [-0.1, 3], [0.1, 3]), {}),
     "sac float16": (SAC, VECTOR, Bounded([2], tf.float16, -0.1, 0.1), {}),
     "ppo unbounded": (PPO, (VECTOR, Bounded([2], tf.int64, 0, 3)), tf.TensorSpec([2, 2]), {}),
