@@ -51,6 +51,7 @@ nav:
       - modes.md
       - studies.md
       - reports.md
+      - comparing.md
       - export.md
       - extending.md
       - devices.md
@@ -80,6 +81,7 @@ nav:
       - benchmarks/results/regret.md
       - benchmarks/results/catalogue.md
       - benchmarks/results/calibration.md
+      - benchmarks/results/paired.md
       - benchmarks/results/logs.md
       - benchmarks/results/restarts.md
   - Project:

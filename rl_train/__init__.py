@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from rl_train.components.optimizers import Adam, RMSProp
     from rl_train.components.schedules import Linear, Share
     from rl_train.datasets.episode_dataset import EpisodeDataset
+    from rl_train.evaluate.public import evaluate, record
     from rl_train.export.policy import load_policy
     from rl_train.interfaces import (
         Agent,
@@ -70,6 +71,7 @@ _NAMES = {
     "components.optimizers": "Adam RMSProp",
     "components.schedules": "Linear Share",
     "datasets.episode_dataset": "EpisodeDataset",
+    "evaluate": "record",
     "export.policy": "load_policy",
     "interfaces": "Agent Bandit Batch Decision Draw HostEnv NeuralAgent TensorEnv "
     "Transition Update VectorEnv",
@@ -84,10 +86,12 @@ _NAMES = {
     "vector.worker_envs": "Workers",
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
-__all__ = ["TrainingError", "UserError", *_HOMES]
+__all__ = ["TrainingError", "UserError", "evaluate", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "evaluate":  # A package that can be called.
+        return importlib.import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

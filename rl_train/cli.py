@@ -21,7 +21,7 @@ from rl_train.errors import (
 )
 from rl_train.version import VERSION
 
-COMMANDS = ("run", "study", "report", "export", "logged")
+COMMANDS = ("run", "study", "report", "export", "logged", "evaluate")
 DONE, FAILED, BAD_INPUT = 0, 1, 2
 
 

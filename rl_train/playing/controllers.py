@@ -151,9 +151,12 @@ class _Function(Controller):
 
     plays_side_by_side = False
 
+    @functools.cached_property
+    def _streams(self) -> global_random.Streams:
+        """Noise that it draws must repeat, and must not shift what the environment draws."""
+        return global_random.Streams()
+
     def start(self, seed: int) -> None:
-        # Noise that it draws must repeat, and must not shift what the environment draws.
-        self._streams = global_random.Streams()
         self._streams.seed(seed)
         if callable(reset := getattr(self.policy, "reset", None)):
             with self._blamed():

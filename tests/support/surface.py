@@ -14,7 +14,7 @@ import rl_train  # isort: skip  (sets TensorFlow's environment variables)
 from gin import config as gin_config
 
 MODULES = ("rl_train", "rl_train.agents", "rl_train.envs", "rl_train.serving")
-COMMANDS = ("run", "study", "report", "export", "logged")
+COMMANDS = ("run", "study", "report", "export", "logged", "evaluate")
 
 
 def arguments_of(function):
