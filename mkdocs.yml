@@ -38,6 +38,7 @@ nav:
   - Home: index.md
   - Start:
       - tutorial.md
+      - controller.md
       - migrating.md
       - glossary.md
   - Training:
@@ -79,7 +80,9 @@ nav:
       - benchmarks/results/ppo.md
       - benchmarks/results/deep.md
       - benchmarks/results/regret.md
+      - benchmarks/results/offline.md
       - benchmarks/results/catalogue.md
+      - benchmarks/results/exploration.md
       - benchmarks/results/calibration.md
       - benchmarks/results/paired.md
       - benchmarks/results/logs.md

@@ -104,6 +104,19 @@ class Task:
         return total / episodes
 
 
+def batched_return(env_id, policy, episodes=100):
+    """On the episodes of `mean_return`, for a policy that takes a batch of observations."""
+    envs, total = [gymnasium.make(env_id) for _ in range(episodes)], 0.0
+    open_ = {env: env.reset(seed=seed)[0] for seed, env in enumerate(envs)}
+    while open_:
+        for env, action in zip(list(open_), policy(np.array(list(open_.values()))), strict=True):
+            open_[env], reward, *ends, _ = env.step(action)
+            total += reward
+            if any(ends):
+                del open_[env]
+    return total / episodes
+
+
 TASKS = {
     "Pendulum": Task("Pendulum-v1", swing_up, 0.15, 100, -142),
     "Boiler": Task("Boiler-v0", sluggish_burner, 0.1, 70, -9.33),

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import itertools
 import math
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,7 +52,8 @@ class Recording(Env):
 
     def __post_init__(self) -> None:
         digest = hashlib.sha256(self.digests.tobytes() + self.has_next.tobytes())
-        digest.update(self.action.tobytes())
+        for column in (self.action, self.reward + 0, self.terminated):
+            digest.update(column.tobytes())
         names = self.table_encoder.feature_names if self.table_encoder else []
         digest.update("\0".join(map(name_key, names)).encode())
         self.fingerprint = digest.hexdigest()
@@ -73,15 +75,18 @@ class Recording(Env):
 
     @functools.cached_property
     def digests(self) -> np.ndarray:
-        """A uint64 for each episode, which it keeps in a longer log or in another order."""
+        """A uint64 for each episode, which it keeps in a longer log, in another order, or with
+        other rewards. Equal episodes are numbered, so that some of them can be held out.
+        """
         if self.table_arm_names:
             action = np.array(self.table_arm_names, object)[self.action]
         else:  # Without the last bits, which clipping to this log's bounds may have changed.
             action = ((self.action.astype(np.float32) + 0).view(np.uint32) + 2**7) >> 8
-        leaves = [*tf.nest.flatten(self.observation), action, self.reward, self.terminated]
-        rows = np.hstack(list(map(_row_bytes, leaves)))
+        rows = np.hstack(list(map(_row_bytes, [*tf.nest.flatten(self.observation), action])))
         data, edges = rows.reshape(-1).data, (self.starts * rows.shape[1]).tolist()
         found = [_digest(data[start:stop]) for start, stop in itertools.pairwise(edges)]
+        copies: defaultdict[bytes, itertools.count] = defaultdict(itertools.count)
+        found = [_digest(each + next(copies[each]).to_bytes(8)) for each in found]
         return np.frombuffer(b"".join(found), "<u8")
 
     @functools.cached_property

@@ -50,16 +50,12 @@ def compare(
 
 
 def _has_learnt(policy: Any, log: Recording) -> np.ndarray:
-    """For each episode. It may have read the same table with fewer columns, or without its ends."""
+    """For each episode. It may have read the same table with fewer columns."""
     if not len(learnt := getattr(policy, "_learnt_episodes", ())):
         return np.zeros(len(log.digests), bool)
     encoder, seen = log.table_encoder and policy._signature.encoder, log.observation
     seen = {each.name: seen[each.name] for each in encoder.columns} if encoder else seen
-    readings = [
-        dataclasses.replace(log, observation=seen, terminated=ends).digests
-        for ends in (log.terminated, np.zeros_like(log.terminated))
-    ]
-    return np.logical_or(*np.isin(readings, learnt))
+    return np.isin(dataclasses.replace(log, observation=seen).digests, learnt)
 
 
 def _judge(controller: Controller, log: Recording, actions: np.ndarray, seed: int) -> Result:

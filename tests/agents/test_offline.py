@@ -55,7 +55,7 @@ def test_iql_finds_a_delayed_gain_that_cloning_does_not(agent, unit, chosen):
     policy = learnt(agent, savings(unit=unit))
     assert policy.arms[policy({"purse": "new"})] == policy.arms[policy(["new"])] == chosen
     assert policy.arms[policy({"purse": "full"})] == "spend"  # Nothing else was tried there.
-    assert len(policy._learnt_episodes) > 0
+    assert len(set(policy._learnt_episodes)) == 480  # Though only two of the 600 differ.
 
 
 @pytest.mark.usefixtures("without_compiling")
