@@ -9,7 +9,7 @@ from rl_train.datasets.recording import Recording
 from rl_train.evaluate import q_regression, q_support
 from rl_train.evaluate.q_steps import Steps, sample_steps
 
-_FITS = ((1, 0.03), (1, 0.3), (3, 0.003), (3, 0.03), (8, 0.001))
+_FITS = ((1, 0.3), (1, 0.03), (3, 0.003), (3, 0.03), (8, 0.001))
 """The kernel's width and the ridge of each."""
 
 _MOST_STEPS, _MOST_FOR_NOISE = 100_000, 10_000
@@ -70,23 +70,24 @@ def judge(recording: Recording, actions: np.ndarray, judged: np.ndarray, seed: i
 
     in_time = _in_time(recording)
     settings = _FITS[:2] if steps.is_table else _FITS  # In a table only the ridge matters.
-    fits = [q_regression.fit(steps, in_time, *each, random) for each in settings]
+    fits, emphasis = [], np.ones(len(steps.state))
+    for each in settings:  # Each looks more closely where those before it found the policy.
+        fits.append(q_regression.fit(steps, in_time, emphasis, *each, random))
+        visits = np.median([new.visits for new, _ in fits], axis=0).clip(0)
+        emphasis = 1 + visits.sum(1) / visits.sum(1).mean()
+        emphasis /= emphasis.mean()
     # The logger's worth is fitted too, so that the bias and the luck that both have cancel.
     gains = np.array([new.value - old.value for new, old in fits])
     influences = np.array([new.influence - old.influence for new, old in fits])
     variances = (influences**2).sum(1) * count / (count - 1)
-    weights = 1 / (variances + np.median(variances) + 1e-100)
+    variances += np.array([new.misfit**2 / 2 for new, _ in fits])
+    weights = 1 / (variances + variances.min() / 2 + 1e-100)
     weights /= weights.sum()
-    visits = np.median([new.visits for new, _ in fits], axis=0).clip(0)
     if obstacle := _departure(steps, visits, seed):
         return Estimate(obstacle=obstacle)
     difference = weights @ gains
-    approximation = (
-        weights @ (gains - difference) ** 2
-        + weights @ [new.misfit**2 for new, _ in fits] / 2
-        + (weights @ [old.value for _, old in fits] - returns[steps.episodes].mean()) ** 2
-    )
-    variance = weights @ variances + approximation
+    own_miss = weights @ [old.value for _, old in fits] - returns[steps.episodes].mean()
+    variance = weights @ (variances + (gains - difference) ** 2) + own_miss**2
     if variance > max(returns.std(), abs(difference)) ** 2 / 4:
         return Estimate(
             obstacle="The log has too few steps like those that it would take: the estimate's "
@@ -95,7 +96,7 @@ def judge(recording: Recording, actions: np.ndarray, judged: np.ndarray, seed: i
     shared = luck[steps.episodes] @ (weights @ influences)
     return Estimate(
         value=float(returns.mean() + difference),
-        error=math.sqrt(max(variance + 2 * shared + luck @ luck, approximation)),
+        error=math.sqrt(max(variance + 2 * shared + luck @ luck, variance / 4)),
         difference=float(difference),
         difference_error=math.sqrt(variance),
         count=count,

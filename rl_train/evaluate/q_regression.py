@@ -30,25 +30,27 @@ class Worth:
 
 
 def fit(
-    steps: Steps, in_time: np.ndarray, width: float, ridge: float, random: np.random.Generator
+    steps: Steps, in_time: np.ndarray, emphasis: np.ndarray, width: float, ridge: float, random: np.random.Generator
 ) -> tuple[Worth, Worth]:
     """The policy's worth and the logger's.
 
     `in_time` is the chance that the time limit allows each step, and `width` is the kernel's.
+    `emphasis` is each step's weight in the fit, which depends on its state alone and averages 1.
     """
-    regression = _Regression(steps, *_basis(steps, width, random), ridge)
+    regression = _Regression(steps, emphasis, *_basis(steps, emphasis, width, random), ridge)
     return regression.worth(steps.chosen, in_time), regression.worth(steps.logged, in_time)
 
 
 def _basis(
-    steps: Steps, width: float, random: np.random.Generator
+    steps: Steps, emphasis: np.ndarray, width: float, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Nyström features of a Matérn kernel, and the squared norm of each under that kernel.
 
     They are orthonormal over the steps, and the smoothest come first, after the constant 1.
     """
     states = steps.states
-    centres = np.unique(steps.state if steps.is_table else random.choice(steps.state, _CENTRES))
+    share = np.bincount(steps.state, emphasis, len(states)) / emphasis.sum()
+    centres = np.unique(steps.state if steps.is_table else random.choice(len(states), _CENTRES, p=share))
     distance = euclidean_distances(states, states[centres]) * np.float32(3**0.5 / width)
     kernel = ((1 + distance) * np.exp(-distance)).astype(float)
     if steps.is_table:  # States that come up again and again need not be like their neighbours.
@@ -56,7 +58,6 @@ def _basis(
     values, vectors = np.linalg.eigh(kernel[centres])
     is_kept = values > 1e-7 * values[-1]
     whitening = vectors[:, is_kept] / np.sqrt(values[is_kept])
-    share = np.bincount(steps.state, minlength=len(states)) / len(steps.state)
     kernel -= share @ kernel
     values, vectors = np.linalg.eigh(whitening.T @ ((kernel.T * share) @ kernel) @ whitening)
     kept = np.flatnonzero(values > 1e-9)[::-1]
@@ -70,10 +71,11 @@ class _Regression:
     Steps that agree in the state and in both actions are one cell, with one row of features.
     """
 
-    def __init__(self, steps: Steps, basis: np.ndarray, roughness: np.ndarray, ridge: float):
-        self.steps, self.basis = steps, basis
+    def __init__(self, steps: Steps, emphasis: np.ndarray, basis: np.ndarray, roughness: np.ndarray, ridge: float):
+        self.steps, self.emphasis, self.basis = steps, emphasis, basis
         self.cell = distinct_rows(np.column_stack([steps.state, steps.logged, steps.chosen]))[1]
-        _, self.example, self.count = np.unique(self.cell, return_index=True, return_counts=True)
+        self.example = np.unique(self.cell, return_index=True)[1]
+        self.count = np.bincount(self.cell, emphasis)
         self.here = basis[steps.state[self.example]]
         self.products = self._products(steps.logged)
         features = np.hstack([self.here, *self.products])
@@ -88,17 +90,17 @@ class _Regression:
         # The last step before a cut or a gap tells of the reward alone.
         goes_on = steps.next_state >= 0
         self.has_outcome = goes_on | steps.terminated
-        known = np.bincount(self.cell, self.has_outcome)
+        known = np.bincount(self.cell, emphasis * self.has_outcome)
         of_outcomes = gram(known) + penalty
         self.inverse = np.linalg.inv(of_outcomes)
         mean = steps.reward.mean()
         self.reward = np.linalg.solve(
             of_outcomes + gram(self.count - known),
-            np.einsum("ij,i", features, np.bincount(self.cell, steps.reward - mean)),
+            np.einsum("ij,i", features, np.bincount(self.cell, emphasis * (steps.reward - mean))),
         )
         self.reward[0] += mean
         moves = sparse.csr_array(
-            (np.ones(goes_on.sum(), np.float32), (self.cell[goes_on], steps.next_state[goes_on])),
+            (np.float32(emphasis[goes_on]), (self.cell[goes_on], steps.next_state[goes_on])),
             shape=(len(known), len(basis)),
         )
         # Fitting the change keeps rounding from leaking probability at every step.
@@ -107,7 +109,7 @@ class _Regression:
         self.next = self.inverse @ (features.T @ change - penalty[:, :size])
         self.next[:size] += np.eye(size)
         leverage = np.einsum("ij,ij->i", features @ np.float32(self.inverse), features)
-        self.features, self.leverage = features, leverage.clip(0, 0.9)[self.cell]
+        self.features, self.leverage = features, (emphasis * leverage[self.cell]).clip(0, 0.9)
 
     def _products(self, actions: np.ndarray) -> list[np.ndarray]:
         """For each feature of the cells' actions, its products with the first of the state's."""
@@ -116,6 +118,7 @@ class _Regression:
         is_choice = np.array(steps.choices) > 0
         plain = (steps.spread_out(actions) - steps.spread_out(steps.logged).mean(0)) / 2
         plain = np.hstack([plain, (actions[:, ~is_choice] ** 2 - 1) / 16], dtype=np.float32)
+        plain = plain[:, :1] * 1.4 if steps.choices == [2] else plain  # The other is its opposite.
         size = max(_PRODUCTS // plain.shape[1], 1)
         # Q matters only at the policy's action, which so gets a term of its own in every state.
         apart = np.where(
@@ -127,12 +130,14 @@ class _Regression:
     def worth(self, actions: np.ndarray, in_time: np.ndarray) -> Worth:
         steps, basis = self.steps, self.basis
         size = basis.shape[1]
-        products = self.products if actions is steps.logged else self._products(actions)
+        is_logger = actions is steps.logged
+        products = self.products if is_logger else self._products(actions)
         weighted = self.here.T * np.float32(self.count / self.count.sum())
         # From Q's weights to those of V(s) = Q(s, action).
         acting = np.hstack([np.eye(size), weighted @ np.hstack(products)])
         first = basis[steps.first_state].mean(0, dtype=float)
-        move = _without_growth(acting @ self.next)
+        move = acting @ self.next
+        move = move if is_logger else _without_growth(move)
         value, ahead, visited, counted = _induct(move, acting @ self.reward, first, in_time)
 
         # Each step's weight in the value, times what the fit would have missed without that step.
@@ -142,9 +147,10 @@ class _Regression:
         surprise = (later - expected[self.cell]) * self.has_outcome[:, None]
         paid = np.einsum("ij,j", self.features, self.reward)[self.cell]
         surprise = surprise + np.outer(steps.reward - paid, counted)
-        luck = (weight[self.cell] * surprise).sum(1) / (1 - self.leverage)
+        luck = (weight[self.cell] * surprise).sum(1) * self.emphasis / (1 - self.leverage)
         starts = basis[steps.first_state] @ value
         visits = (basis @ np.float32(visited * counted / len(self.cell)))[steps.state]
+        visits = visits * self.emphasis[:, None]
         # Like steps share the fit's error, and not their noise.
         one, other = steps.twins
         shared = (visits[one].clip(0) * surprise[one] * surprise[other]).mean(0).sum()
@@ -162,7 +168,8 @@ def _without_growth(move: np.ndarray) -> np.ndarray:
     grows = np.abs(values) > 1 + 1e-9
     if not grows.any():
         return move
-    excess = values[grows] * (1 - np.abs(values[grows]) ** -2)
+    # But one that is near to a constant is the chance of going on, and only stays as it is.
+    excess = values[grows] * (1 - np.abs(values[grows]) ** (np.abs(vectors[0, grows]) ** 2 - 2))
     return move - ((vectors[:, grows] * excess) @ np.linalg.inv(vectors)[grows]).real
 
 
