@@ -79,7 +79,7 @@ def judge(recording: Recording, actions: np.ndarray, judged: np.ndarray, seed: i
     # The logger's worth is fitted too, so that the bias and the luck that both have cancel.
     gains = np.array([new.value - old.value for new, old in fits])
     influences = np.array([new.influence - old.influence for new, old in fits])
-    variances = (influences**2).sum(1) * count / (count - 1)
+    variances = (influences**2).sum(1) * count / max(count - 1, 1)
     variances += np.array([new.misfit**2 / 2 for new, _ in fits])
     weights = 1 / (variances + variances.min() / 2 + 1e-100)
     weights /= weights.sum()

@@ -30,7 +30,12 @@ class Worth:
 
 
 def fit(
-    steps: Steps, in_time: np.ndarray, emphasis: np.ndarray, width: float, ridge: float, random: np.random.Generator
+    steps: Steps,
+    in_time: np.ndarray,
+    emphasis: np.ndarray,
+    width: float,
+    ridge: float,
+    random: np.random.Generator,
 ) -> tuple[Worth, Worth]:
     """The policy's worth and the logger's.
 
@@ -50,7 +55,9 @@ def _basis(
     """
     states = steps.states
     share = np.bincount(steps.state, emphasis, len(states)) / emphasis.sum()
-    centres = np.unique(steps.state if steps.is_table else random.choice(len(states), _CENTRES, p=share))
+    centres = np.unique(
+        steps.state if steps.is_table else random.choice(len(states), _CENTRES, p=share)
+    )
     distance = euclidean_distances(states, states[centres]) * np.float32(3**0.5 / width)
     kernel = ((1 + distance) * np.exp(-distance)).astype(float)
     if steps.is_table:  # States that come up again and again need not be like their neighbours.
@@ -71,7 +78,14 @@ class _Regression:
     Steps that agree in the state and in both actions are one cell, with one row of features.
     """
 
-    def __init__(self, steps: Steps, emphasis: np.ndarray, basis: np.ndarray, roughness: np.ndarray, ridge: float):
+    def __init__(
+        self,
+        steps: Steps,
+        emphasis: np.ndarray,
+        basis: np.ndarray,
+        roughness: np.ndarray,
+        ridge: float,
+    ):
         self.steps, self.emphasis, self.basis = steps, emphasis, basis
         self.cell = distinct_rows(np.column_stack([steps.state, steps.logged, steps.chosen]))[1]
         self.example = np.unique(self.cell, return_index=True)[1]
@@ -94,10 +108,9 @@ class _Regression:
         of_outcomes = gram(known) + penalty
         self.inverse = np.linalg.inv(of_outcomes)
         mean = steps.reward.mean()
-        self.reward = np.linalg.solve(
-            of_outcomes + gram(self.count - known),
-            np.einsum("ij,i", features, np.bincount(self.cell, emphasis * (steps.reward - mean))),
-        )
+        self.inverse_of_all = np.linalg.inv(of_outcomes + gram(self.count - known))
+        paid = np.bincount(self.cell, emphasis * (steps.reward - mean))
+        self.reward = self.inverse_of_all @ np.einsum("ij,i", features, paid)
         self.reward[0] += mean
         moves = sparse.csr_array(
             (np.float32(emphasis[goes_on]), (self.cell[goes_on], steps.next_state[goes_on])),
@@ -105,10 +118,11 @@ class _Regression:
         )
         # Fitting the change keeps rounding from leaking probability at every step.
         change = moves @ basis - self.here * known[:, None].astype(np.float32)
+        change[:, 0] = -np.bincount(self.cell, emphasis * steps.terminated)
         size = basis.shape[1]
         self.next = self.inverse @ (features.T @ change - penalty[:, :size])
         self.next[:size] += np.eye(size)
-        leverage = np.einsum("ij,ij->i", features @ np.float32(self.inverse), features)
+        leverage = np.einsum("ij,ij->i", features @ np.float32(self.inverse_of_all), features)
         self.features, self.leverage = features, (emphasis * leverage[self.cell]).clip(0, 0.9)
 
     def _products(self, actions: np.ndarray) -> list[np.ndarray]:
@@ -141,13 +155,14 @@ class _Regression:
         value, ahead, visited, counted = _induct(move, acting @ self.reward, first, in_time)
 
         # Each step's weight in the value, times what the fit would have missed without that step.
-        weight = self.features @ np.float32(self.inverse @ (acting.T @ visited))
-        expected = self.features @ np.float32(self.next @ ahead)
-        later = (basis @ np.float32(ahead))[steps.next_state] * (steps.next_state >= 0)[:, None]
-        surprise = (later - expected[self.cell]) * self.has_outcome[:, None]
-        paid = np.einsum("ij,j", self.features, self.reward)[self.cell]
-        surprise = surprise + np.outer(steps.reward - paid, counted)
-        luck = (weight[self.cell] * surprise).sum(1) * self.emphasis / (1 - self.leverage)
+        on_next, on_reward = (
+            (self.features @ np.float32(inverse @ (acting.T @ visited)))[self.cell]
+            for inverse in (self.inverse, self.inverse_of_all)
+        )
+        of_next, of_reward = self._surprises(ahead, counted)
+        luck = (on_next * of_next + on_reward * of_reward).sum(1)
+        luck *= self.emphasis / (1 - self.leverage)
+        surprise = of_next + of_reward
         starts = basis[steps.first_state] @ value
         visits = (basis @ np.float32(visited * counted / len(self.cell)))[steps.state]
         visits = visits * self.emphasis[:, None]
@@ -160,6 +175,18 @@ class _Regression:
             misfit=float(np.sqrt(max(shared, 0) * len(self.cell))),
             visits=visits,
         )
+
+    def _surprises(self, ahead: np.ndarray, counted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The two parts of each step's temporal difference: [steps, periods]."""
+        steps, goes_on = self.steps, self.steps.next_state >= 0
+        # The level of V and of the rewards can be too large for float32.
+        level, shape = ahead[0], ahead[1:]
+        chance = np.einsum("ij,j", self.features, self.next[:, 0])[self.cell]
+        paid = np.einsum("ij,j", self.features, self.reward)[self.cell]
+        expected = (self.features @ np.float32(self.next[:, 1:] @ shape))[self.cell]
+        later = (self.basis[:, 1:] @ np.float32(shape))[steps.next_state] * goes_on[:, None]
+        of_next = later - expected + np.outer(goes_on - chance, level)
+        return of_next * self.has_outcome[:, None], np.outer(steps.reward - paid, counted)
 
 
 def _without_growth(move: np.ndarray) -> np.ndarray:

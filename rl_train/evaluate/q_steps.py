@@ -11,7 +11,7 @@ from sklearn.neighbors import NearestNeighbors
 from rl_train import specs
 from rl_train.datasets.recording import Recording
 
-MOST_CHOICES = 32
+_MOST_CHOICES = 32
 """An action of more whole numbers than this is taken for a quantity."""
 
 _MOST_NUMBERS = 10**8  # of observations
@@ -50,9 +50,7 @@ class Steps:
         return len(self.states) <= min(_LARGEST_TABLE, len(self.state) / 5)
 
     def spread_out(self, actions: np.ndarray) -> np.ndarray:
-        """With each choice one-hot."""
-        parts = zip(actions.T[:, :, None], self.choices, strict=True)
-        return np.hstack([part == np.arange(n) if n else part for part, n in parts], dtype=float)
+        return np.hstack(list(map(columns_of, actions.T, self.choices)), dtype=float)
 
     @functools.cached_property
     def twins(self) -> tuple[np.ndarray, np.ndarray]:
@@ -63,6 +61,12 @@ class Steps:
         return some, np.where(nearest[:, 0] == some, nearest[:, 1], nearest[:, 0])
 
 
+def columns_of(part: np.ndarray, count: int) -> np.ndarray:
+    """A quantity as one column, or a choice one-hot. Very many names share columns."""
+    part = part[:, None]
+    return 1.0 * (part % _MOST_CHOICES == np.arange(count)[:_MOST_CHOICES]) if count else part
+
+
 def sample_steps(
     recording: Recording,
     actions: np.ndarray,
@@ -71,7 +75,8 @@ def sample_steps(
     random: np.random.Generator,
 ) -> Steps:
     """From the episodes that `among` marks."""
-    most = max(min(most, _MOST_NUMBERS // specs.flat_size(recording.observation_spec)), _STRETCH)
+    most = min(most, _MOST_NUMBERS // specs.flat_size(recording.observation_spec))
+    most = max(most, 10 * _STRETCH)
     rows = np.flatnonzero(recording.is_step & among[recording.episode])
     time = rows - recording.starts[recording.episode[rows]]
     stretch = np.cumsum(time % _STRETCH == 0)
@@ -140,7 +145,7 @@ def _spell(
     both = np.concatenate([each[rows].reshape(count, -1) for each in (recording.action, actions)])
     both = both.astype(float)
     is_whole = recording.action.dtype.kind in "biu"
-    if is_whole and len(distinct_rows(both[:count])[0]) <= MOST_CHOICES:
+    if is_whole and len(distinct_rows(both[:count])[0]) <= _MOST_CHOICES:
         both = distinct_rows(both)[1][:, None].astype(float)
     choices = []
     for part in both.T:
@@ -148,7 +153,7 @@ def _spell(
         if len(values) == 1:
             part[:] = np.where(np.isclose(part, values, atol=0), 0, -1)
             choices.append(1)
-        elif recording.table_arm_names or (is_whole and len(values) <= MOST_CHOICES):
+        elif recording.table_arm_names or (is_whole and len(values) <= _MOST_CHOICES):
             part[:] = np.where(np.isin(part, values), values.searchsorted(part), -1)
             choices.append(len(values))
         else:

@@ -4,7 +4,7 @@ import numpy as np
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import Ridge
 
-from rl_train.evaluate.q_steps import Steps
+from rl_train.evaluate.q_steps import Steps, columns_of
 
 _TREES, _LEAF = 16, 30
 
@@ -22,7 +22,7 @@ def follows_a_rule(steps: Steps, seed: int) -> np.ndarray:
     for part, count in zip(steps.logged.T, steps.choices, strict=True):
         is_free = np.ones(len(part), bool) if count else (part.min() < part) & (part < part.max())
         is_free |= is_free.mean() < 0.1
-        target = np.eye(count)[part.astype(int)] if count else part[:, None]
+        target = columns_of(part, count)
         line = Ridge(1e-6).fit(known[is_free], target[is_free]).predict(known)
         inputs = np.column_stack([known, line])
         forest = ExtraTreesRegressor(
@@ -31,7 +31,7 @@ def follows_a_rule(steps: Steps, seed: int) -> np.ndarray:
         guess = forest.fit(inputs[~is_test], target[~is_test].squeeze()).predict(inputs[is_test])
         guess = guess.reshape(len(guess), -1)
         if count:
-            is_wrong = guess.argmax(1) != part[is_test]
+            is_wrong = guess.argmax(1) != target[is_test].argmax(1)
             sure = guess.max(1)
             # Trees miss a rule only near its borders, and noise strikes where they are sure too.
             wrong, surely_wrong = is_wrong.mean(), is_wrong[sure >= np.median(sure)].mean()
@@ -51,7 +51,7 @@ def untried(steps: Steps, seed: int) -> np.ndarray:
     some = slice(None, None, -(-len(states) // 20_000))
     leaves = forest.fit(states[some], actions[some].squeeze()).apply(states).T
     misses = np.abs(forest.predict(states).reshape(actions.shape) - actions).mean(0)
-    places = np.cumsum([count or 1 for count in steps.choices]) - 1
+    places = np.cumsum([columns_of(np.zeros(1), count).size for count in steps.choices]) - 1
     is_untried = np.zeros(len(states), bool)
     for logged, chosen, count, miss in zip(
         steps.logged.T, steps.chosen.T, steps.choices, misses[places], strict=True
