@@ -1,6 +1,6 @@
 """IQL and BC from a log alone, and the head start that a log gives an agent with a simulator.
 
-    python benchmarks/offline.py iql|bc|head_start [--seeds 0 1 2]
+    python benchmarks/offline.py iql|bc|head_start [--seeds 3 4 5]
 
 The logs are those of controllers.py, and no setting is given. `bc` needs RL_TRAIN_DATA, with
 `episodes/cartpole.csv` and `episodes/pendulum.csv`. The tables go into results/offline.md.
@@ -99,7 +99,7 @@ def head_start(seeds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=["iql", "bc", "head_start"])
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[3, 4, 5])
     flags, lines = parser.parse_args(), []
     for line in globals()[flags.measure](flags.seeds):
         print(line, flush=True)

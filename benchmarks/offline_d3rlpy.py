@@ -1,7 +1,7 @@
 """d3rlpy's defaults on the logs of controllers.py, on one core. It needs an environment of its own:
 
     pip install d3rlpy==2.8.1 'gymnasium[box2d]==1.0.0' pandas scipy
-    python benchmarks/offline_d3rlpy.py [--seeds 0]
+    python benchmarks/offline_d3rlpy.py [--seeds 3]
 
 Each algorithm makes 10,000 updates on the whole log. It is given the scalers that raw units need,
 and no other setting. The table goes into results/offline.md.
@@ -47,7 +47,7 @@ def learnt(config, task, log, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[3])
     seeds = parser.parse_args().seeds
     torch.set_num_threads(1)
     lines = [f"| Task | d3rlpy, {len(seeds)} seed(s) | Return | Of the way | CPU s |"]

@@ -15,6 +15,7 @@ from rl_train.specs import Nest, Variables
 NEVER = -1e9
 """The score of an action that is not to be played. It is finite, so that it can be multiplied."""
 _LEAST_LOG_STD = -6.0
+_WIDEST = 0.25  # above the log of the deviation over all observations
 
 
 class Behaviour(ABC):
@@ -75,11 +76,21 @@ class GaussianBehaviour(Behaviour):
     def __init__(self, architecture: Architecture, spec: Nest, actions: RealActions) -> None:
         self.actions = actions
         self.network = architecture.build(spec, 2 * actions.size)
-        self.variables = self.network.variables
+        # The deviation over all observations, which is fitted with the network's weights.
+        self._overall = tf.Variable(tf.zeros([actions.size]))
+        self.variables = self.network.variables = self.network.variables | {"std": self._overall}
+
+    def initialize(self, keys: Keys) -> None:
+        super().initialize(keys)
+        self._overall.assign(tf.zeros_like(self._overall))
 
     def mean_and_std(self, outputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """A deviation far above the usual one is a guess about an observation that the log hardly
+        has, and so counts for less the larger it is.
+        """
         mean, log_std = tf.split(outputs, 2, axis=1)
-        return tf.clip_by_value(mean, -1.0, 1.0), tf.exp(_floored(log_std))
+        most = _floored(tf.stop_gradient(self._overall)) + _WIDEST
+        return tf.clip_by_value(mean, -1.0, 1.0), tf.exp(most - tf.abs(_floored(log_std) - most))
 
     def losses(self, outputs: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
         mean, log_std = tf.split(outputs, 2, axis=1)
@@ -88,10 +99,11 @@ class GaussianBehaviour(Behaviour):
         is_beyond = (tf.abs(unit) > 1 - 1e-6) & (mean * unit > 1)
         squares = tf.where(is_beyond, 0.0, tf.square(mean - unit))
         # The mean is fitted by least squares, or it would neglect the rows that are hard to fit.
-        log_std = _floored(log_std)
-        ratios = tf.stop_gradient(squares) * tf.exp(-2 * log_std)
-        surprise = tf.minimum(ratios, 25.0) + 25 * tf.math.log(tf.maximum(ratios / 25, 1.0))
-        spread = 0.02 * (log_std - _LEAST_LOG_STD + surprise / 2)
+        spread = 0.0
+        for each in (_floored(log_std), _floored(self._overall.value())):
+            ratios = tf.stop_gradient(squares) * tf.exp(-2 * each)
+            surprise = tf.minimum(ratios, 25.0) + 25 * tf.math.log(tf.maximum(ratios / 25, 1.0))
+            spread += 0.02 * (each - _LEAST_LOG_STD + surprise / 2)
         return tf.reduce_mean(squares + spread, axis=1)
 
     def likeliest(self, observation: Nest, mask: tf.Tensor | None) -> tf.Tensor:
