@@ -1,6 +1,7 @@
 """Reads a table that has a row for each step."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from rl_train.datasets.columns import (
 from rl_train.datasets.recording import Recording, require_memory
 from rl_train.errors import UserError
 from rl_train.tables import cells, sizes
-from rl_train.tables.encoder import CategoryColumn, Column, Encoder
+from rl_train.tables.encoder import CategoryColumn, Column, Encoder, NumberColumn
 from rl_train.tables.reader import Table
 
 
@@ -46,7 +47,8 @@ def read(sources: Sequence[Any], given: Columns, discrete: bool | None) -> Recor
             f"names a column whose value an episode's rows share."
         )
     observation, has_next = _observation(table, columns, steps, order.clocks + _indexes(sources))
-    encoder = Encoder([_fit(name, values) for name, values in observation.items()])
+    kinds = table.fit_encoder(observation, columns.categorical or ()).columns
+    encoder = Encoder(list(map(_fit, kinds, observation.values())))
 
     action = action[steps.rows[steps.is_step]]
     if arms and discrete is False:
@@ -158,11 +160,16 @@ def _categories(texts: list[str]) -> tuple[list[str], np.ndarray]:
     return [cells.MISSING if t in cells.PRINTED_GAPS else cells.category(t) for t in texts], places
 
 
-def _fit(name: str, values: np.ndarray) -> Column:
+def _fit(column: Column, values: np.ndarray) -> Column:
     """Again, since the table's sums depend on the order of the file's rows in their last bits."""
-    if values.dtype == object:
-        return CategoryColumn(name, tuple(sorted(set(values))))
-    return Encoder.for_numbers([name], values[:, None]).columns[0]
+    if isinstance(column, CategoryColumn):
+        categories = {tag for value in set(values) for tag in column.tags(value)}
+        return replace(column, categories=tuple(sorted(categories)))
+    if column.unit:
+        return column
+    (again,) = Encoder.for_numbers([column.name], values[:, None]).columns
+    assert isinstance(again, NumberColumn)
+    return replace(again, bounds=column.bounds)
 
 
 def _agree(one: np.ndarray, other: np.ndarray) -> np.ndarray:

@@ -112,7 +112,8 @@ class DatasetBandit(Bandit):
         if label not in map(table.find, self.categorical):
             advice = f" If they do differ, add {label!r} to DatasetBandit.categorical."
             table.check_spellings(label, advice)
-        encoder = table.fit_encoder(columns, self.categorical)
+        # A stored run may have such columns as categories, and gives its encoder only later.
+        encoder = table.fit_encoder(columns, self.categorical, lenient=True)
         return encoder, table.encode, labels
 
     def _read_digits(self) -> _Rows:

@@ -225,12 +225,12 @@ def spellings(column: CategoryColumn) -> dict[str, int]:
 
 
 def _position(column: CategoryColumn, text: str) -> int:
-    return column._positions.get(column.spelling(text), UNSEEN)
+    return column.positions.get(column.spelling(text), UNSEEN)
 
 
 def _codes(column: CategoryColumn, texts: tf.Tensor) -> tf.Tensor:
     """From strings [B] to the code of each of their tags, [B, tags]."""
-    has_tags = column._has_tags
+    has_tags = column.has_tags
     tags = tf.strings.split(texts, cells.TAG_MARK).to_tensor("") if has_tags else texts[:, None]
     tags = tf.strings.regex_replace(tf.strings.strip(tags), r"^(-?\d+)\.0*$", r"\1")
     lower = tf.strings.lower(tags)

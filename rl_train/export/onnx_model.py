@@ -150,7 +150,7 @@ def _codes(column: CategoryColumn, name: str, result: str) -> list[onnx.NodeProt
     known, one = spellings(column), np.array([1])
     # A batch of only blanks would split into nothing, so a row goes before it for a while.
     texts = add("Concat", np.array(["."], object), name, axis=0)
-    has_tags = column._has_tags
+    has_tags = column.has_tags
     tags = (
         add("StringSplit", texts, delimiter=TAG_MARK) if has_tags else add("Unsqueeze", texts, one)
     )

@@ -117,7 +117,7 @@ class ArmTable:
         count = self.table.num_rows
         if count < _MIN_TITLES or self.table.count_distinct(name) < count:
             return False
-        if is_text := features.is_plain_text(self.table, name):
+        if is_text := self.table.holds_plain_text(name):
             warn(
                 f"{self.table.path}, column {name!r}: each arm has a value of its own, like a "
                 f"title, so it is left out. --ignore={name} does so without this warning."

@@ -26,7 +26,7 @@ def columns(log: Log, names: Iterable[str]) -> list[str]:
         arms = np.array(table.texts(log.roles["action"], _SAMPLE))[is_known]
         values, alike = np.unique(texts[is_known], return_inverse=True)[1], _ALIKE_TEXTS
         if is_number := table.holds_numbers(name):
-            numbers = table.values(table.fit_encoder([name]), _SAMPLE)[table.find(name)]
+            numbers = table.numbers(name, _SAMPLE, allow_gaps=True)
             values, alike = np.unique(numbers[is_known], return_inverse=True)[1], _ALIKE_NUMBERS
         order = arms.argsort(kind="stable")
         same = np.diff(values[order])[arms[order][1:] == arms[order][:-1]]

@@ -16,9 +16,8 @@ from rl_train.errors import UserError, did_you_mean
 from rl_train.tables import cells, times
 
 FORMAT_VERSION = 2
-"""Version 1 is the same without `unit` and `bounds`, and is written where neither is needed."""
+"""Version 1 is the same without `unit` and `bounds`."""
 
-_OF_TIMES = {"unit", "bounds"}
 _PANDAS_GAPS = ("<NA>", "NaT")
 
 
@@ -100,7 +99,7 @@ class CategoryColumn:
         return [f"{self.name}={c}" if c else f"{self.name} is missing" for c in self.categories]
 
     @cached_property
-    def _positions(self) -> dict[str, int]:
+    def positions(self) -> dict[str, int]:
         return {category: position for position, category in enumerate(self.categories)}
 
     @cached_property
@@ -109,21 +108,21 @@ class CategoryColumn:
         return {key: category for key, category in found.items() if key is not None}
 
     @cached_property
-    def _has_tags(self) -> bool:
+    def has_tags(self) -> bool:
         return not any(cells.TAG_MARK in category for category in self.categories)
 
     def spelling(self, value: object) -> str:
         """The category that the value stands for, as it was fitted if it was."""
-        if type(value) is str and value in self._positions:
+        if type(value) is str and value in self.positions:
             return value
         if isinstance(value, (list, tuple, set)):
             value = cells.TAG_MARK.join(map(self.spelling, value))
         plain = cells.plain(value)
         # A table may have held such a value as Python prints it, like `Plan.PRO`.
         printed = None if plain is value else str(value)
-        if printed in self._positions and (isinstance(value, enum.Enum) or printed in _PANDAS_GAPS):
+        if printed in self.positions and (isinstance(value, enum.Enum) or printed in _PANDAS_GAPS):
             return str(value)
-        if (text := cells.category(plain)) in self._positions:
+        if (text := cells.category(plain)) in self.positions:
             return text
         text = cells.MISSING if text in cells.PRINTED_GAPS else text
         return self._by_meaning.get(cells.meaning(text, isinstance(plain, str)), text)
@@ -131,7 +130,7 @@ class CategoryColumn:
     def tags(self, value: object) -> list[str]:
         """The spelling of each category that the value has, fitted or not."""
         text = self.spelling(value)
-        if cells.TAG_MARK not in text or not self._has_tags:
+        if cells.TAG_MARK not in text or not self.has_tags:
             return [text]
         parts = filter(str.strip, text.split(cells.TAG_MARK))
         return list(dict.fromkeys(map(self.spelling, parts))) or [self.spelling(None)]
@@ -140,7 +139,7 @@ class CategoryColumn:
         """How often each category that was not fitted comes up, given how often each value does."""
         found: Counter[str] = Counter()
         for value, count in counts.items():
-            found.update({tag: count for tag in self.tags(value) if tag not in self._positions})
+            found.update({tag: count for tag in self.tags(value) if tag not in self.positions})
         return found
 
     def write(self, values: Any, out: np.ndarray) -> int:
@@ -149,7 +148,7 @@ class CategoryColumn:
         marks = np.zeros((len(values), len(self.categories) + 1), bool)
         for row, value in enumerate(values):
             for tag in self.tags(value):
-                marks[row, self._positions.get(tag, -1)] = True
+                marks[row, self.positions.get(tag, -1)] = True
         rows, positions = np.divmod(np.flatnonzero(marks[places]), marks.shape[1])
         is_known = positions < len(self.categories)
         out[rows[is_known], positions[is_known]] = 1.0
@@ -246,7 +245,7 @@ class Encoder:
             if deviation and type(value) is float and math.isfinite(value):
                 entries[start] = (value - mean) / deviation
             elif isinstance(column, CategoryColumn):
-                positions, is_known = column._positions, True
+                positions, is_known = column.positions, True
                 for tag in (
                     (value,) if type(value) is str and value in positions else column.tags(value)
                 ):
@@ -277,12 +276,10 @@ class Encoder:
 
     def to_json(self) -> str:
         columns = [
-            {"kind": "number" if isinstance(column, NumberColumn) else "category"}
-            | {key: value for key, value in asdict(column).items() if value or key not in _OF_TIMES}
+            {"kind": "number" if isinstance(column, NumberColumn) else "category"} | asdict(column)
             for column in self.columns
         ]
-        version = FORMAT_VERSION if any(_OF_TIMES & column.keys() for column in columns) else 1
-        return json.dumps({"format_version": version, "columns": columns}, allow_nan=False)
+        return json.dumps({"format_version": FORMAT_VERSION, "columns": columns}, allow_nan=False)
 
     @classmethod
     def from_json(cls, text: str) -> "Encoder":
@@ -318,10 +315,8 @@ def _load_column(saved: dict[str, Any]) -> Column:
     mean, deviation = float(saved["mean"]), float(saved["deviation"])
     if saved["kind"] != "number" or not math.isfinite(mean) or not 0 <= deviation < math.inf:
         raise ValueError(saved)
-    column = NumberColumn(saved["name"], mean, deviation, bool(saved["has_gaps"]))
-    return replace(
-        column, unit=saved.get("unit", ""), bounds=tuple(saved.get("bounds", ())) or None
-    )
+    unit, bounds = saved.get("unit", ""), tuple(saved.get("bounds") or ()) or None
+    return NumberColumn(saved["name"], mean, deviation, bool(saved["has_gaps"]), unit, bounds)
 
 
 def _by_name(names: Sequence[str], matrix: np.ndarray) -> dict[str, np.ndarray]:

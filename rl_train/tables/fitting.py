@@ -4,7 +4,7 @@ import duckdb
 import numpy as np
 
 from rl_train.errors import UserError
-from rl_train.tables import cells
+from rl_train.tables import cells, time_order
 from rl_train.tables.cells import category, likeness_key
 from rl_train.tables.encoder import CategoryColumn, NumberColumn
 from rl_train.tables.source import CellSource
@@ -17,8 +17,9 @@ _ID_SHARE, _ID_MIN_ROWS = 0.9, 50
 def number_column(source: CellSource, index: int, value: str) -> NumberColumn:
     """`value` is SQL for the column's numbers."""
     try:
-        mean, deviation, known = source.one(
-            f"SELECT avg(x), stddev_pop(x), count(x) FROM (SELECT {value} AS x FROM cells)"
+        mean, deviation, known, least, greatest = source.one(
+            f"SELECT avg(x), stddev_pop(x), count(x), min(x), max(x) "
+            f"FROM (SELECT {value} AS x FROM cells)"
         )
     except duckdb.OutOfRangeException:
         mean = deviation = np.inf
@@ -27,7 +28,10 @@ def number_column(source: CellSource, index: int, value: str) -> NumberColumn:
             f"SELECT rowid, c{index} FROM cells ORDER BY abs({value}) DESC, rowid LIMIT 1"
         )
         raise UserError(f"{source.place(row, index)}: {text!r} is too large to standardise.")
-    return NumberColumn(source.names[index], mean, deviation, known < source.num_rows)
+    name = source.names[index]
+    is_date = mean > time_order.SMALLEST_SERIAL and time_order.counts_time(name, least, greatest)
+    bounds = (least, greatest) if is_date else None
+    return NumberColumn(name, mean, deviation, known < source.num_rows, bounds=bounds)
 
 
 def category_column(source: CellSource, index: int, is_declared: bool) -> CategoryColumn:
@@ -47,7 +51,8 @@ def category_column(source: CellSource, index: int, is_declared: bool) -> Catego
     if not is_declared:
         check_spellings(source, index, " If they do differ, list the column as categorical.")
     (texts,) = source.one(f"SELECT list(DISTINCT c{index}) FROM cells")
-    return CategoryColumn(name, tuple(sorted({cells.category(text) for text in texts})))
+    found = {cells.MISSING if text in cells.PRINTED_GAPS else category(text) for text in texts}
+    return CategoryColumn(name, tuple(sorted(found)))
 
 
 def check_spellings(source: CellSource, column: int, advice: str = "") -> None:

@@ -1,5 +1,6 @@
 """CSV, TSV, Parquet or JSON Lines files, or data frames, as labels, numbers and features."""
 
+import contextlib
 import functools
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
@@ -10,7 +11,7 @@ import numpy as np
 
 from rl_train.errors import UserError, did_you_mean
 from rl_train.runtime import memory
-from rl_train.tables import cells, fitting, frames, time_order
+from rl_train.tables import cells, fitting, frames, time_order, times_and_tags
 from rl_train.tables.encoder import Column, Encoder, NumberColumn
 from rl_train.tables.numeric import (
     has_words,
@@ -95,6 +96,11 @@ class Table:
 
     def holds_numbers(self, column: str) -> bool:
         return self._holds_numbers(self._index(column))
+
+    def holds_plain_text(self, column: str) -> bool:
+        """Whether it holds neither numbers, dates, durations nor tags."""
+        index = self._index(column)
+        return not (self._holds_numbers(index) or times_and_tags.fit(self._source, index))
 
     def find(self, name: str) -> str:
         """The column that `name` means, ignoring case and surrounding spaces."""
@@ -210,15 +216,15 @@ class Table:
         query = f"SELECT {text}, count({rows}) FROM cells GROUP BY {text} ORDER BY min(rowid)"
         return Counter(dict(self._source.rows(query)))
 
-    def has_words(self, column: str, in_exports: bool = False) -> bool:
-        """Whether any cell is neither a plain number nor a gap."""
-        where = self._source.among(self._source.exports) if in_exports else "true"
+    def has_exported_words(self, column: str) -> bool:
+        """Whether any cell of a server's exports is neither a plain number nor a gap."""
+        where = self._source.among(self._source.exports)
         return has_words(self._source, self._index(column), where)
 
-    def summary(self, column: str) -> tuple[int, float, float]:
-        """How many of a number column's cells are gaps, and the least and greatest of the rest."""
-        numbers = f"SELECT {self._numbers(self._index(column))} AS x FROM cells"
-        return self._source.one(f"SELECT count(*) - count(x), min(x), max(x) FROM ({numbers})")
+    def count_gaps(self, column: str) -> int:
+        """In a column of numbers."""
+        numbers = self._numbers(self._index(column))
+        return self._source.one(f"SELECT count(*) - count({numbers}) FROM cells")[0]
 
     def numbers(self, column: str, rows: slice = _ALL_ROWS, allow_gaps: bool = False) -> np.ndarray:
         """A column of rewards or the like as float64, unscaled. A gap is refused, or else NaN.
@@ -241,13 +247,18 @@ class Table:
             self._special_readings[index] = percent
         return self.numbers(column, rows)
 
-    def fit_encoder(self, columns: Iterable[str], categorical: Iterable[str] = ()) -> Encoder:
-        """Fits on `columns`. Those in `categorical` are categories even if they hold numbers."""
+    def fit_encoder(
+        self, columns: Iterable[str], categorical: Iterable[str] = (), lenient: bool = False
+    ) -> Encoder:
+        """Fits on `columns`. Those in `categorical` are plain categories, whatever they hold.
+
+        With `lenient`, so are dates and tags that cannot be read as such.
+        """
         forced = {self._index(name) for name in categorical}
         indexes = dict.fromkeys(self._index(name) for name in columns)
         if not indexes:
             raise UserError(f"{self.path} has no feature columns.")
-        return Encoder([self._fit(index, index in forced) for index in indexes])
+        return Encoder([self._fit(index, index in forced, lenient) for index in indexes])
 
     def encode(
         self, encoder: Encoder, rows: slice = _ALL_ROWS, unseen: Counter[str] | None = None
@@ -335,7 +346,10 @@ class Table:
             arrays += self._source.rows(query, as_arrays=True)
         return [np.ma.filled(array, np.nan) for array in arrays]
 
-    def _fit(self, index: int, categorical: bool) -> Column:
+    def _fit(self, index: int, categorical: bool, lenient: bool) -> Column:
+        with contextlib.suppress(*[UserError] * lenient):
+            if not categorical and (column := times_and_tags.fit(self._source, index)):
+                return column
         if categorical or not holds_numbers(self._source, index):
             return fitting.category_column(self._source, index, is_declared=categorical)
         value = self._numbers(index, " If the column holds categories, list it as categorical.")

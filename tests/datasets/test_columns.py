@@ -41,3 +41,10 @@ def test_a_next_observation_shows_where_rows_do_not_follow():
     assert shape(read(frame.drop(3))) == ">>|>>>|"
     with pytest.raises(UserError, match="is not the next row's 'x'"):
         read(frame[::-1])
+
+
+def test_tags_and_durations_are_read_as_such():
+    frame = log().assign(on=["fan|pump", "fan"] * 6, idle=pd.to_timedelta([1, 3] * 6, unit="h"))
+    recording = read(frame, observation=["on", "idle"])
+    assert recording.table_encoder.feature_names == ["on=fan", "on=pump", "idle"]
+    assert recording.seen[:2].tolist() == [[1, 1, -1], [1, 0, 1]]

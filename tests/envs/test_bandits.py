@@ -117,6 +117,14 @@ def test_copies_of_a_row_come_last_and_rows_that_are_equal_by_chance_are_no_copi
     assert table(coarse, coarse[:, 0]).rows_before_repeat == 200
 
 
+def test_tags_and_dates_are_read_as_such_and_unclear_dates_stay_categories(tmp_path):
+    days = [f"{1 + n % 4:02}/{1 + n // 4:02}/2026" for n in range(16)]
+    rows = (f"x|{'yz'[n % 2]},2026-01-{n + 10},{day},{n % 2}" for n, day in enumerate(days))
+    (tmp_path / "t.csv").write_text("\n".join(["tags,joined,day,y", *rows]))
+    columns = DatasetBandit("t.csv", "y").table_encoder.columns
+    assert [len(column.feature_names) for column in columns] == [3, 1, 16]
+
+
 COSTS = {"pass": 0, "eat": {"a": 5, "b": [5, -35], "c": [1, 2, 6]}}
 
 

@@ -32,8 +32,10 @@ def test_rows_encode_to_the_same_features():
 
 
 def test_saved_format_is_stable():
-    assert ENCODER.to_json() == SAVED
-    assert Encoder.from_json(SAVED).encode(RAW).tolist() == FEATURES
+    today = SAVED.replace(": 1,", ": 2,").replace("true", 'true, "unit": "", "bounds": null')
+    assert ENCODER.to_json() == today
+    for text in (SAVED, today):
+        assert Encoder.from_json(text).encode(RAW).tolist() == FEATURES
 
 
 @pytest.mark.parametrize(

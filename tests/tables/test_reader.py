@@ -35,7 +35,7 @@ def test_missing_label_is_refused(column_of, values):
 
 
 @pytest.mark.parametrize(
-    "values", [("n", "y"), ("f", "t"), ("NA", "no", "none", "null"), ("A", "a"), ("0", "hi", "lo")]
+    "values", [("n", "y"), ("f", "t"), ("NA", "no", "none"), ("A", "a"), ("0", "hi", "lo")]
 )
 def test_words_stay_what_they_are(column_of, values):
     table = column_of(*values)
