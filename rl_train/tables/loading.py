@@ -46,6 +46,7 @@ class LoadedFile:
     ) -> None:
         """A file with every key of `export_names` is a server's, and takes the values as names."""
         self._export_names, self.is_export = export_names, False
+        self.renamed: dict[str, str] = {}
         self.part, self.path = part, part.path
         self.one = database.one
         self._database, self._scratch, self._number_columns = database, scratch, number_columns
@@ -98,6 +99,7 @@ class LoadedFile:
         keys, new = list(map(name_key, names)), self._export_names
         self.is_export = bool(new) and new.keys() <= set(keys)
         new = {own: new[own] for own in new if self.is_export and name_key(new[own]) not in keys}
+        self.renamed = {own: name.strip() for own, name in new.items()}
         self.names = [new.get(key, name).strip() for key, name in zip(keys, names, strict=True)]
 
     def _load_parquet(self) -> None:

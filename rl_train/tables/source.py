@@ -14,7 +14,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from rl_train.errors import UserError
+from rl_train.errors import UserError, did_you_mean
 from rl_train.tables import frames, number_columns
 from rl_train.tables.cells import letters_key, name_key
 from rl_train.tables.database import Database, check_width
@@ -135,6 +135,17 @@ class CellSource:
             self._replace_cells_with("joined")
         *self._starts, self.num_rows = accumulate((f.num_rows for f in self.files), initial=0)
         self.exports = [part for part, file in enumerate(self.files) if file.is_export]
+        self._check_renamings()
+
+    def _check_renamings(self) -> None:
+        """An export's column goes by another name only to join a file that has that name."""
+        real = [n for file in self.files for n in file.names if n not in file.renamed.values()]
+        keys = set(map(name_key, real))
+        for own, name in (pair for file in self.files for pair in file.renamed.items()):
+            if name_key(name) not in keys:
+                others = [each for each in real if name_key(each) not in self._export_names]
+                hint = did_you_mean(name, others) or f" A server's export calls it {own!r}."
+                raise UserError(f"{self.path} has no column {name!r}.{hint}")
 
     @property
     def has_semicolons(self) -> bool:

@@ -130,6 +130,7 @@ def test_a_first_log_and_an_export_are_one_log(first_and_served):
 def test_rows_without_ids_or_propensities_each_count_once(first_and_served):
     flags = {"action": "offer", "reward": "clicked", "model": "again"}
     assert logged.fit(first_and_served, **flags) == {"added": 15, "skipped": 0}
+    flags |= {"action": "arm", "reward": "reward"}
     assert logged.update(first_and_served[0], **flags) == {"added": 0, "skipped": 3}
     log = Log(first_and_served, Columns("offer", "clicked", time="ts"))
     rows = log.read_all(log.fit_encoder(), log.find_arms())
@@ -143,3 +144,16 @@ def test_a_part_that_has_a_column_must_fill_it(first_and_served):
     for read, column in ((log.table.ids, "decision_id"), (log.table.chances, "propensity")):
         with pytest.raises(UserError, match=r"more\.csv, line 2.*the value is missing"):
             read(column)
+
+
+@pytest.mark.parametrize(
+    ("logs", "flags", "message"),
+    [
+        (1, {"reward": "profit"}, "no column 'profit'. A server's export calls it 'reward'"),
+        (1, {"propensity": "p"}, "no column 'p'"),
+        (2, {"action": "ofer", "reward": "clicked"}, "no column 'ofer'. Did you mean 'offer'"),
+    ],
+)
+def test_an_export_takes_no_name_that_no_other_log_has(first_and_served, logs, flags, message):
+    with pytest.raises(UserError, match=message):
+        Log(first_and_served[:logs], Columns(**{"action": "arm", "reward": "reward"} | flags))
