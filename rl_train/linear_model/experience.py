@@ -60,6 +60,8 @@ class Experience(Generic[S]):
     """None as long as every row's weight has been 1."""
     squares: np.ndarray = field(default_factory=lambda: np.zeros(0))
     """[arms]: the sum of the squared weights, if there is `weighted`."""
+    origin: float = 0.0
+    """Taken from each reward, so that a large offset does not drown their variance."""
 
     @property
     def both(self) -> list[S]:
@@ -77,6 +79,7 @@ class Experience(Generic[S]):
     ) -> None:
         """`fading` is what a half-life leaves of each row, and `weights` are from `weights_of`."""
         weights = np.ones(len(arms)) if weights is None else weights
+        rewards = rewards - self.origin
         if (weights != 1).any():
             self._begin_weighting()
         self.plain.add(inputs, arms, rewards, fading, positions, shown)
@@ -109,13 +112,15 @@ class Experience(Generic[S]):
         if factor == 1:
             return self
         weighted = None if self.weighted is None else self.weighted.scaled(factor)
-        return Experience(self.plain.scaled(factor), weighted, self.squares * factor)
+        return Experience(self.plain.scaled(factor), weighted, self.squares * factor, self.origin)
 
     def __add__(self, other: "Experience[S]") -> "Experience[S]":
         if self.weighted is None and other.weighted is None:
-            return Experience(self.plain + other.plain)
+            return Experience(self.plain + other.plain, origin=self.origin)
         weighted = self._begin_weighting() + other._begin_weighting()
-        return Experience(self.plain + other.plain, weighted, self.squares + other.squares)
+        return Experience(
+            self.plain + other.plain, weighted, self.squares + other.squares, self.origin
+        )
 
     def balanced(self) -> S:
         """The blend of both, scaled to the rows that it is worth.

@@ -1,7 +1,7 @@
 """Completes the sums of models in formats 1 and 2, and of agents that keep no more than those did.
 
-What is missing is how far the rewards scatter. Predictions do not depend on the guess that is made
-here. It only sets how much evidence an arm needs before it is trusted.
+What is missing is how far the rewards scatter. Predictions do not depend on the guesses that are
+made here. They only set how much evidence an arm needs, and which rewards are wild.
 """
 
 import numpy as np
@@ -34,3 +34,18 @@ def shared(arrays: dict[str, np.ndarray]) -> SharedSums:
     if "arm_squares" not in arrays:
         sums.arm_squares = sums.arm_weights * sums.squares[0, 0] / (sums.weight or 1)
     return sums
+
+
+def reward_limits(sums: Sums | SharedSums) -> tuple[float, float]:
+    """For a model that has not kept its extreme rewards. No earlier one can lie outside these."""
+    if isinstance(sums, SharedSums):
+        origin, total = float(sums.origin), sums.moment[-1, 0]
+        totals = np.array([[sums.squares[0, 0], total], [total, sums.weight]])
+    else:
+        origin, totals = 0.0, sums.totals.sum(axis=0)
+    if not tuning.have_varied(totals):
+        return -np.inf, np.inf
+    mean = totals[0, 1] / totals[1, 1]
+    # A model of few rows has yet to meet its larger rewards.
+    reach = np.sqrt((totals[0, 0] - mean * totals[0, 1]) * max(100 / totals[1, 1], 1))
+    return origin + mean - reach, origin + mean + reach

@@ -147,10 +147,11 @@ class Model:
             raise UserError("The model's sums are not finite: a feature or reward is too large.")
 
     def _arrays(self) -> dict[str, np.ndarray]:
+        arrays = vars(self.sums) | {"reward_origin": np.array(self.experience.origin)}
         if (weighted := self.experience.weighted) is None:
-            return vars(self.sums)
+            return arrays
         others = {_WEIGHTED + name: array for name, array in vars(weighted).items()}
-        return vars(self.sums) | others | {"weight_squares": self.experience.squares}
+        return arrays | others | {"weight_squares": self.experience.squares}
 
     def write(self, folder: Path) -> None:
         """One rename replaces the file, so a reader finds the old model or the new one."""
@@ -208,10 +209,11 @@ class Model:
 def _experience(arrays: dict[str, np.ndarray], separate: Settings | None) -> Experience:
     """`separate` are the settings of a model that has a regression for each arm."""
     squares = arrays.pop("weight_squares", np.zeros(0))
+    origin = float(arrays.pop("reward_origin", 0.0))
     names = [name for name in arrays if name.startswith(_WEIGHTED)]
     weighted = {name.removeprefix(_WEIGHTED): arrays.pop(name) for name in names}
     plain: Any = migrations.separate(arrays, separate) if separate else migrations.shared(arrays)
-    return Experience(plain, type(plain)(**weighted) if weighted else None, squares)
+    return Experience(plain, type(plain)(**weighted) if weighted else None, squares, origin)
 
 
 def check_new_arms(names: Sequence[str], arms: Sequence[str]) -> None:

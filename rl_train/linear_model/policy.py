@@ -44,6 +44,10 @@ class RewardModel(abc.ABC):
     def predict(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each arm's expected reward xᵀθ, and its width √(xᵀA⁻¹x)."""
 
+    def flattery(self, inputs: np.ndarray) -> float | np.ndarray:
+        """How much of each expected reward comes from a prior that lies above the rewards."""
+        return 0.0
+
     def scores(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each arm's expected reward, and the agent's exploration term."""
         means, widths = self.predict(inputs)
@@ -77,7 +81,7 @@ class Policy:
             raise UserError("A feature is too large for this model.")
         means, widths = self.rewards.predict(inputs)
         doubts = np.maximum(self._width_unit * widths, self._least_doubts) + self._handicaps
-        bounds = np.where(allowed, means - doubts, -np.inf)
+        bounds = np.where(allowed, means - doubts - self.rewards.flattery(inputs), -np.inf)
         spreads, leader = self.rewards.alphas * widths, bounds.argmax(-1)
         # From here on the arms are the first axis, so that a single row has only quick scalars.
         leader = leader if means.ndim == 1 else (leader, np.arange(len(means)))

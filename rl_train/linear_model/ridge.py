@@ -46,6 +46,10 @@ class Settings:
         """What is left of a row's weight after one more row."""
         return 0.5 ** (1 / self.half_life) if self.half_life else 1.0
 
+    def origin(self, rewards: np.ndarray) -> float:
+        """What to take from each reward of `Sums`. Only on 'auto' does that change no policy."""
+        return float(np.median(rewards)) if self.is_auto else 0.0
+
     def inputs(self, features: np.ndarray) -> np.ndarray:
         """The regression's inputs, from the encoder's output [B, features]."""
         if not self.intercept:
@@ -178,6 +182,7 @@ class SeparateRewards(RewardModel):
         self._root = np.linalg.inv(tuning.factor(sums.gram, self.prior_weight))
         self._flat_root = self._root.reshape(-1, self._root.shape[2]).T
         weights, unit_weights = np.moveaxis(self._root.mT @ (self._root @ moments), 2, 0)
+        self._mean, self._unit_weights = mean, None if tuned else unit_weights.T.copy()
         if tuned:
             self._level, self.noise = float(tuned.level), float(tuned.noise)
             self._weights = tuned.centred(weights, unit_weights).T.copy()
@@ -194,6 +199,12 @@ class SeparateRewards(RewardModel):
         typical = np.matvec(self._root, sums.input_sums / (rows[:, None] + 1e-300))
         shrink = np.vecdot(typical, typical)  # 1 / rows, less what the prior takes
         self.errors = shrink * np.sqrt(np.maximum(scatter, rows * self.noise**2))
+
+    def flattery(self, inputs: np.ndarray) -> float | np.ndarray:
+        """Fixed settings draw an unknown arm towards 0, which beats any known one at costs."""
+        if self._unit_weights is None:
+            return 0.0
+        return np.maximum(self._mean * (inputs.dot(self._unit_weights) - 1), 0)
 
     def predict(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         projected = inputs.dot(self._flat_root).reshape(*inputs.shape[:-1], *self._root.shape[:2])

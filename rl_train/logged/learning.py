@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from rl_train.errors import UserError, warn
+from rl_train.linear_model import migrations
 from rl_train.linear_model import model as models
 from rl_train.linear_model.catalogue import MAX_INPUTS
 from rl_train.linear_model.experience import Experience, weights_of
@@ -70,7 +71,8 @@ def _separate_model(log: Log, candidate: LinearCandidate) -> Model:
     _require_memory(len(arms), len(log.default_features()), _SEPARATE_COPIES)  # At the least.
     width = candidate.width((encoder := log.fit_encoder()).width)
     _require_memory(len(arms), width, _SEPARATE_COPIES)
-    experience = Experience(Sums.zeros(len(arms), width))
+    origin = candidate.settings.origin(_first_rewards(log))
+    experience = Experience(Sums.zeros(len(arms), width), origin=origin)
     return Model(candidate.agent, candidate.settings, arms, encoder, experience)
 
 
@@ -79,10 +81,14 @@ def _shared_model(log: Log, columns: Columns, table: ArmTable, candidate: Linear
     context, arm, count = encoder.width + 1, catalogue.encoder.width + 1, len(table.names)
     size = _SHARED_COPIES * (context * arm) ** 2 + 3 * count * (context + arm)
     memory.require(8 * size, f"A shared model of {context * arm:,} inputs for {count:,} arms")
-    origin = float(np.median(log.table.numbers(log.roles["reward"], slice(0, 1_000))))
+    origin = float(np.median(_first_rewards(log)))
     sums = SharedSums.zeros(table.table.encode(catalogue.encoder), context, origin)
     agent, settings = candidate.agent, candidate.settings
     return Model(agent, settings, table.names, encoder, Experience(sums), catalogue=catalogue)
+
+
+def _first_rewards(log: Log) -> np.ndarray:
+    return log.table.numbers(log.roles["reward"], slice(0, 1_000))
 
 
 def update(
@@ -177,8 +183,11 @@ def _grow(model: Model, log: Log) -> None:
 def _reward_limits(model: Model, log: Log, is_new: np.ndarray) -> tuple[float, float]:
     column, places = log.roles["reward"], np.flatnonzero(is_new)
     batches = [log.table.numbers(column, rows)[is_new[rows]] for rows in log.table.batches()]
+    is_partial = model.reward_range.count < model.sums.counts.sum()
     model.reward_range.include(rewards := np.concatenate(batches))
     low, high = model.reward_range.limits()
+    if is_partial and high == np.inf:
+        low, high = migrations.reward_limits(model.sums)
     for wild in np.flatnonzero((rewards < low) | (rewards > high)):
         warn(
             f"{log.table.place(int(places[wild]), column)}: {rewards[wild]:g} is far beyond the "

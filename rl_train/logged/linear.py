@@ -17,6 +17,7 @@ from rl_train.logged.policies import Candidate, Folds, LearningPolicy, TargetPol
 from rl_train.logged.rows import Rows
 
 _BATCH_SHARE = 0.2  # of the rows that a learner remembers, after which it is updated
+_FIRST_ROWS_PER_ARM, _MAX_FIRST_ROWS = 25, 500
 _MAX_CELLS = 2**23
 
 
@@ -70,7 +71,8 @@ class LinearCandidate(Candidate):
     def _no_experience(self, rows: Rows) -> Experience:
         if rows.arm_features is not None:
             return Experience(shared_model.no_sums(rows))
-        return Experience(Sums.zeros(rows.num_arms, self.width(rows.features.shape[1])))
+        sums = Sums.zeros(rows.num_arms, self.width(rows.features.shape[1]))
+        return Experience(sums, origin=self.settings.origin(rows.rewards))
 
     def _sum(self, rows: Rows, fold: np.ndarray) -> Experience:
         experience, own = self._no_experience(rows), rows[fold]
@@ -99,7 +101,7 @@ class _Served:
 
 
 class _Learning(_Served):
-    """In a replay it learns in batches, as it does in service."""
+    """In a replay it learns in batches, as it does in service, after a uniform first log."""
 
     def __init__(self, candidate: LinearCandidate, experience: Experience, floor: float) -> None:
         super().__init__(candidate, experience.plain, floor)
@@ -108,7 +110,8 @@ class _Learning(_Served):
     def learn(self, row: Rows) -> None:
         self._waiting.append(row)
         remembered = min(self._learnt, self._settings.half_life or math.inf)
-        if len(self._waiting) >= _BATCH_SHARE * remembered:
+        first = min(_FIRST_ROWS_PER_ARM * row.num_arms, _MAX_FIRST_ROWS)
+        if len(self._waiting) >= (_BATCH_SHARE * remembered if self._learnt else first):
             features, arms, rewards = (
                 np.concatenate([getattr(each, name) for each in self._waiting])
                 for name in ("features", "arms", "rewards")

@@ -208,7 +208,9 @@ class Server:
         loaded = self._loaded
         inputs = loaded.inputs(loaded.requests.read(features))
         means, spreads = loaded.policy.rewards.scores(inputs)
-        pairs = zip(means.tolist(), spreads.tolist(), strict=True)
+        pairs = zip(
+            (means + loaded.model.experience.origin).tolist(), spreads.tolist(), strict=True
+        )
         return dict(zip(loaded.arms, pairs, strict=True))
 
     def reload(self) -> None:

@@ -3,6 +3,7 @@
 It is then read by the very code that reads its file. None of those libraries is imported.
 """
 
+import functools
 import glob
 from collections.abc import Collection
 from enum import Enum
@@ -30,12 +31,9 @@ def is_frame(value: object) -> bool:
 def as_part(frame: Any, scratch: Scratch, name: Path) -> Part:
     file, text, database = scratch.new_path(), scratch.new_path(), Database(frugal=False)
     try:
-        _save(frame, name, file, database)
         # Parquet's bytes depend on its writer. This text does not, and it grows only at its end.
         with interruptible():
-            database.connection.read_parquet(glob.escape(str(file))).write_csv(
-                str(text), header=True
-            )
+            _save(frame, name, file, database).write_csv(str(text), header=True)
     except UserError:
         raise
     except Exception as error:  # Each library has its own classes.
@@ -44,24 +42,32 @@ def as_part(frame: Any, scratch: Scratch, name: Path) -> Part:
     return Part(name, file, "parquet", {}, stamp_of(file), text)
 
 
-@interruptible()
-def _save(frame: Any, name: Path, file: Path, database: Database) -> None:
+def _save(frame: Any, name: Path, file: Path, database: Database) -> Any:
+    """Returns the rows by whose text a model knows the frame. That text must never change."""
+    saved = functools.partial(database.connection.read_parquet, glob.escape(str(file)))
     if hasattr(type(frame), "lazy"):  # Polars, whose columns of nulls DuckDB cannot scan
         _check_names(name, frame.collect_schema().names())
         frame.lazy().sink_parquet(file)
-        return
+        return saved()
     if hasattr(type(frame), "iloc"):
         relation = database.connection.from_df(_plain(frame, name))
     else:
         _check_names(name, frame.schema.names)
         relation = database.connection.from_arrow(frame.__arrow_c_stream__())
-    # Parquet's own interval cannot be negative, or finer than a millisecond.
     quoted = ('"' + each.replace('"', '""') + '"' for each in relation.columns)
     kinds = zip(quoted, map(str, relation.types), strict=True)
-    texts = [
-        f"{DURATION_TEXT.format(each)} AS {each}" for each, kind in kinds if kind == "INTERVAL"
-    ]
-    relation.select(f"* REPLACE ({', '.join(texts)})" if texts else "*").write_parquet(str(file))
+    if not (durations := [each for each, kind in kinds if kind == "INTERVAL"]):
+        relation.write_parquet(str(file))
+        return saved()
+    relation.create("frame")  # A stream can be read only once.
+
+    def with_durations(sql: str) -> Any:
+        columns = ", ".join(f"{sql.format(each)} AS {each}" for each in durations)
+        return database.connection.sql(f"SELECT * REPLACE ({columns}) FROM frame")
+
+    # Parquet's own interval cannot be negative, or finer than a millisecond.
+    with_durations(DURATION_TEXT).write_parquet(str(file))
+    return with_durations("{0} - to_microseconds(microsecond({0}) % 1000)")
 
 
 def _plain(frame: Any, place: Path) -> Any:

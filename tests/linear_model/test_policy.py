@@ -82,3 +82,10 @@ def test_one_row_has_the_chances_that_it_has_in_a_batch(agent, sums):
     allowed = np.arange(4) != np.arange(20)[:, None] % 5
     alone = [policy.probabilities(*row, 0.07) for row in zip(VISITORS[:20], allowed, strict=True)]
     np.testing.assert_allclose(alone, policy.probabilities(VISITORS[:20], allowed, 0.07), 1e-9)
+
+
+@pytest.mark.parametrize("offset", [-10, -300, 30])
+def test_fixed_settings_do_not_take_an_unknown_arm_for_a_good_one_at_any_level(offset):
+    sums = append(Sums.zeros(5, 4), VISITORS, ARMS, CLICKS + offset)
+    append(sums, VISITORS[:2] / [3, 3, 3, 1], np.array([3, 3]), np.full(2, offset + 1.0))
+    assert shares(sums, settings=Settings(1.0, 1.0))[3:].sum() < 0.04

@@ -5,6 +5,7 @@ import json
 import shutil
 import sqlite3
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,11 @@ import pandas as pd
 import pytest
 
 from rl_train import UserError, logged
+from rl_train.linear_model.experience import RewardRange
+from rl_train.linear_model.model import Model
 from rl_train.serving import DecisionLog, Server
+from rl_train.tables import frames
+from rl_train.tables.unpacking import Scratch
 
 STORED = Path(__file__).parents[1] / "stored/1"
 FLAGS = {"action": "arm", "reward": "reward", "model": "model"}
@@ -41,7 +46,8 @@ def test_release_1s_model_serves_and_updates_with_the_figures_that_release_1_gav
         "c": pytest.approx((0.0, 1.7084472325210178), rel=1e-12),
     }
     changed = {"format_version": 3, "arms": list("abc"), "generation": 2}
-    assert stored_model() == before | changed | {"reward_range": [[1.0], 1]}
+    changed |= {"reward_range": [[1.0], 1], "encoder": None}
+    assert stored_model() | {"encoder": None} == before | changed
 
 
 @pytest.mark.parametrize("release", ["1", "2"])
@@ -70,3 +76,20 @@ def test_a_database_has_a_version_and_a_later_one_is_refused(path, use):
         database.execute("PRAGMA user_version = 4")
     with pytest.raises(UserError, match="format version 4, and this release reads up to 3"):
         use()
+
+
+@pytest.mark.parametrize("arms", [None, pd.DataFrame({"arm": ["a", "b"], "size": [1, 2]})])
+def test_a_model_that_kept_no_extremes_limits_a_wild_reward_in_a_short_log(arms):
+    log = pd.DataFrame({"arm": list("ab") * 1000, "reward": [1, 0, 0, 0] * 500, "x": 1})
+    logged.fit(log, arms=arms, **FLAGS)
+    replace(Model.read(Path("model")), reward_range=RewardRange()).write(Path("model"))
+    with pytest.warns(UserWarning, match="-1e.06 is far beyond"):
+        logged.update(LOG.assign(reward=[-1e6, 0, 1, 0]), **FLAGS)
+    assert Server("model").probabilities({"x": 1})["a"] > 0.9
+
+
+def test_a_frame_with_durations_has_the_text_by_which_release_2_knew_it():
+    frame = LOG[:2].assign(away=pd.to_timedelta([1_500_999, 86_400 * 10**6 * 33], unit="us"))
+    scratch = Scratch()
+    text = frames.as_part(frame, scratch, frames.NAME).text.read_text()
+    assert text == "arm,reward,x,away\na,1,1,00:00:01.5\nb,0,2,1 month 3 days\n"

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import duckdb
 import numpy as np
+import pandas as pd
 import pytest
 
 from rl_train import logged
@@ -218,3 +219,17 @@ def test_only_arms_in_use_count_toward_the_limit(run, decisions, monkeypatch):
     assert change("--add_arm=stay") == 2
     assert "Added 30 rows" in run("update", decisions(30, seed=1))[1]
     assert Server(MODEL).arms == ["left", "right", "jump"]
+
+
+def test_a_huge_offset_changes_no_chance_and_no_verdict(decisions):
+    rows, found = pd.DataFrame(decisions(600)), []
+    flags = {"action": "arm", "reward": "reward"}
+    for offset in (0, -1e9):
+        moved = rows.assign(reward=rows.reward + offset)
+        logged.fit(moved[:300], model=str(offset), **flags)
+        logged.update(moved[300:], model=str(offset), **flags)
+        server, request = Server(str(offset)), {"x": 0.2, "plan": "pro"}
+        *_, judged = logged.evaluate(moved, agents="LinUCB", replay_steps=0, **flags)
+        expected = server.scores(request)["right"][0] - offset
+        found.append([*server.probabilities(request).values(), expected, judged["difference"]])
+    assert found[1] == pytest.approx(found[0], abs=1e-4)

@@ -81,7 +81,8 @@ def test_a_folder_out_of_order_is_learnt_oldest_first_and_each_row_once():
     assert logged.main(["update", *flags]) == 0
     model = Model.read(Path("model"))
     assert not model.encoder.columns and model.sums.counts.tolist() == [6]
-    assert model.sums.moment.item() == pytest.approx(sum(2**n * 0.5 ** (5 - n) for n in range(6)))
+    earned = model.sums.moment.item() + model.experience.origin * model.sums.gram.item()
+    assert earned == pytest.approx(sum(2**n * 0.5 ** (5 - n) for n in range(6)))
 
 
 def test_folders_by_arm_cannot_show_which_rows_are_recent(capsys):
