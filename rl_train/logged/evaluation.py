@@ -59,7 +59,7 @@ class LogEvaluation:
     logger_by_arm: ArmFigures
     results: list[Result]
     estimated: bool
-    """Whether the propensities are estimates."""
+    """Whether any judged row's propensity is an estimate."""
     floor: float
     leaks: Sequence[Leak] = ()
     grouped_by_arm: bool = False
@@ -130,7 +130,7 @@ def evaluate(
     ranked = rows.positions is not None
     if replay_steps and not ranked:  # A replay has no way to keep a whole ranking.
         results = [replace(r, replay=judge.replay(r.candidate, replay_steps)) for r in results]
-    judged, estimated = rows[start:], not rows.has_propensities
+    estimated = not (judged := rows[start:]).has_propensities
     logger = Mean.of_rewards(judged.rewards, judged.clusters), ArmFigures.of_logger(judged)
     grouped, newest = estimated and confounders.grouped_by_arm(rows), len(judged) if start else None
     return LogEvaluation(*logger, results, estimated, floor, suspects, grouped, ranked, newest)
@@ -142,17 +142,18 @@ class _Judge:
         folds = crossfit.split(len(rows), np.random.default_rng([seed, 1]), rows.clusters)
         # `fit` estimates no propensities, so the candidates have only the logged ones.
         rows, predicted = replace(rows, weights=weights_of(rows.propensities, rows.num_arms)), None
-        self._estimated = not rows.has_propensities
-        if self._estimated:
+        self._is_guessed = np.isnan(rows.propensities)
+        if self._is_guessed.any():
             random = np.random.default_rng([seed, 3])
             guesses, predicted = nuisances.estimate_nuisances(rows, folds, random)
-            rows.propensities = np.where(np.isnan(rows.propensities), guesses, rows.propensities)
+            rows.propensities = np.where(self._is_guessed, guesses, rows.propensities)
         self._rows, self._fitted = rows, crossfit.CrossFit(rows, folds, floor, predicted)
 
     def results(self, candidates: Sequence[Candidate], start: int) -> list[Result]:
         """On the rows from `start` on."""
         rows, results = self._rows[start:], []
-        events = verdicts.event_rate(rows.rewards)
+        events, is_guessed = verdicts.event_rate(rows.rewards), self._is_guessed[start:]
+        estimated = bool(is_guessed.any())
         # Folds in time order share their users, so an arm that is lucky with those needs both.
         orders = [self._fitted.in_order(start)] if self._is_timed else []
         if not start and (rows.clusters is not None or not orders):
@@ -172,11 +173,11 @@ class _Judge:
             if change.errors > drift.SUSPECTED:
                 differences.append(terms.difference(change.start))
             verdict = verdicts.decide(
-                differences, overlap, events, len(candidates), self._estimated, candidate.blind_spot
+                differences, overlap, events, len(candidates), estimated, candidate.blind_spot
             )
             if rows.num_arms == 1:
                 verdict = verdicts.hopeless("The log has only one arm.")
-            elif self._estimated and rows.positions is not None and rows.positions.any():
+            elif rows.positions is not None and rows.positions[is_guessed].any():
                 verdict = verdicts.hopeless("A log of rankings needs logged propensities.")
             elif verdict.outcome == verdicts.NO_DIFFERENCE and change.errors > drift.SUSPECTED:
                 since = f"the newest {len(rows) - change.start:,} rows"

@@ -61,7 +61,9 @@ def estimate_nuisances(
     predicted = _predict_confounded_rewards(rows, folds)
     residuals = rows.rewards - predicted[np.arange(len(rows)), rows.arms]
     predicted += found.local_means(residuals)[:, None]
-    return estimate_propensities(rows, folds), predicted
+    # Rows that have propensities, such as a server's, are another logger's.
+    own = [fold[np.isnan(rows.propensities[fold])] for fold in folds]
+    return estimate_propensities(rows, own if all(map(len, own)) else folds), predicted
 
 
 def _predict_confounded_rewards(rows: Rows, folds: list[np.ndarray]) -> np.ndarray:
@@ -93,11 +95,11 @@ def estimate_propensities(rows: Rows, folds: list[np.ndarray]) -> np.ndarray:
             best, best_score = strength, score
         elif strength >= 0.1:  # Past the peak, and the weaker penalties are the slow ones.
             break
-    estimated = np.empty(len(rows))
+    estimated = np.full(len(rows), np.nan)
     for fold, training in zip(folds, trainings, strict=True):
         estimated[fold] = _logistic(rows[training], rows[fold], best)
     # An arm that was played though it seemed impossible is likelier to be the model's mistake.
-    return np.maximum(estimated, 2 / (rows.allowed.sum(axis=1) * np.sqrt(len(rows))))
+    return np.maximum(estimated, 2 / (rows.allowed.sum(axis=1) * np.sqrt(sum(map(len, folds)))))
 
 
 def _logistic(training: Rows, rows: Rows, strength: float) -> np.ndarray:

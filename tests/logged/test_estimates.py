@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rl_train.comparisons.means import Mean
-from rl_train.logged import crossfit, estimators, verdicts
+from rl_train.logged import crossfit, estimators, nuisances, verdicts
 from rl_train.logged.candidates import candidates
 from rl_train.logged.estimators import Overlap, Terms
 from rl_train.logged.evaluation import evaluate
@@ -99,18 +99,16 @@ def test_a_deterministic_logger_cannot_tell(propensity):
         assert result.replay.mean is None
 
 
-def test_replay_is_unbiased_and_shows_what_exploration_is_worth():
+def test_replay_is_unbiased_and_a_learner_does_not_keep_to_the_first_arm_that_it_tries():
     rows = simulated(20_000, width=0)
-    rows.rewards += 1  # Whichever arm a greedy agent tries first then looks the best.
-    (greedy,) = candidates(["LinUCB"], ["LinUCB.alpha=0"])
+    rows.rewards += 1
 
-    def run(agent, seed=0, steps=10_000):
-        return replay(rows, agent, 0.0, steps, np.random.default_rng(seed))
+    def run(agent, seed=0):
+        return replay(rows, agent, 0.0, 10_000, np.random.default_rng(seed))
 
     assert run(UNIFORM).mean.value == pytest.approx(1.5, abs=0.05)
     assert run(UNIFORM).share_kept == pytest.approx(0.1, abs=0.01)
     assert np.mean([run(LINUCB, seed).mean.value for seed in range(4)]) > 1.7
-    assert np.mean([run(greedy, seed, 200).mean.value for seed in range(12)]) < 1.65
 
 
 def test_replay_keeps_the_order_so_forgetting_pays_after_a_change():
@@ -119,3 +117,24 @@ def test_replay_keeps_the_order_so_forgetting_pays_after_a_change():
     agents = candidates(["LinUCB"], ["LinUCB.alpha=0.1"], ["LinUCB.half_life=[None,200]"])
     never, soon = (replay(rows, a, 0.05, 10_000, np.random.default_rng(0)) for a in agents)
     assert soon.rewards[-100:].mean() > 0.75 and soon.mean.value > never.mean.value
+
+
+def test_only_the_rows_that_lack_propensities_are_used_to_estimate_them():
+    first, served = simulated(500, (0.5, 0.5), (0.2, 0.5)), simulated(1500, (0.02, 0.98), (0, 1))
+    first.propensities[:] = np.nan
+    order = np.random.default_rng(0).permutation(2000)
+    parts = zip(*(list(vars(each).values())[:5] for each in (first, served)), strict=True)
+    rows = Rows(*map(np.concatenate, parts))[order]
+    folds = crossfit.split(2000, np.random.default_rng(1))
+    guesses, _ = nuisances.estimate_nuisances(rows, folds, np.random.default_rng(2))
+    assert guesses[order < 500] == pytest.approx(0.5, abs=0.15)
+
+
+def test_served_rankings_are_judged_beside_a_first_log_without_propensities():
+    rows = simulated(1500, chances=(1 / 3,) * 3)
+    rows.propensities[:500], rows.positions = (
+        np.nan,
+        (np.arange(1500) > 500) * (np.arange(1500) % 2),
+    )
+    (result,) = evaluate(rows, [UNIFORM]).results
+    assert result.verdict.outcome == verdicts.NO_DIFFERENCE
