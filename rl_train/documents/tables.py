@@ -1,4 +1,4 @@
-"""A table of plain text, which is escaped as it is written: for a terminal, Markdown or CSV."""
+"""A table of plain text, which is escaped as it is written: for a terminal or CSV."""
 
 import csv
 import io
@@ -11,8 +11,6 @@ from rich.cells import cell_len
 
 from rl_train.documents.wording import printable
 
-# An underscore inside a word is plain text already.
-_MARKUP = re.compile(r"[\\`*\[\]<>|$&#~]|(?<![^\W_])_|_(?![^\W_])|^[-+](?= )")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
@@ -33,16 +31,6 @@ class TextTable:
             return space + cell if column else cell + space
 
         return ["  ".join(padded(*pair) for pair in enumerate(row)) for row in rows]
-
-    def markdown(self) -> str:
-        rule = ["---"] + ["---:"] * (len(self.header) - 1)
-        rows = [list(map(markdown_text, row)) for row in (self.header, *self.rows)]
-        rows.insert(1, rule)
-        return "\n".join(f"| {' | '.join(row)} |" for row in rows)
-
-
-def markdown_text(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", text)
 
 
 def as_csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> str:

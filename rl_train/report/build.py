@@ -55,18 +55,6 @@ class Report:
             blocks.append(f"{section.problem.title}: {section.subtitle}{body}")
         return "\n\n".join([*blocks, self.progress])
 
-    def markdown(self) -> str:
-        """The same, with a third-level heading for each problem."""
-        blocks = []
-        for section in self.sections:
-            blocks += [
-                f"### {tables.markdown_text(section.problem.title)}",
-                section.subtitle,
-                section.table.markdown(),
-                "\n".join(f"- {tables.markdown_text(sentence)}" for sentence in section.sentences),
-            ]
-        return "\n\n".join(filter(None, blocks)) + "\n"
-
 
 @dataclass
 class Gallery:

@@ -9,7 +9,6 @@ def test_a_terminal_has_names_to_the_left_and_figures_to_the_right():
 
 
 def test_a_name_stays_text_in_every_format():
-    assert r"| \<b\>\| | 1.5 |" in TABLE.markdown()
     body = [html.table(TABLE), html.aside("<b>"), html.notes(["<b>"], "verdicts")]
     page = html.page("<b>", body, {"<b>": "<b>"})
     assert "<b>" not in page and page.count("&lt;b&gt;") == 7

@@ -27,7 +27,6 @@ def test_a_figure_is_shown_as_text_and_ranks_only_when_it_is_chosen(study):
     sweep_with_costs(study)
     found = examined(study)
     assert (found.table.header[-1], found.table.rows[0][0]) == (COST, "A a=1")
-    assert r"=\<b\>\$co\|st\$" in found.table.markdown()
     assert f",'{COST}" in build.as_csv([found.problem], fresh=False)
     for variant in study.variants:
         variant.ranked_by = {"metric": COST, "direction": "min"}

@@ -75,7 +75,6 @@ def test_odd_names_come_out_as_text(study):
     assert not page.tags & {"b", "i"}
     assert {odd, r"<i>$x_$\x1b", "a==1+1"} <= set(page.texts)
     assert odd in report.text() and "\x1b" not in report.text()
-    assert r"| \_\<b\>\$\\x\$\|é | 2 |" in report.markdown()
     cells = [(row["experiment"], row["A.a"]) for row in rows_of(study.path / "results.csv")]
     assert cells[::2] == [(odd, ""), ("'=cmd", "'=1+1"), ("'=cmd", "$^$")]
     # Matplotlib notes each text that it draws in a comment, and its glyphs as it meets them.
