@@ -62,7 +62,8 @@ class Policy:
         self._handicaps = _SKEW * rewards.noise * scarcity
         self._least_doubts = (rewards.caution + 1) * rewards.errors
         self._width_unit = rewards.caution * rewards.noise
-        self._unit = rewards.noise / _GAP_WEIGHT
+        # While even the best-known arm has few rows, a gap between bounds says little.
+        self._unit = rewards.noise / min(_GAP_WEIGHT, (rewards.rows.max() + 1) / 2)
 
     def probabilities(self, inputs: np.ndarray, allowed: np.ndarray, floor: float) -> np.ndarray:
         """A share `floor` of the decisions is uniform. One row may come without its batch axis."""

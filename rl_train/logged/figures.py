@@ -25,7 +25,7 @@ def save_values(findings: LogFindings, stem: Path) -> Path:
         label: [each.estimates[key].value if key in each.estimates else None for each in results]
         for key, label in estimators.NAMES.items()
     }
-    quantity = f"Reward per decision, with 95% intervals{findings.label}"
+    quantity = f"Reward per decision, and any 95% interval{findings.label}"
     return outputs.save_intervals(stem, labels, series, rival, quantity)
 
 

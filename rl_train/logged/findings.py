@@ -16,7 +16,7 @@ from rl_train.logged.own_policies import OwnPolicy
 from rl_train.logged.policies import BestArm
 
 ESTIMATED = (
-    "The log has no propensities, so they were estimated. Every result assumes that the logger saw "
+    "The log lacks propensities, so they were estimated. Every result assumes that the logger saw "
     "only these features and the time, and no interval includes the error of that estimate."
 )
 GROUPED = (

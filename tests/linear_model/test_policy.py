@@ -26,7 +26,7 @@ def shares(sums, agent="LinUCB", settings=AUTO):
 def test_the_chances_by_hand():
     class Given(RewardModel):
         caution, noise, alphas = 1, 2.0, 1.0
-        rows, errors = np.full(4, 99.0), np.array([0.1, 0, 0, 0])
+        rows, errors = np.full(4, 999.0), np.array([0.1, 0, 0, 0])
 
         def predict(self, inputs):
             return np.array([[1.0, 0.9, 0.5, 7.0]]), np.array([[0.05, 0.2, 0.1, 0.0]])
@@ -63,6 +63,11 @@ def test_an_arm_borrows_no_trust_from_a_few_others_or_from_ones_unlike_it(known,
     arms = np.arange(30_000) % known
     clicks = 1.0 * (0.2 + 0.1 * features[arms, 0] > LUCK)
     assert shares(append(SharedSums.zeros(features, 4), VISITORS, arms, clicks))[-1] < 0.04
+
+
+def test_a_dozen_rows_without_a_click_leave_the_traffic_spread():
+    arms = np.repeat([0, 1, 2], [6, 4, 2])
+    assert shares(append(Sums.zeros(3, 4), VISITORS[:12], arms, np.zeros(12))).max() < 0.75
 
 
 def test_the_chances_are_the_same_in_any_units_and_even_before_any_row():
