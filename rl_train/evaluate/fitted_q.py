@@ -88,6 +88,13 @@ def judge(recording: Recording, actions: np.ndarray, judged: np.ndarray, seed: i
     difference = weights @ gains
     own_miss = weights @ [old.value for _, old in fits] - returns[steps.episodes].mean()
     variance = weights @ (variances + (gains - difference) ** 2) + own_miss**2
+    if steps.is_table and steps.is_steady:
+        # Smoothing lets a policy out of a state where it would be stuck.
+        new, old = (
+            q_regression.by_counting(steps, a, in_time) for a in (steps.chosen, steps.logged)
+        )
+        # Counting leans to the logger, so a gain between 0 and the estimate is no disagreement.
+        variance += (new - old - np.median([0, new - old, difference])) ** 2
     if variance > max(returns.std(), abs(difference)) ** 2 / 4:
         return Estimate(
             obstacle="The log has too few steps like those that it would take: the estimate's "

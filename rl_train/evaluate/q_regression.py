@@ -46,6 +46,25 @@ def fit(
     return regression.worth(steps.chosen, in_time), regression.worth(steps.logged, in_time)
 
 
+def by_counting(steps: Steps, actions: np.ndarray, in_time: np.ndarray) -> float:
+    """The value in a table of states, with no smoothing. An untried action does as the logger's."""
+    size = len(steps.states)
+    is_same = (np.abs(steps.logged - actions) < 0.5).all(1)
+
+    def shares(counts: np.ndarray) -> np.ndarray:
+        weight = counts * np.where(is_same, 1, 1e-9)
+        return weight / np.bincount(steps.state, weight)[steps.state].clip(1e-99)
+
+    goes_on = steps.next_state >= 0
+    chance = shares(goes_on | steps.terminated)
+    move = np.diag(1 - np.bincount(steps.state, chance, size))  # With no outcome, a state stays.
+    np.add.at(move, (steps.state[goes_on], steps.next_state[goes_on]), chance[goes_on])
+    mean = steps.reward.mean()
+    paid = shares(np.ones(len(chance))) * (steps.reward - mean)
+    reward = mean + np.bincount(steps.state, paid, size)
+    return float(_induct(move, reward, np.zeros(size), in_time)[0][steps.first_state].mean())
+
+
 def _basis(
     steps: Steps, emphasis: np.ndarray, width: float, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -134,21 +153,23 @@ class _Regression:
         plain = np.hstack([plain, (actions[:, ~is_choice] ** 2 - 1) / 16], dtype=np.float32)
         plain = plain[:, :1] * 1.4 if steps.choices == [2] else plain  # The other is its opposite.
         size = max(_PRODUCTS // plain.shape[1], 1)
+        products = [self.here[:, :size] * feature[:, None] for feature in plain.T]
+        if not steps.is_steady:  # Steps that match its draws would favour its commonest action.
+            return products
         # Q matters only at the policy's action, which so gets a term of its own in every state.
         apart = np.where(
             is_choice, actions != chosen, -np.expm1(-((actions - chosen) ** 2) / 2) / 4
         )
-        own = self.here * np.float32(apart.mean(1, keepdims=True) / 2)
-        return [own, *(self.here[:, :size] * feature[:, None] for feature in plain.T)]
+        return [self.here * np.float32(apart.mean(1, keepdims=True) / 2), *products]
 
     def worth(self, actions: np.ndarray, in_time: np.ndarray) -> Worth:
         steps, basis = self.steps, self.basis
         size = basis.shape[1]
         is_logger = actions is steps.logged
-        products = self.products if is_logger else self._products(actions)
+        products = np.hstack(self.products if is_logger else self._products(actions))
         weighted = self.here.T * np.float32(self.count / self.count.sum())
         # From Q's weights to those of V(s) = Q(s, action).
-        acting = np.hstack([np.eye(size), weighted @ np.hstack(products)])
+        acting = np.hstack([np.eye(size), weighted @ products])
         first = basis[steps.first_state].mean(0, dtype=float)
         move = acting @ self.next
         move = move if is_logger else _without_growth(move)
@@ -163,9 +184,13 @@ class _Regression:
         luck = (on_next * of_next + on_reward * of_reward).sum(1)
         luck *= self.emphasis / (1 - self.leverage)
         surprise = of_next + of_reward
+        # Which actions happened to be drawn is luck too.
+        of_action = np.float32((self.next @ ahead + np.outer(self.reward, counted))[size:])
+        advantage = products @ of_action - self.here @ np.float32(acting[:, size:] @ of_action)
+        met = (self.here @ np.float32(visited))[self.cell] * self.emphasis[:, None] / len(luck)
+        luck += (met * advantage[self.cell]).sum(1)
         starts = basis[steps.first_state] @ value
-        visits = (basis @ np.float32(visited * counted / len(self.cell)))[steps.state]
-        visits = visits * self.emphasis[:, None]
+        visits = met * counted
         # Like steps share the fit's error, and not their noise.
         one, other = steps.twins
         shared = (visits[one].clip(0) * surprise[one] * surprise[other]).mean(0).sum()

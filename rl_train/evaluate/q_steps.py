@@ -49,6 +49,13 @@ class Steps:
         """Whether a few states come up again and again."""
         return len(self.states) <= min(_LARGEST_TABLE, len(self.state) / 5)
 
+    @functools.cached_property
+    def is_steady(self) -> bool:
+        """Whether the policy acts alike whenever a state comes up again in the log."""
+        kept = np.empty((len(self.states), self.chosen.shape[1]))
+        kept[self.state] = self.chosen
+        return bool((np.abs(kept[self.state] - self.chosen) > 1e-3).any(1).mean() < 0.02)
+
     def spread_out(self, actions: np.ndarray) -> np.ndarray:
         return np.hstack(list(map(columns_of, actions.T, self.choices)), dtype=float)
 

@@ -150,6 +150,12 @@ def test_the_logger_with_other_luck_is_no_different(log):
     assert abs(found.difference) < 2 * found.difference_error
 
 
+def test_the_error_counts_which_actions_happened_to_be_drawn():
+    log = record(coin, lambda state, action, random: (0, action, True), 400)
+    found = on_all(log, np.ones_like(log.action))
+    assert found.difference_error == pytest.approx(0.5 / 400**0.5, rel=0.2)
+
+
 def test_an_untried_action_matters_only_where_the_policy_goes():
     log = record(lambda s, random: 1 if s == 3 else coin(s, random), chain)
     state = log.observation
@@ -157,6 +163,23 @@ def test_an_untried_action_matters_only_where_the_policy_goes():
     assert on_all(log, 1 * (state < 1)).value == pytest.approx(-1 + 7, abs=0.5)
     assert "never took" in on_all(log, np.where(state == 2, -1, 1)).obstacle
     assert not on_all(log, np.where(state == 2, -1, state < 1)).obstacle
+
+
+def test_a_policy_that_gets_stuck_in_a_rare_state_is_not_better():
+    def corridor(state, action, random):
+        """Action 1 goes on to the prize, but in the side room, at -1, it goes nowhere."""
+        if state < 0:
+            return state if action else 1, 0, False
+        if state == 0 and action == 0:
+            return -1, 0, False
+        return state + action, state + action == 3, state + action == 3
+
+    def act(state, random):
+        return int(random.random() < (0.1 if state else 0.9))
+
+    log = record(act, corridor, limit=30)
+    found = on_all(log, 1 * (log.observation != 0))
+    assert found.obstacle or found.value - 2 * found.error < 0
 
 
 def test_luck_that_the_policy_has_learnt_does_not_flatter_it():
