@@ -77,6 +77,7 @@ nav:
       - benchmarks/results/speed.md
       - benchmarks/results/suite.md
       - benchmarks/results/control.md
+      - benchmarks/results/fitted_q.md
       - benchmarks/results/ppo.md
       - benchmarks/results/deep.md
       - benchmarks/results/regret.md
