@@ -65,6 +65,12 @@ def _candidates(setup: Setup) -> Iterator[_Idle]:
         yield plan, ("normalize_observations",), reason
     if not setup.evaluator:
         yield plan, ("baseline",), "the run plays no evaluation episodes"
+    if plan.offline:
+        reason = f"{name} learns from the data set alone, with one update a step"
+        yield plan.replay, ("capacity",), reason
+        yield plan.rounds, ("steps", "updates", "warmup_steps"), reason
+    if not plan.dataset:
+        yield plan.rounds, ("head_start", "imitation_steps"), "train_eval.dataset is not set"
     if plan.early_stopping.patience is None:
         yield plan.early_stopping, ("min_gain",), "EarlyStopping.patience is not set"
     if not plan.early_stopping.is_on:

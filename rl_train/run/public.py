@@ -66,6 +66,7 @@ def train_eval(
     *,
     root_dir: str | Path,
     dataset: EpisodeDataset | None = None,
+    offline: bool = _AGENTS,
     num_steps: int = _AGENTS,
     seed: int = 0,
     env_kwargs: dict[str, Any] | None = None,

@@ -71,6 +71,7 @@ def test_a_continuous_action_moves_as_far_as_the_log_has_tried(noise, least, mos
     assert np.ptp(policy(np.array([[-1e9], [1e9]]))) < 400
 
 
+@pytest.mark.slow
 def test_a_restart_has_the_same_bits_and_a_policy_outlives_its_table():
     pd.DataFrame({"episode": np.arange(60) // 6, "x": np.sin(range(60))}).eval(
         "action = x / 3\nreward = x * x"

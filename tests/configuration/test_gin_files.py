@@ -20,7 +20,10 @@ def write(name, text):
     return name
 
 
+LOG = ["EpisodeDataset.path = 'table.csv'", "EpisodeDataset.action = 'y'"]
 TEMPLATES = {
+    "bc": LOG,
+    "iql": LOG,
     "dqn_gym": ["GymEnv.id = 'CartPole-v1'"],
     "ppo_gym": ["GymEnv.id = 'Pendulum-v1'"],
     "ppo_gru_gym": ["GymEnv.id = 'CartPole-v1'"],
@@ -38,7 +41,7 @@ TEMPLATES = {
     ],
 )
 def test_every_shipped_experiment_builds_and_learns(name, without_compiling):
-    write("table.csv", "x,y\n1,a\n2,b\n")
+    write("table.csv", "x,y,reward\n1,a,0\n2,b,1\n")
     if name == "ppo_minigrid":
         pytest.importorskip("minigrid")
     bindings = ["Rounds.warmup_steps = 0", "Replay.capacity = 400"]

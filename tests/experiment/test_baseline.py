@@ -54,6 +54,8 @@ def test_a_policy_that_beats_it_has_no_finding():
     summary = train(
         LinearBandit,
         agent=LinUCB,
+        rounds=rl_train.Rounds(),
+        replay=None,
         root_dir="run",
         baseline=lambda _: 0,
         num_steps=500,

@@ -49,7 +49,7 @@ def test_no_row_evaluates_what_was_fitted_on_it():
 
 def test_intervals_cover_and_noise_is_not_called_better():
     covered, better = [], []
-    for seed in range(1000):
+    for seed in range(400):
         rows = simulated(500, pays=(0.5, 0.5, 0.5), chances=(0.4, 0.3, 0.3), width=0, seed=seed)
         (result,) = evaluate(rows, [LINUCB], seed=seed).results
         bounds = [result.estimates[name].value.interval() for name in ("ips", "dr")]

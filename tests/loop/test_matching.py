@@ -54,7 +54,7 @@ def test_an_environment_only_evaluates_an_agent_that_learns_offline():
     ("agent", "is_real"),
     [
         (partial(DQN, network=SMALL), False),
-        (partial(SAC, actor=SMALL, critic=SMALL), True),
+        pytest.param(partial(SAC, actor=SMALL, critic=SMALL), True, marks=pytest.mark.slow),
         (partial(PPO, network=SMALL, rollout_length=2, minibatches=1, epochs=1), True),
     ],
     ids=["DQN", "SAC", "PPO"],

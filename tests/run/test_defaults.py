@@ -14,7 +14,7 @@ from harness import opened, run
 
 import rl_train
 from rl_train import MLP, Adam, Replay, UserError, load_policy, train_eval
-from rl_train.agents import C51, DQN, PPO, SAC, Uniform
+from rl_train.agents import C51, DQN, IQL, PPO, SAC, Uniform
 from rl_train.configuration import registry
 from rl_train.envs import CartPole, GymEnv, Pendulum
 from rl_train.experiment.gin_plan import GinPlan
@@ -129,7 +129,7 @@ def test_help_shows_every_setting_with_its_real_default():
     assert "MLP(layers=(96, 96), layer_norm=True)" in shown
     assert "train_eval" in dir(rl_train)
     keywords = inspect.signature(train_eval).parameters
-    wanted = {name for agent in (DQN, SAC, PPO) for name in agent.loop_defaults}
+    wanted = {name for agent in (DQN, SAC, PPO, IQL) for name in agent.loop_defaults}
     for field in registry.fields_of(Plan)[2:]:
         if field.name == "stages" or not isinstance(field.default, int | str | tuple | None):
             continue

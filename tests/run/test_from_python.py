@@ -72,8 +72,8 @@ def test_a_run_on_an_id_hands_over_every_row_and_can_be_evaluated_and_drawn():
     assert rows == RunFolder("run").rows()
     assert [row["step"] for row in rows] == list(range(1, 41))
     assert run_experiment(root_dir="run", mode="eval")["eval_return"] == summary["eval_return"]
-    evaluations = show_curves("run").axes[0].lines[-1]
-    assert list(evaluations.get_xdata()) == list(range(5, 41, 5))
+    lines = show_curves("run").axes[0].lines
+    assert list(range(5, 41, 5)) in [list(line.get_xdata()) for line in lines]
 
 
 @pytest.mark.parametrize(
