@@ -31,6 +31,8 @@ class Transition(NamedTuple):
     next_observation: Nest
     terminated: tf.Tensor
     truncated: tf.Tensor
+    costs: Nest = ()
+    """With limits, [B, limits] float64: the step's values of `Env.limited_info_keys`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +59,8 @@ class Batch:
     """[B] bool: whether the episode ended at `next_observation`, truly or on its time limit."""
     extras: Nest = ()
     """Each row's `Decision.extras`."""
+    costs: Nest = ()
+    """Each row's `Transition.costs`, summed and discounted as its `reward` is."""
     steps: tf.Tensor | None = None
     """[B] int32: how many steps `reward` sums, where that can be more than one."""
     episode: tf.Tensor | None = None
@@ -222,6 +226,9 @@ class Env(ABC):
     logged_info_keys: tuple[str, ...] | None = None
     """The keys of `info` to log beside `is_success`. None if there is no `info`."""
 
+    limited_info_keys: tuple[str, ...] = ()
+    """The keys of `train_eval.limits`, which the run sets on each copy."""
+
     wrapped_gym_env: Any = None
     """The Gymnasium or gym environment inside, for the probe and `check_env` to look into."""
 
@@ -373,7 +380,9 @@ class VectorEnv(ABC):
 
     @abstractmethod
     def step(self, actions: np.ndarray) -> Transition:
-        """One step of every row. Rewards are float64."""
+        """One step of every row. Rewards are float64. An `InfoTally` for each row makes its `costs`
+        and `final_figures` from its `info`.
+        """
 
     def expected_rewards(self) -> np.ndarray:
         """With `has_regret`, [B, actions] float64: what each would pay now, on average."""

@@ -30,7 +30,8 @@ class GymEnv(GymAdapter):
     environment's constructor, `max_episode_steps` replaces its registered time limit, and each of
     `wrappers` is called on the result. `frame_stack` shows the latest observations on a new last
     axis. `mask_in_info` insists on the allowed actions in `info["action_mask"]`. The keys of `info`
-    in `info_metrics` are logged with their values at an episode's end, and so is `is_success`.
+    in `info_metrics` are logged with their values at an episode's end, as `is_success` is, and with
+    their sums over it.
     """
 
     id: str = REQUIRED

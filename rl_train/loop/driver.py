@@ -47,7 +47,7 @@ class Driver(ABC):
         with with_budget(plan.budget_steps):
             self._holds = exploration.Holds(plan.exploration_hold, plan.hold_until)
         self._step = specs.zero_variable(dtype=tf.int64)
-        self.info = info_metrics.InfoMeans(env.logged_info_keys or ())
+        self.info = info_metrics.InfoMeans(env.logged_info_keys or (), env.limited_info_keys)
         self._extras_spec = _extras_spec(self._actor, env, plan.env_count)
         settings = LearnerSettings(
             plan.budget_steps,

@@ -69,7 +69,7 @@ class Evaluator(ABC):
         self._episodes, self._side_by_side = episodes, side_by_side
         self._memory = specs.zero_variables(specs.batched(self._actor.state_spec, side_by_side))
         self._settings = settings = plan.evaluation
-        self.info = info_metrics.InfoMeans(env.logged_info_keys or ())
+        self.info = info_metrics.InfoMeans(env.logged_info_keys or (), env.limited_info_keys)
         # The default is there for episodes that never end, so it yields to those that do.
         self._is_default_cut = settings.max_episode_steps == Evaluation.max_episode_steps
         limit = time_limit(env) if self._is_default_cut else None

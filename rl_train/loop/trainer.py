@@ -107,6 +107,7 @@ class Trainer(Setup):
         self, weights: dict[str, np.ndarray] | None, step: int, run_seed: int, seed: int
     ) -> Row:
         assert self.evaluator is not None
+        self.evaluator.info.expected_sums = set() if self.plan.eval_env else self.driver.info.seen
         with self.acting_with(weights):
             row = self.evaluator.evaluate(run_seed, step, seed)
         if self.driver.info.saw_success and not self.plan.eval_env:

@@ -195,6 +195,7 @@ class ReplayBuffer:
             index=index,
             ended=rows.terminated | rows.truncated,
             extras=extras,
+            costs=rows.costs,
         )
 
     def _rows_at(
@@ -241,9 +242,15 @@ class ReplayBuffer:
         last = tf.reduce_min(tf.where(stops, offsets, self._n_step - 1), axis=1)
         rewards = tf.gather(storage.reward, rows) * self._discount**offsets
         final = self._batch(tf.gather(rows, last, batch_dims=1))
+
+        def summed(costs: tf.Variable) -> tf.Tensor:
+            weights = tf.where(offsets <= last[:, None], self._discount**offsets, 0)
+            return tf.reduce_sum(tf.gather(costs, rows) * weights[:, :, None], axis=1)
+
         return dataclasses.replace(
             self._batch(index),
             reward=tf.reduce_sum(tf.where(offsets <= last[:, None], rewards, 0), axis=1),
+            costs=tf.nest.map_structure(summed, storage.costs),
             next_observation=final.next_observation,
             ended=final.ended,
             steps=tf.cast(last + 1, tf.int32),

@@ -69,7 +69,9 @@ class CheckpointEvaluator:
         assign_all(self.setup.agent.policy_variables(), weights)
         assert self.setup.evaluator is not None
         info = self.setup.evaluator.info
-        info.expects_success = info.expects_success or info.saw_success or self._expects(folder)
+        logged = self._logged(folder)
+        info.expects_success |= info.saw_success or SUCCESS in logged
+        info.expected_sums |= info.seen | logged
         self.seed = next(s for s in (self._seed, seed, self.setup.plan.seed) if s is not None)
         figures = self.setup.evaluator.evaluate(self.setup.plan.seed, step, self.seed)
         row = {"step": step, **figures, "overrides": self.overrides}
@@ -80,12 +82,13 @@ class CheckpointEvaluator:
     def close(self) -> None:
         self._open.close()
 
-    def _expects(self, folder: RunFolder) -> bool:
-        """Whether episodes without `is_success` are failures, as the trainer's rows can show."""
+    def _logged(self, folder: RunFolder) -> set[str]:
+        """An episode that lacks a key counts as 0, if the trainer's rows show others with it."""
         if self.setup.eval_env.logged_info_keys is not None:
             with contextlib.suppress(UserError):  # The checkpoints are of use without the rows.
-                return any(SUCCESS in row or EVAL_SUCCESS in row for row in folder.rows())
-        return False
+                names = {name for row in folder.rows() for name in row if row[name] is not None}
+                return {name.removeprefix(EVALUATION) for name in names}
+        return set()
 
     def _build(self, folder: RunFolder) -> None:
         self.close()

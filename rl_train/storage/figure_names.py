@@ -7,6 +7,8 @@ SUCCESS = "is_success"
 """The one key of `info` that is logged without being listed."""
 EVALUATION = "eval_"
 EVAL_SUCCESS = EVALUATION + SUCCESS
+SUM = "_sum"
+"""After a key of `info`: its sum over an episode."""
 
 RIVALS = {"baseline": "your controller", "random": "random policy"}
 """A summary may have `NAME_return` and `NAME_cut_at` for each."""

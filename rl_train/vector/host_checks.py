@@ -38,9 +38,11 @@ class CheckedEnv:
         self._actions = Actions.of(env.action_spec)
         self._watches_bounds = warns
         self._steps = 0
+        self.tally = info_metrics.InfoTally(env.logged_info_keys, env.limited_info_keys)
 
     def reset(self, seed: int) -> Nest:
         self._streams.seed(seed)
+        self.tally.start_episode()
         if self._generators:
             self._generators.seed(seed)
         return self._to_act_on(self.env.reset(seed))
@@ -57,6 +59,8 @@ class CheckedEnv:
             )
         raw, reward, terminated, truncated = result
         reward, terminated, truncated = plain_outcome(reward, terminated, truncated)
+        if self.tally.keys:
+            self.tally.add(self.env.info_to_log())
         if terminated or truncated:
             # Nothing acts on it, and many a sound environment steps just past its last state.
             last = self._observation(raw, is_last=True)
@@ -66,9 +70,8 @@ class CheckedEnv:
         return self._to_act_on(raw), reward, False, False
 
     def figures(self) -> Figures:
-        """Those in the latest step's `info`."""
-        keys = self.env.logged_info_keys
-        return {} if keys is None else info_metrics.figures_of(self.env.info_to_log(), keys)
+        """Those of the episode so far."""
+        return self.tally.figures(self.env.info_to_log())
 
     def expected_rewards(self) -> np.ndarray:
         self._streams.put_in_place()

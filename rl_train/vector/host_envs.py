@@ -110,7 +110,10 @@ class HostVectorEnv(VectorEnv):
         else:
             self.observation, endings = next_observation, self._no_endings
         reward = np.array(rewards, np.float64)
-        return Transition(observation, actions, reward, next_observation, *endings)
+        costs: Nest = ()
+        if self.single_env.limited_info_keys:
+            costs = np.array([env.tally.costs for env in self._envs.values()])
+        return Transition(observation, actions, reward, next_observation, *endings, costs)
 
     def expected_rewards(self) -> np.ndarray:
         return np.array([env.expected_rewards() for env in self._envs.values()])

@@ -1,4 +1,4 @@
-"""The figures that an environment's `info` holds at an episode's end, and their means."""
+"""The figures that an environment's `info` holds, their sums over an episode, and their means."""
 
 import contextlib
 import numbers
@@ -10,9 +10,10 @@ import numpy as np
 
 from rl_train.errors import UserError, did_you_mean, warn
 from rl_train.interfaces import Figures
-from rl_train.storage.figure_names import EVALUATION, IN_ROWS, SUCCESS
+from rl_train.storage.figure_names import EVALUATION, IN_ROWS, SUCCESS, SUM
 
 _LARGEST = 1e300  # A window's sum of such values is still finite.
+_AT_THE_END, _AT_A_STEP = "at an episode's end", "at a step"
 
 
 def check_keys(keys: Sequence[str], taken: Collection[str] = IN_ROWS) -> None:
@@ -31,70 +32,127 @@ def check_keys(keys: Sequence[str], taken: Collection[str] = IN_ROWS) -> None:
             )
 
 
-def figures_of(info: Any, keys: Sequence[str]) -> Figures:
-    info = info if isinstance(info, Mapping) else {}
-    figures: Figures = {}
-    for key in keys:
-        if key == SUCCESS:
-            continue
-        if key in info:
-            figures[key] = _number(info[key])
-        else:
-            known = [name for name in info if isinstance(name, str) and name not in keys]
-            hint = did_you_mean(key, known) or f" Its other keys were {reprlib.repr(known)}."
-            figures[key] = f"was missing at an episode's end.{hint}"
-    if info.get(SUCCESS) is not None:
-        figures[SUCCESS] = _number(info[SUCCESS])
-    return figures
+def _summed(listed: Sequence[str], limited: Sequence[str]) -> dict[str, str]:
+    """The name of each key's sum. A name that the user has listed stays the user's."""
+    own = [key for key in listed if key != SUCCESS and key + SUM not in listed]
+    return {key: key + SUM for key in (*own, *limited)}
 
 
-def _number(value: Any) -> float | str:
+class InfoTally:
+    """Follows the `info` of one row of episodes. The keys are an `Env`'s, logged and limited.
+
+    A step that lacks a key adds nothing to its sum.
+    """
+
+    def __init__(self, listed: Sequence[str] | None, limited: Sequence[str] = ()) -> None:
+        self._listed, self._limited = listed, limited
+        self.keys = _summed(listed or (), limited)
+        """Those that are summed. With none, `add` need not be called."""
+        self.costs = [0.0] * len(limited)
+        """The latest step's, for each limited key. They outlast `start_episode`."""
+        self._sums: Figures = {}
+
+    def start_episode(self) -> None:
+        self._sums = {}
+
+    def add(self, info: Any) -> None:
+        """Takes in a step's."""
+        info = info if type(info) is dict or isinstance(info, Mapping) else {}
+        for key in self.keys:
+            value, total = info.get(key), self._sums.get(key, 0.0)
+            if value is not None and isinstance(total, float):
+                number = _number(value, _AT_A_STEP)
+                self._sums[key] = total + number if isinstance(number, float) else number
+        for place, key in enumerate(self._limited):
+            cost = _number(info.get(key, 0.0), _AT_A_STEP)
+            if isinstance(cost, str):
+                raise UserError(
+                    f"info[{key!r}] {cost} A cost with a limit must be a finite number."
+                )
+            self.costs[place] = cost
+
+    def figures(self, info: Any) -> Figures:
+        """Of the episode whose last step had this `info`."""
+        if self._listed is None:
+            return {}
+        info = info if isinstance(info, Mapping) else {}
+        figures = {self.keys[key]: total for key, total in self._sums.items()}
+        for key in self._listed:
+            if key == SUCCESS:
+                continue
+            if key in info:
+                figures[key] = _number(info[key], _AT_THE_END)
+            elif key not in self._sums:
+                known = [n for n in info if isinstance(n, str) and n not in self._listed]
+                hint = did_you_mean(key, known) or f" Its other keys were {reprlib.repr(known)}."
+                figures[key] = f"was missing {_AT_THE_END}.{hint}"
+        if info.get(SUCCESS) is not None:
+            figures[SUCCESS] = _number(info[SUCCESS], _AT_THE_END)
+        return figures
+
+
+def _number(value: Any, when: str) -> float | str:
+    if isinstance(value, float | int) and abs(value) <= _LARGEST:
+        return float(value)
     with contextlib.suppress(TypeError, ValueError, OverflowError, RuntimeError):
         array = np.asarray(float(value) if isinstance(value, numbers.Real) else value)
         if array.size == 1 and array.dtype.kind in "biuf":
             number = float(array.item())
             if abs(number) <= _LARGEST:
                 return number
-            return f"was {number:g} at an episode's end."
-    return f"was {reprlib.repr(value)} at an episode's end, which is not one number."
+            return f"was {number:g} {when}."
+    return f"was {reprlib.repr(value)} {when}, which is not one number."
 
 
 class InfoMeans:
-    """Sums over the episodes of a window. They stay on the host, so a step costs no more."""
+    """Sums over the episodes of a window. They stay on the host, so a step costs no more.
 
-    def __init__(self, listed: Sequence[str]) -> None:
-        self.names = list(dict.fromkeys([*listed, SUCCESS]))
+    Many environments set `is_success`, or a cost, only when there is one. So an episode without it
+    counts as 0 in `is_success` or in a sum, once any episode has had it.
+    """
+
+    def __init__(self, listed: Sequence[str], limited: Sequence[str] = ()) -> None:
+        self._summed = {name: key for key, name in _summed(listed, limited).items()}
+        self.names = list(dict.fromkeys([*listed, *self._summed, SUCCESS]))
+        self.expected_sums: set[str] = set()
+        """Those that other episodes than these are known to have."""
         self.expects_success = SUCCESS in listed
         """Whether to log it even before the environment has set it."""
         self._sums = np.zeros(len(self.names))
         self._counts = np.zeros(len(self.names), np.int64)
         self.warned: set[str] = set()
         """The keys whose faults the user has been told of."""
-        self.saw_success = False
+        self.seen: set[str] = set()
+        """The names that have had a value since `initialize`."""
+
+    @property
+    def saw_success(self) -> bool:
+        return SUCCESS in self.seen
 
     def initialize(self) -> None:
         self.start_window()
-        self.saw_success = False
+        self.seen = set()
 
     def start_window(self) -> None:
         self._sums[:], self._counts[:] = 0, 0
 
     def add(self, figures: Figures) -> None:
         for place, name in enumerate(self.names):
-            # Only `is_success` can be absent: many environments set it only when they succeed.
-            value = figures.get(name, 0.0)
+            value = figures.get(name, 0.0 if name == SUCCESS or name in self._summed else None)
             if isinstance(value, float):
                 self._sums[place] += value
                 self._counts[place] += 1
-            elif name not in self.warned:
-                self.warned.add(name)
-                warn(f"info[{name!r}] {value} Such episodes are left out of its mean.")
-        self.saw_success |= isinstance(figures.get(SUCCESS), float)
+                if name in figures:
+                    self.seen.add(name)
+            elif value and (key := self._summed.get(name, name)) not in self.warned:
+                self.warned.add(key)
+                warn(f"info[{key!r}] {value} Such episodes are left out of the mean of {name}.")
 
     def means(self, prefix: str = "") -> dict[str, float | None]:
         """None where no episode of the window gave a value."""
+        unknown = self._summed.keys() - self.seen - self.expected_sums
         return {
-            prefix + name: float(total / count) if count else None
+            prefix + name: float(total / count) if count and name not in unknown else None
             for name, total, count in zip(self.names, self._sums, self._counts, strict=True)
             if name != SUCCESS or self.saw_success or self.expects_success
         }
@@ -105,12 +163,14 @@ class InfoMeans:
             "info/sums": self._sums.copy(),
             "info/counts": self._counts.copy(),
             "info/saw_success": np.array(self.saw_success),
+            "info/seen_sums": np.array(sorted(self.seen & self._summed.keys()), str),
         }
 
     def restore(self, arrays: dict[str, np.ndarray]) -> None:
         """A key that the checkpoint lacks starts with the episodes that end from now on."""
         self.initialize()
-        self.saw_success = bool(arrays.get("info/saw_success", False))
+        self.seen = {SUCCESS} if arrays.get("info/saw_success", False) else set()
+        self.seen.update(map(str, arrays.get("info/seen_sums", ())))
         for stored, name in enumerate(arrays.get("info/names", ())):
             if name in self.names:
                 place = self.names.index(name)

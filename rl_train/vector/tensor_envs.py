@@ -24,7 +24,8 @@ def transition_spec(env: Env) -> Transition:
     flag = tf.TensorSpec((), tf.bool)
     reward = tf.TensorSpec((), tf.float64)
     action = Actions.of(env.action_spec).spec
-    return Transition(env.observation_spec, action, reward, env.observation_spec, flag, flag)
+    costs = tf.TensorSpec([len(env.limited_info_keys)], tf.float64) if env.limited_info_keys else ()
+    return Transition(env.observation_spec, action, reward, env.observation_spec, flag, flag, costs)
 
 
 def initial_state(env: TensorEnv | Bandit, keys: Keys, size: int) -> Nest:

@@ -64,12 +64,14 @@ def errand(steps, *bindings, **options):
     return run("uniform_linear", *ERRAND, f"train_eval.num_steps = {steps}", *bindings, **options)
 
 
-def test_figures_are_means_of_last_values_whatever_the_workers_and_restarts():
+def test_figures_are_means_of_last_values_and_of_sums_whatever_the_workers_and_restarts():
     summary = errand(256, LISTED, root_dir="alone")
     for row in rows("alone"):
         assert row["cost"] == pytest.approx(row["return"])
+        assert row["cost_sum"] == pytest.approx(198 + row["return"])
         assert 0 < row["is_success"] == row["cheap"] < 1
     assert summary["eval_cost"] == pytest.approx(summary["eval_return"])
+    assert summary["eval_cost_sum"] == pytest.approx(198 + summary["eval_return"])
     assert 0 < summary["eval_is_success"] == summary["eval_cheap"] < 1
     errand(160, LISTED, "Workers.processes = 3")
     errand(256, LISTED)
@@ -101,7 +103,7 @@ def test_a_key_added_to_a_run_can_choose_its_best_checkpoint_and_stop_it(capsys)
 
 def test_old_gym_gives_its_info_and_no_success_that_it_never_set():
     env = partial(GymEnv, "OldErrand-v0", info_metrics=["cost"])
-    assert trained(env, Uniform, 3).driver.info.means() == {"cost": 4.0}
+    assert trained(env, Uniform, 3).driver.info.means() == {"cost": 4.0, "cost_sum": 4.0}
 
 
 def test_a_key_that_the_agent_logs_too_is_refused():

@@ -13,7 +13,7 @@ def test_it_learns_from_arrays_with_no_environment():
     seen = random.choice(np.float32([-1, 1]), (200, 1))
     action, ended = random.integers(2, size=200, dtype=np.int32), np.ones(200, bool)
     rows = Transition(seen, action, 1.0 * (action == (seen[:, 0] > 0)), seen, ended, ~ended)
-    spec = Transition(*(tf.TensorSpec(column.shape[1:], column.dtype) for column in rows))
+    spec = Transition(*(tf.TensorSpec(column.shape[1:], column.dtype) for column in rows[:6]))
     agent = built(DQN, spec.observation, discrete_spec(2), optimizer=Adam(0.01))
 
     learner = ReplayLearner(agent, spec, LearnerSettings(300, num_envs=200, replay=Replay(200)))

@@ -41,13 +41,15 @@ def test_samples_are_whole_rows_from_among_the_newest(capacity, num_envs, additi
 def test_n_step_returns_equal_a_plain_python_reference(
     capacity, num_envs, additions, n_step, random
 ):
-    replay, steps = ReplayBuffer(SPEC, capacity, num_envs, 0.9, n_step), additions * num_envs
+    spec = SPEC._replace(costs=tf.TensorSpec([2], tf.float64))
+    replay, steps = ReplayBuffer(spec, capacity, num_envs, 0.9, n_step), additions * num_envs
     rewards = np.array([random.uniform(-1, 1) for _ in range(steps)])
     endings = np.array(random.choices(["none", "terminated", "truncated"], [5, 1, 1], k=steps))
     for step in range(0, steps, num_envs):
         now = np.arange(step, step + num_envs, dtype=np.uint8)
         flags = (endings[now] == "terminated", endings[now] == "truncated")
-        replay.add(Transition(now, now, rewards[now], now + 100, *flags), np.int64(step))
+        costs = np.outer(rewards[now], [2, -3])
+        replay.add(Transition(now, now, rewards[now], now + 100, *flags, costs), np.int64(step))
 
     batch = replay.sample(40, Keys(0), np.int64(steps))
     for row, first in enumerate(batch.observation.numpy().tolist()):
@@ -59,6 +61,7 @@ def test_n_step_returns_equal_a_plain_python_reference(
         expected = (total, discount * (endings[last] != "terminated"), last + 100)
         got = (batch.reward, batch.discount, batch.next_observation)
         assert tuple(column[row].numpy() for column in got) == pytest.approx(expected, abs=1e-6)
+        assert batch.costs[row].numpy() == pytest.approx([2 * total, -3 * total], abs=1e-6)
 
 
 def test_sampling_is_uniform():
