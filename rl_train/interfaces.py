@@ -33,6 +33,8 @@ class Transition(NamedTuple):
     truncated: tf.Tensor
     costs: Nest = ()
     """With limits, [B, limits] float64: the step's values of `Env.limited_info_keys`."""
+    is_active: Nest = ()
+    """Where rows may be idle, [B] bool. An idle row holds a truncated copy of another's step."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -232,6 +234,9 @@ class Env(ABC):
     wrapped_gym_env: Any = None
     """The Gymnasium or gym environment inside, for the probe and `check_env` to look into."""
 
+    row_simulator: "RowSimulator | None" = None
+    """If many rows are stepped at once. The rest then describes one row, and this steps all."""
+
     simulator_factory: Callable[..., Any] | None = None
     """The user's function that made the simulator inside. A restart compares its code."""
 
@@ -358,11 +363,73 @@ class HostEnv(Env):
         """Releases whatever the environment holds."""
 
 
+class Sight(NamedTuple):
+    """Observations as a simulator gives them. A row that is in neither part is as it was."""
+
+    batch: Nest | None
+    rows: Mapping[int, Nest]
+    """They take the place of the batch's."""
+
+
+class RowSimulator(ABC):
+    """Steps `size` rows at once: a batch of episodes, or the agents of one game.
+
+    A row may be idle for a step, as while it is reset. Its action and results then mean nothing.
+    """
+
+    name: str
+    size: int
+    observation_space: Any
+    action_space: Any
+    """Both are Gymnasium's, and of one row."""
+
+    layers: Sequence[Any]
+    """The library's environment and all that it wraps, from the outside in."""
+
+    are_agents: bool = False
+    """Whether the rows play one episode together, whose return is the mean of theirs."""
+
+    time_limit: int | None = None
+
+    @abstractmethod
+    def reset(self, seed: int) -> None:
+        """Begins every row's episode."""
+
+    @abstractmethod
+    def step(self, actions: Nest) -> tuple[Any, Any, Any]:
+        """For each row, the reward, `terminated` and `truncated`."""
+
+    @abstractmethod
+    def go_on(self) -> np.ndarray:
+        """Moves past a reset, or a step that has ended a row or had an idle one. Returns [size]
+        bool: the rows that act next. With none, a `reset` is due.
+        """
+
+    @abstractmethod
+    def observe(self) -> Sight:
+        """After `step`, what that led to. After `go_on`, what to act on next."""
+
+    @abstractmethod
+    def masks(self) -> Any:
+        """For each row of `observe`, the allowed actions if they are not in it, or None."""
+
+    @abstractmethod
+    def info_to_log(self, row: int) -> Any:
+        """After `step`, its `info`."""
+
+    def start_evaluating(self) -> None:  # noqa: B027
+        """As for a `HostEnv`."""
+
+    @abstractmethod
+    def render(self) -> np.ndarray | None:
+        """An RGB image of the game, or of the first row."""
+
+
 class VectorEnv(ABC):
     """B rows of episodes that are stepped together from Python, with NumPy values.
 
-    A row whose episode ends begins the next in the same step, so every step is a transition. The
-    arrays that it gives may be shared, so do not write to them. Whoever made it closes it.
+    A row whose episode ends begins the next in the same step, unless it `has_idle_rows`. The arrays
+    that it gives may be shared, so do not write to them. Whoever made it closes it.
     """
 
     single_env: Env
@@ -370,6 +437,14 @@ class VectorEnv(ABC):
 
     observation: Nest
     """[B, ...]: what to act on next."""
+
+    has_idle_rows: bool = False
+    """Whether a row may sit steps out between its episodes. Nothing is learned from those."""
+
+    stand_ins: np.ndarray
+    """With `has_idle_rows`, [B] int32: for the next step, each row's own number, or if it is idle
+    that of a row that is not. An idle row's observation must still be one that can be acted on.
+    """
 
     final_figures: Sequence[Figures] = ()
     """Of the episodes that the latest step ended, in the order of their rows."""

@@ -197,6 +197,10 @@ class PPO(NeuralAgent):
             return self._cloning_gradients(inputs, batch.action)
         if self._has_memory:
             inputs, rows = History(inputs, rows["state"][:, 0], batch.ended), specs.merge_axes(rows)
+
+        def mean(each: tf.Tensor) -> tf.Tensor:
+            return tf.reduce_mean(tf.reshape(batch.weight, [-1]) * each)
+
         with tf.GradientTape() as tape:
             outputs, values = self._outputs(inputs)
             mask = rows.get("mask")
@@ -204,9 +208,9 @@ class PPO(NeuralAgent):
             # The bound keeps the ratio finite, and lies far outside any clip range.
             log_ratio = tf.minimum(log_probability - rows["log_probability"], 20.0)
             ratio, errors = tf.exp(log_ratio), rows["return"] - values
-            policy_loss = -tf.reduce_mean(clipped_objective(ratio, rows["advantage"], self.clip))
-            value_loss = tf.reduce_mean(tf.square(errors))
-            entropy = tf.reduce_mean(self._head.entropy(outputs, mask))
+            policy_loss = -mean(clipped_objective(ratio, rows["advantage"], self.clip))
+            value_loss = mean(tf.square(errors))
+            entropy = mean(self._head.entropy(outputs, mask))
             loss = (
                 policy_loss + self.value_weight * value_loss - rows["entropy_weight"][0] * entropy
             )
@@ -214,8 +218,8 @@ class PPO(NeuralAgent):
             "policy_loss": policy_loss,
             "value_loss": value_loss,
             "entropy": entropy,
-            "approx_kl": tf.reduce_mean(ratio - 1 - log_ratio),
-            "clip_fraction": tf.reduce_mean(tf.cast(tf.abs(ratio - 1) > self.clip, tf.float32)),
+            "approx_kl": mean(ratio - 1 - log_ratio),
+            "clip_fraction": mean(tf.cast(tf.abs(ratio - 1) > self.clip, tf.float32)),
             "explained_variance": rows["explained_variance"][0],
         }
         update = Update(tf.reshape(errors, batch.reward.shape), statistics)

@@ -40,7 +40,7 @@ _EXAMPLES = examples.MOST_ROWS, examples.MOST_BYTES
 class Driver(ABC):
     _learner_class: Any = staticmethod(learner_class)
 
-    def __init__(self, env: Env, agent: Agent, plan: Plan) -> None:
+    def __init__(self, env: Env, agent: Agent, plan: Plan, has_idle_rows: bool = False) -> None:
         self._actor = Actor(agent, plan.budget_steps)
         self._actions = Actions.of(env.action_spec)
         self._num_envs, self._part = plan.env_count, functools.partial(run_part, plan.devices)
@@ -58,8 +58,10 @@ class Driver(ABC):
             plan.weight_averaging,
             self._recorded_steps(plan.dataset.recording, env) if plan.dataset else None,
         )
+        spec = tensor_envs.transition_spec(env)
+        spec = spec._replace(is_active=spec.terminated) if has_idle_rows else spec
         self.learner = learner = self._learner_class(agent.sampler)(
-            agent, tensor_envs.transition_spec(env), settings, self._extras_spec, env.stacks_frames
+            agent, spec, settings, self._extras_spec, env.stacks_frames
         )
         self.replay, self.average, self.metrics = learner.replay, learner.average, learner.metrics
         # Those of the actions whose outcome is not yet known.
@@ -149,15 +151,29 @@ class Driver(ABC):
         return decision.action
 
     def _record(
-        self, transition: Transition, expected_rewards: tf.Tensor | None = None
+        self,
+        transition: Transition,
+        expected_rewards: tf.Tensor | None = None,
+        stand_ins: tf.Tensor | None = None,
     ) -> tuple[Transition, tf.Tensor]:
-        """Takes in one step of each environment, and gives the arguments of `Learner.learn`."""
-        step = self._step.value()
+        """Takes in one step of each environment, and gives the arguments of `Learner.learn`.
+
+        A row that sat the step out takes its stand-in's step, cut off from all that follows. So no
+        part of an agent can see what such a row held, even one that ignores `Batch.weight`.
+        """
+        step, extras = self._step.value(), specs.cast_like(self._extras_spec, self._extras)
+        if stand_ins is not None:
+            is_active = stand_ins == tf.range(self._num_envs)
+            transition, extras = tf.nest.map_structure(
+                lambda rows: tf.gather(rows, stand_ins), (transition, extras)
+            )
+            transition = transition._replace(
+                truncated=transition.truncated | ~is_active, is_active=is_active
+            )
         as_one_task(step, lambda: self.metrics.record_step(transition, expected_rewards, step))
         self._step.assign_add(self._num_envs)
         ended = transition.terminated | transition.truncated
         specs.assign(self._memory, self._actor.carried(self._next_memory, ended))
-        extras = specs.cast_like(self._extras_spec, self._extras)
         return self.learner.store(transition, extras, step), step
 
 
@@ -257,7 +273,7 @@ class HostDriver(Driver):
     def __init__(self, envs: VectorEnv, agent: Agent, plan: Plan) -> None:
         env = envs.single_env
         with plan.devices.loop_device():
-            super().__init__(env, agent, plan)
+            super().__init__(env, agent, plan, envs.has_idle_rows)
         self._envs, self._has_regret = envs, env.has_regret
         # The next action is saved, not worked out again: a program that only acts could round
         # differently from the one that learns and then acts.
@@ -265,12 +281,16 @@ class HostDriver(Driver):
         observation = specs.batched(env.observation_spec, plan.env_count)
         step = specs.batched(tensor_envs.transition_spec(env), plan.env_count)
         arms = DiscreteActions.of(env.action_spec, "Regret").count if env.has_regret else 0
-        means = [tf.TensorSpec([plan.env_count, arms], tf.float64)] * env.has_regret
+        more = (
+            {"expected_rewards": tf.TensorSpec([plan.env_count, arms], tf.float64)} if arms else {}
+        )
+        if envs.has_idle_rows:
+            more["stand_ins"] = tf.TensorSpec([plan.env_count], tf.int32)
         self._may_be_nan = not self._actions.is_exact
         self._act_alone = HostCall(self._act, [observation], compile_it=False)
         self._learn_and_act = HostPrograms(plan, agent).make(
             self._step_body,
-            [observation, step, *means],
+            [observation, step, more],
             specs.batched(self._actions.spec, plan.env_count),
         )
         self._steps_left = 0
@@ -312,9 +332,9 @@ class HostDriver(Driver):
         abandoned = self._envs.restore(arrays)
         if abandoned.any():
             warn(
-                f"Replaying the seed and actions did not reproduce {abandoned.sum()} of "
-                f"{self._num_envs} open episodes. Going on with new ones, so this run will differ "
-                "from an unbroken one."
+                f"Replaying the seed and actions would take too long or did not reproduce "
+                f"{abandoned.sum()} of {self._num_envs} open episodes. Going on with new ones, so "
+                "this run will differ from an unbroken one."
             )
             self.metrics.abandon_episodes(abandoned)
             specs.assign(self._memory, self._actor.carried(self._memory, tf.constant(abandoned)))
@@ -326,12 +346,14 @@ class HostDriver(Driver):
 
     def _play(self, action: np.ndarray) -> list[Nest]:
         """Steps the environments, and gives the arguments of `_step_body`."""
-        means = [self._envs.expected_rewards()] if self._has_regret else []
+        more = {"expected_rewards": self._envs.expected_rewards()} if self._has_regret else {}
+        if self._envs.has_idle_rows:
+            more["stand_ins"] = self._envs.stand_ins
         transition = self._envs.step(action)
         for figures in self._envs.final_figures:
             self.info.add(figures)
         self._steps_left -= 1
-        return [self._envs.observation, transition, *means]
+        return [self._envs.observation, transition, more]
 
     def _play_on(self, action: np.ndarray) -> list[Nest] | None:
         return self._play(action) if self._steps_left and self._is_sound(action) else None
@@ -339,6 +361,6 @@ class HostDriver(Driver):
     def _act(self, observation: Nest) -> tf.Tensor:
         return tf.cast(super()._act(observation), self._actions.spec.dtype)
 
-    def _step_body(self, observation: Nest, *outcome: Nest) -> tf.Tensor:
-        self.learner.learn(*self._part(lambda: self._record(*outcome)))
+    def _step_body(self, observation: Nest, transition: Transition, more: Nest) -> tf.Tensor:
+        self.learner.learn(*self._part(lambda: self._record(transition, **more)))
         return self._part(lambda: self._act(observation))

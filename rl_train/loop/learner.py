@@ -110,7 +110,10 @@ class Learner(ABC):
             self._check_takes_recorded(extras_spec)
             n_step = settings.replay.n_step
             self.recorded = RecordedSteps(
-                self._clipped(settings.recorded), spec, agent.discount, n_step
+                self._clipped(settings.recorded),
+                spec._replace(is_active=()),
+                agent.discount,
+                n_step,
             )
             outside_xla = functools.partial(tf.function, autograph=False)
             make = compiled if is_one_program(settings.devices) else outside_xla

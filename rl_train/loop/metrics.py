@@ -115,7 +115,9 @@ class Metrics:
     def record_step(
         self, transition: Transition, expected_rewards: tf.Tensor | None, step: tf.Tensor
     ) -> None:
-        ended = transition.terminated | transition.truncated
+        ended = is_over = transition.terminated | transition.truncated
+        if tf.is_tensor(transition.is_active):  # An idle row looks like an episode of one step.
+            ended &= transition.is_active
         returns, lengths = self._open_return + transition.reward, self._open_length + 1
         regret = uniform_regret = tf.zeros_like(returns)
         if expected_rewards is not None:
@@ -129,8 +131,8 @@ class Metrics:
         ]
         self._sums.assign_add(tf.reduce_sum(tf.stack(sums), axis=1))
         self._counts.assign_add(tf.reduce_sum(tf.stack(counts), axis=1))
-        self._open_return.assign(tf.where(ended, tf.zeros_like(returns), returns))
-        self._open_length.assign(tf.where(ended, tf.zeros_like(lengths), lengths))
+        self._open_return.assign(tf.where(is_over, tf.zeros_like(returns), returns))
+        self._open_length.assign(tf.where(is_over, tf.zeros_like(lengths), lengths))
 
         after = specs.named("the observation", transition.next_observation)
         watched = {

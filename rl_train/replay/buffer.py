@@ -20,6 +20,7 @@ from rl_train.replay.priorities import Priorities, PriorityIndex
 from rl_train.runtime import limits, memory
 
 _COPY_BYTES = 2**22
+_DRAWS = 8  # For each row of a batch, where some of the replay's rows are idle.
 MAX_CAPACITY = 2**31 - 2**28
 
 # A run compiles and starts threads after its replay is made. On two cores DQN then takes 350 MB.
@@ -43,7 +44,10 @@ class Replay:
 
 
 class ReplayBuffer:
-    """Step `t` lies in row `t % capacity`, so an environment's steps are `num_envs` rows apart."""
+    """Step `t` lies in row `t % capacity`, so an environment's steps are `num_envs` rows apart.
+
+    An idle row only keeps its place. Draws avoid it, and in any batch its weight is 0.
+    """
 
     def __init__(
         self,
@@ -60,6 +64,7 @@ class ReplayBuffer:
         self._num_envs = num_envs
         self._discount = discount
         self._n_step = n_step
+        self._has_idle_rows = bool(tf.nest.flatten(spec.is_active))
         self._spec = frames.numbered(spec) if stacks_frames else spec
         self._extras_spec, self._observation_bytes = extras_spec, _bytes(spec.observation)
         size = self.capacity * (_bytes([self._spec, extras_spec]) + 9 * bool(priorities))
@@ -93,7 +98,7 @@ class ReplayBuffer:
         )
         specs.scatter(self._extras, rows, extras)
         if self._priorities:
-            self._priorities.add(rows)
+            self._priorities.add(rows, transition.is_active if self._has_idle_rows else None)
 
     def sample(
         self,
@@ -108,6 +113,10 @@ class ReplayBuffer:
         """
         if self._priorities:
             index = self._priorities.draw(size, keys)
+        elif self._has_idle_rows:
+            draws = keys.integers(tf.minimum(step, self.capacity), [size, _DRAWS])
+            places = tf.where(tf.gather(self._storage.is_active, draws), tf.range(_DRAWS), 0)
+            index = tf.gather(draws, tf.reduce_max(places, axis=1), batch_dims=1)
         else:
             index = keys.integers(tf.minimum(step, self.capacity), [size])
         batch = self._sequences(index, step, length) if length else self._rows_at(index, step)
@@ -122,6 +131,8 @@ class ReplayBuffer:
         """Every row, on axes [environments, time]. The step must be a multiple of the capacity."""
         index = np.arange(self.capacity, dtype=np.int32).reshape(-1, self._num_envs).T
         batch = self._with_frames(self._batch(tf.constant(index.ravel())))
+        if self._has_idle_rows:  # So that a loss is a mean over the rows that count.
+            batch = dataclasses.replace(batch, weight=batch.weight / tf.reduce_mean(batch.weight))
         return batch.map(lambda rows: tf.reshape(rows, [*index.shape, *rows.shape[1:]]))
 
     def in_order(self) -> Batch:
@@ -191,7 +202,9 @@ class ReplayBuffer:
             next_observation=rows.next_observation,
             # A truncated episode could have gone on, so it still bootstraps.
             discount=tf.where(rows.terminated, 0.0, self._discount),
-            weight=tf.ones(index.shape),
+            weight=tf.cast(rows.is_active, tf.float32)
+            if self._has_idle_rows
+            else tf.ones(index.shape),
             index=index,
             ended=rows.terminated | rows.truncated,
             extras=extras,

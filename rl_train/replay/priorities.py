@@ -71,9 +71,10 @@ class PriorityIndex:
         specs.clear(self.variables)
         self._highest.assign([1.0])
 
-    def add(self, rows: tf.Tensor) -> None:
-        """A new row has the highest priority so far, so that it is soon drawn."""
-        self._tree.set(rows, tf.broadcast_to(self._highest, rows.shape))
+    def add(self, rows: tf.Tensor, is_active: tf.Tensor | None = None) -> None:
+        """A new row has the highest priority so far, to be drawn soon. An idle one has none."""
+        masses = tf.broadcast_to(self._highest, rows.shape)
+        self._tree.set(rows, masses if is_active is None else tf.where(is_active, masses, 0))
 
     def draw(self, size: int, keys: Keys) -> tf.Tensor:
         """A row from each of `size` equal parts of the mass."""
