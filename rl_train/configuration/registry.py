@@ -128,6 +128,11 @@ def recording() -> contextlib.AbstractContextManager[list[tuple[str, Any]]]:
     return holding(_built, [])
 
 
+def record(built: list[tuple[str, Any]]) -> None:
+    """Hands what an inner block has collected to the one around it."""
+    _built.get([]).extend(built)
+
+
 def fields_of(cls: Any) -> list[dataclasses.Field[Any]]:
     return [field for field in dataclasses.fields(cls) if field.name not in SPECS]
 

@@ -34,7 +34,7 @@ def note_setting(run: Evidence, trainer: Trainer, seed: int, warm_start: Row | N
     run.table_rows = env.rows_before_repeat
     if trainer.evaluator and trainer.eval_env.fingerprint != env.fingerprint:
         return
-    run.scores_seen_rows = step + plan.eval_episodes > env.rows_before_repeat
+    run.scores_seen_rows = step + plan.episode_count > env.rows_before_repeat
     source = warm_start and RunFolder(warm_start["source_dir"]).header()
     if source and source["problem"]["data"] == env.fingerprint:
         is_same_order = source["settings"]["train_eval.seed"] == str(seed)
@@ -122,7 +122,7 @@ def _setting(owner: Any, name: str) -> Any:
 def _longer(plan: Plan, run: Evidence, first_update: int) -> Iterator[str]:
     steps = _rounded(3 * max(plan.num_steps, first_update))
     if run.table_rows:
-        steps = min(steps, run.table_rows - (0 if plan.eval_env else plan.eval_episodes))
+        steps = min(steps, run.table_rows - (0 if plan.eval_env else plan.episode_count))
     if run.stopped_early:
         yield "a run without EarlyStopping"
     elif steps > 1.2 * plan.num_steps:

@@ -101,7 +101,7 @@ class Evidence:
             row["step"]: Score(
                 row["eval_return"],
                 row["eval_return_sd"],
-                max(self.eval_episodes, 1),
+                max(row.get("eval_episodes", self.eval_episodes), 1),
                 row["eval_episode_length"],
             )
             for row in self.rows

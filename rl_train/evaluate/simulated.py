@@ -17,6 +17,7 @@ from rl_train.evaluate import changes
 from rl_train.evaluate.comparison import Comparison, Result, free_name
 from rl_train.experiment.gin_plan import GinPlan
 from rl_train.interfaces import Agent, Bandit, Decision, Env
+from rl_train.loop.allowance import MOST_SIDE_BY_SIDE
 from rl_train.loop.settings import Evaluation
 from rl_train.loop.setup import Setup
 from rl_train.playing.controllers import AnyPolicy, Controller, is_import
@@ -62,6 +63,7 @@ def arena_of(
     if env is None or isinstance(env, EpisodeDataset):
         raise UserError("Give an environment as env=, or to evaluate from a log, dataset=.")
     settings = {"env": env, "agent": _Nobody, "num_steps": _PROBED_STEPS}
+    settings["num_envs"] = MOST_SIDE_BY_SIDE
     settings |= {"eval_env": None, "dataset": None}  # The caller's own gin may bind them.
     if cut := checked("max_episode_steps", max_episode_steps, Count | None):
         settings["evaluation"] = Evaluation(cut)

@@ -7,6 +7,7 @@ from rl_train.diagnostics import diagnosis
 from rl_train.diagnostics.advice import finding
 from rl_train.errors import message_of, warn
 from rl_train.experiment.summary import Summary
+from rl_train.loop.allowance import SCORE, Allowance
 from rl_train.loop.trainer import Trainer
 from rl_train.playing.controllers import Controller
 from rl_train.playing.episodes import Arena, Seeds
@@ -45,15 +46,20 @@ def _figures(trainer: Trainer, folder: RunFolder, summary: Summary) -> Summary:
     assert trainer.plan.baseline is not None
     step = summary.get("recommended_step") or summary["steps"]
     seeds = Seeds(seed, summary.get("eval_seed") or seed, step)
-    # A summary has only the mean of the agent's returns.
-    weights = acting_weights(folder.checkpointer.load(step, POLICY_PARTS))
-    trainer.evaluate_weights(weights, step, seeds.run, seeds.episodes)
-    controller = Controller.of(_NAME, trainer.plan.baseline, evaluator.env)
-    played = Arena.of(evaluator).play(controller, seeds, len(evaluator.returns))
+    if evaluator.latest != (step, seeds.episodes):  # A summary has only the mean of the returns.
+        weights = acting_weights(folder.checkpointer.load(step, POLICY_PARTS))
+        as_many = Allowance(most=summary.get("eval_episodes", trainer.plan.episode_count))
+        trainer.evaluate_weights(weights, step, seeds.run, seeds.episodes, as_many)
+    controller, count = (
+        Controller.of(_NAME, trainer.plan.baseline, evaluator.env),
+        len(evaluator.returns),
+    )
+    allowance = trainer.allowance(SCORE._replace(fewest=count), kept=-1)  # The room kept for it.
+    played = Arena.of(evaluator).play(controller, seeds, count, allowance=allowance)
     found: Summary = {"baseline_return": float(np.mean(played.returns))}
     if played.cut:
         found["baseline_cut_at"] = evaluator.max_steps
-    gain = Mean.of_returns(evaluator.returns - played.returns)
+    gain = Mean.of_returns(evaluator.returns[: len(played.returns)] - played.returns)
     detail = diagnosis.no_better_than_baseline(gain, found["baseline_return"])
     if detail and trainer.agent.learns:
         run = diagnosis.Evidence(folder.rows(), stopped_early="stopped_early" in summary)

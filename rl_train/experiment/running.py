@@ -15,7 +15,7 @@ from rl_train.configuration.gin_files import is_python
 from rl_train.configuration.operative_config import OperativeConfig, follows_budget
 from rl_train.distributed import multi_worker
 from rl_train.distributed.hosts import Hosts
-from rl_train.errors import Interrupted, TrainingError, message_of, warn
+from rl_train.errors import Interrupted, TrainingError, UserError, message_of, warn
 from rl_train.experiment import baseline, restart_checks, stored_plan
 from rl_train.experiment.run_code import provenance_of
 from rl_train.experiment.summary import Summary, figures
@@ -27,6 +27,8 @@ from rl_train.runtime import compilation_cache, machine, signals
 from rl_train.storage import files, provenance
 from rl_train.storage.provenance import Provenance
 from rl_train.storage.run_folder import RunFolder, StoredDefaults, locked
+
+_STEPS = "simulator_steps"
 
 
 class Runnable(ABC):
@@ -129,6 +131,8 @@ class Experiment(Runnable):
             folder.remove_leftovers()
             summary = self.finished_summary(folder)
             restart_checks.warn_of_losses(folder, summary is not None)
+            counted = max(each.get(_STEPS, 0) for each in (header, folder.usable_summary() or {}))
+            self.trainer.count_from(counted)
             if summary and (changed := provenance.changes_since(header, self.provenance)):
                 warn(f"Its results are from before this changed: {provenance.listed(changed)}.")
             elif summary and self.trainer.plan.baseline is not None:
@@ -140,12 +144,18 @@ class Experiment(Runnable):
             if (reached := max(folder.checkpointer.steps(), default=0)) > self.num_steps:
                 folder.refuse_if_any([f"it is at step {reached:,}, past train_eval.num_steps"])
             baseline.rehearse(self.trainer, seed)
-            header |= {"best": self._best, "eval_episodes": self.trainer.plan.eval_episodes}
+            header |= {"best": self._best, "eval_episodes": self.trainer.plan.episode_count}
             header |= {"ranked_by": self.ranked_by, "beginning": self.beginning.to_json()}
+            header |= {_STEPS: counted} if counted else {}
             folder.write_header(restart_checks.renewed(header, self.provenance, reached))
             files.write_text(folder.config_path, self.config_for(seed).text())
-            loop = Loop(self.trainer, folder, seed, display)
-            last_row = loop.run(stop, warm_start or self.trainer.plan.warm_start)
+            loop = Loop(self.trainer, folder, seed, display, counted)
+            try:
+                last_row = loop.run(stop, warm_start or self.trainer.plan.warm_start)
+            except BaseException:  # No checkpoint has the latest steps.
+                with contextlib.suppress(OSError, UserError, TrainingError):
+                    folder.write_header(folder.whole_header() | self._counted())
+                raise
             summary = self.hosts.from_chief(lambda: self._conclude(folder, seed, last_row))
             compilation_cache.save()
             display.finish(folder, summary, trained=True)
@@ -197,7 +207,7 @@ class Experiment(Runnable):
         """A baseline may be given, or changed, once the run has finished."""
         baseline.rehearse(self.trainer, summary["seed"])
         now = baseline.compared(self.trainer, folder, summary)
-        return summary if now == summary else self._write_results(folder, now)
+        return summary if now == summary else self._write_results(folder, now | self._counted())
 
     def _conclude(self, folder: RunFolder, seed: int, last_row: dict[str, Any]) -> Summary:
         summary = {
@@ -210,7 +220,11 @@ class Experiment(Runnable):
             **self._machine(),
             **({"hosts": self.hosts.count} if self.hosts.count > 1 else {}),
         }
-        return self._write_results(folder, baseline.compared(self.trainer, folder, summary))
+        summary = baseline.compared(self.trainer, folder, summary)
+        return self._write_results(folder, summary | self._counted())
+
+    def _counted(self) -> Summary:
+        return {_STEPS: self.trainer.simulator_steps}
 
 
 @contextlib.contextmanager

@@ -32,7 +32,7 @@ class StagedExperiment(Runnable):
         self._stages, self._open_stage, self._threads = stages, open_stage, threads
         # Building each stage now finds a mistake in the last one before the first has trained.
         self.num_steps, self.provenance = 0, {}
-        beginnings = []
+        beginnings, self._probed_steps = [], 0
         for number, stage in enumerate(stages, start=1):
             with open_stage(stage, self.num_steps + stage.num_steps) as experiment:
                 if is_new:
@@ -45,6 +45,7 @@ class StagedExperiment(Runnable):
                 self.provenance |= {f"{name}, in stage {number}": own[name] for name in own}
                 self.ranked_by, self.hosts = experiment.ranked_by, experiment.hosts
                 beginnings.append(experiment.beginning)
+                self._probed_steps += experiment.trainer.probe.steps
         self.beginning = beginnings[0]
 
     def run(
@@ -106,7 +107,7 @@ class StagedExperiment(Runnable):
         begun = len(folder.stages())
         if begun > len(self._stages):
             folder.refuse_if_any([f"train_eval.stages: {begun} there, {len(self._stages)} here"])
-        step, trained, stops = 0, False, []
+        step, trained, stops, counted = 0, False, [], self._probed_steps
         rows: list[Row] = []
         for number, stage in enumerate(self._stages, start=1):
             own = folder.stage(number)
@@ -133,11 +134,14 @@ class StagedExperiment(Runnable):
                     trained = True
                 shown = Display() if finished else _WithoutSummary(display)
                 summary = experiment.run(own, seed, shown, warm_start)
+                counted += summary.get("simulator_steps", 0)
+                counted += experiment.trainer.probe.steps if finished else 0
             if "stopped_early" in summary:
                 stops.append(f"stage {number}: {summary['stopped_early']}")
             step = summary["steps"]
             rows += _continued(own.rows(), rows[-1] if rows else {})
             warm_start = WarmStart(own.path, "latest", keep_step=True)
+        summary = summary | {"simulator_steps": counted}
         return summary | ({"stopped_early": "; ".join(stops)} if stops else {}), rows, trained
 
 

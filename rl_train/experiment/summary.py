@@ -10,6 +10,7 @@ from rl_train.diagnostics import diagnosis
 from rl_train.diagnostics.advice import finding, note_setting
 from rl_train.diagnostics.diagnosis import Evidence, Saturation, Score
 from rl_train.errors import TrainingError, message_of, warn
+from rl_train.loop.allowance import GLIMPSE, RANDOM, SCORE, SECOND_LOOK, UNLIMITED, Purpose
 from rl_train.loop.evaluation import Episodes, Player, held_out_seed
 from rl_train.loop.trainer import Trainer
 from rl_train.storage import figure_names, selection
@@ -25,6 +26,7 @@ _FROM_THE_LAST_ROW = (
     "wall_time",
     "eval_return",
     "eval_return_sd",
+    "eval_episodes",
     "eval_cut_at",
     "cumulative_regret",
     "uniform_regret",
@@ -41,17 +43,21 @@ _SECOND_LOOK = 1 << 49
 def figures(trainer: Trainer, folder: RunFolder, seed: int, last_row: Row) -> Summary:
     """`last_row` is what the loop returned."""
     rows, recommended = folder.rows(), recommend(trainer, folder, seed, last_row)
-    run = _evidence(trainer, rows, seed, bool(last_row["stopped_early"]))
+    run = _evidence(trainer, rows, seed, last_row, recommended)
     rule, best = trainer.plan.checkpoints, None
     if (rule.best_metric, rule.best_direction) == selection.BY_RETURN:
         best = selection.best_step(rows, folder.checkpointer.steps(), *selection.BY_RETURN)
     record = (
-        {} if best is None else {"best_step": best, "best_eval_return": run.evaluations[best].mean}
+        {}
+        if best is None
+        else {"best_step": best, "best_eval_return": Evidence(rows).evaluations[best].mean}
     )
     if best is not None and best == recommended["recommended_step"] != last_row["step"]:
         run.best_step, scored = best, recommended.get
         run.evaluations[best] = run.evaluations[best]._replace(
-            mean=scored("eval_return", 0), sd=scored("eval_return_sd")
+            mean=scored("eval_return", 0),
+            sd=scored("eval_return_sd"),
+            episodes=scored("eval_episodes", run.eval_episodes),
         )
     note_setting(run, trainer, seed, last_row["warm_start"])
     found = {
@@ -76,9 +82,15 @@ def figures(trainer: Trainer, folder: RunFolder, seed: int, last_row: Row) -> Su
     return found
 
 
-def _evidence(trainer: Trainer, rows: list[Row], seed: int, stopped_early: bool) -> Evidence:
+def _evidence(
+    trainer: Trainer, rows: list[Row], seed: int, last_row: Row, recommended: Row
+) -> Evidence:
     plan, actions = trainer.plan, Actions.of(trainer.env.action_spec)
-    run = Evidence(rows, plan.eval_episodes, trainer.agent.discount, stopped_early=stopped_early)
+    is_last = recommended["recommended_step"] == last_row["step"]
+    if is_last and recommended.get("eval_episodes", 0) > last_row.get("eval_episodes", 0):
+        rows = [*rows[:-1], rows[-1] | recommended]
+    run = Evidence(rows, plan.episode_count, trainer.agent.discount)
+    run.stopped_early = bool(last_row["stopped_early"])
     run.collapsed_entropy = _collapsed_entropy(actions)
     if trainer.evaluator and run.last and trainer.evaluator.knows_actions:
         try:
@@ -92,25 +104,28 @@ def _add_episodes(run: Evidence, trainer: Trainer, actions: Actions, seed: int) 
     assert trainer.evaluator is not None
     assert run.last is not None
     cut = max(_SHORTEST_CUT, math.ceil(_CUT_IN_AGENTS_EPISODES * run.last.length))
-    run.random = _score(trainer, Player.RANDOM, seed, cut)
-    if run.random.mean < run.last.mean <= 0 and not trainer.env.has_regret:
-        run.idle = _score(trainer, Player.IDLE, seed, cut)
-    if isinstance(actions, RealActions):
+    run.random = _score(trainer, Player.RANDOM, RANDOM, seed, cut)
+    if run.random and run.random.mean < run.last.mean <= 0 and not trainer.env.has_regret:
+        run.idle = _score(trainer, Player.IDLE, GLIMPSE, seed, cut)
+    allowance, step = trainer.allowance(GLIMPSE), trainer.driver.step
+    longest = min(_SHORTEST_CUT, trainer.evaluator.longest)
+    if isinstance(actions, RealActions) and allowance.has_room(longest):
         with trainer.acting_with(None):
-            played = trainer.evaluator.sample(
-                Player.AGENT, seed, trainer.driver.step, _SHORTEST_CUT
-            )
+            played = trainer.evaluator.sample(Player.AGENT, seed, step, _SHORTEST_CUT, allowance)
         shares = played.at_bounds / played.lengths.sum()
         run.saturation = Saturation(shares.sum(axis=0).mean(), shares.max(axis=0).min())
 
 
-def _score(trainer: Trainer, player: Player, seed: int, cut: int) -> Score:
+def _score(trainer: Trainer, player: Player, purpose: Purpose, seed: int, cut: int) -> Score | None:
+    """None if the run cannot afford an episode."""
     assert trainer.evaluator is not None
-    step = trainer.driver.step
+    step, allowance = trainer.driver.step, trainer.allowance(purpose)
+    if not allowance.has_room(min(cut, trainer.evaluator.longest)):
+        return None
     groups: list[Episodes] = []
     steps_left, episodes = min(_SHARE_OF_STEPS * step, _MOST_STEPS), 0
-    while steps_left > 0 and episodes < _ENOUGH_EPISODES:
-        groups.append(trainer.evaluator.sample(player, seed, step, cut, group=len(groups)))
+    while not groups or (allowance is UNLIMITED and steps_left > 0 and episodes < _ENOUGH_EPISODES):
+        groups.append(trainer.evaluator.sample(player, seed, step, cut, allowance, len(groups)))
         steps_left -= groups[-1].lengths.sum()
         episodes += len(groups[-1].lengths)
     returns, lengths, is_cut = (
@@ -157,10 +172,15 @@ def recommend(trainer: Trainer, folder: RunFolder, seed: int, last_row: Row) -> 
     """
     rule, last = trainer.plan.checkpoints, last_row["step"]
     ranking = rule.best_metric, rule.best_direction
-    steps, episodes = folder.checkpointer.steps(), trainer.plan.eval_episodes
+    steps, episodes = folder.checkpointer.steps(), trainer.plan.episode_count
     step = selection.recommended_step(folder.rows(), steps, *ranking, episodes)
     is_by_return = ranking == selection.BY_RETURN
-    if not trainer.evaluator or (step == last and is_by_return and not last_row["stopped_early"]):
+    # At an interval that the user gave, the last evaluation was as brief as any other.
+    is_brief = isinstance(trainer.plan.eval_every, int) and (
+        last_row.get("eval_episodes", episodes) < episodes
+    )
+    is_plain = step == last and is_by_return and not (last_row["stopped_early"] or is_brief)
+    if not trainer.evaluator or is_plain:
         return {"recommended_step": step}
     weights = None
     try:
@@ -169,10 +189,15 @@ def recommend(trainer: Trainer, folder: RunFolder, seed: int, last_row: Row) -> 
     except Unreadable as error:
         warn(f"{error} The run recommends its last policy.")
         step = last
-    if weights and is_by_return:
+    longest, second_look = trainer.evaluator.longest, trainer.allowance(SECOND_LOOK, kept=1)
+    if weights and is_by_return and second_look.has_room(longest):
         # Its record may have been luck, or from a time when a curriculum was easier.
-        again = trainer.evaluate_weights(weights, step, seed, seed ^ _SECOND_LOOK)
+        again = trainer.evaluate_weights(weights, step, seed, seed ^ _SECOND_LOOK, second_look)
         if again["eval_return"] <= last_row["eval_return"]:
             step, weights = last, None
-    figures = trainer.evaluate_weights(weights, step, seed, held_out_seed(seed))
+    if not (allowance := trainer.allowance(SCORE)).has_room(longest):
+        row = next(each for each in folder.rows() if each["step"] == step)
+        own = {k: v for k, v in row.items() if k.startswith(figure_names.EVALUATION)}
+        return {"recommended_step": step, **own}
+    figures = trainer.evaluate_weights(weights, step, seed, held_out_seed(seed), allowance)
     return {"recommended_step": step, "eval_seed": held_out_seed(seed), **figures}

@@ -232,12 +232,17 @@ def _summary_lines(summary: Row) -> list[tuple[str, str]]:
         ("steps", f"{summary['steps']:,} ({summary['updates']:,} updates)"),
         ("time", f"{summary['wall_time']:,.1f} s" + (f", {rate:,.0f} steps/s" if rate else "")),
     ]
+    if summary.get("simulator_steps"):
+        lines.append(("simulator steps", f"{summary['simulator_steps']:,}, with evaluation's"))
     if "stopped_early" in summary:
         lines.append(("stopped early", summary["stopped_early"]))
     if "eval_return" in summary:
         spread = summary["eval_return_sd"]
         digits = ".2g" if spread and spread < 0.1 else ",.1f"
-        note = "" if spread is None else f" (sd {spread:{digits}} over episodes)"
+        count = f"{summary['eval_episodes']} " if "eval_episodes" in summary else ""
+        note = (
+            " (one episode)" if spread is None else f" (sd {spread:{digits}} over {count}episodes)"
+        )
         if cut := summary.get("eval_cut_at"):
             note += f" (episodes cut off after {cut:,} steps)"
         lines.append(("evaluation return", f"{_return(summary['eval_return'])}{note}"))

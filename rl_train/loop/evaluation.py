@@ -1,4 +1,4 @@
-"""Greedy episodes on environments and a random stream that training never touches.
+"""Greedy episodes, on seeds and a random stream that training never touches.
 
 Every episode is played to its end, so short ones count no more than long ones, and every
 evaluation of a run starts from the same states.
@@ -8,7 +8,7 @@ import contextlib
 import enum
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,8 +19,9 @@ from rl_train.actions import Actions, RealActions
 from rl_train.components import masks
 from rl_train.components.actor import Actor
 from rl_train.errors import TrainingError, warn
-from rl_train.interfaces import Bandit, Env, HostEnv, TensorEnv
+from rl_train.interfaces import Bandit, Env, TensorEnv
 from rl_train.keys import Keys
+from rl_train.loop.allowance import MOST_SIDE_BY_SIDE, UNLIMITED, Allowance, Ledger
 from rl_train.loop.host_programs import HostPrograms
 from rl_train.loop.settings import Evaluation, Plan
 from rl_train.loop.time_limits import LONGEST_TIME_LIMIT, TIME_LIMIT_ADVICE, time_limit
@@ -29,12 +30,14 @@ from rl_train.runtime.xla import compiled
 from rl_train.specs import Nest
 from rl_train.storage.figure_names import EVALUATION
 from rl_train.storage.run_folder import Row
-from rl_train.vector import attributes, host_envs, info_metrics, tensor_envs
-from rl_train.vector.host_checks import CheckedEnv, for_evaluating
+from rl_train.vector import host_envs, info_metrics, tensor_envs
+from rl_train.vector.copies import Copies
+from rl_train.vector.host_checks import CheckedEnv
 
-MAX_HOST_ENVS = 10
 EVALUATION_METRICS = ("eval_return", "eval_return_sd", "eval_episode_length")
 _PATIENCE = 110_000  # For an episode that may yet end by itself: a year in steps of 5 minutes.
+_LONGEST_REPLAY = 10_000  # Unless an allowance pays for it. It would come at every evaluation.
+_MOST_SAMPLED = 200
 
 
 def held_out_seed(seed: int) -> int:
@@ -79,50 +82,93 @@ class Evaluator(ABC):
         """The seed of the run in which a long episode has been followed."""
         self.returns = np.zeros(0)
         """Those of the latest evaluation."""
+        self.latest: tuple[int, int] | None = None
+        """Its step and seed."""
+        self.steps = 0
+        """All that it has taken."""
+        self.ledger: Ledger | None = None
 
-    def evaluate(self, run_seed: int, step: int, seed: int | None = None) -> Row:
+    @property
+    def longest(self) -> int:
+        """The most steps that an episode can take."""
+        return min(self.max_steps, time_limit(self.env) or self.max_steps)
+
+    def keep_to(self, ledger: Ledger) -> None:
+        """Episodes are charged to it, and cut off where it could not afford a whole one."""
+        self.ledger = ledger
+        if self._is_default_cut and np.isfinite(ledger.ceiling):
+            self._first_cut = self.max_steps = ledger.cut(time_limit(self.env), self._patience)
+
+    def evaluate(
+        self, run_seed: int, step: int, seed: int | None = None, allowance: Allowance = UNLIMITED
+    ) -> Row:
         """`seed` draws other episodes than the run's own, of the same problem."""
         seed = run_seed if seed is None else seed
-        play = functools.partial(self._play, run_seed, seed, step, Player.AGENT)
+        play = functools.partial(self._charged, run_seed, seed, step, Player.AGENT)
         if self._scouted != run_seed:
             self.max_steps = self._first_cut
         self.info.initialize()
-        returns, lengths, cut, _ = play(self.max_steps, range(self._episodes))
+        returns, lengths, cut, _ = play(self.max_steps, range(self._episodes), allowance)
         if cut.any() and self._is_default_cut and self._scouted != run_seed:
             self._scouted, scout = run_seed, int(cut.argmax())
-            if not play(self._patience, range(scout, scout + 1)).is_cut.any():
+            if self.ledger and np.isfinite(self.ledger.ceiling):
+                warn(
+                    f"An evaluation episode had not ended after {self.max_steps:,} steps, so "
+                    "eval_return covers only those. A run of this length affords no more, unless "
+                    f"you set train_eval.eval_episodes. {TIME_LIMIT_ADVICE}"
+                )
+            elif not play(self._patience, range(scout, scout + 1), UNLIMITED).is_cut.any():
                 self.max_steps = self._patience
-                return self.evaluate(run_seed, step, seed)
-            warn(
-                f"An evaluation episode had not ended after {self._patience:,} steps, so "
-                f"eval_return covers only the first {self.max_steps:,} of each. If an episode is "
-                f"longer, raise Evaluation.max_episode_steps. {TIME_LIMIT_ADVICE}"
-            )
+                return self.evaluate(run_seed, step, seed, allowance)
+            else:
+                warn(
+                    f"An evaluation episode had not ended after {self._patience:,} steps, so "
+                    f"eval_return covers only the first {self.max_steps:,} of each. If an episode "
+                    f"is longer, raise Evaluation.max_episode_steps. {TIME_LIMIT_ADVICE}"
+                )
         if not np.isfinite(returns).all():
             raise TrainingError(f"At step {step:,}, an evaluation's return was NaN or infinite.")
-        self.returns = returns
+        self.returns, self.latest = returns, (step, seed)
         return {
             "eval_return": float(np.mean(returns)),
             "eval_return_sd": float(np.std(returns, ddof=1)) if len(returns) > 1 else None,
             "eval_episode_length": float(np.mean(lengths)),
+            **({"eval_episodes": len(returns)} if self.ledger else {}),
             **({"eval_cut_at": self.max_steps} if cut.any() and self._is_default_cut else {}),
             **self.info.means(EVALUATION),
         }
 
-    def sample(self, player: Player, seed: int, step: int, cut: int, group: int = 0) -> Episodes:
-        """A group of episodes, cut off after `cut` steps at the latest. Those of group 0 start as
-        an evaluation's do.
+    def sample(
+        self, player: Player, seed: int, step: int, cut: int, allowance: Allowance, group: int = 0
+    ) -> Episodes:
+        """A group of episodes, or all that a limited `allowance` affords, cut off after `cut` steps
+        at the latest. Those of group 0 start as an evaluation's do.
         """
-        numbers = range(max(self._side_by_side, min(self._episodes, MAX_HOST_ENVS)))
-        return self._play(
-            seed, seed + (group << 32), step, player, min(cut, self.max_steps), numbers
-        )
+        count = max(self._side_by_side, min(self._episodes, MOST_SIDE_BY_SIDE))
+        numbers = range(count if allowance is UNLIMITED else _MOST_SAMPLED)
+        cut = min(cut, self.max_steps)
+        return self._charged(seed, seed + (group << 32), step, player, cut, numbers, allowance)
+
+    def _charged(self, *arguments: Any) -> Episodes:
+        """Takes those of `_play`."""
+        played, allowance = self._play(*arguments), arguments[-1]
+        self.steps += (steps := int(played.lengths.sum()))
+        if self.ledger and np.isfinite(allowance.steps):
+            self.ledger.spent += steps + allowance.copies * allowance.replay
+        return played
 
     @abstractmethod
     def _play(
-        self, run_seed: int, seed: int, step: int, player: Player, max_steps: int, numbers: range
+        self,
+        run_seed: int,
+        seed: int,
+        step: int,
+        player: Player,
+        max_steps: int,
+        numbers: range,
+        allowance: Allowance,
     ) -> Episodes:
-        """The episodes with these numbers."""
+        """The episodes with these numbers, or the first of them."""
 
     def _act(
         self, observation: Nest, keys: Keys, step: tf.Tensor, time: tf.Tensor, player: tf.Tensor
@@ -170,7 +216,14 @@ class TensorEvaluator(Evaluator):
         self._compiled_play = compiled(self._play_all)
 
     def _play(
-        self, run_seed: int, seed: int, step: int, player: Player, max_steps: int, numbers: range
+        self,
+        run_seed: int,
+        seed: int,
+        step: int,
+        player: Player,
+        max_steps: int,
+        numbers: range,
+        allowance: Allowance,
     ) -> Episodes:
         keys = start_keys(self.env, run_seed, seed)
         state = tensor_envs.initial_state(self.env, keys, self._episodes)
@@ -209,26 +262,21 @@ class TensorEvaluator(Evaluator):
 
 
 class HostEvaluator(Evaluator):
-    """Plays the episodes in groups, one on each environment. Where a copy may remember its past,
-    they are played `in_turn`, on one that `make` builds anew each time.
-    """
+    """Plays the episodes in groups, one on each copy that it can have."""
 
     def __init__(
         self,
-        envs: Sequence[HostEnv],
-        make: Callable[[], HostEnv] | None,
+        copies: Copies,
         actor: Actor,
         episodes: int,
         plan: Plan,
         programs: HostPrograms,
-        in_turn: bool,
+        side_by_side: int,
     ) -> None:
-        super().__init__(envs[0], actor, episodes, plan, len(envs))
-        self._envs = [for_evaluating(env) if make else CheckedEnv(env) for env in envs]
-        self._make, self._in_turn = make, in_turn
-        self._starts: dict[int, str] = {}
+        super().__init__(copies.envs[0], actor, episodes, plan, side_by_side)
+        self._copies = copies
         observation, action = specs.batched(
-            [envs[0].observation_spec, self._actions.spec], len(envs)
+            [self.env.observation_spec, self._actions.spec], side_by_side
         )
         self._choose = programs.make(
             self._act_in_group, [observation, tf.TensorSpec([5], tf.int64)], action
@@ -236,44 +284,44 @@ class HostEvaluator(Evaluator):
 
     @global_random.borrowed()
     def _play(
-        self, run_seed: int, seed: int, step: int, player: Player, max_steps: int, numbers: range
+        self,
+        run_seed: int,
+        seed: int,
+        step: int,
+        player: Player,
+        max_steps: int,
+        numbers: range,
+        allowance: Allowance,
     ) -> Episodes:
-        self._in_turn = self._in_turn or (player == Player.AGENT and self._has_moved_on(seed))
-        groups = []
-        with self.copies(run_seed, seed, numbers.start) as envs:
-            for first in numbers[:: len(envs)]:
-                group = envs[: numbers.stop - first]
-                groups.append(self._play_group(group, seed, step, player, max_steps, first))
-                for env in (
-                    group if len(numbers) == self._episodes and player == Player.AGENT else ()
-                ):
-                    self.info.add(env.figures())
+        groups, so_far, longest = [], list[int](), min(max_steps, self.longest)
+        with self.copies(run_seed, seed, numbers.start, allowance) as envs:
+            while count := allowance.next_group(so_far, len(numbers), longest):
+                wanted = numbers[len(so_far) :][:count]
+                for first in wanted[:: len(envs)]:
+                    group = envs[: wanted.stop - first]
+                    groups.append(self._play_group(group, seed, step, player, max_steps, first))
+                    so_far += groups[-1].lengths.tolist()
+                    if len(numbers) == self._episodes and player == Player.AGENT:
+                        for env in group:
+                            self.info.add(env.figures())
         *each, at_bounds = zip(*groups, strict=True)
         returns, lengths, is_cut = map(np.concatenate, each)
         return Episodes(returns, lengths, is_cut, np.sum(at_bounds, axis=0))
 
     @contextlib.contextmanager
     def copies(
-        self, run_seed: int, seed: int, first: int = 0, is_alone: bool = False
+        self, run_seed: int, seed: int, first: int = 0, allowance: Allowance = UNLIMITED
     ) -> Iterator[list[CheckedEnv]]:
-        """Those on which to play the episodes from `first` on. One that `is_alone` is new."""
-        if not (self._make and (self._in_turn or is_alone)):
-            yield self._envs
-            return
-        with contextlib.closing(self._make()) as made:
-            env = for_evaluating(made)
+        """Those on which to play the episodes from `first` on."""
+        is_paid = self.ledger and np.isfinite(self.ledger.ceiling)
+        prefers_new = allowance.replay > _LONGEST_REPLAY and not is_paid
+        count = min(self._side_by_side, allowance.copies)
+        with self._copies.to_evaluate(count, prefers_new) as (envs, is_new):
             # Of recorded days, those that are held out come after the evaluation's own.
             passed = first + self._episodes * (seed == held_out_seed(run_seed))
-            for number in range(passed if self._in_turn else 0):
-                env.reset(host_envs.evaluation_seed(seed, number))
-            yield [env]
-
-    def _has_moved_on(self, seed: int) -> bool:
-        """Whether a copy starts otherwise than before: the probe may have been too short."""
-        observation = self._envs[0].reset(host_envs.evaluation_seed(seed, 0))
-        leaves = [leaf.tobytes() for leaf in tf.nest.flatten(observation)]
-        start = repr([leaves, attributes.counters(self._envs[0].env)])
-        return self._starts.setdefault(seed, start) != start
+            for number in range(passed if is_new else 0):
+                envs[0].reset(host_envs.evaluation_seed(seed, number))
+            yield envs
 
     def _play_group(
         self,

@@ -11,8 +11,10 @@ import tensorflow as tf
 
 from rl_train.distributed.hosts import Hosts
 from rl_train.errors import Interrupted, UserError, warn
+from rl_train.loop.allowance import CURVE, RULE, SCORE, STOP, Allowance
 from rl_train.loop.display import Display
 from rl_train.loop.metrics import Totals, metrics_row
+from rl_train.loop.settings import Checkpoints
 from rl_train.loop.signature import Signature
 from rl_train.loop.time_limits import EndlessEpisodes
 from rl_train.loop.trainer import Trainer
@@ -20,7 +22,7 @@ from rl_train.loop.warm_start import WarmStart
 from rl_train.runtime import caller, compilation_cache, signals
 from rl_train.storage import migrations, selection
 from rl_train.storage.checkpoints import REPLAYS_KEPT, Checkpoint, Checkpointer, Parts, Unreadable
-from rl_train.storage.figure_names import EVAL_SUCCESS
+from rl_train.storage.figure_names import EVAL_SUCCESS, EVALUATION
 from rl_train.storage.metrics_log import MetricsLog
 from rl_train.storage.run_folder import Row, RunFolder
 from rl_train.storage.stored_run import StoredRun
@@ -43,12 +45,19 @@ class Progress:
     """Up to `last_row`; 0 in a checkpoint that did not count them."""
     warm_start: Row | None = None
     """Where the first weights came from, and which did not carry over."""
+    spent: int = 0
+    """What evaluation has been charged, where the run shares out its steps."""
+    simulator_steps: int = 0
 
 
 class Loop:
     """Every host runs it. Whatever comes from a clock, a disk or an evaluation is the chief's."""
 
-    def __init__(self, trainer: Trainer, folder: RunFolder, seed: int, display: Display) -> None:
+    def __init__(
+        self, trainer: Trainer, folder: RunFolder, seed: int, display: Display, counted: int = 0
+    ) -> None:
+        """`counted` are the simulator's steps under earlier commands that the trainer knows of."""
+        self._counted = counted
         self._trainer = trainer
         self._plan, self._hosts = trainer.plan, trainer.hosts
         self._every = trainer.plan.intervals
@@ -64,6 +73,7 @@ class Loop:
     def run(self, stop: threading.Event, warm_start: WarmStart) -> Row:
         """Trains from where the folder left off to `num_steps`. Returns the closing figures."""
         self._rows = self._resume(warm_start)
+        self._trainer.open_ledger(self._step - self._trainer.driver.own_steps, self._progress.spent)
         self._folder.summary_path.unlink(missing_ok=True)
         self._started = time.monotonic() - self._progress.wall_time
         self._saved_at = time.monotonic()
@@ -118,6 +128,7 @@ class Loop:
         self._trainer.restore(self._parts_of(checkpoint))
         self._trainer.same_weights.check(checkpoint.step)
         self._progress = progress = Progress(**checkpoint.progress)
+        self._trainer.count(max(0, progress.simulator_steps - self._counted))  # After a kill.
         self._step = self._saved_step = checkpoint.step
         return self._hosts.from_chief(
             lambda: rows_up_to(progress.last_row, progress.num_rows, rows, self._folder)
@@ -154,7 +165,7 @@ class Loop:
         to_boundaries = [every - self._step % every for every in filter(None, self._every)]
         steps = min(self._chunk_steps or plan.round_steps, end - self._step, *to_boundaries)
         started = time.perf_counter()
-        self._trainer.driver.run(steps)
+        self._trainer.train(steps)
         self._trainer.driver.metrics.faults.check()
         seconds = time.perf_counter() - started
         if self._chunk_steps:  # The first chunk includes compilation.
@@ -169,9 +180,10 @@ class Loop:
     def _attend_to_intervals(self) -> None:
         logs = self._is_due(self._every.log)
         evaluates = self._is_due(self._every.evaluation) and self._trainer.evaluator is not None
+        evaluates = evaluates and self._hosts.from_chief(self._affords_evaluation)
         if logs or evaluates:
             row = self._hosts.from_chief(
-                lambda: self._row(self._totals()) | (self._evaluate() if evaluates else {})
+                self._evaluated_row if evaluates else lambda: self._row(self._totals())
             )
             self._rows.append(row)
             if self._log:
@@ -204,7 +216,7 @@ class Loop:
             self._rows.append(self._row(self._totals()))
             self._log.append(self._rows[-1])
         if self._trainer.evaluator and "eval_return" not in self._rows[-1]:
-            self._log.amend_last(self._rows, self._evaluate())
+            self._log.amend_last(self._rows, self._evaluate(self._trainer.allowance(SCORE)))
             self._display.evaluation(self._rows[-1])
         self._display.row(dict(self._rows[-1]))
         progress = self._progress
@@ -226,8 +238,47 @@ class Loop:
         row |= self._trainer.driver.info.means()
         return row | {"wall_time": time.monotonic() - self._started}
 
-    def _evaluate(self) -> Row:
-        row = self._trainer.evaluate(self._seed)
+    def _allowance(self) -> Allowance:
+        """A given interval goes by the past alone, so that a longer run has the same rows."""
+        trainer, plan = self._trainer, self._plan
+        if not (trainer.evaluator and trainer.ledger):
+            return Allowance(replay=trainer.replay_cost)
+        if self._step >= plan.num_steps and plan.eval_every == "auto":
+            return trainer.allowance(SCORE)
+        watched = [plan.early_stopping.metric] * plan.early_stopping.is_on
+        watched += {plan.checkpoints.best_metric} - {Checkpoints.best_metric}
+        purpose = RULE if any(name.startswith(EVALUATION) for name in watched) else CURVE
+        return trainer.ledger.during_training(
+            purpose, trainer.driver.own_steps, trainer.evaluator.longest, trainer.replay_cost
+        )
+
+    def _affords_evaluation(self) -> bool:
+        evaluator, plan = self._trainer.evaluator, self._plan
+        assert evaluator is not None
+        if not evaluator.ledger or plan.eval_every != "auto" or self._step >= plan.num_steps:
+            return True
+        rows, allowance = [*self._rows, self._row(self._totals())], self._allowance()
+        names = ("eval_episode_length", "episode_length")
+        known = (row[name] for name in names for row in reversed(rows) if row.get(name))
+        likely = next(known, evaluator.longest) + allowance.replay
+        return likely <= allowance.steps and allowance.has_room(evaluator.longest)
+
+    def _evaluated_row(self) -> Row:
+        trainer, stops = self._trainer, self._plan.early_stopping.reason
+        assert trainer.evaluator is not None
+        row = self._row(self._totals())
+        figures = self._evaluate(allowance := self._allowance())
+        is_few = figures.get("eval_episodes", STOP.fewest) < STOP.fewest
+        if is_few and allowance.purpose is RULE and stops([*self._rows, row | figures]):
+            more = trainer.allowance(STOP, kept=1)._replace(replay=allowance.replay)
+            if more.has_room(trainer.evaluator.longest):
+                figures = self._evaluate(more)  # Luck must not end a run.
+        if self._step < self._plan.num_steps and not stops([*self._rows, row | figures]):
+            trainer.take_back_copies()
+        return row | figures
+
+    def _evaluate(self, allowance: Allowance) -> Row:
+        row = self._trainer.evaluate(self._seed, allowance)
         if any(EVAL_SUCCESS in earlier for earlier in self._rows):
             row.setdefault(EVAL_SUCCESS, 0.0)
         return row
@@ -246,6 +297,8 @@ class Loop:
             self._trainer.same_weights.check(self._step)
             self._saved_step, self._saved_at = self._step, time.monotonic()
             self._progress.wall_time = self._saved_at - self._started
+            self._progress.spent = self._trainer.ledger.spent if self._trainer.ledger else 0
+            self._progress.simulator_steps = self._trainer.simulator_steps
             progress = dataclasses.asdict(self._progress)
             checkpoint = Checkpoint(self._step, self._trainer.snapshot(), progress)
             best = self._hosts.from_chief(self._best_step)

@@ -34,6 +34,7 @@ _ROWS = 50
 _MOST_STEPS_PER_ROW = 20_000
 _ROWS_PER_EVALUATION = 5
 _ROWS_PER_CHECKPOINT = 10
+_EPISODES = 20
 
 
 @configurable
@@ -177,7 +178,8 @@ class Plan:
     devices: Devices = field(default_factory=Devices)
     log_every: Count | Literal["auto"] = "auto"
     eval_every: Count | Literal["auto"] | None = "auto"
-    eval_episodes: Literal[0] | BatchSize = 20
+    eval_episodes: Literal[0, "auto"] | BatchSize = "auto"
+    """'auto' is 20, or on a host environment as many of those as the run can afford."""
     eval_env: Callable[[], Env] | None = None
     baseline: Callable[..., Any] | str | Path | None = None
     """The policy to beat: a function of one observation, a loaded policy or a run's folder."""
@@ -223,7 +225,7 @@ class Plan:
         # A run that began with the full default goes on to it.
         if rows and isinstance(self.num_steps, Unset) and self.budget != self.num_steps:
             # An evaluation plays the rows that come next, so the last one needs some too.
-            kept = 0 if self.eval_env else min(self.eval_episodes, rows // 2)
+            kept = 0 if self.eval_env else min(self.episode_count, rows // 2)
             self.num_steps = min(int(self.num_steps), rows - kept)
             self.num_steps = max(1, self.num_steps - self.num_steps % self.round_steps)
 
@@ -231,6 +233,11 @@ class Plan:
     def env_count(self) -> int:
         counts = self.num_envs if isinstance(self.num_envs, tuple) else (self.num_envs,)
         return next((count for count in counts if not self.budget_steps % count), counts[0])
+
+    @property
+    def episode_count(self) -> int:
+        """The most that an evaluation plays."""
+        return _EPISODES if self.eval_episodes == "auto" else self.eval_episodes
 
     @property
     def round_steps(self) -> int:

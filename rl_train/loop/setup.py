@@ -1,8 +1,8 @@
 """Builds an agent, its environment and its evaluator from a plan."""
 
 import contextlib
-import functools
 import inspect
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,9 +14,11 @@ from rl_train.components import arm_features, masks, wrappers
 from rl_train.components.actor import Actor
 from rl_train.components.devices import Devices, among_hosts
 from rl_train.components.schedules import with_budget
+from rl_train.configuration import registry
 from rl_train.errors import UserError, warn
 from rl_train.interfaces import Agent, Bandit, Env, HostEnv, TensorEnv
-from rl_train.loop.evaluation import MAX_HOST_ENVS, Evaluator, HostEvaluator, TensorEvaluator
+from rl_train.loop.allowance import MOST_SIDE_BY_SIDE
+from rl_train.loop.evaluation import Evaluator, HostEvaluator, TensorEvaluator
 from rl_train.loop.host_programs import HostPrograms
 from rl_train.loop.matching import InEnvironment
 from rl_train.loop.settings import Plan
@@ -27,6 +29,7 @@ from rl_train.samplers import Sampler
 from rl_train.specs import Nest, Variables
 from rl_train.storage.run_folder import StoredDefaults
 from rl_train.vector import attributes, probe
+from rl_train.vector.copies import Copies
 from rl_train.vector.probe import Probe
 
 
@@ -37,6 +40,8 @@ class Setup:
     """What the agent learns from: an environment, or a recording."""
     simulator: Any = None
     """What `plan.env` makes."""
+    copies: Copies | None = None
+    """Of the simulator, if it is a host environment."""
     probe: Probe
     eval_probe: Probe | None = None
     """Of `plan.eval_env`, if that is evaluated on."""
@@ -52,7 +57,7 @@ class Setup:
         self.plan, self._began = plan, began or StoredDefaults()
         self._open_envs = contextlib.ExitStack()
         self._cautions: set[str] = set()
-        self._last_simulator: Any = None
+        self._last_simulator: Callable[[], Any] = lambda: None
         self._uses_masks: bool | None = None
         with self._closing_on_error():
             if plan.env:
@@ -72,7 +77,13 @@ class Setup:
                 self._make_evaluator(eval_episodes) if eval_episodes and plan.env else None
             )
             if plan.eval_env and not eval_episodes:
-                self._make_env(plan.eval_env)  # So that its settings are recorded for later.
+                self._described(plan.eval_env)  # So that its settings are recorded for later.
+
+    @property
+    def eval_env(self) -> Any:
+        """It is closed if it is a host environment of `plan.eval_env`."""
+        assert self.evaluator is not None
+        return self.copies.envs[0] if self.copies and not self.plan.eval_env else self.evaluator.env
 
     def close(self) -> None:
         self._open_envs.close()
@@ -86,34 +97,48 @@ class Setup:
             raise
 
     def _make_simulator(self, factory: Callable[[], Env], trained_on: Signature | None) -> None:
-        env = self._new_env(factory)
+        plan, env = self.plan, None
         if not hasattr(self, "probe"):  # A second build has the first one's.
-            self.probe, env = self._probed(env, factory, self.plan.num_steps)
+            self.probe, env = self._probed(factory, plan.num_steps, plan.env_count == 1)
         if trained_on:
             self._uses_masks = masks.has_mask(trained_on.observation_spec) or None
-        elif self.plan.action_masks and not self.plan.offline:
+        elif plan.action_masks and not plan.offline:
             self._uses_masks = self.probe.offers_masks
-        self.simulator = self._kept(env)
+        self.simulator = env or self._make_env(factory)
+        if isinstance(self.simulator, HostEnv):
+            self.copies = Copies(self.simulator, lambda: self._make_env(factory), self.probe)
+            self._open_envs.callback(self.copies.close)
         if trained_on:
             trained_on.impose_on(self.simulator)
 
-    def _probed(self, env: Any, factory: Callable[[], Env], steps: int) -> tuple[Probe, Any]:
-        """And a copy that nothing has played."""
-        make = functools.partial(self._new_env, factory)
-        if isinstance(env, HostEnv):
-            workers = self.plan.workers
-            return probe.of_host(env, make, steps, workers.processes and workers.timeout), make()
-        return (Probe(), env) if attributes.is_stock(env) else (probe.of_tensor(env), make())
+    def _probed(self, factory: Callable[[], Env], steps: int, is_alone: bool) -> tuple[Probe, Any]:
+        """And the environment, if it needed no playing."""
+        workers = self.plan.workers
+        with registry.recording() as built:
+            made = [self._new_env(factory)]
+        if not isinstance(made[0], HostEnv):
+            registry.record(built)
+            is_stock = attributes.is_stock(env := made[0])
+            return (Probe(), env) if is_stock else (probe.of_tensor(env), None)
+        built.clear()  # A record would keep the closed copies in memory.
+        if patience := workers.processes and workers.timeout:
+            made.pop().close()
+
+        def make() -> HostEnv:
+            with registry.recording():
+                return made.pop() if made else self._new_env(factory)
+
+        return probe.of_host(make, steps, patience, is_alone), None
+
+    def _described(self, factory: Callable[[], Env]) -> Any:
+        """A copy that is only asked for its specs and settings."""
+        if isinstance(env := self._make_env(factory), HostEnv):
+            env.close()
+        return env
 
     def _make_env(self, factory: Callable[[], Env]) -> Any:
-        return self._kept(self._new_env(factory))
-
-    def _kept(self, env: Any) -> Any:
-        if isinstance(env, HostEnv):
-            self._open_envs.callback(env.close)
-        return self._with_masks(env)
-
-    def _with_masks(self, env: Any) -> Any:
+        """Its caller closes it."""
+        env = self._new_env(factory)
         if self._uses_masks is not None and isinstance(env, HostEnv):
             env.put_masks_in_observation(self._uses_masks)
         return env
@@ -129,12 +154,12 @@ class Setup:
                 "Name a Gymnasium environment with GymEnv.id."
             )
         if env.simulator_factory and env.wrapped_gym_env is not None:
-            if (simulator := env.wrapped_gym_env.unwrapped) is self._last_simulator:
+            if (simulator := env.wrapped_gym_env.unwrapped) is self._last_simulator():
                 raise UserError(
                     "The function returns the same environment every time, and a run needs "
                     "several. Make it inside the function, as in lambda: gymnasium.make(...)."
                 )
-            self._last_simulator = simulator
+            self._last_simulator = weakref.ref(simulator)
         if isinstance(env, HostEnv):
             generators.find_in(env)
             object.__setattr__(env, "unseeded_generators", generators)  # It may be frozen.
@@ -156,16 +181,12 @@ class Setup:
 
     def _make_evaluator(self, episodes: int) -> Evaluator:
         plan = self.plan
-        factory = plan.eval_env or plan.env
-        assert factory is not None
-        # A tensor environment has no state, and a second copy would drive the same simulator.
-        shared = not plan.eval_env and (
-            self.probe.shares_simulator or not isinstance(self.simulator, HostEnv)
-        )
-        env = self.simulator if shared else self._new_env(factory)
-        if plan.eval_env and not self.eval_probe:
-            self.eval_probe, env = self._probed(env, factory, steps=0)
-        self.eval_env = env if shared else self._kept(env)
+        env, copies = self.simulator, self.copies
+        if factory := plan.eval_env:
+            env = None
+            if not self.eval_probe:
+                self.eval_probe, env = self._probed(factory, 0, is_alone=True)
+            env = env or self._described(factory)
         self.signature.impose_on(env)
         if _layout(env) != _layout(self.simulator):
             raise UserError(
@@ -177,13 +198,16 @@ class Setup:
             self.player = Actor(adapted, plan.budget_steps)
         if not isinstance(env, HostEnv):
             return TensorEvaluator(env, self.player, episodes, plan)
+        count = 1
+        if factory:
+            copies = Copies(env, lambda: self._make_env(factory), Probe())  # It lends none.
+        assert copies is not None
         # Copies side by side are faster, and right only where the probe has shown them to be.
-        in_turn = shared or self.probe.may_remember or plan.eval_env
-        count = 1 if in_turn else min(episodes, MAX_HOST_ENVS)
-        copies = [env, *(self._make_env(factory) for _ in range(count - 1))]
-        make = None if shared else lambda: self._with_masks(self._new_env(factory))
+        if copies.lends and not self.probe.shares_simulator:
+            count = min(episodes, MOST_SIDE_BY_SIDE, plan.env_count)
+        copies.grow_to(1 if plan.workers.processes else count)
         programs = HostPrograms(plan, self.agent)
-        return HostEvaluator(copies, make, self.player, episodes, plan, programs, bool(in_turn))
+        return HostEvaluator(copies, self.player, episodes, plan, programs, count)
 
 
 def make_agent(plan: Plan, signature: Signature, devices: Devices | None = None) -> Agent:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import gc
 import hashlib
+import math
 import warnings
 from collections.abc import Iterator
 
@@ -19,8 +20,9 @@ from rl_train.distributed.multi_worker import SameWeights
 from rl_train.errors import TrainingError, UserError, did_you_mean, warn
 from rl_train.interfaces import Bandit, HostEnv
 from rl_train.loop import examples, reuse, warm_start
+from rl_train.loop.allowance import UNLIMITED, Allowance, Ledger, Purpose
 from rl_train.loop.driver import Driver, HostDriver, OfflineDriver, TensorDriver
-from rl_train.loop.evaluation import EVALUATION_METRICS
+from rl_train.loop.evaluation import EVALUATION_METRICS, HostEvaluator
 from rl_train.loop.metrics import metrics_row
 from rl_train.loop.settings import Checkpoints, Plan
 from rl_train.loop.setup import Setup, assign_all, make_agent
@@ -44,11 +46,15 @@ class Trainer(Setup):
         self.hosts = multi_worker.current(plan.devices.hosts)
         plan.devices.reserve()
         self._trained_on: Signature | None = None
-        self._build(plan, plan.eval_episodes if evaluates else 0, began)
+        self._steps = 0
+        self._build(plan, plan.episode_count if evaluates else 0, began)
 
     def _build(self, plan: Plan, eval_episodes: int, began: StoredDefaults | None) -> None:
         self._eval_episodes = eval_episodes
         self._built = reuse.BuiltState()
+        self._stepped: HostVectorEnv | WorkerVectorEnv | None = None
+        self._set_aside: dict[str, np.ndarray] = {}
+        """The open episodes, while evaluation has the copies."""
         with self._built.recording():
             super().__init__(plan, eval_episodes, began, self._trained_on, plan.devices)
         with self._closing_on_error():
@@ -72,6 +78,59 @@ class Trainer(Setup):
             self.build_again()
         self._built.initialize(self.agent, seed, lambda: make_agent(self.plan, self.signature))
         self.driver.initialize(self.hosts.own_seed(seed))
+        self._set_aside = {}
+        if self.copies:
+            self.copies.disturbed.clear()
+
+    @property
+    def simulator_steps(self) -> int:
+        """Of training, evaluation, the probe, and the replaying of open episodes."""
+        replayed = self._stepped.replayed_steps if self._stepped else 0
+        evaluated = self.evaluator.steps if self.evaluator else 0
+        return self._steps + self.probe.steps + replayed + evaluated
+
+    def count_from(self, earlier: int) -> None:
+        """As a run begins or goes on. Each seed counts the probe, as if it were alone."""
+        self._steps += earlier + self.probe.steps - self.simulator_steps
+        if self.evaluator:
+            self.evaluator.latest = None
+        self.open_ledger(first_step=0, spent=0)
+
+    def count(self, steps: int) -> None:
+        self._steps += steps
+
+    def open_ledger(self, first_step: int, spent: int) -> None:
+        """Only a host environment's steps cost anything, and an offline run has none to compare."""
+        plan, evaluator = self.plan, self.evaluator
+        if (
+            plan.eval_episodes == "auto"
+            and isinstance(evaluator, HostEvaluator)
+            and not plan.offline
+        ):
+            ceiling = plan.rounded(plan.num_steps) - first_step - self.probe.steps
+            is_obliged = isinstance(plan.eval_every, int)
+            has_baseline = plan.baseline is not None
+            evaluator.keep_to(Ledger(math.inf if is_obliged else ceiling, has_baseline, spent))
+
+    @property
+    def ledger(self) -> Ledger | None:
+        return self.evaluator.ledger if self.evaluator else None
+
+    def allowance(self, purpose: Purpose, kept: int = 0) -> Allowance:
+        """It leaves room for `kept` more episodes."""
+        if not (self.evaluator and self.ledger):
+            return UNLIMITED
+        return self.ledger.to_decide(purpose, self.driver.own_steps, self.evaluator.longest, kept)
+
+    @property
+    def replay_cost(self) -> int:
+        """At most, of taking one borrowed copy back to where it was. Workers must not change it."""
+        borrows = self.copies and self.copies.lends and not self.plan.eval_env
+        return self.driver.metrics.longest_open_episode() if borrows else 0
+
+    def train(self, steps: int) -> None:
+        self.driver.run(steps)
+        self._steps += 0 if self.plan.offline else steps
 
     def warm_start(self, source: Parts, seed: int, first_step: int) -> warm_start.Transfer:
         """Lays another run's weights over those from `initialize`."""
@@ -95,21 +154,40 @@ class Trainer(Setup):
         if (plan := self.plan).num_steps >= plan.budget_steps:
             self.driver.learner.ensure_update(plan.rounded(plan.num_steps) - self.driver.step)
 
-    def evaluate(self, seed: int) -> Row:
-        """In the middle of training."""
-        row = self.evaluate_weights(None, self.driver.step, seed, seed)
-        if self.probe.shares_simulator and isinstance(self.driver, HostDriver):
-            # The evaluation has taken it from its open episode.
-            self.driver.replay_open_episodes(self.driver.snapshot())
-        return row
+    def evaluate(self, seed: int, allowance: Allowance = UNLIMITED) -> Row:
+        """In the middle of training. `take_back_copies` must follow before that goes on."""
+        if isinstance(self._stepped, HostVectorEnv) and not self.plan.eval_env:
+            self._set_aside = self._set_aside or self._stepped.snapshot()
+        return self.evaluate_weights(None, self.driver.step, seed, seed, allowance)
+
+    def take_back_copies(self) -> None:
+        """Replays the open episodes of those that evaluation has borrowed."""
+        aside, self._set_aside = self._set_aside, {}
+        if not (aside and self.copies and self.copies.disturbed):
+            return
+        assert isinstance(self._stepped, HostVectorEnv)
+        assert isinstance(self.driver, HostDriver)
+        for place in self.copies.disturbed:
+            self._stepped.replace(place, self.copies.envs[place])
+        rows = tuple(f"episode/{place}/" for place in self.copies.disturbed)
+        self.copies.disturbed.clear()
+        self.driver.replay_open_episodes({k: v for k, v in aside.items() if k.startswith(rows)})
+        now = self._stepped.snapshot()
+        if any(now[row + "number"] != aside[row + "number"] for row in rows):
+            self.copies.lends = False  # So that training loses no more episodes.
 
     def evaluate_weights(
-        self, weights: dict[str, np.ndarray] | None, step: int, run_seed: int, seed: int
+        self,
+        weights: dict[str, np.ndarray] | None,
+        step: int,
+        run_seed: int,
+        seed: int,
+        allowance: Allowance = UNLIMITED,
     ) -> Row:
         assert self.evaluator is not None
         self.evaluator.info.expected_sums = set() if self.plan.eval_env else self.driver.info.seen
         with self.acting_with(weights):
-            row = self.evaluator.evaluate(run_seed, step, seed)
+            row = self.evaluator.evaluate(run_seed, step, seed, allowance)
         if self.driver.info.saw_success and not self.plan.eval_env:
             row.setdefault(EVAL_SUCCESS, 0.0)
         return row
@@ -148,7 +226,7 @@ class Trainer(Setup):
         except MemoryError:
             raise TrainingError("No memory is left to copy the replay for a checkpoint.") from None
         return parts | {
-            "loop": self.driver.snapshot(),
+            "loop": self.driver.snapshot() | self._set_aside,
             "replay": replay,
             EXAMPLES: self._examples(parts),
         }
@@ -170,6 +248,7 @@ class Trainer(Setup):
 
     def build_again(self, trained_on: Signature | None = None) -> None:
         self._trained_on = trained_on or self._trained_on
+        self._steps = self.simulator_steps - self.probe.steps
         self.close()
         self._built.restore()  # A new agent may be handed the same variables.
         del self.driver
@@ -218,15 +297,16 @@ class Trainer(Setup):
                 )
             return TensorDriver(self.env, self.agent, plan)
         assert plan.env is not None
-        make = functools.partial(self._make_env, plan.env)
+        assert self.copies is not None
         self._heed_probes()
-        if not plan.workers.processes:
-            others = [make() for _ in range(plan.env_count - 1)]
-            return HostDriver(HostVectorEnv([self.env, *others]), self.agent, plan)
-        # Before the replay is made, or each forked worker would hold on to a copy of it.
-        workers = WorkerVectorEnv(self.env, make, plan.env_count, plan.workers)
-        self._open_envs.callback(workers.close)
-        return HostDriver(workers, self.agent, plan)
+        if plan.workers.processes:
+            # Before the replay is made, or each forked worker would hold on to a copy of it.
+            make = functools.partial(self._make_env, plan.env)
+            self._stepped = WorkerVectorEnv(self.env, make, plan.env_count, plan.workers)
+            self._open_envs.callback(self._stepped.close)
+        else:
+            self._stepped = HostVectorEnv(self.copies.grow_to(plan.env_count))
+        return HostDriver(self._stepped, self.agent, plan)
 
     def _heed_probes(self) -> None:
         found = [each.fault for each in (self.probe, self.eval_probe) if each and each.fault]

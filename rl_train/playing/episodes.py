@@ -1,8 +1,9 @@
 """Whole episodes of any controller: those that an evaluator would play with the same seed."""
 
+import contextlib
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from rl_train import specs
 from rl_train.actions import Actions
 from rl_train.errors import UserError
 from rl_train.interfaces import Bandit
+from rl_train.loop.allowance import UNLIMITED, Allowance
 from rl_train.loop.evaluation import Evaluator, HostEvaluator, episode_keys, start_keys
 from rl_train.loop.signature import Signature
 from rl_train.playing.controllers import Controller
@@ -51,6 +53,7 @@ class Steps(NamedTuple):
 @dataclass
 class Played:
     returns: list[float] = field(default_factory=list)
+    lengths: list[int] = field(default_factory=list)
     cut: int = 0
     """How many were cut off."""
     kept: list[Steps] = field(default_factory=list)
@@ -70,14 +73,24 @@ class Arena(ABC):
         return self._evaluator.max_steps
 
     @global_random.borrowed()
-    def play(self, controller: Controller, seeds: Seeds, count: int, keep: float = 0) -> Played:
+    def play(
+        self,
+        controller: Controller,
+        seeds: Seeds,
+        count: int,
+        keep: float = 0,
+        allowance: Allowance = UNLIMITED,
+    ) -> Played:
         """The first episodes are kept whole, until they hold `keep` steps."""
-        played = Played()
-        for numbers, first in self._begin(seeds, count, controller.plays_side_by_side):
-            controller.start(host_envs.evaluation_seed(seeds.episodes ^ 1 << 60, numbers.start))
-            kept = len(played.kept)
-            self._play_group(controller, first, len(numbers), played, keep > 0)
-            keep -= sum(len(steps.reward) for steps in played.kept[kept:])
+        played, together = Played(), controller.plays_side_by_side and allowance is UNLIMITED
+        with contextlib.closing(self._begin(seeds, count, together)) as groups:
+            for numbers, first in groups:
+                controller.start(host_envs.evaluation_seed(seeds.episodes ^ 1 << 60, numbers.start))
+                kept = len(played.kept)
+                self._play_group(controller, first, len(numbers), played, keep > 0)
+                keep -= sum(len(steps.reward) for steps in played.kept[kept:])
+                if not allowance.next_group(played.lengths, count + 1, self._evaluator.longest):
+                    break
         if not np.isfinite(played.returns).all():
             raise UserError(f"Under the policy {controller.name!r}, a reward was NaN or infinite.")
         return played
@@ -100,13 +113,17 @@ class Arena(ABC):
             if not is_open.any():
                 break
         played.returns += returns.tolist()
+        played.lengths += lengths.tolist()
+        self._evaluator.steps += int(lengths.sum())
         played.cut += int(is_open.sum())
         if keeps:
             whole = Steps(*map(host_envs.stack, zip(*steps, strict=True)))
             played.kept += [rows_of(whole, np.s_[:end, row]) for row, end in enumerate(lengths)]
 
     @abstractmethod
-    def _begin(self, seeds: Seeds, count: int, together: bool) -> Iterator[tuple[range, Nest]]:
+    def _begin(
+        self, seeds: Seeds, count: int, together: bool
+    ) -> Generator[tuple[range, Nest], None, None]:
         """Each group's episodes and first observations. `_step` then plays that group."""
 
     @abstractmethod
@@ -115,9 +132,11 @@ class Arena(ABC):
 
 
 class _HostArena(Arena):
-    def _begin(self, seeds: Seeds, count: int, together: bool) -> Iterator[tuple[range, Nest]]:
-        with self._evaluator.copies(*seeds[:2], is_alone=not together or count == 1) as envs:
-            self._envs = envs
+    def _begin(
+        self, seeds: Seeds, count: int, together: bool
+    ) -> Generator[tuple[range, Nest], None, None]:
+        with self._evaluator.copies(*seeds[:2]) as copies:
+            self._envs = envs = copies if together else copies[:1]
             for first in range(0, count, len(envs)):
                 numbers = range(first, min(first + len(envs), count))
                 self._seen = [
@@ -146,7 +165,9 @@ class _TensorArena(Arena):
         self._spec = Actions.of(self.env.action_spec).spec
         self._programs: dict[int, tuple[Entry, Nest]] = {}
 
-    def _begin(self, seeds: Seeds, count: int, together: bool) -> Iterator[tuple[range, Nest]]:
+    def _begin(
+        self, seeds: Seeds, count: int, together: bool
+    ) -> Generator[tuple[range, Nest], None, None]:
         keys, size = start_keys(self.env, *seeds[:2]), _MOST_TENSOR_ROWS if together else 1
         start = tf.nest.map_structure(np.asarray, tensor_envs.initial_state(self.env, keys, count))
         for first in range(0, count, size):

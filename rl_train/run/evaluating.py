@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from rl_train.configuration.gin_files import refusing_cycles
 from rl_train.errors import TrainingError, UserError, warn
 from rl_train.experiment import run_code
 from rl_train.experiment.gin_plan import GinPlan
+from rl_train.loop.allowance import Allowance
 from rl_train.loop.display import Display
 from rl_train.loop.setup import Setup, assign_all
 from rl_train.loop.signature import Signature
@@ -59,9 +61,9 @@ class CheckpointEvaluator:
         self._open = contextlib.ExitStack()
         self._built_for: Path | None = None
 
-    def evaluate(self, folder: RunFolder, step: int, seed: int | None = None) -> Row:
-        """Raises Unreadable if the checkpoint is damaged or has been pruned. The user's seed wins
-        over `seed`, and that over the run's.
+    def evaluate(self, folder: RunFolder, step: int, like: Row | None = None) -> Row:
+        """Raises Unreadable if the checkpoint is damaged or has been pruned. It plays the episodes
+        of the summary `like`, unless the user gave a seed or their number.
         """
         weights = acting_weights(folder.checkpointer.load(step, POLICY_PARTS))
         if self._built_for != folder.path:
@@ -72,8 +74,10 @@ class CheckpointEvaluator:
         logged = self._logged(folder)
         info.expects_success |= info.saw_success or SUCCESS in logged
         info.expected_sums |= info.seen | logged
-        self.seed = next(s for s in (self._seed, seed, self.setup.plan.seed) if s is not None)
-        figures = self.setup.evaluator.evaluate(self.setup.plan.seed, step, self.seed)
+        plan, like = self.setup.plan, like or {}
+        self.seed = next(s for s in (self._seed, like.get("eval_seed"), plan.seed) if s is not None)
+        most = like.get("eval_episodes", math.inf) if plan.eval_episodes == "auto" else math.inf
+        figures = self.setup.evaluator.evaluate(plan.seed, step, self.seed, Allowance(most=most))
         row = {"step": step, **figures, "overrides": self.overrides}
         self.display.say(result_line(f"step {step:,}", row))
         self.display.evaluation(row)
@@ -102,7 +106,7 @@ class CheckpointEvaluator:
                 f"{folder.path} was trained with no environment. Judge it with rl_train.evaluate."
             )
         with refusing_cycles():
-            episodes = plan.eval_episodes or DEFAULT_EPISODES
+            episodes = plan.episode_count or DEFAULT_EPISODES
             setup = Setup(plan, episodes, StoredDefaults.of(folder), Signature.stored_in(folder))
         self.setup = self._open.enter_context(contextlib.closing(setup))
         given = {binding.strip() for binding in self._bindings}
@@ -135,7 +139,7 @@ def evaluate_one(evaluator: CheckpointEvaluator, which: str | int, video: str | 
     # On the episodes that gave the summary its figure.
     summary = evaluator.run.root.usable_summary() if which == RECOMMENDED else None
     try:
-        row = evaluator.evaluate(folder, step, (summary or {}).get("eval_seed"))
+        row = evaluator.evaluate(folder, step, summary)
     except Unreadable as error:
         raise UserError(f"{error} Name another with --checkpoint.") from None
     if path:

@@ -82,7 +82,7 @@ def train_eval(
     weight_averaging: float | None = None,
     log_every: int | Literal["auto"] = "auto",
     eval_every: int | Literal["auto"] | None = "auto",
-    eval_episodes: int = 20,
+    eval_episodes: int | Literal["auto"] = "auto",
     eval_env: MakeEnv | None = None,
     baseline: Callable[..., Any] | str | Path | None = None,
     checkpoint_every: int | Literal["auto"] | None = "auto",

@@ -15,7 +15,7 @@ RIVALS = {"baseline": "your controller", "random": "random policy"}
 
 IN_ROWS = frozenset(
     {"step", "updates", "episodes", "return", "episode_length", "steps_per_second", "wall_time"}
-    | {"eval_return", "eval_return_sd", "eval_episode_length", "eval_cut_at"}
+    | {"eval_return", "eval_return_sd", "eval_episode_length", "eval_episodes", "eval_cut_at"}
     | {"cumulative_regret", "uniform_regret", "suboptimal_arm_rate", "stopped_early", "warm_start"}
 )
 IN_RESULTS = frozenset(
@@ -23,7 +23,7 @@ IN_RESULTS = frozenset(
     | {"experiment", "overrides", "source_step"}
     | {"random_return", "random_cut_at", "best_step", "best_eval_return", "findings"}
     | {"recommended_step", "last_eval_return", "eval_seed", "accepted_changes"}
-    | {"baseline_return", "baseline_cut_at"}
+    | {"baseline_return", "baseline_cut_at", "simulator_steps"}
 )
 
 

@@ -33,9 +33,15 @@ def recommended_step(
     if (metric, direction) == BY_RETURN:
         if "cumulative_regret" in rivals[0]:  # A bandit only gathers evidence, and may drift.
             return last
-        margin = 2 * math.hypot(*(row["eval_return_sd"] or 0 for row in rivals))
-        margin /= math.sqrt(max(episodes, 1))
+        margin = 2 * math.hypot(*(_standard_error(row, rows, episodes) for row in rivals))
     return best if sign_of(direction) * (rivals[0][metric] - rivals[1][metric]) > margin else last
+
+
+def _standard_error(row: Row, rows: list[Row], episodes: int) -> float:
+    """A row may say how many episodes it had. A single one borrows the latest spread."""
+    spreads = (each.get("eval_return_sd") for each in (row, *reversed(rows)))
+    spread = next((each for each in spreads if each is not None), 0)
+    return spread / math.sqrt(max(row.get("eval_episodes", episodes), 1))
 
 
 def sign_of(direction: Direction) -> int:

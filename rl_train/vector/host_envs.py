@@ -86,6 +86,12 @@ class HostVectorEnv(VectorEnv):
         self._no_endings = (np.zeros(len(envs), bool),) * 2
         self._seed = 0
         self._episodes: dict[int, _Episode] = {}
+        self.replayed_steps = 0
+
+    def replace(self, index: int, env: HostEnv) -> None:
+        """`restore` must follow."""
+        if env is not self._envs[index].env:
+            self._envs[index] = CheckedEnv(env)
 
     @global_random.borrowed()
     def initialize(self, seed: int) -> None:
@@ -129,15 +135,19 @@ class HostVectorEnv(VectorEnv):
 
     @global_random.borrowed()
     def restore(self, arrays: dict[str, np.ndarray]) -> np.ndarray:
-        """Replays each open episode. One that comes out differently is dropped."""
+        """Replays each open episode that `arrays` have. One that turns out otherwise is dropped."""
         abandoned = []
         for index in self._envs:
             prefix = f"episode/{index}/"
+            if prefix + "number" not in arrays:
+                abandoned.append(False)
+                continue
             episode = self._begin(index, int(arrays[prefix + "number"]))
             reproduced = episode.replay(arrays[prefix + "actions"]) and all(
                 np.array_equal(value, arrays[prefix + name])
                 for name, value in episode.outcome().items()
             )
+            self.replayed_steps += len(episode.actions)
             abandoned.append(not reproduced)
             self._episodes[index] = (
                 episode if reproduced else self._begin(index, episode.number + 1)

@@ -2,8 +2,10 @@
 
 One copy plays them alone. A second replays them after another reset, while the first is reset in
 their midst. If both agree, copies are equal, independent, and keep nothing between episodes.
+A run that has only one copy has no use for their independence, so there the first is closed first.
 """
 
+import collections
 import contextlib
 import functools
 import multiprocessing
@@ -11,6 +13,8 @@ import os
 import random
 import re
 import signal
+import statistics
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,7 +32,9 @@ from rl_train.specs import Nest
 from rl_train.vector import attributes, host_envs, tensor_envs
 from rl_train.vector.host_checks import CheckedEnv, for_evaluating
 
-_LONGEST_EPISODE = 500
+_LONGEST_EPISODE, _EPISODE_SHARE, _FEWEST_STEPS = 500, 0.05, 8
+_MARKS = (4, 16, 64, 256)  # The steps at which the record has the first episode so far.
+_SHARE_TO_EXPLAIN, _FEWEST_TO_EXPLAIN = 0.2, 320
 _SHARE_OF_STEPS, _MOST_STEPS, _MOST_EPISODES = 0.01, 2_000, 32
 _MOST_ROUNDS = 8
 _TENSOR_STEPS = 6
@@ -60,19 +66,25 @@ class Probe:
     """Whether a seed and actions give the same episode again."""
     may_remember: bool = True
     """Whether only a new copy is sure to start as a new one does."""
-    shares_simulator: bool = False
+    shares_simulator: bool | None = False
+    """None until two copies have been open at once."""
     fault: str | None = None
     """Why no run can be right."""
+    steps: int = 0
+    """Those that it took."""
+    step_seconds: float = 0.0
+    """Their median. Nothing that a run learns or logs may depend on it."""
 
 
-def of_host(first: HostEnv, make: Callable[[], HostEnv], steps: int, patience: float = 0) -> Probe:
-    """Takes two episodes, or 1% of a run of `steps`; with 0 it only resets. It closes `first`.
+def of_host(
+    make: Callable[[], HostEnv], steps: int, patience: float = 0, is_alone: bool = False
+) -> Probe:
+    """Takes two episodes, or 1% of a run of `steps`, and at most a tenth; with 0 it only resets.
 
     With `patience`, a process of its own plays, and is ended if a step takes more seconds.
     """
     if not patience:
-        return _Prober(steps).examine(first, make)
-    first.close()
+        return _Prober(Probe(), steps).examine(make, is_alone)
     ours, theirs = multiprocessing.Pipe(duplex=False)
 
     def serve() -> None:
@@ -80,10 +92,10 @@ def of_host(first: HostEnv, make: Callable[[], HostEnv], steps: int, patience: f
         tf.config.run_functions_eagerly(True)
         os.register_at_fork(after_in_child=theirs.close)  # Or its simulator would hide its death.
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        prober = _Prober(steps, lambda: signal.setitimer(signal.ITIMER_REAL, patience))
+        prober = _Prober(Probe(), steps, lambda: signal.setitimer(signal.ITIMER_REAL, patience))
         with contextlib.suppress(BaseException):
             prober.beat()
-            theirs.send(prober.examine(make(), make))
+            theirs.send(prober.examine(make, is_alone))
 
     process: Any = multiprocessing.get_context("fork").Process(target=serve)
     process.start()
@@ -99,12 +111,23 @@ def of_host(first: HostEnv, make: Callable[[], HostEnv], steps: int, patience: f
         process.join()
 
 
+def add_second_copy(found: Probe, first: HostEnv, make: Callable[[], HostEnv]) -> None:
+    """Settles `shares_simulator`, for a run that needs two copies after all."""
+    _Prober(found, 0).meddle_with(CheckedEnv(first), make)
+
+
+def start_of(env: HostEnv) -> str:
+    """How it begins an episode. It differs from a new copy's if the copy has kept something."""
+    observation = CheckedEnv(env).reset(host_envs.probe_seed(0))
+    return repr([_checksum(observation), _counts(env)])
+
+
 def of_tensor(env: TensorEnv | Bandit) -> Probe:
     """Pure functions need no comparing. They are played op by op, so only for a few steps."""
     found, rows = Probe(data=attributes.data(env), may_remember=False), tf.range(4, dtype=tf.int64)
     with contextlib.suppress(Exception):  # Training will name the fault.
         state, actions = tensor_envs.initial_state(env, Keys(0), 4), Actions.of(env.action_spec)
-        for steps in (rows + 4 * time for time in range(_TENSOR_STEPS)):
+        for steps in (rows + 4 * each for each in range(_TENSOR_STEPS)):
             keys = Keys(0).fold(steps)
             policy = functools.partial(_uniform, actions, keys)
             state, played, _ = tensor_envs.advance(env, state, policy, steps, keys)
@@ -117,56 +140,96 @@ def _uniform(actions: Actions, keys: Keys, observation: Nest) -> tf.Tensor:
 
 
 class _Prober:
-    def __init__(self, steps: int, beat: Callable[[], object] = lambda: None) -> None:
+    def __init__(self, found: Probe, steps: int, beat: Callable[[], object] = lambda: None) -> None:
         self._allowance = min(_SHARE_OF_STEPS * steps, _MOST_STEPS) / 2
-        self._longest = _LONGEST_EPISODE if steps else 0
-        self._found = Probe()
-        self.beat = beat
+        longest = min(max(int(_EPISODE_SHARE * steps), _FEWEST_STEPS), _LONGEST_EPISODE)
+        self._longest = longest if steps else 0
+        self._to_explain = min(max(_SHARE_TO_EXPLAIN * steps, _FEWEST_TO_EXPLAIN), _MOST_STEPS)
+        self._found, self.beat = found, beat
+        self._seconds: list[float] = []
 
     @global_random.borrowed()
-    def examine(self, first: HostEnv, make: Callable[[], HostEnv]) -> Probe:
-        found = self._found
-        with contextlib.ExitStack() as copies:
-            copies.callback(first.close)
-            found.fault = _stock_statistics(first)
-            data, one = attributes.data(first), for_evaluating(first)
-            try:
-                traces = self._play_first(one)
-            except (Exception, SystemExit):  # Training will name it, unless chance caused it.
-                return found
-            try:
-                second = copies.enter_context(contextlib.closing(make()))
-            except Exception:  # It may be that one connection is all there is.
-                copies.close()
-                make().close()
-                found.shares_simulator = True
-                return found
-            same = data.items() & attributes.data(first).items() & attributes.data(second).items()
-            found.data = dict(sorted(same))
-            other = for_evaluating(second)
-            self._replay(other, len(traces), traces[0][:1])
-            for episode, trace in reversed(list(enumerate(traces))):
-                if not _agree(self._replay(other, episode, trace, meddler=one), trace):
-                    self._explain(one, other, episode, trace)
-                    break
+    def examine(self, make: Callable[[], HostEnv], is_alone: bool) -> Probe:
+        found, copies = self._found, [for_evaluating(make())]
+        try:
+            self._compare(copies, lambda: for_evaluating(make()), is_alone)
+        finally:
+            while copies:
+                copies.pop().env.close()
+        found.step_seconds = statistics.median(self._seconds or [0.0])
         return found
+
+    def meddle_with(self, one: CheckedEnv, make: Callable[[], HostEnv]) -> None:
+        trace = self._play(one, 0, _FEWEST_STEPS)
+        try:
+            other = CheckedEnv(make())
+        except Exception:
+            self._found.shares_simulator = True
+            return
+        with contextlib.closing(other.env):
+            again = self._replay(one, 0, trace, meddler=other)
+        self._found.shares_simulator = not _agree(again, trace)
+
+    def _compare(
+        self, copies: list[CheckedEnv], make: Callable[[], CheckedEnv], is_alone: bool
+    ) -> None:
+        """`copies` are the open ones. Nothing else holds one, so closing it frees its memory."""
+        found = self._found
+        found.fault, data = _stock_statistics(copies[0].env), attributes.data(copies[0].env)
+        try:
+            traces = self._play_first(copies[0])
+        except (Exception, SystemExit):  # Training will name it, unless chance caused it.
+            return
+        same = data.items() & attributes.data(copies[0].env).items()
+        if is_alone and not found.may_remember:
+            copies.pop().env.close()
+            found.shares_simulator = None
+        if not self._add_copy(copies, make):
+            return
+        found.data = dict(sorted(same & attributes.data(copies[-1].env).items()))
+        meddler = copies[0] if len(copies) > 1 else None
+        self._replay(copies[-1], len(traces), traces[0][:1])
+        for episode, trace in reversed(list(enumerate(traces))):
+            if not _agree(self._replay(copies[-1], episode, trace, meddler=meddler), trace):
+                found.may_remember, found.shares_simulator = True, False
+                # The first is gone, so the second is set beside a third.
+                trace = trace if meddler else self._replay(copies[0], episode, trace)
+                if meddler or (len(trace) and self._add_copy(copies, make)):
+                    self._explain(copies[0], copies[1], episode, trace)
+                else:
+                    found.repeats = False
+                return
+
+    def _add_copy(self, copies: list[CheckedEnv], make: Callable[[], CheckedEnv]) -> bool:
+        try:
+            copies.append(make())
+        except Exception:  # It may be that one connection is all there is.
+            while copies:
+                copies.pop().env.close()
+            make().env.close()
+            self._found.shares_simulator = True
+        return bool(copies)
 
     def _play_first(self, env: CheckedEnv) -> list[Trace]:
         found, traces = self._found, [self._play(env, 0, self._longest, notes_start=True)]
         left = self._allowance - (len(traces[0]) - 1)
         # An episode that the allowance cuts short is compared, but is no part of the record.
-        whole = 1
         while left >= 1 and len(traces) < _MOST_EPISODES:
             traces.append(trace := self._play(env, len(traces), min(self._longest, int(left))))
             left -= len(trace) - 1
-            whole += bool(trace[-1, 2]) or len(trace) > self._longest
         found.record = [traces[0][0, 0].item()]
-        for trace in traces[:whole] if self._longest else ():
+        for mark in (each for each in _MARKS if each < len(traces[0])):
+            found.record += traces[0][: mark + 1, :2].sum(axis=0).tolist()
+        for trace in traces:
+            if not (trace[-1, 2] or len(trace) > _LONGEST_EPISODE):
+                break
             found.record += [len(trace), *trace[:, :2].sum(axis=0).tolist()]
         start = self._start
         again = self._play(env, 0, 0, notes_start=True)
         found.repeats = _agree(again, traces[0][:1])
         found.may_remember = not found.repeats or start[0] != self._start[0]
+        # Evaluation takes its rewards from below such a wrapper, and training must not.
+        found.may_remember |= any("return_rms" in vars(each) for each in attributes.layers(env.env))
         if not found.repeats:
             changed = {path for path, _ in start[1].items() ^ self._start[1].items()}
             found.fault = found.fault or _own_statistics(env.env, changed)
@@ -174,8 +237,8 @@ class _Prober:
 
     def _explain(self, one: CheckedEnv, other: CheckedEnv, episode: int, trace: Trace) -> None:
         """A cause must show in every round, since an environment with noise agrees now and then."""
-        found, rounds = self._found, min(_MOST_ROUNDS, max(1, _MOST_STEPS // (5 * len(trace))))
-        found.may_remember = True
+        found = self._found
+        rounds = min(_MOST_ROUNDS, max(1, int(self._to_explain / (5 * len(trace)))))
 
         def always(agree: Callable[[Trace, Trace], bool], copies_differ: bool) -> bool:
             own = self._replay(other, episode, trace) if copies_differ else trace
@@ -212,7 +275,7 @@ class _Prober:
         draws, actions = np.random.RandomState(episode), Actions.of(env.env.action_spec)
         observation = env.reset(host_envs.probe_seed(episode))
         if notes_start:
-            self._start = attributes.counters(env.env), _statistics(env.env)
+            self._start = _counts(env.env), _statistics(env.env)
         rows = [(_checksum(observation), 0.0, False)]
         while not rows[-1][2]:
             self.beat()
@@ -223,7 +286,10 @@ class _Prober:
             if meddler and len(rows) == 1 + steps // 2:
                 meddler.reset(host_envs.probe_seed(_MOST_EPISODES + episode))
             mask = observation[masks.MASK] if masks.has_mask(observation) else mask
-            observation, reward, *endings = env.step(random_action(actions, mask, draws))
+            action, began = random_action(actions, mask, draws), time.perf_counter()
+            self._found.steps += 1
+            observation, reward, *endings = env.step(action)
+            self._seconds.append(time.perf_counter() - began)
             rows.append((_checksum(observation), _checksum(reward), any(endings)))
         return np.array(rows)
 
@@ -243,6 +309,14 @@ def random_action(actions: Actions, mask: Any, draws: np.random.RandomState) -> 
         scores = draws.uniform(1, 2, actions.mask_shape) * allowed
         values = [part.argmax() for part in actions.mask_parts(scores)]
     return np.reshape(values, spec.shape).astype(spec.dtype.as_numpy_dtype)[()]
+
+
+def _counts(env: HostEnv) -> dict[str, float]:
+    """Its numbers, and the lengths of its lists, where a curriculum may keep its results."""
+    own = (layer for layer in attributes.layers(env) if not attributes.is_stock(layer))
+    held = (pair for layer in own for pair in attributes.of(layer))
+    lengths = {path: len(each) for path, each in held if type(each) in (list, collections.deque)}
+    return attributes.counters(env) | lengths
 
 
 def _checksum(value: Nest) -> float:

@@ -48,6 +48,7 @@ class WorkerVectorEnv(VectorEnv):
         self._shares = np.array_split(np.arange(num_envs), settings.processes)
         self._connections: list[Connection] = []
         self._processes: list[Any] = []
+        self.replayed_steps = 0
         context = multiprocessing.get_context("fork")
         for share in self._shares:
             ours, theirs = context.Pipe()
@@ -98,10 +99,10 @@ class WorkerVectorEnv(VectorEnv):
         for connection, own in zip(self._connections, arguments, strict=True):
             with contextlib.suppress(ConnectionError):  # Its answer will be missed.
                 connection.send((method, own, timeout))
-        results, observations, ended = zip(
+        results, observations, ended, replayed = zip(
             *(self._answer(number, timeout) for number in range(len(self._shares))), strict=True
         )
-        self.observation = joined(observations)
+        self.observation, self.replayed_steps = joined(observations), sum(replayed)
         self.final_figures = [figures for share in ended for figures in share]
         return list(results)
 
@@ -153,7 +154,7 @@ def _serve(
                     envs = [make_env() for _ in share]
                     batch = HostVectorEnv(envs, share[0])
                 result = getattr(batch, method)(*arguments)
-                answer: Any = result, batch.observation, batch.final_figures
+                answer: Any = result, batch.observation, batch.final_figures, batch.replayed_steps
             except UserError as error:
                 answer = UserError(message_of(error))
             except SystemExit as error:

@@ -241,6 +241,6 @@ def test_the_random_policy_keeps_to_the_mask_is_cut_off_and_cannot_fail_a_run(mo
     summary = run(root_dir="a")
     assert summary["random_return"] == pytest.approx(100, abs=25)
     assert (summary["random_cut_at"], summary["findings"]) == (200, [])
-    monkeypatch.setattr(Gate, "breaks_at", Gate.steps + 1_300)
+    monkeypatch.setattr(Gate, "breaks_at", Gate.steps + 300)
     with pytest.warns(RunWarning, match="could not be compared.*jammed"):
         assert "random_return" not in run(root_dir="b")

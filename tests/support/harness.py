@@ -31,7 +31,7 @@ from rl_train.study.runner import Runner
 from rl_train.study.tasks import Tasks
 
 STEP = np.int64(0)
-TIMINGS = ("wall_time", "steps_per_second")
+TIMINGS = ("wall_time", "steps_per_second", "simulator_steps")  # A restart adds to the last.
 
 
 _Q = {"epsilon": 0.1, "batch_size": 64, "double": False, "dueling": False, "target_every": 500}

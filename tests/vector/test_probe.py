@@ -49,13 +49,12 @@ def on(make, steps=0, agent=Uniform, **settings):
 
 
 def probed(make, steps=100):
-    env = partial(GymFunction, make)
-    return probe.of_host(env(), env, steps)
+    return probe.of_host(partial(GymFunction, make), steps)
 
 
 @pytest.mark.parametrize(
     ("length", "steps", "most"),
-    [(200, 1_000, 400), (200, 50_000, 500), (1, 5_000, 50), (7, 10, 14)],
+    [(200, 1_000, 100), (200, 10_000, 400), (200, 50_000, 500), (1, 5_000, 50), (7, 10, 14)],
 )
 def test_it_takes_two_episodes_or_a_hundredth_of_the_run(length, steps, most):
     taken = itertools.count()
@@ -71,11 +70,12 @@ def test_it_takes_two_episodes_or_a_hundredth_of_the_run(length, steps, most):
 
 @pytest.mark.parametrize("name", ["CartPole-v1", "Pendulum-v1", "Taxi-v4", "LunarLander-v3"])
 def test_a_stock_environment_is_found_sound(name):
-    found = probe.of_host(GymEnv(name), partial(GymEnv, name), 20_000)
+    found = probe.of_host(partial(GymEnv, name), 20_000)
     assert (found.repeats, found.may_remember, found.shares_simulator) == (True, False, False)
-    shorter = probe.of_host(GymEnv(name), partial(GymEnv, name), 10).record
-    assert len(shorter) == 4
-    assert shorter == found.record[:4]
+    for steps in (10, 1_000):
+        shorter = probe.of_host(partial(GymEnv, name), steps).record
+        assert len(shorter) >= 3
+        assert shorter == found.record[: len(shorter)]
 
 
 @pytest.mark.parametrize(
@@ -177,6 +177,7 @@ def test_several_copies_on_one_simulator_are_refused(noise):
 def test_an_evaluation_on_the_one_simulator_leaves_training_where_it_was(settings):
     trainer = on(one_simulator(), 6, DQN, eval_episodes=5, **settings)
     assert trainer.evaluate(0)["eval_return"] == 8
+    trainer.take_back_copies()
     trainer.driver.run(26)
     seen = trainer.driver.replay.snapshot(32)["observation"][:: trainer.plan.env_count, 0]
     trainer.close()
@@ -204,7 +205,7 @@ def test_a_simulator_that_crashes_in_a_worker_does_not_take_the_probes_process_a
             os._exit(3)
 
     env = partial(GymFunction, Crashing)
-    assert probe.of_host(env(), env, 100, patience=60).record == []
+    assert probe.of_host(env, 100, patience=60).record == []
 
 
 class Days(Plain):
