@@ -1,10 +1,12 @@
 """The kinds of action. Whatever depends on the kind asks here, and tests no dtype itself.
 
-Agents number discrete actions from 0, whatever the environment calls them.
+Agents number discrete actions from 0, whatever the environment calls them. To an agent and the
+loop, an action is always one array: a `Packing` makes a row of one that is a tuple or a dict.
 """
 
 import itertools
 import math
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +15,7 @@ import tensorflow as tf
 from rl_train import specs
 from rl_train.errors import UserError
 from rl_train.keys import Keys
+from rl_train.specs import Nest
 
 
 class WrongActions(UserError):
@@ -34,15 +37,27 @@ class Actions:
 
     mask_shape: tuple[int, ...] | None = None
 
+    first: Any = 0
+    """What the environment calls an agent's 0."""
+
+    packing: "Packing | None" = None
+    """If the environment takes a tuple or a dict."""
+
     def __init__(self, spec: tf.TensorSpec) -> None:
         self.spec = spec
         """The actions as agents give them."""
         self.env_spec = spec
+        """The same array in the environment's numbering."""
 
     @classmethod
-    def of(cls, spec: tf.TensorSpec, wanted_by: str = "This agent") -> Self:
+    def of(cls, spec: Nest, wanted_by: str = "This agent") -> Self:
         """Refuses a spec of another kind than this class's."""
-        actions = _kind_of(spec)(spec)
+        if isinstance(spec, dict | tuple | list):
+            actions = Actions.of((packing := Packing(spec)).spec)
+            actions.packing, actions.first = packing, packing.first
+            actions.env_spec = packing.env_spec
+        else:
+            actions = _kind_of(spec)(spec)
         if not isinstance(actions, cls):
             refusal = WrongActions(
                 f"{wanted_by} needs {cls.KIND} actions, and this environment's are "
@@ -65,8 +80,10 @@ class Actions:
         return self
 
     def for_env(self, action: Any) -> Any:
-        """An agent's action, as a tensor or an array, in the environment's numbering."""
-        return action
+        """An agent's action or a batch, as a tensor or an array, as the environment takes it."""
+        if self.packing:
+            return self.packing.unpack(action)
+        return action if self.spec is self.env_spec else action + self.first
 
     def uniform(self, keys: Keys, mask: tf.Tensor | None = None) -> tf.Tensor:
         """A random action for each key: any allowed one, or any point within the bounds."""
@@ -101,9 +118,6 @@ class DiscreteActions(Actions):
     def starting_at(self, first: Any) -> "Actions":
         return DiscreteActions(specs.BoundedTensorSpec((), tf.int32, first, first + self.count - 1))
 
-    def for_env(self, action: Any) -> Any:
-        return action + self.first if self.first else action
-
     def uniform(self, keys: Keys, mask: tf.Tensor | None = None) -> tf.Tensor:
         if mask is None:
             return keys.integers(self.count)
@@ -128,10 +142,10 @@ class MultiDiscreteActions(Actions):
 
     def __init__(self, spec: specs.BoundedTensorSpec) -> None:
         super().__init__(spec)
-        self.counts, self._first = specs.counts_of(spec), spec.minimum.astype(np.int32)
+        self.counts, self.first = specs.counts_of(spec), spec.minimum.astype(np.int32)
         self.mask_shape = (sum(self.counts),)
         self._last = np.reshape(self.counts, spec.shape) - 1
-        if self._first.any():
+        if self.first.any():
             self.spec = specs.BoundedTensorSpec(spec.shape, tf.int32, 0, self._last)
 
     def mask_parts(self, mask: Any) -> list[Any]:
@@ -152,9 +166,6 @@ class MultiDiscreteActions(Actions):
     def starting_at(self, first: Any) -> "Actions":
         spec = specs.BoundedTensorSpec(self.spec.shape, tf.int32, first, first + self._last)
         return MultiDiscreteActions(spec)
-
-    def for_env(self, action: Any) -> Any:
-        return action + self._first if self._first.any() else action
 
     def uniform(self, keys: Keys, mask: tf.Tensor | None = None) -> tf.Tensor:
         draws = keys.uniform([sum(self.counts)])
@@ -229,11 +240,144 @@ class ContinuousActions(RealActions):
         return keys.uniform(self.spec.shape, self.low, self.high, self.spec.dtype)
 
 
+class MixedActions(Actions):
+    """A row of floats that holds both `choices` and real `amounts`. A mask is the choices'."""
+
+    KIND = "partly discrete and partly continuous"
+    ADVICE = "Use PPO."
+
+    def __init__(self, spec: specs.BoundedTensorSpec) -> None:
+        super().__init__(spec)
+        low, high = (np.broadcast_to(end, spec.shape) for end in (spec.minimum, spec.maximum))
+        whole = specs.choices_in(spec)
+        real = np.delete(np.arange(len(low)), whole)
+        self.choices = MultiDiscreteActions(
+            specs.BoundedTensorSpec(whole.shape, tf.int32, 0, high[whole].astype(np.int32))
+        )
+        self.amounts = RealActions.of(
+            specs.BoundedTensorSpec(real.shape, spec.dtype, low[real], high[real])
+        )
+        self.mask_shape, self._places = self.choices.mask_shape, (whole, real)
+        self.order = np.argsort(np.concatenate(self._places)).astype(np.int32)
+        """Where each of a row's numbers is among the choices followed by the amounts."""
+
+    def join(self, choices: tf.Tensor, amounts: tf.Tensor) -> tf.Tensor:
+        both = tf.concat([tf.cast(choices, amounts.dtype), amounts], axis=1)
+        return tf.gather(both, self.order, axis=1)
+
+    def split(self, action: tf.Tensor) -> list[tf.Tensor]:
+        return [tf.gather(action, places, axis=1) for places in self._places]
+
+    def mask_parts(self, mask: Any) -> list[Any]:
+        return self.choices.mask_parts(mask)
+
+    def uniform(self, keys: Keys, mask: tf.Tensor | None = None) -> tf.Tensor:
+        return self.join(
+            self.choices.uniform(keys.fold("choice"), mask), self.amounts.uniform(keys)
+        )
+
+    def idle(self, size: int, mask: tf.Tensor | None = None) -> tf.Tensor:
+        return self.join(self.choices.idle(size, mask), self.amounts.idle(size))
+
+
+class Packing:
+    """The `parts` of an action, in tuples and dicts, laid end to end in their own order."""
+
+    def __init__(self, parts: Nest) -> None:
+        self.parts = parts
+        leaves = [leaf for _, leaf in leaves_of(parts, parts)]
+        sizes = [math.prod(leaf.shape) for leaf in leaves]
+        if not sum(sizes) or Actions in map(_kind_of, leaves):
+            raise UserError(f"No agent fits the actions {parts}. {Actions.ADVICE}")
+        self.is_choice = np.repeat([leaf.dtype.is_integer for leaf in leaves], sizes)
+        low, high = (
+            np.concatenate(
+                [np.broadcast_to(getattr(leaf, end, far), leaf.shape).ravel() for leaf in leaves],
+                dtype=float,
+            )
+            for end, far in (("minimum", -np.inf), ("maximum", np.inf))
+        )
+        self.first = np.where(self.is_choice, low, 0).astype(np.int64)
+        is_fine = any(leaf.dtype == tf.float64 for leaf in leaves)
+        dtype = np.int32 if self.is_choice.all() else np.float64 if is_fine else np.float32
+        ends = (low - self.first).astype(dtype), (high - self.first).astype(dtype)
+        self.spec = self.env_spec = specs.BoundedTensorSpec(low.shape, dtype, *ends)
+        if self.is_choice.all():
+            self.env_spec = specs.BoundedTensorSpec(low.shape, tf.int64, low, high)
+        elif self.is_choice.any():
+            self.spec = specs.mixed_spec(*ends, self.is_choice)
+            self.env_spec = specs.BoundedTensorSpec(low.shape, tf.float64, low, high)
+        # What `unpack` needs of each part at every step.
+        self._layout = [
+            (slice(*span), tuple(leaf.shape), leaf.dtype.as_numpy_dtype, leaf.dtype.is_integer)
+            for span, leaf in zip(
+                itertools.pairwise(itertools.accumulate(sizes, initial=0)), leaves, strict=True
+            )
+        ]
+
+    def unpack(self, action: Any) -> Nest:
+        """From an agent's row, or a batch of them, to the parts in their own dtypes."""
+        leaves, is_tensor = [], tf.is_tensor(action)
+        for span, shape, dtype, is_choice in self._layout:
+            if is_tensor:
+                part = action[:, span]
+                part = tf.cast(part, tf.int64) + self.first[span] if is_choice else part
+                leaves.append(tf.cast(tf.reshape(part, [-1, *shape]), dtype))
+            else:
+                part = action[..., span] + self.first[span] if is_choice else action[..., span]
+                part = part.astype(dtype).reshape(action.shape[:-1] + shape)
+                leaves.append(part[()] if is_choice else part)
+        return self.filled(leaves)
+
+    def filled(self, leaves: Iterable[Any]) -> Nest:
+        """The parts, with these in their places."""
+        return _filled(self.parts, iter(leaves))
+
+    def rows(self, action: Nest, count: int) -> np.ndarray:
+        """`count` of the environment's actions as rows of float64, in its own numbering. Raises
+        ValueError or TypeError for what has other parts or sizes.
+        """
+        pairs = zip(leaves_of(self.parts, action), self._layout, strict=True)
+        return np.hstack(
+            [
+                np.asarray(leaf, float).reshape(count, span.stop - span.start)
+                for (_, leaf), (span, *_) in pairs
+            ]
+        )
+
+
+def leaves_of(parts: Nest, value: Any, path: str = "action") -> Iterator[tuple[str, Any]]:
+    """What `value` has for each spec in `parts`, with its path."""
+    if isinstance(parts, dict):
+        if not isinstance(value, Mapping) or value.keys() != parts.keys():
+            raise ValueError(f"{path} must have the keys {list(parts)}.")
+        for key, part in parts.items():
+            yield from leaves_of(part, value[key], f"{path}/{key}")
+    elif isinstance(parts, tuple | list):
+        if isinstance(value, Mapping):
+            raise ValueError(f"{path} must be a tuple.")
+        for place, (part, own) in enumerate(zip(parts, value, strict=True)):
+            yield from leaves_of(part, own, f"{path}/{place}")
+    else:
+        yield path, value
+
+
+def _filled(parts: Nest, leaves: Iterator[Any]) -> Nest:
+    """`tf.nest` would sort a dict's keys, and take longer than a step of many an environment."""
+    if isinstance(parts, dict):
+        return {key: _filled(part, leaves) for key, part in parts.items()}
+    if isinstance(parts, tuple | list):
+        return getattr(parts, "_make", tuple)([_filled(part, leaves) for part in parts])
+    return next(leaves)
+
+
 def _kind_of(spec: Any) -> type[Actions]:
     if specs.is_discrete(spec):
         return DiscreteActions
     if not isinstance(spec, tf.TensorSpec):
         return Actions
+    if specs.choices_in(spec).size:
+        return MixedActions
     has_bounds = isinstance(spec, specs.BoundedTensorSpec)
     if not spec.dtype.is_floating:
         return MultiDiscreteActions if has_bounds and spec.dtype.is_integer else Actions

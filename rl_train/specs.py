@@ -21,6 +21,8 @@ LARGE_OFFSET = 1e3
 AS_WRITTEN = "bounds_as_written"
 """The name of a spec whose bound, such as 1e9, is meant and does not stand for none."""
 
+_MIXED = "choices_and_reals_"
+
 
 def discrete_spec(count: int) -> BoundedTensorSpec:
     return BoundedTensorSpec((), tf.int32, 0, count - 1)
@@ -39,6 +41,19 @@ def categories_spec(shape: Any, first: Any, last: Any) -> BoundedTensorSpec:
 def is_categorical(spec: tf.TensorSpec) -> bool:
     """Whether a network sees each of its numbers one-hot."""
     return is_discrete(spec) or (spec.name == "categories" and spec.dtype.is_integer)
+
+
+def mixed_spec(low: np.ndarray, high: np.ndarray, is_choice: np.ndarray) -> BoundedTensorSpec:
+    """A row of floats, some of which number a choice. Its name tells which."""
+    name = _MIXED + "".join(np.where(is_choice, "c", "r"))
+    return BoundedTensorSpec(low.shape, low.dtype, low, high, name)
+
+
+def choices_in(spec: tf.TensorSpec) -> np.ndarray:
+    """The places of a `mixed_spec` that number a choice. Any other spec has none."""
+    name = spec.name or ""
+    kinds = name.removeprefix(_MIXED) if name.startswith(_MIXED) else ""
+    return np.flatnonzero([kind == "c" for kind in kinds])
 
 
 def is_small_image(spec: tf.TensorSpec) -> bool:

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from rl_train.actions import Actions, ContinuousActions
+from rl_train.actions import Actions, ContinuousActions, RealActions
 from rl_train.components import exploration
 from rl_train.configuration.registry import configurable
 from rl_train.interfaces import Agent, Batch, Decision, Update
@@ -20,7 +20,7 @@ class Uniform(Agent):
     learns = False
 
     def __post_init__(self) -> None:
-        if not Actions.of(self.action_spec).is_exact:
+        if isinstance(Actions.of(self.action_spec), RealActions):
             ContinuousActions.of(self.action_spec, "Uniform")
 
     def initialize(self, keys: Keys) -> None:

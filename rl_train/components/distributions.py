@@ -6,15 +6,23 @@ A `choice` is what is drawn: it becomes an action in the spec's shape, dtype and
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from rl_train import specs
-from rl_train.actions import Actions, DiscreteActions, MultiDiscreteActions, RealActions
+from rl_train.actions import (
+    Actions,
+    DiscreteActions,
+    MixedActions,
+    MultiDiscreteActions,
+    RealActions,
+)
 from rl_train.errors import UserError, warn
 from rl_train.keys import Keys
-from rl_train.specs import Variables
+from rl_train.specs import Nest, Variables
 
 _FORBIDDEN = -1e9  # Finite, so that a probability of 0 times its logarithm is 0.
 
@@ -138,9 +146,54 @@ class GaussianHead(PolicyHead):
         return tf.reduce_sum(tf.square(outputs - self._actions.to_unit(action)), axis=1)
 
 
+class MixedHead(PolicyHead):
+    """Softmaxes and a Gaussian, all independent. A choice is the pair of their choices."""
+
+    def __init__(self, actions: MixedActions, initial_std: float) -> None:
+        self._actions = actions
+        self._heads = CategoricalHead(actions.choices), GaussianHead(actions.amounts, initial_std)
+        self.num_outputs = sum(head.num_outputs for head in self._heads)
+        self.variables = self._heads[1].variables
+
+    def initialize(self) -> None:
+        self._heads[1].initialize()
+
+    def mode(self, outputs: tf.Tensor, mask: tf.Tensor | None) -> Nest:
+        return tuple(head.mode(own, mask) for head, own in self._each(outputs))
+
+    def sample(self, outputs: tf.Tensor, mask: tf.Tensor | None, keys: Keys) -> Nest:
+        each = self._each(outputs, (keys.fold("choice"), keys))
+        return tuple(head.sample(own, mask, its_keys) for head, own, its_keys in each)
+
+    def log_probability(
+        self, outputs: tf.Tensor, mask: tf.Tensor | None, choice: Nest
+    ) -> tf.Tensor:
+        each = self._each(outputs, choice)
+        return sum(head.log_probability(own, mask, part) for head, own, part in each)
+
+    def entropy(self, outputs: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
+        return sum(head.entropy(own, mask) for head, own in self._each(outputs))
+
+    def action(self, choice: Nest) -> tf.Tensor:
+        return self._actions.join(
+            self._heads[0].action(choice[0]), self._heads[1].action(choice[1])
+        )
+
+    def cloning_loss(self, outputs: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+        each = self._each(outputs, self._actions.split(action))
+        return sum(head.cloning_loss(own, part) for head, own, part in each)
+
+    def _each(self, outputs: tf.Tensor, *pairs: Any) -> Iterator[tuple[Any, ...]]:
+        """Each head with its outputs, and its half of each of `pairs`."""
+        width = self._heads[0].num_outputs
+        return zip(self._heads, (outputs[:, :width], outputs[:, width:]), *pairs, strict=True)
+
+
 def head_for(actions: Actions, initial_std: float) -> PolicyHead:
     if isinstance(actions, DiscreteActions | MultiDiscreteActions):
         return CategoricalHead(actions)
     if isinstance(actions, RealActions):
         return GaussianHead(actions, initial_std)
+    if isinstance(actions, MixedActions):
+        return MixedHead(actions, initial_std)
     raise UserError(f"No distribution fits the actions {actions.spec}. {actions.ADVICE}")

@@ -71,7 +71,8 @@ class GymAdapter(HostEnv):
         self.action_spec = _action_spec(env.action_space)
         self._is_discrete = _kind(env.action_space) == "Discrete"
         self.first_action_number = int(env.action_space.start) if self._is_discrete else 0
-        self._action_dtype = env.action_space.dtype
+        self._action_dtype = env.action_space.dtype  # None for a Tuple or a Dict.
+        self._mask_shape = Actions.of(self.action_spec).mask_shape
         limits = [vars(layer).get("_max_episode_steps") for layer in layers(env)]
         self.known_time_limit = min(map(int, filter(None, limits)), default=None)
         self.forgets_at_reset = is_stock(self) and _forgets(env)
@@ -94,7 +95,7 @@ class GymAdapter(HostEnv):
 
     def _use_masks(self, insists: bool = False) -> None:
         """From now on, the observation is a dict that also holds the allowed actions."""
-        if (shape := Actions.of(self.action_spec).mask_shape) is None:
+        if (shape := self._mask_shape) is None:
             raise UserError("GymEnv.mask_in_info needs discrete actions.")
         if insists or not has_mask(self.observation_spec):
             flags = specs.BoundedTensorSpec(shape, tf.int8, 0, 1)
@@ -104,7 +105,7 @@ class GymAdapter(HostEnv):
     def put_masks_in_observation(self, is_wanted: bool) -> None:
         if is_wanted:
             self._use_masks()
-        elif not self.action_spec.dtype.is_floating:  # One that turns up must not be ignored.
+        elif self._mask_shape:  # One that turns up must not be ignored.
             self._expects_no_mask = not has_mask(self.observation_spec)
 
     def info_to_log(self) -> Any:
@@ -112,14 +113,12 @@ class GymAdapter(HostEnv):
 
     def mask_outside_observation(self) -> Any:
         """The allowed actions, if a method or the latest `info` gives them."""
-        if self.action_spec.dtype.is_floating:
+        if not self._mask_shape:
             return None
         info = self.last_info if isinstance(self.last_info, dict) else {}
         mask: Any = self._mask_method() if self._mask_method else None
         mask = next((info[key] for key in _MASK_NAMES if key in info), mask)
-        # Gymnasium writes a multi-discrete mask as a tuple, with an array for each choice.
-        is_parts = isinstance(mask, tuple | list) and len(mask) and np.ndim(mask[0]) > 0
-        return np.concatenate(mask) if is_parts else mask
+        return _flat_mask(self.action_spec, mask)
 
     def _with_mask(self, observation: Any, is_last: bool = False) -> Nest:
         assert self._all_allowed is not None
@@ -169,7 +168,7 @@ class GymAdapter(HostEnv):
     def step(self, action: Nest) -> tuple[Nest, float, bool, bool]:
         if self._is_discrete:
             action = int(action) + self.first_action_number
-        else:
+        elif self._action_dtype is not None:
             action = np.asarray(action, self._action_dtype)
         try:
             if self._is_old_gym:
@@ -320,22 +319,54 @@ def _ends(space: Any) -> tuple[np.ndarray, np.ndarray]:
     return first, first + space.nvec - 1
 
 
-def _action_spec(space: Any) -> tf.TensorSpec:
+def _action_spec(space: Any, is_part: bool = False) -> Nest:
+    """A part of a Tuple or a Dict keeps its own dtype and numbering."""
+    whole = getattr(space, "dtype", None) if is_part else tf.int32
     match _kind(space):
+        case "Dict":
+            return {key: _action_spec(part, is_part=True) for key, part in space.spaces.items()}
+        case "Tuple":
+            return tuple(_action_spec(part, is_part=True) for part in space.spaces)
         case "Discrete":
-            return specs.discrete_spec(int(space.n))
+            first = int(space.start) if is_part else 0
+            return specs.BoundedTensorSpec((), whole, first, first + int(space.n) - 1)
         case "MultiDiscrete":
-            return specs.BoundedTensorSpec(space.shape, tf.int32, *_ends(space))
+            return specs.BoundedTensorSpec(space.shape, whole, *_ends(space))
         case "MultiBinary":
-            return specs.BoundedTensorSpec(space.shape, tf.int32, 0, 1)
+            return specs.BoundedTensorSpec(space.shape, whole, 0, 1)
         case "Box" if np.issubdtype(space.dtype, np.floating):
             return specs.BoundedTensorSpec(space.shape, space.dtype, space.low, space.high)
         case "Box" if np.abs([space.low, space.high], dtype=float).max() <= _LARGEST_CHOICE:
-            return specs.BoundedTensorSpec(space.shape, tf.int32, space.low, space.high)
+            return specs.BoundedTensorSpec(space.shape, whole, space.low, space.high)
     raise UserError(
         f"No agent fits the action space {space}. Use Discrete, MultiDiscrete, MultiBinary, a Box "
-        f"of floats, or a Box of integers within ±{_LARGEST_CHOICE:,}."
+        f"of floats, a Box of integers within ±{_LARGEST_CHOICE:,}, or a Tuple or Dict of those."
     )
+
+
+def _flat_mask(spec: Nest, mask: Any) -> Any:
+    """Gymnasium writes a mask with an array for each choice, in tuples and dicts like the space's.
+    One that does not fit comes back as text, for the error of a run that needs it.
+    """
+    is_nested = isinstance(mask, tuple | list) and not all(map(np.isscalar, mask))
+    try:
+        return np.concatenate(_flags(spec, mask)) if is_nested or isinstance(mask, dict) else mask
+    except (TypeError, ValueError):
+        return str(mask)
+
+
+def _flags(spec: Nest, mask: Any) -> list[np.ndarray]:
+    """A part whose mask is None, or left out of a dict, allows everything."""
+    if isinstance(spec, dict):
+        spec, mask = tuple(spec.values()), tuple((dict.fromkeys(spec) | (mask or {})).values())
+    if isinstance(spec, tuple):
+        pairs = zip(spec, [None] * len(spec) if mask is None else mask, strict=True)
+        return [flags for part, own in pairs for flags in _flags(part, own)]
+    if spec.dtype.is_floating:
+        return []
+    if mask is None:
+        return [np.ones(sum(specs.counts_of(spec)), np.int8)]
+    return [np.ravel(part) for part in tf.nest.flatten(mask)]
 
 
 def copy_remembered_frames(env: Any) -> None:

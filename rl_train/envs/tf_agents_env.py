@@ -61,13 +61,10 @@ class TFAgentsEnv(HostEnv):
         self.simulator_factory, self.has_regret = self.make, self.arm_means is not None
         self.observation_spec = _without_lists(tensor_spec.from_spec(env.observation_spec()))
         self.action_spec = self._their_actions = tensor_spec.from_spec(env.action_spec())
-        if tf.nest.is_nested(self.action_spec):
-            raise UserError(
-                "No agent fits nested actions: give one integer, or an array of floats."
-            )
-        if self.action_spec.dtype.is_integer and not hasattr(self.action_spec, "minimum"):
+        is_whole = not tf.nest.is_nested(self.action_spec) and self.action_spec.dtype.is_integer
+        if is_whole and not hasattr(self.action_spec, "minimum"):
             raise UserError("An integer action must have bounds.")
-        if self.action_spec.dtype.is_integer and self.action_spec.shape.num_elements() == 1:
+        if is_whole and self.action_spec.shape.num_elements() == 1:
             self.first_action_number = self.action_spec.minimum.item()
             last = self.action_spec.maximum.item()
             self.action_spec = specs.discrete_spec(last - self.first_action_number + 1)
@@ -82,10 +79,13 @@ class TFAgentsEnv(HostEnv):
             return self._observe(self._env.reset())
 
     def step(self, action: Nest) -> tuple[Nest, float, bool, bool]:
-        spec = self._their_actions
-        action = np.asarray(action + self.first_action_number, spec.dtype.as_numpy_dtype)
+        def theirs(spec: tf.TensorSpec, part: Any) -> np.ndarray:
+            part = np.asarray(part + self.first_action_number, spec.dtype.as_numpy_dtype)
+            return part.reshape([1] * self._env.batched + list(spec.shape))
+
+        action = tf.nest.map_structure(theirs, self._their_actions, action, check_types=False)
         with self._own_generator():
-            result = self._env.step(action.reshape([1] * self._env.batched + list(spec.shape)))
+            result = self._env.step(action)
         ended = bool(np.all(result.is_last()))
         # TF-Agents' time limit leaves the discount. gym's, under suite_gym, shows only in the info.
         truncated = ended and bool(np.all(result.discount > 0) or self._info("TimeLimit.truncated"))

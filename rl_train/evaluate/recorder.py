@@ -14,7 +14,7 @@ from rl_train.errors import UserError, warn
 from rl_train.evaluate.simulated import RECORDING, cut_off
 from rl_train.playing.controllers import AnyPolicy, Controller, name_of
 from rl_train.playing.episodes import Arena, Seeds
-from rl_train.playing.observations import as_columns, width_of
+from rl_train.playing.observations import width_of
 from rl_train.storage import files
 from rl_train.tables.database import MAX_COLUMNS, Database
 from rl_train.vector import host_envs
@@ -72,7 +72,7 @@ def record(
         warn(cut_off(arena, controller.name, played))
     steps, lengths = host_envs.joined(played.kept), [len(each.reward) for each in played.kept]
     observation = controller.observations.columns(steps.observation)
-    action = as_columns("action", steps.action)
+    action = controller.columns(steps.action)
     columns = {
         "episode": np.repeat(np.arange(episodes), lengths),
         "step": np.concatenate(list(map(np.arange, lengths))),

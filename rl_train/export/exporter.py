@@ -18,10 +18,17 @@ import tensorflow as tf
 from tensorflow.lite.python.convert_phase import ConverterError
 
 from rl_train import specs
-from rl_train.actions import DiscreteActions, RealActions
+from rl_train.actions import DiscreteActions, MixedActions, RealActions
 from rl_train.components.actor import Actor
 from rl_train.errors import TrainingError, UserError, import_extra
-from rl_train.export.inputs import Inputs, Named, ObservationInputs, StateInputs, inputs_for
+from rl_train.export.inputs import (
+    Inputs,
+    Named,
+    ObservationInputs,
+    StateInputs,
+    inputs_for,
+    named_action,
+)
 from rl_train.interfaces import Agent
 from rl_train.loop.signature import Signature
 from rl_train.specs import Nest
@@ -48,7 +55,7 @@ class Exportable(Protocol):
     _met: Nest | None
 
     def __call__(self, observation: Any, state: Any = None) -> Any: ...
-    def _act(self, observation: Nest, state: Nest) -> tuple[tf.Tensor, Nest]: ...
+    def _act(self, observation: Nest, state: Nest) -> tuple[Nest, Nest]: ...
     def _encode(self, observation: Any) -> tuple[Nest, bool]: ...
     def _in_float32(self) -> "Exportable": ...
 
@@ -84,7 +91,12 @@ def export(policy: Exportable, kind: str, output: Path) -> list[tuple[str, str]]
                 served = write[kind](policy, inputs, memory, draft)
             outputs = served(named)
         states = (memory.packed(state), memory.packed(outputs)) if policy.has_memory else None
-        agreement = compare(policy, raw, outputs["action"], states, met)
+        action = outputs.get("action")
+        if packing := policy._signature.actions.packing:
+            action = packing.filled(
+                map(outputs.get, named_action(policy._signature, packing.parts))
+            )
+        agreement = compare(policy, raw, action, states, met)
         size = sum(path.stat().st_size for path in [draft, *draft.rglob("*")] if path.is_file())
         facts = [("check", agreement), ("size", f"{size / 1e3:,.1f} kB"), *_timings(served, named)]
         try:
@@ -99,17 +111,25 @@ def export(policy: Exportable, kind: str, output: Path) -> list[tuple[str, str]]
     if policy._signature.encoder:
         files.write_json(vocabulary_path(output), _vocabulary(inputs))
         facts.append(("vocabulary", str(vocabulary_path(output))))
+    if packing:
+        parts = named_action(policy._signature, action).items()
+        given = {name: tf.TensorSpec(rows.shape[1:], rows.dtype) for name, rows in parts}
+        facts.insert(0, ("outputs", _listed(given)))
+    return [("inputs", _listed(inputs.specs | memory.specs)), *facts]
+
+
+def _listed(named: Named) -> str:
     names = [
         f"{name} {spec.dtype.name}{['B', *spec.shape]}".replace("'", "")
-        for name, spec in (inputs.specs | memory.specs).items()
+        for name, spec in named.items()
     ]
-    return [("inputs", ", ".join(names[:6] + ["..."] * (len(names) > 6))), *facts]
+    return ", ".join(names[:6] + ["..."] * (len(names) > 6))
 
 
 def compare(
     policy: Exportable,
     raw: Any,
-    actions: np.ndarray,
+    actions: Nest,
     states: tuple[Any, Any] | None = None,
     met: int = 0,
 ) -> str:
@@ -126,7 +146,10 @@ def compare(
                 raise TrainingError("The export's memory differs from the live policy's.")
     else:
         live = policy(raw)
-    if signature.actions.is_exact:
+    kind, leaves = signature.actions, tf.nest.flatten(live)
+    if kind.packing:
+        actions, live = (kind.packing.rows(each, len(leaves[0])) for each in (actions, live))
+    if kind.is_exact:
         wrong = differing = (actions != live).reshape(len(live), -1).any(axis=1)
         if not states and (scores := policy._agent.scores(policy._encode(raw)[0])) is not None:
             scores = np.ma.masked_invalid(scores.numpy())  # Actions that are not allowed.
@@ -135,12 +158,19 @@ def compare(
             wrong = differing & ~is_near.filled(False)
         detail = f"{len(np.unique(live, axis=0))} different actions, {differing.sum()} near-ties"
     else:
-        span = RealActions.of(signature.action_spec, "Export").span
+        if isinstance(kind, MixedActions):  # Another choice is off by a whole range.
+            span = np.concatenate([np.ones(len(kind.choices.counts)), kind.amounts.span])[
+                kind.order
+            ]
+        else:
+            span = RealActions.of(signature.action_spec, "Export").span
         span = np.where(span > 0, span, np.maximum(np.abs(live[0]), 1))  # Bounds may be equal.
         errors = (np.abs(actions - live) / span).reshape(len(live), -1).max(axis=1)
         # Actions in float16 are rounded more coarsely than the tolerance.
-        rounding = 4 * np.spacing(np.abs(live).max(axis=0)) / span
-        tolerance = max(TOLERANCE, rounding.max()) if live.dtype == np.float16 else TOLERANCE
+        tolerance = TOLERANCE
+        if any(leaf.dtype == np.float16 for leaf in leaves):
+            rounding = 4 * np.spacing(np.abs(live).max(axis=0).astype(np.float16)) / span
+            tolerance = max(TOLERANCE, rounding.max())
         wrong, detail = ~(errors <= tolerance), f"within {errors.max():.0e} of the range"
     if wrong.any():
         is_fine = met and any(leaf.dtype == np.float64 for leaf in tf.nest.flatten(raw))
@@ -232,7 +262,7 @@ def _silenced() -> Iterator[None]:
 def _outputs(policy: Exportable, inputs: Inputs, memory: StateInputs, named: Named) -> Named:
     action, state = policy._act(inputs.encode(named), memory.packed(named))
     arm = {"arm": tf.gather(policy.arms, action)} if policy.arms else {}
-    return {"action": action} | arm | memory.named(state)
+    return named_action(policy._signature, action) | arm | memory.named(state)
 
 
 def _write_onnx(policy: Exportable, inputs: Inputs, memory: StateInputs, path: Path) -> Served:
@@ -263,8 +293,10 @@ def _write_tflite(policy: Exportable, inputs: Inputs, memory: StateInputs, path:
         scores = None if policy.has_memory else policy._agent.scores(observation, tf.float32)
         if scores is None:
             action, state = policy._act(observation, memory.packed(named))
-            action = tf.cast(action, tf.float32) if action.dtype.is_floating else action
-            return {"action": action} | memory.named(state)
+            return memory.named(state) | {
+                name: tf.cast(part, tf.float32) if part.dtype.is_floating else part
+                for name, part in named_action(policy._signature, action).items()
+            }
         return {"action": policy._signature.actions.for_env(tf.argmax(scores, 1, tf.int32))}
 
     _save(policy, inputs.specs | memory.specs, outputs, scratch)

@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from rl_train import specs
+from rl_train.actions import leaves_of
 from rl_train.components import masks
 from rl_train.errors import UserError
 from rl_train.loop.signature import Signature
@@ -262,6 +263,12 @@ def _standardised(columns: list[Any], values: tf.Tensor) -> tf.Tensor:
     places = places[np.array([(True, column.has_gaps) for column in columns])]
     features = tf.concat([features, 1 - tf.cast(known, values.dtype)], axis=1)
     return tf.gather(features, places, axis=1) if len(columns) > 1 else features
+
+
+def named_action(signature: Signature, action: Nest) -> Named:
+    """The output `action`, or one for each part of a tuple or a dict."""
+    paths, leaves = zip(*leaves_of(signature.action_parts, action), strict=True)
+    return dict(zip(_input_names(list(paths)), leaves, strict=True))
 
 
 def _input_names(names: list[str]) -> list[str]:

@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from rl_train import specs
+from rl_train.actions import Actions
 from rl_train.components import masks, wrappers
 from rl_train.components.actor import Actor
 from rl_train.configuration.python_terms import python_terms
@@ -96,7 +97,7 @@ class Policy:
     """Call it with an observation for an action, or with a batch of them for a batch of actions.
 
     Observations are as the environment gives them. For a table they are raw values: by column, or
-    in the columns' order.
+    in the columns' order. An action that is a tuple or a dict has the batch axis in each part.
 
     One that `has_memory` is called as `action, state = policy(observation, state)`, with a state
     of None as an episode starts.
@@ -157,15 +158,21 @@ class Policy:
 
     def _in_float32(self) -> "Policy":
         """The same weights, in an agent whose floating-point inputs and actions are all float32."""
-        both = self._signature.observation_spec, self._signature.action_spec
+        own = self._signature
+        both = own.observation_spec, own.action_parts or own.action_spec
         if self._rebuild is None or not any(map(_is_other_float, tf.nest.flatten(both))):
             return self
         observation, action = tf.nest.map_structure(_as_float32, both)
         return self._rebuild(
-            dataclasses.replace(self._signature, observation_spec=observation, action_spec=action)
+            dataclasses.replace(
+                own,
+                observation_spec=observation,
+                action_spec=Actions.of(action).spec,
+                action_parts=own.action_parts and action,
+            )
         )
 
-    def _act(self, observation: Nest, state: Nest) -> tuple[tf.Tensor, Nest]:
+    def _act(self, observation: Nest, state: Nest) -> tuple[Nest, Nest]:
         rows = tf.range(tf.shape(tf.nest.flatten(observation)[0])[0])
         keys, step = Keys(0).fold(rows), tf.constant(self.step, tf.int64)
         decision = self._actor.act(observation, state, keys, step)

@@ -16,13 +16,15 @@ from rl_train.specs import Nest, Variables
 class GreedyPolicy(TFPolicy):
     def __init__(
         self,
-        act: Callable[[Nest, Nest], tuple[tf.Tensor, Nest]],
+        act: Callable[[Nest, Nest], tuple[Nest, Nest]],
         weights: Variables,
         signature: Signature,
         state_spec: Nest,
     ) -> None:
         spec = signature.actions.env_spec
-        if signature.actions.is_exact:  # int64, as TF-Agents' own gym wrapper has it.
+        if packing := signature.actions.packing:
+            spec = packing.parts
+        elif signature.actions.is_exact:  # int64, as TF-Agents' own gym wrapper has it.
             spec = specs.BoundedTensorSpec(spec.shape, tf.int64, spec.minimum, spec.maximum)
         super().__init__(trajectories.time_step_spec(signature.observation_spec), spec, state_spec)
         self._act = act
@@ -30,5 +32,6 @@ class GreedyPolicy(TFPolicy):
 
     def _distribution(self, time_step: Any, policy_state: Any) -> trajectories.PolicyStep:
         action, state = self._act(time_step.observation, policy_state)
-        action = tf.cast(action, self.action_spec.dtype)
-        return trajectories.PolicyStep(tfp.distributions.Deterministic(action), state)
+        action = specs.cast_like(self.action_spec, action)
+        certain = tf.nest.map_structure(tfp.distributions.Deterministic, action)
+        return trajectories.PolicyStep(certain, state)

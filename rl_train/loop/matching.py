@@ -11,9 +11,9 @@ import numpy as np
 import tensorflow as tf
 
 from rl_train import specs
-from rl_train.actions import Actions, RealActions
+from rl_train.actions import Actions, MixedActions, RealActions
 from rl_train.components import masks
-from rl_train.components.wrappers import Wrapper
+from rl_train.components.wrappers import Wrapper, name_of
 from rl_train.datasets.recording import Recording
 from rl_train.errors import UserError
 from rl_train.interfaces import Agent, Decision, Transition
@@ -65,6 +65,11 @@ class InEnvironment(Wrapper):
 
     def __init__(self, inner: Agent, recorded: Signature, env: Signature) -> None:
         _check(recorded, env)
+        if isinstance(env.actions, MixedActions):
+            raise UserError(
+                f"{name_of(inner)} cannot learn actions that are {MixedActions.KIND}. Use PPO, "
+                "which the data set gives a head start."
+            )
         super().__init__(inner)
         self._recorded, self._env = recorded, env
 

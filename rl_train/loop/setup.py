@@ -274,6 +274,8 @@ def _is_class_of(factory: Any, kind: type) -> bool:
 def _layout(env: Env) -> str:
     shapes = tf.nest.map_structure(lambda leaf: tuple(leaf.shape), env.observation_spec)
     spec = env.action_spec
+    if tf.nest.is_nested(spec):
+        return f"observations of shape {shapes} and the actions {spec}"
     bounds = [
         np.broadcast_to(getattr(spec, end, np.nan), spec.shape) for end in ("minimum", "maximum")
     ]

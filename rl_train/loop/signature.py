@@ -31,23 +31,29 @@ class Signature:
     arms: list[str] | None = None
     describes_arms: bool = False
     """Whether the agent takes `arm_features` for what it is, and not for context."""
+    action_parts: Nest = None
+    """The environment's spec, if that is a tuple or a dict. `action_spec` is then its row."""
 
     @classmethod
     def of(cls, env: Env) -> "Signature":
         actions = Actions.of(env.action_spec)
         is_shifted = actions.spec is not actions.env_spec
+        first = actions.env_spec.minimum if is_shifted else np.array(env.first_action_number)
         return cls(
             env.observation_spec,
             actions.spec,
-            actions.env_spec.minimum.tolist() if is_shifted else env.first_action_number,
+            (actions.first if actions.packing else first).tolist(),
             env.table_encoder,
             env.table_is_matrix,
             env.table_arm_names,
             has_arm_features(env.observation_spec) and not env.arm_features_are_context,
+            actions.packing and actions.packing.parts,
         )
 
     @functools.cached_property
     def actions(self) -> Actions:
+        if self.action_parts:
+            return Actions.of(self.action_parts)
         return Actions.of(self.action_spec).starting_at(self.first_action)
 
     def as_written(self) -> "Signature":
@@ -68,7 +74,8 @@ class Signature:
         leaves = specs.named("", [self.observation_spec, self.action_spec])
         stored = {path: _spec_to_json(leaf) for path, leaf in leaves.items()}
         parts = ("shape", "dtype", "minimum", "maximum")
-        return [self.first_action, {path: [*map(each.get, parts)] for path, each in stored.items()}]
+        shapes = {path: [*map(each.get, parts)] for path, each in stored.items()}
+        return [self.first_action, shapes, self.action_parts and _spec_to_json(self.action_parts)]
 
     def impose_on(self, env: Any) -> None:
         """Makes another table's rows mean to the agent what those of its own table do."""
@@ -81,6 +88,7 @@ class Signature:
         return {field.name: getattr(self, field.name) for field in fields(self)} | {
             "observation_spec": _spec_to_json(self.observation_spec),
             "action_spec": _spec_to_json(self.action_spec),
+            "action_parts": self.action_parts and _spec_to_json(self.action_parts),
             "encoder": self.encoder and json.loads(self.encoder.to_json()),
         }
 
@@ -90,6 +98,7 @@ class Signature:
         read = {
             "observation_spec": _spec_from_json(stored["observation_spec"]),
             "action_spec": _spec_from_json(stored["action_spec"]),
+            "action_parts": (parts := stored.get("action_parts")) and _spec_from_json(parts),
             "encoder": stored["encoder"] and Encoder.from_json(json.dumps(stored["encoder"])),
         }
         found = cls(**stored | read)
@@ -108,7 +117,8 @@ def _spec_to_json(spec: Nest) -> dict[str, Any]:
             same = bound.size and (bound == bound.flat[0]).all()
             # As text, because JSON has no infinity.
             stored[name] = (np.array(bound.flat[0]) if same else bound).astype(str).tolist()
-    return stored | ({"name": spec.name} if specs.is_categorical(spec) and spec.shape.rank else {})
+    is_named = (specs.is_categorical(spec) and spec.shape.rank) or specs.choices_in(spec).size
+    return stored | ({"name": spec.name} if is_named else {})
 
 
 def _spec_from_json(stored: dict[str, Any]) -> Nest:

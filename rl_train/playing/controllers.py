@@ -15,13 +15,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from rl_train.actions import Packing, leaves_of
 from rl_train.components import masks
 from rl_train.configuration import gin_files
 from rl_train.datasets.recording import Recording
 from rl_train.errors import UserError, did_you_mean, message_of
 from rl_train.interfaces import Env
 from rl_train.loop.signature import Signature
-from rl_train.playing.observations import NamedRow, Observations
+from rl_train.playing.observations import NamedRow, Observations, as_columns, columns_of
 from rl_train.runtime import global_random
 from rl_train.specs import Nest
 from rl_train.tables.encoder import CategoryColumn
@@ -66,7 +67,9 @@ def found(policy: AnyPolicy) -> Callable[..., Any]:
 
 
 class Controller(ABC):
-    """Takes a batch of `env`'s observations, and gives valid actions in its own numbering."""
+    """Takes a batch of `env`'s observations, and gives valid actions in its own numbering. One that
+    is a tuple or a dict comes as a row.
+    """
 
     plays_side_by_side: bool
     learnt_steps = 0
@@ -80,6 +83,8 @@ class Controller(ABC):
         spec = self._actions.env_spec
         self._shape, self._dtype = tuple(spec.shape), spec.dtype.as_numpy_dtype
         self._is_whole = not spec.dtype.is_floating
+        self._packing = self._actions.packing
+        self._is_choice = self._packing.is_choice if self._packing else self._is_whole
         # What a log has tried is no limit to a policy, only to what can be said of it.
         self._low = -math.inf if self._is_log else getattr(spec, "minimum", -math.inf)
         self._high = math.inf if self._is_log else getattr(spec, "maximum", math.inf)
@@ -104,19 +109,30 @@ class Controller(ABC):
             values = np.asarray(actions, float).reshape(rows, *self._shape)
             held = np.minimum(np.maximum(values, self._low), self._high)
             if np.isfinite(values).all():
-                if not self._is_whole:
+                if (fits := np.where(self._is_choice, held.round() == values, True)).all():
                     self.has_been_clipped |= (held != values).any()
                     return held.astype(self._dtype)
-                if (fits := held.round() == values).all():
-                    return held.astype(self._dtype)
                 actions = [actions[fits.reshape(rows, -1).all(axis=1).argmin()]]
-        kind = "whole number" if self._is_whole else "finite number"
-        wanted = f"{kind}s of shape {self._shape}" if math.prod(self._shape) > 1 else f"a {kind}"
+        if self._packing:
+            raise self._invalid(actions[0], _in_words(self._packing.parts))
+        wanted = _in_words(self._actions.env_spec, has_bounds=not self._is_log)
         if self._is_whole and self._is_log:
             wanted += ", unless the data set is read with discrete=False"
-        elif self._is_whole:
-            wanted += f" from {self._low} to {self._high}"
         raise self._invalid(actions[0], wanted)
+
+    def _as_rows(self, packing: Packing, action: Nest, rows: int) -> np.ndarray:
+        try:
+            return packing.rows(action, rows)
+        except (TypeError, ValueError):
+            raise self._invalid(action, _in_words(packing.parts)) from None
+
+    def columns(self, actions: np.ndarray) -> dict[str, np.ndarray]:
+        """Of what it has played, for a table."""
+        if not self._packing:
+            return as_columns("action", actions)
+        return columns_of(
+            leaves_of(self._packing.parts, self._packing.unpack(actions - self._packing.first))
+        )
 
     def _place(self, action: Any) -> int:
         """Among the log's names, or -1."""
@@ -172,7 +188,9 @@ class _Function(Controller):
             seen = tf.nest.map_structure(lambda rows: rows.copy()[0], own)
         with self._blamed():
             action = self.policy(seen)
-        return self._valid([action], 1)
+        return self._valid(
+            self._as_rows(self._packing, action, 1) if self._packing else [action], 1
+        )
 
 
 class _Loaded(Controller):
@@ -206,7 +224,9 @@ class _Loaded(Controller):
             actions = policy(self._as_trained(batch), self._state)
         if policy.has_memory:
             actions, self._state = actions
-        if policy.arms:
+        if packing := self._signature.actions.packing:
+            actions = self._as_rows(self._packing or packing, actions, rows)
+        elif policy.arms:
             actions = [policy.arms[place] for place in actions]
         elif self._signature.encoder and self._is_whole:
             actions = np.round(actions)
@@ -235,6 +255,17 @@ class _Loaded(Controller):
         parts = np.split(np.column_stack([*columns.values()]), ends[:-1], axis=1)
         shaped = [part.reshape(-1, *leaf.shape) for part, leaf in zip(parts, leaves, strict=True)]
         return tf.nest.pack_sequence_as(spec, shaped)
+
+
+def _in_words(spec: Nest, has_bounds: bool = True) -> str:
+    if tf.nest.is_nested(spec):
+        return str(tf.nest.map_structure(_in_words, spec))
+    kind, shape = "finite number" if spec.dtype.is_floating else "whole number", tuple(spec.shape)
+    words = f"{kind}s of shape {shape}" if math.prod(shape) > 1 else f"a {kind}"
+    if spec.dtype.is_floating or not has_bounds:
+        return words
+    low, high = getattr(spec, "minimum", -math.inf), getattr(spec, "maximum", math.inf)
+    return f"{words} from {low} to {high}"
 
 
 def _require_width(wanted: int, given: int) -> None:

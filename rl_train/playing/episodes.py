@@ -62,7 +62,7 @@ class Played:
 class Arena(ABC):
     def __init__(self, evaluator: Any) -> None:
         self._evaluator, self.env = evaluator, evaluator.env
-        self._first_action = Signature.of(self.env).actions.for_env(0)
+        self._first_action = Signature.of(self.env).actions.first
 
     @staticmethod
     def of(evaluator: Evaluator) -> "Arena":

@@ -1,7 +1,7 @@
 """The forms of an observation: the environment's own, the columns of a table, and one row."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -41,8 +41,12 @@ def width_of(spec: Nest) -> int:
 
 def as_columns(prefix: str, batch: Nest) -> dict[str, np.ndarray]:
     """A column for each number, in the order of `tf.nest.flatten`."""
+    return columns_of(specs.named(prefix, batch).items())
+
+
+def columns_of(leaves: Iterable[tuple[str, np.ndarray]]) -> dict[str, np.ndarray]:
     columns: dict[str, np.ndarray] = {}
-    for path, leaf in specs.named(prefix, batch).items():
+    for path, leaf in leaves:
         name, flat = path.replace("/", "_"), leaf.reshape(len(leaf), -1).T
         for place, values in enumerate(flat):
             own = f"{name}_{place}" if len(flat) > 1 else name

@@ -23,7 +23,7 @@ import gymnasium
 import numpy as np
 import tensorflow as tf
 
-from rl_train.actions import Actions, RealActions
+from rl_train.actions import Actions, MixedActions, RealActions
 from rl_train.components import masks
 from rl_train.interfaces import Bandit, HostEnv, TensorEnv
 from rl_train.keys import Keys
@@ -297,7 +297,10 @@ class _Prober:
 def random_action(actions: Actions, mask: Any, draws: np.random.RandomState) -> Any:
     spec = actions.spec
     values: Any = np.zeros(spec.shape)
-    if isinstance(actions, RealActions):
+    if isinstance(actions, MixedActions):
+        parts = [random_action(each, mask, draws) for each in (actions.choices, actions.amounts)]
+        values = np.concatenate(parts)[actions.order]
+    elif isinstance(actions, RealActions):
         idle = np.clip(0.0, actions.low, actions.high)
         low, high = (
             np.where(np.abs(end.astype(float) - idle) < 1e6, end, idle + side)

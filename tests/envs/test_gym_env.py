@@ -56,7 +56,7 @@ def test_kwargs_and_wrappers_reach_the_environment():
         ({"id": "highway-v0"}, "import that first, or write 'the_module:highway-v0'"),
         ({"id": "no_such_module:Env-v0"}, "No module named 'no_such_module'"),
         ({"id": "CartPole-v1", "kwargs": {"mass": 1}}, "could not be made.*mass"),
-        ({"id": "toy_envs:Joystick-v0"}, "No agent fits the action space Dict"),
+        ({"id": "toy_envs:Joystick-v0"}, "No agent fits the action space Text"),
     ],
 )
 def test_an_environment_that_cannot_be_used_is_refused(settings, message):

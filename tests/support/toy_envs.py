@@ -227,7 +227,7 @@ class Forbidden(gymnasium.Env):
 
 
 class Joystick(HostCounter):
-    action_space = spaces.Dict(stick=spaces.Discrete(2))
+    action_space = spaces.Dict(stick=spaces.Discrete(2), chat=spaces.Text(5))
 
 
 class OldWalk(gym.Env):
