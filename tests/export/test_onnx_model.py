@@ -60,7 +60,7 @@ def untrained(agent, observation, action, **more):
     random = np.random.default_rng(0)
     for name, variable in made.policy_variables().items():
         if variable.dtype.is_floating and not variable.numpy().any() and "gram" not in name:
-            variable.assign(random.uniform(0.1, 1, variable.shape))
+            variable.assign(random.uniform(1 if "is_seen" in name else 0.1, 1, variable.shape))
     return Policy(made, signature, 0)
 
 
