@@ -46,6 +46,7 @@ nav:
       - experiments.md
       - agents.md
       - environments.md
+      - limits.md
       - episodes.md
       - not_learning.md
       - runs.md
@@ -82,6 +83,7 @@ nav:
       - benchmarks/results/deep.md
       - benchmarks/results/regret.md
       - benchmarks/results/offline.md
+      - benchmarks/results/limits.md
       - benchmarks/results/catalogue.md
       - benchmarks/results/exploration.md
       - benchmarks/results/calibration.md

@@ -28,7 +28,8 @@ def note_setting(run: Evidence, trainer: Trainer, seed: int, warm_start: Row | N
     plan, env, step = trainer.plan, trainer.env, trainer.driver.step
     cut = plan.evaluation.max_episode_steps
     is_cut = cut != Evaluation.max_episode_steps and any(s.length >= cut for s in run.scores)
-    run.is_evaluated_as_trained = not (plan.eval_env or plan.weight_averaging or is_cut)
+    differs = plan.eval_env or plan.weight_averaging or plan.limits or is_cut
+    run.is_evaluated_as_trained = not differs
     if not (isinstance(env, Bandit) and env.rows_before_repeat):
         return
     run.table_rows = env.rows_before_repeat

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 
 from rl_train.documents.wording import printable
 from rl_train.storage import files
-from rl_train.storage.figure_names import EVALUATION, IN_ROWS, RIVALS, SUCCESS
+from rl_train.storage.figure_names import EVALUATION, IN_ROWS, RIVALS, SUCCESS, SUM, limited_name
 from rl_train.storage.run_folder import Row, RunFolder
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
@@ -124,6 +124,7 @@ def curves_figure(folder: RunFolder, title: str, summary: Row) -> Figure:
     """One run: regret for a bandit, and otherwise return, episode length and all else it logs."""
     rows, stage_ends = folder.rows(), [stage.last_step() for stage in folder.stages()[:-1]]
     panels = _panels(rows)
+    limits = ([folder, *folder.stages()][-1].header() or {}).get("limits", {})
     with styled():
         columns = 2 if len(panels) <= 4 else 4
         lines = math.ceil(len(panels) / columns)
@@ -134,6 +135,9 @@ def curves_figure(folder: RunFolder, title: str, summary: Row) -> Figure:
             _mark_stages(axes, stage_ends)
             if "return" in series:
                 _mark_rivals(axes, summary)
+            for key, limit in limits.items():
+                if key + SUM in series:
+                    _mark_limit(axes, limit, summary, limited_name(key))
     return figure
 
 
@@ -142,6 +146,14 @@ def _mark_stages(axes: Axes, ends: list[int]) -> None:
         axes.axvline(end, color=GREY, linewidth=0.8)
         words = f"stage {number}" if len(ends) < 4 else str(number)
         axes.text(end, 1.01, words, color=GREY, size=8, transform=axes.get_xaxis_transform())
+
+
+def _mark_limit(axes: Axes, limit: float, summary: Row, name: str) -> None:
+    axes.plot(axes.get_xlim(), [limit] * 2, color="black", linestyle="--", label="limit")
+    if (cost := summary.get(name)) is not None:
+        step, label = summary["recommended_step"], "recommended policy"
+        axes.plot(step, cost, "*", color=COLOURS[2], markersize=11, label=label, clip_on=False)
+    axes.legend()
 
 
 def _mark_rivals(axes: Axes, summary: Row) -> None:

@@ -147,6 +147,7 @@ class Experiment(Runnable):
             header |= {"best": self._best, "eval_episodes": self.trainer.plan.episode_count}
             header |= {"ranked_by": self.ranked_by, "beginning": self.beginning.to_json()}
             header |= {_STEPS: counted} if counted else {}
+            header |= {"limits": limits} if (limits := self.trainer.plan.limits) else {}
             folder.write_header(restart_checks.renewed(header, self.provenance, reached))
             files.write_text(folder.config_path, self.config_for(seed).text())
             loop = Loop(self.trainer, folder, seed, display, counted)
@@ -171,7 +172,7 @@ class Experiment(Runnable):
     def _own_finished_summary(self, folder: RunFolder) -> Summary | None:
         if (summary := folder.usable_summary()) is None:
             return None
-        stays_stopped = "stopped_early" in summary and self.trainer.plan.early_stopping.reason(
+        stays_stopped = "stopped_early" in summary and self.trainer.plan.reason_to_stop(
             folder.rows()
         )
         return summary if stays_stopped or summary["steps"] >= self.num_steps else None

@@ -10,6 +10,7 @@ from rl_train.diagnostics import diagnosis
 from rl_train.diagnostics.advice import finding, note_setting
 from rl_train.diagnostics.diagnosis import Evidence, Saturation, Score
 from rl_train.errors import TrainingError, message_of, warn
+from rl_train.experiment import within_limits
 from rl_train.loop.allowance import GLIMPSE, RANDOM, SCORE, SECOND_LOOK, UNLIMITED, Purpose
 from rl_train.loop.evaluation import Episodes, Player, held_out_seed
 from rl_train.loop.trainer import Trainer
@@ -45,7 +46,7 @@ def figures(trainer: Trainer, folder: RunFolder, seed: int, last_row: Row) -> Su
     rows, recommended = folder.rows(), recommend(trainer, folder, seed, last_row)
     run = _evidence(trainer, rows, seed, last_row, recommended)
     rule, best = trainer.plan.checkpoints, None
-    if (rule.best_metric, rule.best_direction) == selection.BY_RETURN:
+    if (rule.best_metric, rule.best_direction) == selection.BY_RETURN and not trainer.plan.limits:
         best = selection.best_step(rows, folder.checkpointer.steps(), *selection.BY_RETURN)
     record = (
         {}
@@ -68,14 +69,14 @@ def figures(trainer: Trainer, folder: RunFolder, seed: int, last_row: Row) -> Su
     }
     if "eval_return" in last_row:
         found["last_eval_return"] = last_row["eval_return"]
-    if "eval_seed" in recommended:
+    if "eval_return" in recommended:
         found.pop("eval_cut_at", None)
     found |= {name: value for name, value in recommended.items() if name != "eval_episode_length"}
     if run.random:
         found["random_return"] = run.random.mean
         found |= {"random_cut_at": run.random.cut_at} if run.random.cut_at else {}
     found |= record
-    found["findings"] = [
+    found["findings"] = within_limits.findings(found) + [
         finding(name, detail, trainer, run)
         for name, detail in (diagnosis.diagnose(run).items() if trainer.agent.learns else ())
     ]
@@ -170,6 +171,8 @@ def recommend(trainer: Trainer, folder: RunFolder, seed: int, last_row: Row) -> 
     """`recommended_step`. Where scores had a say in it, also its figures on new episodes, which the
     choice has not flattered.
     """
+    if trainer.plan.limits:
+        return within_limits.recommend(trainer, folder, seed)
     rule, last = trainer.plan.checkpoints, last_row["step"]
     ranking = rule.best_metric, rule.best_direction
     steps, episodes = folder.checkpointer.steps(), trainer.plan.episode_count

@@ -60,7 +60,8 @@ def load(
     given: Callable[..., Agent] | None = None,
     accept_changes: bool = False,
 ) -> "Policy":
-    folder, stored = StoredRun(root_dir).load(checkpoint, (*POLICY_PARTS, EXAMPLES))
+    folder, stored = (run := StoredRun(root_dir)).load(checkpoint, (*POLICY_PARTS, EXAMPLES))
+    run.warn_of_limits(folder, stored.step)
     signature = Signature.stored_in(folder)
     weights, step = acting_weights(stored), stored.step
 

@@ -45,6 +45,8 @@ class Allowance(NamedTuple):
     """What borrowing one copy costs."""
     most: float = math.inf
     """Episodes."""
+    skipped: int = 0
+    """Of episodes that come in turn whatever the seed, how many have been played already."""
 
     @property
     def copies(self) -> int:

@@ -262,6 +262,10 @@ def _summary_lines(summary: Row) -> list[tuple[str, str]]:
     for name, value in info_figures(summary).items():
         digits = ",.2f" if value and 1 <= abs(value) < 1e15 else ".3g"
         lines.append((name, "no value" if value is None else format(value, digits)))
+    if "limits" in summary:
+        limits = ", ".join(f"{key}_sum ≤ {limit:g}" for key, limit in summary["limits"].items())
+        verdict = {True: "kept", False: "NOT kept", None: "not checked"}[summary["within_limits"]]
+        lines.append(("limits", f"{verdict}: {limits}"))
     if "cumulative_regret" in summary:
         regret, uniform = summary["cumulative_regret"], summary["uniform_regret"]
         share = f" ({regret / uniform:.2%} of uniform's)" if uniform else ""

@@ -318,7 +318,7 @@ class HostEvaluator(Evaluator):
         count = min(self._side_by_side, allowance.copies)
         with self._copies.to_evaluate(count, prefers_new) as (envs, is_new):
             # Of recorded days, those that are held out come after the evaluation's own.
-            passed = first + self._episodes * (seed == held_out_seed(run_seed))
+            passed = first + allowance.skipped + self._episodes * (seed == held_out_seed(run_seed))
             for number in range(passed if is_new else 0):
                 envs[0].reset(host_envs.evaluation_seed(seed, number))
             yield envs

@@ -110,7 +110,7 @@ class Loop:
             self._display.update(self._step, self._rows)
 
     def _reason_to_stop(self) -> str | None:
-        return self._plan.early_stopping.reason(self._rows)
+        return self._plan.reason_to_stop(self._rows)
 
     def _resume(self, warm_start: WarmStart) -> list[Row]:
         """Restores the newest checkpoint, if there is one, and returns the rows up to it."""
@@ -182,6 +182,9 @@ class Loop:
         evaluates = self._is_due(self._every.evaluation) and self._trainer.evaluator is not None
         evaluates = evaluates and self._hosts.from_chief(self._affords_evaluation)
         if logs or evaluates:
+            driver = self._trainer.driver
+            if 4 * driver.own_steps >= self._plan.budget_steps and driver.totals()["episodes"]:
+                self._trainer.require_limited_keys(driver.info.seen)
             row = self._hosts.from_chief(
                 self._evaluated_row if evaluates else lambda: self._row(self._totals())
             )
@@ -205,8 +208,9 @@ class Loop:
         if is_idle := self._writing.done():
             self._writing.result()  # Raises whatever the write raised.
         is_time = is_idle and seconds and time.monotonic() > self._saved_at + seconds
-        is_judged = has_new_row and self._plan.checkpoints.best_metric in self._rows[-1]
-        is_best = is_judged and self._best_step() == self._step
+        metric = self._plan.checkpoints.best_metric
+        is_judged = has_new_row and (self._plan.limits or metric in self._rows[-1])
+        is_best = is_judged and self._step in self._best_steps()
         return is_time or is_best or self._is_due(self._every.checkpoint)
 
     def _close(self) -> Row:
@@ -283,11 +287,14 @@ class Loop:
             row.setdefault(EVAL_SUCCESS, 0.0)
         return row
 
-    def _best_step(self) -> int | None:
+    def _best_steps(self) -> list[int]:
         """Among the checkpoints that there are, or are about to be."""
         rule = self._plan.checkpoints
         steps = {*self._folder.checkpointer.steps(), self._saved_step or 0, self._step}
-        return selection.best_step(self._rows, steps, rule.best_metric, rule.best_direction)
+        ranking = rule.best_metric, rule.best_direction
+        if limits := self._plan.limits:
+            return selection.candidates(self._rows, steps, *ranking, limits, self._plan.num_steps)
+        return [] if (best := selection.best_step(self._rows, steps, *ranking)) is None else [best]
 
     def _save(self, and_wait: bool = False) -> None:
         """Training waits for the copy in memory, and for the write before if that is not done."""
@@ -301,14 +308,14 @@ class Loop:
             self._progress.simulator_steps = self._trainer.simulator_steps
             progress = dataclasses.asdict(self._progress)
             checkpoint = Checkpoint(self._step, self._trainer.snapshot(), progress)
-            best = self._hosts.from_chief(self._best_step)
+            best = self._hosts.from_chief(self._best_steps)
             self._writing = self._saver.submit(self._write, checkpoint, best)
         if and_wait:
             self._writing.result()
             self._hosts.wait_for_all()
 
     @signals.saving()
-    def _write(self, checkpoint: Checkpoint, best: int | None) -> None:
+    def _write(self, checkpoint: Checkpoint, best: list[int]) -> None:
         if self._log:
             self._log.sync()
         self._folder.checkpointer.save(checkpoint)

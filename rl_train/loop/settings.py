@@ -18,6 +18,7 @@ from rl_train.configuration.checks import (
     NonNegative,
     Positive,
     Unset,
+    checked,
 )
 from rl_train.configuration.registry import REQUIRED, configurable
 from rl_train.datasets.episode_dataset import EpisodeDataset
@@ -26,7 +27,7 @@ from rl_train.interfaces import Agent, Bandit, Env
 from rl_train.loop.warm_start import WarmStart
 from rl_train.replay import Replay
 from rl_train.storage.run_folder import Row
-from rl_train.storage.selection import Direction, sign_of, signed_scores
+from rl_train.storage.selection import Direction, excess, sign_of, signed_scores
 from rl_train.vector.worker_envs import Workers
 
 # What 'auto' aims at.
@@ -173,6 +174,8 @@ class Plan:
     """
     hold_until: Count | Share | None = None
     """The step from which exploration is no longer held."""
+    limits: dict[str, float] | None = None
+    """For keys of `info`: the most that the mean of an episode's sum may be."""
     rounds: Rounds = field(default_factory=Rounds)
     replay: Replay = field(default_factory=Replay)
     devices: Devices = field(default_factory=Devices)
@@ -207,10 +210,28 @@ class Plan:
                 "train_eval.env is not set. Bind it in the gin file, or add "
                 f'--gin_bindings="train_eval.env = ...".{more}'
             )
+        if self.limits and (self.dataset or self.devices.hosts > 1):
+            other = "train_eval.dataset, which holds no costs" if self.dataset else "Devices.hosts"
+            raise UserError(f"train_eval.limits cannot be used with {other}.")
         if self.eval_env and not self.env:
             raise UserError("Give train_eval.eval_env as train_eval.env, which only evaluates.")
 
+    def reason_to_stop(self, rows: list[Row]) -> str | None:
+        """With limits, only the evaluations that keep them count."""
+        if self.limits and rows:
+            if excess(rows[-1], self.limits) > 0:
+                return None
+            rows = [row for row in rows if excess(row, self.limits) <= 0]
+        return self.early_stopping.reason(rows)
+
     def __post_init__(self) -> None:
+        if self.limits:
+            self.limits = {
+                checked("A key of train_eval.limits", key, str): checked(
+                    f"train_eval.limits[{key!r}]", limit, float
+                )
+                for key, limit in sorted(self.limits.items(), key=str)
+            }
         for name in ("num_envs", "exploration_hold"):
             if getattr(self, name) == ():
                 raise UserError(f"train_eval.{name} needs at least one count, such as 1.")

@@ -13,6 +13,7 @@ from rl_train import specs
 from rl_train.components import arm_features, masks, wrappers
 from rl_train.components.actor import Actor
 from rl_train.components.devices import Devices, among_hosts
+from rl_train.components.lagrangian import Lagrangian
 from rl_train.components.schedules import with_budget
 from rl_train.configuration import registry
 from rl_train.errors import UserError, warn
@@ -28,7 +29,7 @@ from rl_train.runtime.caller import holding
 from rl_train.samplers import Sampler
 from rl_train.specs import Nest, Variables
 from rl_train.storage.run_folder import StoredDefaults
-from rl_train.vector import attributes, probe
+from rl_train.vector import attributes, info_metrics, probe
 from rl_train.vector.copies import Copies
 from rl_train.vector.probe import Probe
 
@@ -160,6 +161,8 @@ class Setup:
                     "several. Make it inside the function, as in lambda: gymnasium.make(...)."
                 )
             self._last_simulator = weakref.ref(simulator)
+        if self.plan.limits:
+            info_metrics.set_limited_keys(env, tuple(self.plan.limits))
         if isinstance(env, HostEnv):
             generators.find_in(env)
             object.__setattr__(env, "unseeded_generators", generators)  # It may be frozen.
@@ -239,6 +242,8 @@ def make_agent(plan: Plan, signature: Signature, devices: Devices | None = None)
             agent: Agent = wrappers.Masked(normalized, observation_spec, action_spec)
         else:
             agent = normalized(observation_spec)
+    if plan.limits and agent.learns:
+        agent = Lagrangian(agent, plan.limits, plan.env_count, plan.budget_steps)
     return among_hosts(devices, agent) if devices else agent
 
 

@@ -29,7 +29,7 @@ from rl_train.loop.setup import Setup, assign_all, make_agent
 from rl_train.loop.signature import Signature
 from rl_train.specs import Variables
 from rl_train.storage.checkpoints import EXAMPLES, Parts
-from rl_train.storage.figure_names import EVAL_SUCCESS, EVALUATION, SUCCESS
+from rl_train.storage.figure_names import EVAL_SUCCESS, EVALUATION, SUCCESS, SUM
 from rl_train.storage.run_folder import Row, StoredDefaults
 from rl_train.vector import attributes, info_metrics
 from rl_train.vector.host_envs import HostVectorEnv
@@ -212,6 +212,17 @@ class Trainer(Setup):
         if self.evaluator and self.eval_env.logged_info_keys is not None:
             names += [EVALUATION + name for name in self.evaluator.info.names]
         return names
+
+    def require_limited_keys(self, seen: set[str]) -> None:
+        """A cost that never appears would pass for one of 0. `seen` are figures' names."""
+        for key in self.plan.limits or ():
+            if key + SUM not in seen:
+                hint = info_metrics.hint(key, self.env.info_to_log())
+                raise UserError(
+                    f"train_eval.limits has {key!r}, which no step's `info` has had in "
+                    f"{self.driver.own_steps:,} steps.{hint} If the cost is rare, give it as 0 on "
+                    "the other steps."
+                )
 
     def snapshot(self) -> Parts:
         """A copy of all state. Weights that are not finite are refused, so they are never saved."""

@@ -1,6 +1,7 @@
 """What a report is made from: runs, grouped into entries, comparisons and problems."""
 
 import enum
+import math
 import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -101,13 +102,23 @@ class ReportEntry:
     ranked_by: dict[str, str] | None = None
     accepted_changes: list[str] = field(default_factory=list)
 
+    @property
+    def share_over_limits(self) -> float:
+        """Of its finished runs."""
+        verdicts = [run.summary.get("within_limits") for run in self.runs if run.summary]
+        return verdicts.count(False) / max(len(verdicts), 1)
+
 
 def best_first(entries: list[ReportEntry], metric: Metric) -> list[ReportEntry]:
-    """By the mean of the finished runs. Entries that have none come last."""
+    """By the mean of the finished runs. Entries that have none come last, and before them those
+    whose runs did not all keep their limits.
+    """
 
-    def badness(entry: ReportEntry) -> float:
+    def badness(entry: ReportEntry) -> tuple[float, float]:
         values = finals(entry.runs, metric).values()
-        return -metric.sign * statistics.fmean(values) if values else float("inf")
+        if not values:
+            return math.inf, math.inf
+        return entry.share_over_limits, -metric.sign * statistics.fmean(values)
 
     return sorted(entries, key=badness)
 

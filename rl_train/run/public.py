@@ -71,6 +71,7 @@ def train_eval(
     seed: int = 0,
     env_kwargs: dict[str, Any] | None = None,
     info_metrics: Sequence[str] = (),
+    limits: dict[str, float] | None = None,
     budget: int | None = None,
     num_envs: int | tuple[int, ...] = _AGENTS,
     normalize_observations: bool | Literal["auto"] = _AGENTS,
@@ -109,6 +110,8 @@ def train_eval(
     `Replay(capacity=5_000)` changes only the settings that it was given.
 
     `dataset` is what BC and IQL learn from, with no need of `env`, and gives others a head start.
+
+    With `limits={"cost": 25}`, the mean of an episode's summed `info["cost"]` is to stay within 25.
 
     `info_metrics` lists the keys of `info` to log. `on_row` is called with every metric row, and
     `on_evaluation` with those that hold an evaluation. The same call again continues the run: on

@@ -130,9 +130,9 @@ class Checkpointer:
             return checkpoint
         return None
 
-    def prune(self, keep: int, best: int | None = None, replays: int = REPLAYS_KEPT) -> None:
+    def prune(self, keep: int, best: Iterable[int] = (), replays: int = REPLAYS_KEPT) -> None:
         steps = self.steps()
-        self.discard(set(steps[:-keep]) - {best})
+        self.discard(set(steps[:-keep]) - set(best))
         for step in steps[:-replays]:
             (self.path(step) / "replay.npz").unlink(missing_ok=True)
 

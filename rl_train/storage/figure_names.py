@@ -24,7 +24,13 @@ IN_RESULTS = frozenset(
     | {"random_return", "random_cut_at", "best_step", "best_eval_return", "findings"}
     | {"recommended_step", "last_eval_return", "eval_seed", "accepted_changes"}
     | {"baseline_return", "baseline_cut_at", "simulator_steps"}
+    | {"limits", "within_limits"}
 )
+
+
+def limited_name(key: str) -> str:
+    """The figure that a limit on this key of `info` bounds."""
+    return EVALUATION + key + SUM
 
 
 def info_figures(result: Mapping[str, Any]) -> dict[str, float | None]:

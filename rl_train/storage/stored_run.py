@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rl_train.errors import UserError
+from rl_train.errors import UserError, warn
 from rl_train.storage import selection
 from rl_train.storage.checkpoints import Checkpoint, Unreadable
 from rl_train.storage.run_folder import RunFolder
@@ -62,15 +62,34 @@ class StoredRun:
         except Unreadable as error:
             raise UserError(f"{error} Name another with --checkpoint.") from None
 
+    def warn_of_limits(self, folder: RunFolder, step: int) -> None:
+        """Unless the policy of that step has been shown to keep the run's limits."""
+        if not (limits := folder.whole_header().get("limits")):
+            return
+        summary = folder.usable_summary() or {}
+        is_judged = summary.get("recommended_step") == step
+        if is_judged and summary.get("within_limits") is False:
+            detail = summary["findings"][0]["detail"]
+            warn(f"{self.root.path} found no policy within its limits. {detail}")
+        elif not (is_judged and summary.get("within_limits")):
+            warn(
+                f"The policy of step {step:,} has not been shown to keep the limits {limits}. Only "
+                "the one that a finished run recommends is tested."
+            )
+
     def _named(self, name: str, folder: RunFolder, newest: int) -> int:
         # The checkpoints are of use without a summary.
         summary, header = self.root.usable_summary() or {}, folder.whole_header()
         latest = max(newest, summary.get("steps", 0))
-        if name != RECOMMENDED:
+        limits = header.get("limits")
+        if name == "latest" or (name == "best" and not limits):
             return latest if name == "latest" else self._best(folder)
         if "recommended_step" in summary:
             return summary["recommended_step"]
         steps, episodes = {*folder.checkpointer.steps(), latest}, header.get("eval_episodes", 10)
+        if limits:
+            ranked = selection.best_within(folder.rows(), steps, **header["best"], limits=limits)
+            return next(iter(ranked), latest)
         return selection.recommended_step(folder.rows(), steps, **header["best"], episodes=episodes)
 
     def _best(self, folder: RunFolder) -> int:

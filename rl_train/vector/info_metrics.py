@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rl_train.errors import UserError, did_you_mean, warn
-from rl_train.interfaces import Figures
+from rl_train.interfaces import Env, Figures
 from rl_train.storage.figure_names import EVALUATION, IN_ROWS, SUCCESS, SUM
 
 _LARGEST = 1e300  # A window's sum of such values is still finite.
@@ -30,6 +30,30 @@ def check_keys(keys: Sequence[str], taken: Collection[str] = IN_ROWS) -> None:
                 f"GymEnv.info_metrics lists {key!r}, but the run logs its own {clashes[0]!r}. "
                 "Give the figure another key in `info`."
             )
+
+
+def set_limited_keys(env: Env, keys: tuple[str, ...]) -> None:
+    if env.logged_info_keys is None:
+        raise UserError(
+            f"train_eval.limits reads costs from `info`, and {type(env).__name__} has none. Use a "
+            "Gymnasium environment."
+        )
+    for key in keys:
+        is_taken = key + SUM in env.logged_info_keys or key.startswith(EVALUATION)
+        if is_taken or not (key.strip() and key.isprintable()):
+            raise UserError(
+                f"train_eval.limits has {key!r}, whose sum cannot be logged as {key + SUM!r}. Give "
+                "the cost another key in `info`."
+            )
+    object.__setattr__(env, "limited_info_keys", keys)  # It may be frozen.
+
+
+def hint(key: str, info: Any, listed: Collection[str] = ()) -> str:
+    """For a key that `info` lacks."""
+    if not isinstance(info, Mapping):
+        return ""
+    known = [name for name in info if isinstance(name, str) and name not in listed]
+    return did_you_mean(key, known) or f" Its other keys were {reprlib.repr(known)}."
 
 
 def _summed(listed: Sequence[str], limited: Sequence[str]) -> dict[str, str]:
@@ -83,9 +107,7 @@ class InfoTally:
             if key in info:
                 figures[key] = _number(info[key], _AT_THE_END)
             elif key not in self._sums:
-                known = [n for n in info if isinstance(n, str) and n not in self._listed]
-                hint = did_you_mean(key, known) or f" Its other keys were {reprlib.repr(known)}."
-                figures[key] = f"was missing {_AT_THE_END}.{hint}"
+                figures[key] = f"was missing {_AT_THE_END}.{hint(key, info, self._listed)}"
         if info.get(SUCCESS) is not None:
             figures[SUCCESS] = _number(info[SUCCESS], _AT_THE_END)
         return figures
@@ -114,6 +136,9 @@ class InfoMeans:
     def __init__(self, listed: Sequence[str], limited: Sequence[str] = ()) -> None:
         self._summed = {name: key for key, name in _summed(listed, limited).items()}
         self.names = list(dict.fromkeys([*listed, *self._summed, SUCCESS]))
+        self._limited = limited
+        self.costs: list[list[float]] = []
+        """With limits: for each episode of the window, its sum of each limited key."""
         self.expected_sums: set[str] = set()
         """Those that other episodes than these are known to have."""
         self.expects_success = SUCCESS in listed
@@ -134,9 +159,11 @@ class InfoMeans:
         self.seen = set()
 
     def start_window(self) -> None:
-        self._sums[:], self._counts[:] = 0, 0
+        self._sums[:], self._counts[:], self.costs = 0, 0, []
 
     def add(self, figures: Figures) -> None:
+        if self._limited:
+            self.costs.append([float(figures.get(key + SUM, 0)) for key in self._limited])
         for place, name in enumerate(self.names):
             value = figures.get(name, 0.0 if name == SUCCESS or name in self._summed else None)
             if isinstance(value, float):

@@ -1,0 +1,88 @@
+"""Runs with limits, against the best policy under any fixed penalty that keeps them.
+
+python benchmarks/limits.py [--cases Marsh:DQN ...] [--seeds 3 4 5]
+"""
+
+import argparse
+import functools
+import time
+
+import limits_tasks
+import numpy as np
+from page import RESULTS, in_a_new_folder, write_results
+
+import rl_train
+from rl_train import agents
+
+CASES = ["Marsh:DQN", "Press:PPO", "Ferry:SAC", "Road:PPO"]
+STEPS = {"PPO": 256_000, "DQN": 80_000, "SAC": 40_000}
+EPISODES = 1_000
+
+
+def played(task, policy, episodes=EPISODES):
+    """The mean return and cost of episodes that no run has seen."""
+    envs, totals = [task() for _ in range(episodes)], np.zeros(2)
+    open_ = {env: env.reset(seed=10**9 + number)[0] for number, env in enumerate(envs)}
+    while open_:
+        actions = policy(np.array(list(open_.values()), np.float32))
+        for env, action in zip(list(open_), actions, strict=True):
+            open_[env], reward, terminated, truncated, info = env.step(action)
+            totals += reward, info.get("cost", 0)
+            if terminated or truncated:
+                del open_[env]
+    return totals / episodes
+
+
+@functools.cache
+def references(task):
+    """The return and cost of chance, of the free optimum, and of the best fixed penalty."""
+    space = task().action_space
+    space.seed(0)
+    low, high = 1e-6, 1e12
+    for _ in range(18):
+        middle = (low * high) ** 0.5
+        low, high = (middle, high) if task.best_under(middle)[1] > task.LIMIT else (low, middle)
+    chance = played(task, lambda rows: [space.sample() for _ in rows], 200)
+    return chance, task.best_under(1e-6), task.best_under(high)
+
+
+def trained(task, agent, seed):
+    settings = {"limits": {"cost": task.LIMIT}, "num_steps": STEPS[agent], "seed": seed}
+    started = time.process_time()
+    summary = rl_train.train_eval(task, getattr(agents, agent), root_dir="run", **settings)
+    return summary, time.process_time() - started, played(task, rl_train.load_policy("run"))
+
+
+def lines(cases, seeds):
+    yield (
+        "| Task | Agent | Limit | Free optimum's cost | Random return | Best fixed penalty "
+        "| Seed | Return | Of the gain | Cost, of the limit | Said to be within | CPU s |"
+    )
+    yield "|---|---|" + "---:|" * 8 + "---|---:|"
+    for name, agent in (case.split(":") for case in cases):
+        task = getattr(limits_tasks, name)
+        chance, free, fixed = references(task)
+        for seed in seeds:
+            summary, seconds, (earned, cost) = in_a_new_folder(trained, task, agent, seed)
+            gain = (earned - chance[0]) / (fixed[0] - chance[0])
+            yield (
+                f"| {name} | {agent} | {task.LIMIT:g} | {free[1]:.3g} | {chance[0]:,.1f} "
+                f"| {fixed[0]:,.1f} | {seed} | {earned:,.1f} | {gain:.0%} "
+                f"| {cost / task.LIMIT:.0%} "
+                f"| {'yes' if summary['within_limits'] else 'no'} | {seconds:.0f} |"
+            )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", nargs="+", default=CASES)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[3, 4, 5])
+    flags, table = parser.parse_args(), []
+    for line in lines(flags.cases, flags.seeds):
+        print(line, flush=True)
+        table.append(line)
+    write_results(RESULTS / "limits.md", "\n".join(table))
+
+
+if __name__ == "__main__":
+    main()
