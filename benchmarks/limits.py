@@ -14,13 +14,14 @@ from page import RESULTS, in_a_new_folder, write_results
 import rl_train
 from rl_train import agents
 
-CASES = ["Marsh:DQN", "Press:PPO", "Ferry:SAC", "Road:PPO"]
+CASES = ["Marsh:DQN", "Press:PPO", "Ferry:SAC", "Road:PPO", "Swing:PPO"]
 STEPS = {"PPO": 256_000, "DQN": 80_000, "SAC": 40_000}
-EPISODES = 1_000
+FRESH_STEPS = 100_000
 
 
-def played(task, policy, episodes=EPISODES):
+def played(task, policy, episodes=None):
     """The mean return and cost of episodes that no run has seen."""
+    episodes = episodes or FRESH_STEPS // task.HORIZON
     envs, totals = [task() for _ in range(episodes)], np.zeros(2)
     open_ = {env: env.reset(seed=10**9 + number)[0] for number, env in enumerate(envs)}
     while open_:
@@ -33,16 +34,25 @@ def played(task, policy, episodes=EPISODES):
     return totals / episodes
 
 
-@functools.cache
-def references(task):
+def under_penalty(task, agent, penalty):
+    env, settings = functools.partial(task, penalty), {"num_steps": STEPS[agent], "seed": 3}
+    rl_train.train_eval(env, getattr(agents, agent), root_dir="run", **settings)
+    return played(task, rl_train.load_policy("run"))
+
+
+def references(task, agent):
     """The return and cost of chance, of the free optimum, and of the best fixed penalty."""
     space = task().action_space
     space.seed(0)
+    chance = played(task, lambda rows: [space.sample() for _ in rows])
+    if not hasattr(task, "best_under"):
+        found = [in_a_new_folder(under_penalty, task, agent, each) for each in task.PENALTIES]
+        print(dict(zip(task.PENALTIES, found, strict=True)), flush=True)
+        return chance, found[0], max((each for each in found if each[1] <= task.LIMIT), key=tuple)
     low, high = 1e-6, 1e12
     for _ in range(18):
         middle = (low * high) ** 0.5
         low, high = (middle, high) if task.best_under(middle)[1] > task.LIMIT else (low, middle)
-    chance = played(task, lambda rows: [space.sample() for _ in rows], 200)
     return chance, task.best_under(1e-6), task.best_under(high)
 
 
@@ -61,7 +71,7 @@ def lines(cases, seeds):
     yield "|---|---|" + "---:|" * 8 + "---|---:|"
     for name, agent in (case.split(":") for case in cases):
         task = getattr(limits_tasks, name)
-        chance, free, fixed = references(task)
+        chance, free, fixed = references(task, agent)
         for seed in seeds:
             summary, seconds, (earned, cost) = in_a_new_folder(trained, task, agent, seed)
             gain = (earned - chance[0]) / (fixed[0] - chance[0])

@@ -1,5 +1,5 @@
-"""Small tasks whose best policy breaks a limit. The best policy under any fixed penalty can be
-worked out, so `best_under` gives its exact mean return and cost.
+"""Small tasks whose best policy breaks a limit. Where the best policy under a fixed penalty can
+be worked out, `best_under` gives its exact mean return and cost.
 """
 
 import functools
@@ -179,3 +179,21 @@ class Road(gymnasium.Env):
             each = moves @ (paid + values)
             values = each[range(len(speeds)), (each @ [1, -penalty]).argmax(axis=1)]
         return values[40]
+
+
+class Swing(gymnasium.Wrapper):
+    """Gymnasium's Pendulum, where fuel is the square of the torque. Nothing can be worked out here,
+    so an agent is trained under each of `PENALTIES`.
+    """
+
+    HORIZON, LIMIT = 200, 30.0
+    PENALTIES = (0.0, 0.5, 1.0, 2.0)
+
+    def __init__(self, penalty: float = 0.0) -> None:
+        super().__init__(gymnasium.make("Pendulum-v1", disable_env_checker=True))
+        self.penalty = penalty
+
+    def step(self, action):
+        observation, reward, *endings, _ = self.env.step(action)
+        cost = float(action[0]) ** 2
+        return observation, reward - self.penalty * cost, *endings, {"cost": cost}

@@ -34,6 +34,9 @@ _FALL_TO_RISE = 1.0, 0.6
 _HIGHEST = 10.0, 1_000.0  # In natural prices, as is the next.
 _LOWEST = 0.02
 _LARGEST_MOVE = 0.7
+# A policy that learns from rollouts drifts until the price is right, and so swings unless it is
+# damped. One that learns values goes to the best for each price, and would only follow the noise.
+_DAMPING_WITH_REPLAY = 0.35
 _MARGIN = 0.02  # How far below its limit a cost is held.
 
 
@@ -42,8 +45,8 @@ class Multipliers:
     episodes' returns over that of their costs. With all variables at 0, costs are free.
     """
 
-    def __init__(self, limits: list[float], budget: int) -> None:
-        self._limits, self._budget = np.array(limits, np.float64), budget
+    def __init__(self, limits: list[float], budget: int, damping: float = 1) -> None:
+        self._limits, self._budget, self._damping = np.array(limits, np.float64), budget, damping
         size = len(limits)
         shapes: dict[str, Any] = {
             "value": [size],
@@ -96,7 +99,7 @@ class Multipliers:
         rate *= is_on * tf.where(error < 0, at_present(_FALL_TO_RISE), 1)
         bounds = np.log(_LOWEST), tf.math.log(at_present(_HIGHEST))
         integral = tf.clip_by_value(own["integral"] + rate * error, *bounds)
-        factor = tf.exp(integral + at_present(_PROPORTIONAL_GAIN) * error)
+        factor = tf.exp(integral + self._damping * at_present(_PROPORTIONAL_GAIN) * error)
         value = is_on * price * tf.nn.relu(factor - _LOWEST)
         names = "recent_count", "recent_sum", "is_on", "integral", "value"
         specs.assign([own[name] for name in names], [count, total, is_on, integral, value])
@@ -115,8 +118,9 @@ class Lagrangian(Wrapper):
         super().__init__(inner)
         self._names = tuple(f"{key}_multiplier" for key in limits)
         self.statistic_names = (*inner.statistic_names, *self._names)
-        self._multipliers = Multipliers(list(limits.values()), budget)
         self._is_on_policy = isinstance(self.sampler, Rollout)
+        damping = 1 if self._is_on_policy else _DAMPING_WITH_REPLAY
+        self._multipliers = Multipliers(list(limits.values()), budget, damping)
         self._open = {
             "totals": specs.zero_variable([num_envs, 1 + len(limits)], tf.float64),
             "turn": specs.zero_variable([num_envs], tf.int64),

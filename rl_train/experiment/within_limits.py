@@ -73,9 +73,9 @@ class Candidate:
     def is_settled(self, is_hurried: bool) -> bool:
         """A cost that comes in few episodes takes many to show."""
         count, (low, mean, _) = len(self.returns), self.bounds()
-        is_hopeless = bool((low + mean > 0).any())  # Over by about a standard error.
-        is_clear = is_hopeless or count >= _MOST or (count >= _MANY and self.is_within)
-        return count >= _FEWEST and (is_hurried or is_clear)
+        is_unlikely = bool((low + mean > 0).any())  # Over by about a standard error.
+        is_clear = self.is_surely_over or (count >= _MANY and (is_unlikely or self.is_within))
+        return is_clear or count >= (_FEWEST if is_hurried else _MOST)
 
     def figures(self) -> Row:
         names = dict.fromkeys(name for group in self.groups for name in group)
