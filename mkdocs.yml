@@ -43,6 +43,7 @@ nav:
       - glossary.md
   - Training:
       - python.md
+      - recipes.md
       - experiments.md
       - agents.md
       - environments.md

@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from rl_train.actions import Actions, ContinuousActions
 from rl_train.components import wrappers
 from rl_train.components.normalization import is_picture, is_quantity
 from rl_train.components.schedules import Linear, Share
@@ -21,6 +22,7 @@ _CHECK = "--mode=check_env tests the environment."
 _PROGRESS = "A reward for progress helps most."
 _LONG_HOLD = 16
 _FEW_UPDATES = 1_000  # With fewer, a lower rate only learns less.
+_FEW_STEPS_AGENT = "CrossQ"
 
 
 def note_setting(run: Evidence, trainer: Trainer, seed: int, warm_start: Row | None) -> None:
@@ -30,6 +32,10 @@ def note_setting(run: Evidence, trainer: Trainer, seed: int, warm_start: Row | N
     is_cut = cut != Evaluation.max_episode_steps and any(s.length >= cut for s in run.scores)
     differs = plan.eval_env or plan.weight_averaging or plan.limits or is_cut
     run.is_evaluated_as_trained = not differs
+    kinds = [kind.__name__ for kind in type(wrappers.core(trainer.agent)).__mro__]
+    suits = isinstance(Actions.of(env.action_spec), ContinuousActions) and not plan.offline
+    if suits and _FEW_STEPS_AGENT not in kinds:
+        run.step_seconds = trainer.probe.step_seconds / max(plan.workers.processes, 1)
     if not (isinstance(env, Bandit) and env.rows_before_repeat):
         return
     run.table_rows = env.rows_before_repeat
@@ -54,6 +60,11 @@ def advice(finding: str, trainer: Trainer, run: Evidence) -> str:
     longer = list(_longer(plan, run, needed))
     if finding == "no_update":
         return f"It comes after {needed:,} steps. Let the run go on for longer, or {cure}."
+    if finding == "slow_simulator":
+        return (
+            f"Try the template few_steps_gym, or in Python the agent {_FEW_STEPS_AGENT}. It learns "
+            "more from each step, so it needs fewer."
+        )
     if finding == "still_improving":
         return f"Try {longer[0]}. {_about_schedule(core)}".strip()
     slower, scaled = list(_slower(core)), list(_normalization(trainer, core))

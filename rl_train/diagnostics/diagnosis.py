@@ -23,6 +23,7 @@ _MUCH_WORSE = 0.4  # Of the best policy's gain over a random one.
 _AT_ONCE = 2  # Steps.
 _WITHIN_REACH = 10  # Times the policy's episode: a random one ends as soon, so that is no feat.
 _STILL_RISING = 0.12  # Of the whole gain, in the last fifth. A straight line has 0.2.
+_SLOW_STEP = 0.001  # Seconds. With a faster one, more updates take more time than they save.
 
 
 TITLES = {
@@ -39,6 +40,7 @@ TITLES = {
     "actions_at_bounds": "Actions sit at their bounds",
     "entropy_collapsed": "Entropy has collapsed",
     "still_improving": "Still improving at the end",
+    "slow_simulator": "Most of the time went on the simulator",
 }
 
 
@@ -93,6 +95,9 @@ class Evidence:
     """For a bandit on a table, the steps after which its rows repeat."""
     scores_seen_rows: bool = False
     """Whether the closing figures come from rows that the agent had learned from."""
+    step_seconds: float = 0.0
+    """What the run waits for a step of its simulator, if an agent that needs fewer would suit."""
+    steps_per_second: float | None = None
 
     @functools.cached_property
     def evaluations(self) -> dict[int, Score]:
@@ -159,6 +164,18 @@ def pooled(scores: list[Score]) -> Score:
 
 def diagnose(run: Evidence) -> dict[str, str]:
     """Each finding's detail, by its name. Causes come before their effects."""
+    slow = _slow_simulator(run)
+    return _of_learning(run) | ({"slow_simulator": slow} if slow else {})
+
+
+def _slow_simulator(run: Evidence) -> str | None:
+    """The one finding that goes by a clock, so it gives no figure that would differ next time."""
+    if run.step_seconds < _SLOW_STEP or run.step_seconds * (run.steps_per_second or 0) < 0.5:
+        return None
+    return "The run spent longer waiting for the simulator's steps than learning from them."
+
+
+def _of_learning(run: Evidence) -> dict[str, str]:
     if run.rows[-1].get("updates") == 0:
         return {"no_update": "The run ended before the agent's first update."}
     if fallen := _worse_than_best(run):  # The run hands over the best, which has learned.

@@ -92,6 +92,7 @@ def _evidence(
         rows = [*rows[:-1], rows[-1] | recommended]
     run = Evidence(rows, plan.episode_count, trainer.agent.discount)
     run.stopped_early = bool(last_row["stopped_early"])
+    run.steps_per_second = last_row["steps_per_second"]
     run.collapsed_entropy = _collapsed_entropy(actions)
     if trainer.evaluator and run.last and trainer.evaluator.knows_actions:
         try:

@@ -268,7 +268,7 @@ class Loop:
         return likely <= allowance.steps and allowance.has_room(evaluator.longest)
 
     def _evaluated_row(self) -> Row:
-        trainer, stops = self._trainer, self._plan.early_stopping.reason
+        trainer, stops = self._trainer, self._plan.reason_to_stop
         assert trainer.evaluator is not None
         row = self._row(self._totals())
         figures = self._evaluate(allowance := self._allowance())

@@ -20,7 +20,7 @@ from rl_train.distributed.multi_worker import SameWeights
 from rl_train.errors import TrainingError, UserError, did_you_mean, warn
 from rl_train.interfaces import Bandit, HostEnv
 from rl_train.loop import examples, reuse, warm_start
-from rl_train.loop.allowance import UNLIMITED, Allowance, Ledger, Purpose
+from rl_train.loop.allowance import MOST_SIDE_BY_SIDE, UNLIMITED, Allowance, Ledger, Purpose
 from rl_train.loop.driver import Driver, HostDriver, OfflineDriver, TensorDriver
 from rl_train.loop.evaluation import EVALUATION_METRICS, HostEvaluator
 from rl_train.loop.metrics import metrics_row
@@ -124,9 +124,13 @@ class Trainer(Setup):
 
     @property
     def replay_cost(self) -> int:
-        """At most, of taking one borrowed copy back to where it was. Workers must not change it."""
+        """At most, for each copy that is borrowed, of its replay. Workers must not change it."""
         borrows = self.copies and self.copies.lends and not self.plan.eval_env
-        return self.driver.metrics.longest_open_episode() if borrows else 0
+        shortest = np.sort(self._open_lengths())[:MOST_SIDE_BY_SIDE]
+        return math.ceil(shortest.mean()) if borrows else 0
+
+    def _open_lengths(self) -> np.ndarray:
+        return self.driver.metrics.variables["open_length"].numpy()
 
     def train(self, steps: int) -> None:
         self.driver.run(steps)
@@ -158,6 +162,8 @@ class Trainer(Setup):
         """In the middle of training. `take_back_copies` must follow before that goes on."""
         if isinstance(self._stepped, HostVectorEnv) and not self.plan.eval_env:
             self._set_aside = self._set_aside or self._stepped.snapshot()
+        if isinstance(self._stepped, HostVectorEnv) and self.copies:
+            self.copies.cheapest_first = np.argsort(self._open_lengths(), kind="stable").tolist()
         return self.evaluate_weights(None, self.driver.step, seed, seed, allowance)
 
     def take_back_copies(self) -> None:

@@ -19,6 +19,8 @@ class Copies:
         self.lends = bool(found.shares_simulator) or not found.may_remember
         self.disturbed: set[int] = set()
         """The places of those that have lost their episode, or have been replaced."""
+        self.cheapest_first: list[int] = []
+        """Places, by the steps that it takes to replay their open episodes."""
         self._is_watched = not (found.may_remember or first.forgets_at_reset)
         self._start_when_new: str | None = None
 
@@ -36,7 +38,7 @@ class Copies:
     @contextlib.contextmanager
     def to_evaluate(self, count: int, prefers_new: bool) -> Iterator[tuple[list[CheckedEnv], bool]]:
         """Up to `count` copies, and whether that is a new one. Use it in `borrowed()`."""
-        places = range(min(count, len(self.envs)))
+        places = (self.cheapest_first or [*range(len(self.envs))])[:count]
         lends = self.lends and not prefers_new
         if lends and self._is_watched:
             self.disturbed.update(places)
@@ -46,7 +48,7 @@ class Copies:
             with contextlib.closing(self._make()) as made:
                 yield [for_evaluating(made)], True
             return
-        places = range(1) if self.probe.shares_simulator else places
+        places = places[:1] if self.probe.shares_simulator else places
         self.disturbed.update(places)
         yield [CheckedEnv(self.envs[place]) for place in places], False
         for place in places if lends else ():

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import time
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -15,9 +16,10 @@ from harness import textbook
 
 from rl_train import MLP, Adam, BoundedTensorSpec, Evaluation, Replay, TensorEnv, report, train_eval
 from rl_train.agents import DQN, PPO, SAC, LinTS, LinUCB, Uniform
-from rl_train.diagnostics.advice import advice, for_stage
-from rl_train.diagnostics.diagnosis import Evidence, Score
+from rl_train.diagnostics.advice import advice, for_stage, note_setting
+from rl_train.diagnostics.diagnosis import Evidence, Score, diagnose
 from rl_train.envs import CartPole, DatasetBandit
+from rl_train.envs.gym_env import GymFunction
 from rl_train.errors import RunWarning
 from rl_train.experiment.gin_plan import GinPlan
 from rl_train.loop.display import Display, RunDisplay
@@ -213,6 +215,41 @@ def test_advice_names_only_what_could_help(finding, env, agent, facts, said, uns
     assert said in text
     assert unsaid not in text
     assert "train_eval.num_steps" not in for_stage(text, Stage(5))
+
+
+class Valve(gymnasium.Env):
+    observation_space = gymnasium.spaces.Box(0, 1, (1,))
+
+    def __init__(self, actions):
+        self.action_space = actions
+
+    def reset(self, *, seed=None, options=None):
+        return np.float32([0]), {}
+
+    def step(self, action):
+        time.sleep(0.002)
+        return np.float32([0]), 0.0, True, False, {}
+
+
+@pytest.mark.parametrize(
+    ("actions", "name", "rate", "is_found"),
+    [
+        (gymnasium.spaces.Box(-1, 1), "PPO", 400, True),
+        (gymnasium.spaces.Box(-1, 1), "PPO", 1, False),  # Learning takes longer still.
+        (gymnasium.spaces.Box(-1, 1), "CrossQ", 400, False),
+        (gymnasium.spaces.Box(-np.inf, np.inf), "PPO", 400, False),
+        (gymnasium.spaces.Discrete(2), "PPO", 400, False),
+    ],
+)
+def test_a_slow_simulator_is_pointed_to_the_agent_that_suits_it(actions, name, rate, is_found):
+    env = partial(GymFunction, partial(Valve, actions))
+    agent = type(name, (Uniform,), {"__post_init__": lambda self: None})
+    setup = Setup(Plan(env, agent, num_steps=500), 0)
+    setup.driver = mock.Mock(**{"learner.first_update.return_value": (1, "")})
+    run = Evidence([{"step": 9, "updates": 0}], steps_per_second=rate)
+    note_setting(run, setup, 0, None)
+    assert ("slow_simulator" in diagnose(run)) == is_found
+    assert "few_steps_gym" in advice("slow_simulator", setup, run)
 
 
 class Gate(gymnasium.Env):

@@ -137,7 +137,7 @@ def test_a_restart_chooses_alike_and_every_step_is_counted():
         if row["step"] == 2_640:
             raise KeyError
 
-    run = partial(train, env_kwargs={"length": 27, "noise": 1}, num_envs=2)
+    run = partial(train, env_kwargs={"length": 17, "grows_to": 60, "noise": 1}, num_envs=2)
     whole = run(root_dir="whole", workers=Workers(2))
     meter.clear()
     with pytest.raises(KeyError):
