@@ -35,7 +35,15 @@ if _notebook.is_interactive():
 if TYPE_CHECKING:
     from rl_train.components.devices import Devices
     from rl_train.components.exploration import Ladder
-    from rl_train.components.networks import CNN, GRU, MLP, Architecture, Network, TFAgentsNetwork
+    from rl_train.components.networks import (
+        CNN,
+        GRU,
+        MLP,
+        Architecture,
+        KerasNetwork,
+        Network,
+        TFAgentsNetwork,
+    )
     from rl_train.components.optimizers import Adam, RMSProp
     from rl_train.components.schedules import Linear, Share
     from rl_train.datasets.episode_dataset import EpisodeDataset
@@ -67,7 +75,7 @@ if TYPE_CHECKING:
 _NAMES = {
     "components.devices": "Devices",
     "components.exploration": "Ladder",
-    "components.networks": "CNN GRU MLP Architecture Network TFAgentsNetwork",
+    "components.networks": "CNN GRU MLP Architecture KerasNetwork Network TFAgentsNetwork",
     "components.optimizers": "Adam RMSProp",
     "components.schedules": "Linear Share",
     "datasets.episode_dataset": "EpisodeDataset",

@@ -166,7 +166,7 @@ def select_rows(condition: tf.Tensor, where_true: Nest, where_false: Nest) -> Ne
 def named(prefix: str, nest: Nest) -> dict[str, Any]:
     """The leaves of a nest by path: `{"a": {"b": x}}` under "p" is `{"p/a/b": x}`."""
     if not tf.nest.is_nested(nest):
-        return {prefix: nest}
+        return {prefix: tf_variable(nest)}
     if hasattr(nest, "_asdict"):
         nest = nest._asdict()
     children = sorted(nest.items()) if isinstance(nest, dict) else enumerate(nest)
@@ -175,6 +175,11 @@ def named(prefix: str, nest: Nest) -> dict[str, Any]:
         for name, child in children
         for path, leaf in named(f"{prefix}/{name}" if prefix else str(name), child).items()
     }
+
+
+def tf_variable(variable: Any) -> Any:
+    """The `tf.Variable` inside one of Keras 3's. Anything else as it is."""
+    return variable.value if type(variable).__module__.startswith("keras.") else variable
 
 
 def zero_variable(shape: Any = (), dtype: tf.DType = tf.float32) -> tf.Variable:
@@ -207,7 +212,7 @@ def cast_like(spec: Nest, values: Nest) -> Nest:
 def assign(variables: Nest, values: Nest) -> None:
     values = tf.nest.flatten(cast_like(variables, values))
     for variable, value in zip(tf.nest.flatten(variables), values, strict=True):
-        variable.assign(value, read_value=False)
+        tf_variable(variable).assign(value, read_value=False)
 
 
 def scatter(variables: Nest, rows: tf.Tensor, values: Nest) -> None:

@@ -31,5 +31,6 @@ def test_an_environment_a_network_and_an_agent_come_in_from_outside(capsys, monk
 
     assert summary("corridor")["eval_return"] >= -5
     assert summary("cosine")["eval_return"] >= -5
+    assert summary("keras_net")["eval_return"] >= -5
     assert summary("ucb1")["cumulative_regret"] < summary("ucb1")["uniform_regret"]
     assert summary("borrowed")["eval_return"] > 2 * summary("borrowed")["random_return"]

@@ -9,6 +9,7 @@ are renewed at the same moments. With `arm_features`, all arms share one regress
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY
+from typing import Any
 
 import tensorflow as tf
 
@@ -17,7 +18,7 @@ from rl_train.agents.regression import thompson
 from rl_train.agents.reward_network import RewardNetworkAgent
 from rl_train.agents.ridge import Ridge, with_intercept
 from rl_train.components import exploration
-from rl_train.components.networks import MLP
+from rl_train.components.networks import MLP, Network
 from rl_train.components.wrappers import Refitting
 from rl_train.configuration.checks import BatchSize, Count, NonNegative, Positive
 from rl_train.configuration.registry import configurable
@@ -27,11 +28,30 @@ from rl_train.keys import Keys
 from rl_train.runtime import memory
 from rl_train.specs import Nest, Variables
 
+_FEATURES = 64
+
+
+class _Topped(Network):
+    """A linear layer on a network whose own hidden layers cannot be read."""
+
+    def __init__(self, inner: Network, num_outputs: int) -> None:
+        self.features = inner
+        self._top = MLP(()).build(tf.TensorSpec([_FEATURES]), num_outputs)
+        self.variables = specs.named("inner", inner.variables) | self._top.variables
+
+    def initialize(self, keys: Keys) -> None:
+        self.features.initialize(keys.fold("inner"))
+        self._top.initialize(keys)
+
+    def __call__(self, inputs: Nest) -> tf.Tensor:
+        return self._top(self.features(inputs))
+
 
 @configurable
 class NeuralLinear(RewardNetworkAgent, Refitting):
     """`alpha` is the reward noise that the posterior assumes, as in LinTS. Every `refit_every`
     steps the features are renewed and the regression is fitted on the last `window` steps.
+    The features are an MLP's last hidden layer, or 64 outputs of any other network.
     """
 
     _: KW_ONLY
@@ -42,16 +62,15 @@ class NeuralLinear(RewardNetworkAgent, Refitting):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not isinstance(self.network, MLP) or not self.network.layers:
+        layers = self.network.layers if isinstance(self.network, MLP) else (_FEATURES,)
+        if not layers:
             raise UserError("NeuralLinear needs an MLP with at least one hidden layer.")
-        width = self.network.layers[-1] + 1
+        width = layers[-1] + 1
         row_size = (
-            specs.flat_size(self.observation_spec)
-            + sum(self.network.layers)
-            + self._arms.num_outputs * width
+            specs.flat_size(self.observation_spec) + sum(layers) + self._arms.num_outputs * width
         )
         memory.require(16 * self.window * row_size, f"NeuralLinear.window = {self.window:,}")
-        self._frozen = self.network.build(self._arms.input_spec, self._arms.num_outputs)
+        self._frozen = self._new_network()
         self._ridge = Ridge(self._arms.num_outputs, width, self.prior_weight)
         self._row_spec = {
             "observation": self.observation_spec,
@@ -61,6 +80,11 @@ class NeuralLinear(RewardNetworkAgent, Refitting):
         self._recent = specs.zero_variables(specs.batched(self._row_spec, self.window))
         self._normalize: Callable[[Nest], Nest] = lambda observation: observation
         self._renew_normalization: Callable[[], None] | None = None
+
+    def _new_network(self) -> Any:
+        if isinstance(self.network, MLP):
+            return super()._new_network()
+        return _Topped(self.network.build(self._arms.input_spec, _FEATURES), self._arms.num_outputs)
 
     def normalize_with(self, normalize: Callable[[Nest], Nest], renew: Callable[[], None]) -> None:
         self._normalize, self._renew_normalization = normalize, renew

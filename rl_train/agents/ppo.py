@@ -14,7 +14,7 @@ from rl_train.actions import Actions
 from rl_train.agents.defaults import HELD_EXPLORATION, falling_adam
 from rl_train.components import Optimizer, value_at
 from rl_train.components.distributions import head_for
-from rl_train.components.networks import CNN, MLP, Architecture, Network
+from rl_train.components.networks import CNN, MLP, Architecture, KerasNetwork, Network
 from rl_train.components.networks.recurrent import History, RecurrentNetwork
 from rl_train.components.normalization import (
     NORMALIZER,
@@ -272,7 +272,7 @@ class PPO(NeuralAgent):
         tf.cond(is_due, lambda: self._returns.restart(mean, square), lambda: None)
 
     def _is_normalized(self, leaf: tf.TensorSpec) -> bool:
-        convolves = isinstance(getattr(self.network, "encoder", self.network), CNN)
+        convolves = isinstance(getattr(self.network, "encoder", self.network), CNN | KerasNetwork)
         applies = is_quantity(leaf) and not (convolves and is_picture(leaf))
         return self.normalize_observations and applies
 

@@ -8,7 +8,7 @@ from rl_train import specs
 from rl_train.actions import DiscreteActions
 from rl_train.components import chosen
 from rl_train.components.arm_features import arms_of
-from rl_train.components.networks import MLP, Architecture
+from rl_train.components.networks import MLP, Architecture, Network
 from rl_train.components.optimizers import Adam, Gradients, Optimizer, UpdateRule
 from rl_train.components.schedules import Linear
 from rl_train.configuration.checks import BatchSize, Positive
@@ -36,8 +36,11 @@ class RewardNetworkAgent(NeuralAgent):
     def __post_init__(self) -> None:
         num_arms = DiscreteActions.of(self.action_spec, type(self).__name__).count
         self._arms = arms_of(self.observation_spec, num_arms)
-        self._network = self.network.build(self._arms.input_spec, self._arms.num_outputs)
+        self._network = self._new_network()
         self._optimizer = Optimizer(self.optimizer, self._network.variables, self.learning_rate)
+
+    def _new_network(self) -> Network:
+        return self.network.build(self._arms.input_spec, self._arms.num_outputs)
 
     def initialize(self, keys: Keys) -> None:
         self._network.initialize(keys)

@@ -169,7 +169,9 @@ class _DataParallel(_Placed):
             return compiled(lambda: self._gradients(Batch(**own), keys, rows))()
 
         def mean(values: Nest) -> Nest:
-            return tf.nest.map_structure(lambda each: strategy.reduce("MEAN", each, None), values)
+            return tf.nest.map_structure(
+                lambda each: None if each is None else strategy.reduce("MEAN", each, None), values
+            )
 
         shares = strategy.experimental_distribute_values_from_function(share)
         gradients, errors, statistics = strategy.run(find, shares)

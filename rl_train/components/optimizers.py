@@ -4,6 +4,7 @@ On a small network, one pass over that row is much faster than one for each kern
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
 from typing import ClassVar
 
 import tensorflow as tf
@@ -12,6 +13,7 @@ from rl_train import specs
 from rl_train.components.schedules import Linear, value_at
 from rl_train.configuration.checks import Fraction, Positive
 from rl_train.configuration.registry import configurable
+from rl_train.errors import UserError
 from rl_train.specs import Variables
 
 Gradients = dict[str, tf.Tensor]
@@ -71,6 +73,24 @@ def _fade(moment: tf.Variable, value: tf.Tensor, decay: float) -> tf.Tensor:
     return faded
 
 
+# An agent hands over only a network's variables, so what a network wants of them is noted on them.
+
+
+def freeze(variable: tf.Variable) -> None:
+    """No optimiser will move it."""
+    variable.rl_train_frozen = True
+
+
+def is_frozen(variable: tf.Variable) -> bool:
+    return hasattr(variable, "rl_train_frozen")
+
+
+def penalize(variables: Iterable[tf.Variable], penalty: Callable[[], tf.Tensor]) -> None:
+    """Their optimiser will act as if `penalty()` were part of the loss."""
+    for variable in variables:
+        variable.rl_train_penalty = penalty
+
+
 class Optimizer:
     """An update rule and its state for one set of parameters.
 
@@ -82,7 +102,13 @@ class Optimizer:
     ) -> None:
         """`learning_rate` takes the place of the rule's."""
         self._rule, self._learning_rate = rule, learning_rate
-        self._parameters = parameters
+        self._parameters = parameters = {
+            name: specs.tf_variable(each)
+            for name, each in parameters.items()
+            if not is_frozen(each)
+        }
+        penalties = (getattr(each, "rl_train_penalty", None) for each in parameters.values())
+        self._penalties = list(dict.fromkeys(filter(None, penalties)))
         self._count = specs.zero_variable(dtype=tf.int64)
         self._sizes = [parameter.shape.num_elements() for parameter in parameters.values()]
         self._moments = {name: specs.zero_variable([sum(self._sizes)]) for name in rule.MOMENTS}
@@ -95,7 +121,13 @@ class Optimizer:
         specs.clear(self.variables)
 
     def apply(self, gradients: Gradients, step: tf.Tensor) -> None:
-        gradient = tf.concat([tf.reshape(gradients[name], [-1]) for name in self._parameters], 0)
+        if all(gradients[name] is None for name in self._parameters):
+            raise UserError("The loss depends on none of the weights that its optimiser trains.")
+        gradient = self._in_a_row(gradients)
+        if self._penalties:
+            with tf.GradientTape() as tape:
+                penalty = tf.add_n([each() for each in self._penalties])
+            gradient += self._in_a_row(tape.gradient(penalty, self._parameters))
         if self._rule.clip_norm is not None:
             gradient = tf.clip_by_norm(gradient, self._rule.clip_norm)
         count = tf.cast(self._count.assign_add(1), tf.float32)
@@ -104,3 +136,11 @@ class Optimizer:
         changes = tf.split(rate * descent, self._sizes)
         for parameter, change in zip(self._parameters.values(), changes, strict=True):
             parameter.assign_sub(tf.reshape(change, parameter.shape), read_value=False)
+
+    def _in_a_row(self, gradients: Gradients) -> tf.Tensor:
+        """A parameter that the loss does not depend on has None."""
+        rows = [
+            tf.zeros([size]) if gradients[name] is None else tf.reshape(gradients[name], [-1])
+            for name, size in zip(self._parameters, self._sizes, strict=True)
+        ]
+        return tf.concat(rows, 0)
