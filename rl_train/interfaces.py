@@ -200,7 +200,8 @@ class Env(ABC):
     """
 
     observation_spec: Nest
-    action_spec: tf.TensorSpec
+    action_spec: Nest
+    """One spec, or tuples and dicts of them. `step` gets its action in the same form."""
 
     name: str | None = None
     """What plots and summaries call it, if not its class."""
