@@ -1,6 +1,6 @@
 """Runs with limits, against the best policy under any fixed penalty that keeps them.
 
-python benchmarks/limits.py [--cases Marsh:DQN ...] [--seeds 3 4 5]
+python benchmarks/limits.py [--cases Marsh:DQN ...] [--seeds 3 4 5] [--penalties]
 """
 
 import argparse
@@ -17,11 +17,12 @@ from rl_train import agents
 CASES = ["Marsh:DQN", "Press:PPO", "Ferry:SAC", "Road:PPO", "Swing:PPO"]
 STEPS = {"PPO": 256_000, "DQN": 80_000, "SAC": 40_000}
 FRESH_STEPS = 100_000
+QUIET = {"root_dir": "run", "quiet": True}
 
 
-def played(task, policy, episodes=None):
+def played(task, policy):
     """The mean return and cost of episodes that no run has seen."""
-    episodes = episodes or FRESH_STEPS // task.HORIZON
+    episodes = FRESH_STEPS // task.HORIZON
     envs, totals = [task() for _ in range(episodes)], np.zeros(2)
     open_ = {env: env.reset(seed=10**9 + number)[0] for number, env in enumerate(envs)}
     while open_:
@@ -35,8 +36,8 @@ def played(task, policy, episodes=None):
 
 
 def under_penalty(task, agent, penalty):
-    env, settings = functools.partial(task, penalty), {"num_steps": STEPS[agent], "seed": 3}
-    rl_train.train_eval(env, getattr(agents, agent), root_dir="run", **settings)
+    env = functools.partial(limits_tasks.Penalised, task, penalty)
+    rl_train.train_eval(env, getattr(agents, agent), num_steps=STEPS[agent], seed=3, **QUIET)
     return played(task, rl_train.load_policy("run"))
 
 
@@ -59,7 +60,7 @@ def references(task, agent):
 def trained(task, agent, seed):
     settings = {"limits": {"cost": task.LIMIT}, "num_steps": STEPS[agent], "seed": seed}
     started = time.process_time()
-    summary = rl_train.train_eval(task, getattr(agents, agent), root_dir="run", **settings)
+    summary = rl_train.train_eval(task, getattr(agents, agent), **settings, **QUIET)
     return summary, time.process_time() - started, played(task, rl_train.load_policy("run"))
 
 
@@ -83,15 +84,30 @@ def lines(cases, seeds):
             )
 
 
+def penalty_lines(cases):
+    yield from (
+        "| Task | Agent | Penalty | Return | Cost, of the limit |",
+        "|---|---|---:|---:|---:|",
+    )
+    for name, agent in (case.split(":") for case in cases):
+        task = getattr(limits_tasks, name)
+        for penalty in task.PENALTIES:
+            earned, cost = in_a_new_folder(under_penalty, task, agent, penalty)
+            yield f"| {name} | {agent} | {penalty:g} | {earned:,.1f} | {cost / task.LIMIT:.0%} |"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", default=CASES)
     parser.add_argument("--seeds", type=int, nargs="+", default=[3, 4, 5])
+    parser.add_argument("--penalties", action="store_true", help="train under fixed ones instead")
     flags, table = parser.parse_args(), []
-    for line in lines(flags.cases, flags.seeds):
+    for line in penalty_lines(flags.cases) if flags.penalties else lines(flags.cases, flags.seeds):
         print(line, flush=True)
         table.append(line)
-    write_results(RESULTS / "limits.md", "\n".join(table))
+    write_results(
+        RESULTS / "limits.md", "\n".join(table), "penalties" if flags.penalties else "results"
+    )
 
 
 if __name__ == "__main__":

@@ -95,6 +95,7 @@ class Press(Tabular):
 
     HORIZON, STATES, ACTIONS = 50, 31, 4
     LIMIT = 1e-4
+    PENALTIES = (2.2e8, 2.5e8, 2.8e8)
 
     @staticmethod
     @functools.cache
@@ -189,11 +190,19 @@ class Swing(gymnasium.Wrapper):
     HORIZON, LIMIT = 200, 30.0
     PENALTIES = (0.0, 0.5, 1.0, 2.0)
 
-    def __init__(self, penalty: float = 0.0) -> None:
+    def __init__(self) -> None:
         super().__init__(gymnasium.make("Pendulum-v1", disable_env_checker=True))
+
+    def step(self, action):
+        *outcome, _ = self.env.step(action)
+        return *outcome, {"cost": float(action[0]) ** 2}
+
+
+class Penalised(gymnasium.Wrapper):
+    def __init__(self, task: type[gymnasium.Env], penalty: float) -> None:
+        super().__init__(task())
         self.penalty = penalty
 
     def step(self, action):
-        observation, reward, *endings, _ = self.env.step(action)
-        cost = float(action[0]) ** 2
-        return observation, reward - self.penalty * cost, *endings, {"cost": cost}
+        observation, reward, *endings, info = self.env.step(action)
+        return observation, reward - self.penalty * info.get("cost", 0), *endings, info

@@ -98,7 +98,7 @@ def advice(finding: str, trainer: Trainer, run: Evidence) -> str:
             "If no states look alike, train for longer.",
         ),
         "no_better_than_random": (
-            "",
+            "A random policy may earn that by breaking the limits." * bool(plan.limits),
             [*_self_tuning(core), *scaled, *longer, *careful],
             _about_environment(trainer),
         ),

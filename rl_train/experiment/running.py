@@ -112,6 +112,8 @@ class Experiment(Runnable):
             for name, value in config.identity().items()
             if name.startswith(prefix)
         }
+        if trainer.plan.limits:  # A looser limit is an easier problem, and no better setting.
+            settings["limits"] = repr(trainer.plan.limits)
         name = env.name or type(env).__name__
         problem = {"name": name, "settings": settings, "data": env.fingerprint}
         self.description = {"agent": wrappers.name_of(trainer.agent), "problem": problem}

@@ -106,6 +106,11 @@ def _caveats(problem: Problem) -> list[str]:
         agree = all(rule == problem.rules[0] for rule in problem.rules)
         why = "some finished runs lack it" if agree else "the experiments ask for different orders"
         caveats.append(f"This is not ranked by {wording.listed(names)}, because {why}.")
+    if over := sum(run.summary.get("within_limits") is False for run in problem.runs):
+        caveats.append(
+            f"{wording.counted(over, 'run')} found no policy within the limits. Rows are ranked "
+            "first by the share of their runs that did, and compared only where that is equal."
+        )
     stopped = sum(run.stretch > 1 for run in problem.runs)
     if stopped and problem.usual_metric == REGRET:
         caveats.append(
@@ -159,7 +164,11 @@ def _fresh_mean(entry: ReportEntry, metric: Metric) -> str | None:
 
 def _pairs(entries: dict[str, ReportEntry], metric: Metric) -> list[_Pair]:
     values = {label: finals(entry.runs, metric) for label, entry in entries.items()}
-    names = list(itertools.combinations([label for label in values if values[label]], 2))
+    names = [
+        (a, b)
+        for a, b in itertools.combinations([label for label in values if values[label]], 2)
+        if entries[a].share_over_limits == entries[b].share_over_limits
+    ]
     tests = [estimates.compare(values[a], values[b], metric.sign) for a, b in names]
     adjusted = estimates.holm([test.p_value for test in tests])
     return [_Pair(*both, test, p) for both, test, p in zip(names, tests, adjusted, strict=True)]
@@ -224,6 +233,8 @@ def _sweep_verdict(comparison: Comparison, metric: Metric) -> str:
     if len(comparison.ranked) < count:
         opening = f"{winner.setting} leads the {len(comparison.ranked)} of {count} settings that "
         opening += "finished every run."
+    if winner.share_over_limits:
+        opening += " No setting kept the limits in every run."
     mean = _fresh_mean(winner, metric)
     if mean is None:
         return f"{opening} It has not been confirmed on fresh seeds yet."
@@ -235,6 +246,8 @@ def _sweep_verdict(comparison: Comparison, metric: Metric) -> str:
         finals(winner.fresh_runs, metric), finals(runner_up.fresh_runs, metric), metric.sign
     )
     rival = f"the runner-up, {runner_up.setting}"
+    if broken := [each.setting for each in (winner, runner_up) if not each.is_confirmed_within]:
+        return f"{opening}, but {wording.listed(broken)} did not keep the limits on every one."
     if test.p_value is None:
         return f"{opening}; one seed cannot confirm it against {rival}."
     if not estimates.is_clear(test.p_value):

@@ -108,6 +108,11 @@ class ReportEntry:
         verdicts = [run.summary.get("within_limits") for run in self.runs if run.summary]
         return verdicts.count(False) / max(len(verdicts), 1)
 
+    @property
+    def is_confirmed_within(self) -> bool:
+        """Whether no run on a fresh seed broke a limit."""
+        return all(run.summary.get("within_limits") is not False for run in self.fresh_runs)
+
 
 def best_first(entries: list[ReportEntry], metric: Metric) -> list[ReportEntry]:
     """By the mean of the finished runs. Entries that have none come last, and before them those

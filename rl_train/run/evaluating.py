@@ -166,6 +166,13 @@ def evaluate_all(evaluator: CheckpointEvaluator) -> Row:
     if name in info_figures(results[-1]):
         chosen = selection.best_step(results, steps, name, rule.best_direction)
         best, by = (best, by) if chosen is None else (chosen, f", by {name}")
+    if limits := evaluator.setup.plan.limits:
+        name, direction = (name, rule.best_direction) if by else ("eval_return", "max")
+        best = selection.best_within(results, steps, name, direction, limits)[0]
+        is_within = any(
+            selection.excess(row, limits) <= 0 for row in results if row["step"] == best
+        )
+        by += ", of those within the limits here" if is_within else ", but it is over the limits"
     evaluator.display.say(f"The best is step {best:,}{by}.")
     write_results(evaluator.run.root.eval_path / "eval_all.jsonl", results)
     return {"results": results, "best_step": best}

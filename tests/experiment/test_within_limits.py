@@ -16,7 +16,16 @@ from rl_train.errors import RunWarning
 from rl_train.experiment import within_limits
 from rl_train.loop.allowance import UNLIMITED
 from rl_train.loop.settings import Plan
-from rl_train.report.results import EVALUATION_RETURN, ReportEntry, Run, State, best_first
+from rl_train.report.findings import examine
+from rl_train.report.results import (
+    EVALUATION_RETURN,
+    Comparison,
+    Problem,
+    ReportEntry,
+    Run,
+    State,
+    best_first,
+)
 from rl_train.storage import selection
 
 
@@ -50,6 +59,12 @@ def test_a_study_ranks_settings_that_kept_their_limits_first():
 
     entries = [entry(9, False, False), entry(8, True, False), entry(1, True), entry(2, True)]
     assert best_first(entries, EVALUATION_RETURN) == entries[::-1]
+    found = examine(
+        Problem(
+            [Comparison("e", "DQN", {}, 1, "", [each], name=str(id(each))) for each in entries[::3]]
+        )
+    )
+    assert not found.pairs.rows and "2 runs found no policy" in found.verdicts[0]
 
 
 def recommended(monkeypatch, policies, limit, steps=100_000):
