@@ -7,7 +7,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint=constraints.txt
 LINT := .venv-lint/bin
 
-.PHONY: run test test-slow lint docs regret control deep ppo suite speed gpu-check installs
+.PHONY: run test test-slow lint docs regret control deep ppo batches suite speed gpu-check installs
 
 run: .venv/ready
 	$(BIN)/python -m rl_train.run --gin_file=linucb_digits
@@ -24,6 +24,10 @@ deep suite: .venv/extras
 
 ppo: .venv/extras
 	$(INSTALL) --no-deps minigrid==3.3.0  # It asks for another pygame than TF-Agents does.
+	$(BIN)/python benchmarks/$@.py
+
+batches: .venv/extras
+	$(INSTALL) --no-deps mpe2==1.2.0  # As minigrid does.
 	$(BIN)/python benchmarks/$@.py
 
 speed: .venv/ready .venv-peers/ready

@@ -47,6 +47,7 @@ nav:
       - experiments.md
       - agents.md
       - environments.md
+      - batches.md
       - limits.md
       - episodes.md
       - not_learning.md

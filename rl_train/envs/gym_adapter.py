@@ -24,11 +24,11 @@ from rl_train.specs import Nest
 from rl_train.vector.attributes import is_stock, layers
 from rl_train.vector.host_checks import conformer, plain_outcome
 
-_RESET = "reset(self, *, seed=None, options=None) must return two values: (observation, info)"
-_STEP = "step must return five values: (observation, reward, terminated, truncated, info)"
+RESET = "reset(self, *, seed=None, options=None) must return two values: (observation, info)"
+STEP = "step must return five values: (observation, reward, terminated, truncated, info)"
 _OLD_STEP = "step must return four values under gym 0.23: (observation, reward, done, info)"
 _LARGEST_CHOICE = 100_000
-_MASK_NAMES = (MASK, "action_masks")
+MASK_NAMES = (MASK, "action_masks")
 # Simulators and wrappers in which a seeded reset leaves nothing of the episodes before.
 _FORGETFUL_SIMULATORS = (
     "gymnasium.envs.classic_control.",
@@ -76,7 +76,7 @@ class GymAdapter(HostEnv):
         limits = [vars(layer).get("_max_episode_steps") for layer in layers(env)]
         self.known_time_limit = min(map(int, filter(None, limits)), default=None)
         self.forgets_at_reset = is_stock(self) and _forgets(env)
-        self.startup_warnings += _cautions(env)
+        self.startup_warnings += cautions(env)
 
     def _adopt(self, env: Any) -> None:
         self.inner = self.wrapped_gym_env = env
@@ -87,7 +87,7 @@ class GymAdapter(HostEnv):
         copy_remembered_frames(env)
         self._sampled_spaces = _own_spaces(env)
         self._np_random: np.random.Generator | None = None
-        self._mask_method = _mask_method(env)
+        self._mask_method = mask_method(env)
 
     @abstractmethod
     def _make(self, **more: Any) -> Any:
@@ -115,10 +115,8 @@ class GymAdapter(HostEnv):
         """The allowed actions, if a method or the latest `info` gives them."""
         if not self._mask_shape:
             return None
-        info = self.last_info if isinstance(self.last_info, dict) else {}
         mask: Any = self._mask_method() if self._mask_method else None
-        mask = next((info[key] for key in _MASK_NAMES if key in info), mask)
-        return _flat_mask(self.action_spec, mask)
+        return flat_mask(self.action_spec, mask_in(self.last_info, mask))
 
     def _with_mask(self, observation: Any, is_last: bool = False) -> Nest:
         assert self._all_allowed is not None
@@ -157,11 +155,11 @@ class GymAdapter(HostEnv):
         try:
             result = self.inner.reset(seed=seed)
         except (TypeError, ValueError) as error:
-            self._blame_interface(error, _RESET)
+            self._blame_interface(error, RESET)
             raise
         is_pair = isinstance(result, tuple | list) and len(result) > 0
         if not is_pair or (np.isscalar(result[-1]) and self.inner.observation_space.shape != ()):
-            raise UserError(f"{self.name}: {_RESET}. It returned {reprlib.repr(result)}.")
+            raise UserError(f"{self.name}: {RESET}. It returned {reprlib.repr(result)}.")
         self.last_info = result[-1]
         return result[0]
 
@@ -178,7 +176,7 @@ class GymAdapter(HostEnv):
             else:
                 observation, reward, terminated, truncated, info = self.inner.step(action)
         except (TypeError, ValueError) as error:
-            self._blame_interface(error, _OLD_STEP if self._is_old_gym else _STEP)
+            self._blame_interface(error, _OLD_STEP if self._is_old_gym else STEP)
             raise
         self.last_info = info
         if self._tap is not None:
@@ -195,7 +193,7 @@ class GymAdapter(HostEnv):
 
     def start_evaluating(self) -> None:
         """From now on, rewards are the task's own, from below any wrapper that normalises them."""
-        if normalizers := [layer for layer in layers(self.inner) if _normalizes_rewards(layer)]:
+        if normalizers := [layer for layer in layers(self.inner) if normalizes_rewards(layer)]:
             self._tap = RewardTap(normalizers[-1].env)
 
     def _reset_old_gym(self, seed: int) -> Nest:
@@ -256,10 +254,15 @@ def _own_spaces(env: Any) -> list[Any]:
     return [space for space in found.values() if hasattr(space, "seed")]
 
 
-def _mask_method(env: Any) -> Callable[[], Any] | None:
+def mask_in(info: Any, otherwise: Any = None) -> Any:
+    info = info if isinstance(info, dict) else {}
+    return next((info[key] for key in MASK_NAMES if key in info), otherwise)
+
+
+def mask_method(env: Any) -> Callable[[], Any] | None:
     """The outermost that takes no argument."""
     for layer in layers(env):
-        for name in _MASK_NAMES:
+        for name in MASK_NAMES:
             if inspect.getattr_static(layer, name, None) is not None:
                 with contextlib.suppress(TypeError, ValueError, AttributeError):
                     inspect.signature(method := getattr(layer, name)).bind()
@@ -267,16 +270,16 @@ def _mask_method(env: Any) -> Callable[[], Any] | None:
     return None
 
 
-def _normalizes_rewards(layer: Any) -> bool:
+def normalizes_rewards(layer: Any) -> bool:
     return "return_rms" in vars(layer) and hasattr(layer, "env")
 
 
-def _cautions(env: Any) -> list[str]:
+def cautions(env: Any) -> list[str]:
     return [
         f"The wrapper {type(layer).__name__} keeps statistics that no checkpoint holds, so a "
         "restart is not exact. `return` is logged in its units, and eval_return in the task's own."
         for layer in layers(env)
-        if _normalizes_rewards(layer)
+        if normalizes_rewards(layer)
     ]
 
 
@@ -344,7 +347,7 @@ def _action_spec(space: Any, is_part: bool = False) -> Nest:
     )
 
 
-def _flat_mask(spec: Nest, mask: Any) -> Any:
+def flat_mask(spec: Nest, mask: Any) -> Any:
     """Gymnasium writes a mask with an array for each choice, in tuples and dicts like the space's.
     One that does not fit comes back as text, for the error of a run that needs it.
     """
@@ -386,16 +389,17 @@ class RewardTap:
     """Sums the rewards that an environment hands to the wrappers around it."""
 
     def __init__(self, env: Any) -> None:
-        self._step, self._total = env.step, 0.0
+        self._step = env.step
+        self._total: Any = 0.0
         env.step = self._tapped
 
-    def take(self) -> float:
+    def take(self) -> Any:
         total, self._total = self._total, 0.0
         return total
 
     def _tapped(self, action: Any) -> Any:
         result = self._step(action)
-        self._total += np.asarray(result[1], float).item()
+        self._total += np.asarray(result[1], float)  # One for each row, in a batch.
         return result
 
 

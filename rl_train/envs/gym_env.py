@@ -12,11 +12,15 @@ from dataclasses import KW_ONLY
 from typing import Any, Literal
 
 import gymnasium
+import numpy as np
 
 from rl_train.configuration.checks import Count
 from rl_train.configuration.registry import REQUIRED, configurable
-from rl_train.envs.gym_adapter import GymAdapter, StackFrames
+from rl_train.envs.gym_adapter import GymAdapter, StackFrames, cautions, flat_mask
+from rl_train.envs.gym_batch import GymBatch
+from rl_train.envs.parallel_game import ParallelGame, is_pettingzoo
 from rl_train.errors import RunWarning, UserError, did_you_mean, import_extra
+from rl_train.interfaces import RowSimulator
 from rl_train.runtime import global_random
 from rl_train.vector.attributes import is_gym_env
 from rl_train.vector.info_metrics import check_keys
@@ -144,7 +148,7 @@ def _mujoco_warning(message: str) -> None:
 @configurable
 class GymFunction(GymAdapter):
     """`make()` returns a new environment each time. A video needs it to take `render_mode`, or to
-    set that itself.
+    set that itself. It may also make a Gymnasium vector environment, or a PettingZoo parallel one.
     """
 
     make: Callable[..., Any] = REQUIRED
@@ -155,6 +159,29 @@ class GymFunction(GymAdapter):
         check_keys(self.info_metrics)
         self.simulator_factory = self.make
         self._open()
+        if rows := self.row_simulator:
+            self.known_time_limit = rows.time_limit
+            self.startup_warnings += cautions(self)
+
+    def mask_outside_observation(self) -> Any:
+        """With a `row_simulator`, one for each row."""
+        if not (self.row_simulator and self._mask_shape):
+            return super().mask_outside_observation()
+        if isinstance(masks := self.row_simulator.masks(), np.ndarray):
+            return masks
+        is_given = any(mask is not None for mask in masks)
+        return [flat_mask(self.action_spec, mask) for mask in masks] if is_given else None
+
+    def info_to_log(self) -> Any:
+        return self.row_simulator.info_to_log(0) if self.row_simulator else self.last_info
+
+    def start_evaluating(self) -> None:
+        super().start_evaluating()
+        if self.row_simulator:
+            self.row_simulator.start_evaluating()
+
+    def render(self) -> np.ndarray | None:
+        return self.row_simulator.render() if self.row_simulator else super().render()
 
     def _make(self, **more: Any) -> Any:
         try:
@@ -162,7 +189,38 @@ class GymFunction(GymAdapter):
         except (TypeError, ValueError):
             more = {}
         env = self.make(**more)
+        if has_rows(env):
+            try:
+                self.row_simulator = rows = (ParallelGame if is_pettingzoo(env) else GymBatch)(env)
+            except UserError:
+                env.close()
+                raise
+            self.name = rows.name
+            return _OneRow(rows)
         if not is_gym_env(env):
-            raise UserError(f"The function must make a Gymnasium environment, not {env!r:.80}.")
+            raise UserError(
+                f"The function must make a Gymnasium or PettingZoo environment, not {env!r:.80}."
+            )
         self.name = getattr(env.unwrapped.spec, "id", None) or type(env.unwrapped).__name__
         return env
+
+
+def has_rows(env: Any) -> bool:
+    """Whether it is a vector environment, or one of several agents."""
+    return isinstance(env, gymnasium.vector.VectorEnv) or is_pettingzoo(env)
+
+
+class _OneRow(gymnasium.Env):
+    """Stands for the simulator where its spaces are read, and where it is closed."""
+
+    def __init__(self, rows: RowSimulator) -> None:
+        self.observation_space, self.action_space = rows.observation_space, rows.action_space
+        self._whole = rows.layers[0]
+        self.metadata = getattr(self._whole, "metadata", {})
+
+    @property
+    def unwrapped(self) -> Any:
+        return self._whole.unwrapped
+
+    def close(self) -> None:
+        self._whole.close()

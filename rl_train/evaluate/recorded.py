@@ -15,7 +15,8 @@ from rl_train.evaluate import changes
 from rl_train.evaluate.comparison import Comparison, Result
 from rl_train.evaluate.fitted_q import judge
 from rl_train.playing.controllers import AnyPolicy, Controller
-from rl_train.playing.episodes import actions_along, rows_of
+from rl_train.playing.episodes import actions_along
+from rl_train.vector.row_checks import rows_of
 
 _FEWEST_EPISODES = 5
 _OWN = "A function is judged fairly only if it was not fitted or tuned on these episodes."

@@ -74,7 +74,7 @@ def record(
     observation = controller.observations.columns(steps.observation)
     action = controller.columns(steps.action)
     columns = {
-        "episode": np.repeat(np.arange(episodes), lengths),
+        "episode": np.repeat(np.arange(len(lengths)), lengths),
         "step": np.concatenate(list(map(np.arange, lengths))),
         **observation,
         **action,

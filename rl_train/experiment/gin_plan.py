@@ -98,9 +98,18 @@ class GinPlan:
         return audit.ignored(self.source, idle)
 
     def _build_one(self, threads: int, evaluates: bool) -> Experiment:
+        asked = self.plan.num_envs
         with refusing_cycles(), registry.recording() as built:
             trainer = Trainer(self.plan, evaluates, self._beginning)
             config = config_from_gin(self.source, self._built + built)
+        rows, counts = trainer.env.row_simulator, asked if isinstance(asked, tuple) else (asked,)
+        is_chosen = "train_eval.num_envs" in config.chosen
+        if rows and not rows.are_agents and is_chosen and rows.size not in counts:
+            trainer.close()
+            raise UserError(
+                f"train_eval.num_envs is {asked}, but {rows.name} is made as a batch of "
+                f"{rows.size}. Leave num_envs out, and choose the size where the batch is made."
+            )
         # What a function has made is stored by its name, if gin has one for it.
         for parameter, made in (
             ("env", trainer.simulator),

@@ -65,6 +65,7 @@ def lay(
         defaults = migrations.defaults_under(given, source.paths) or {}
     todays = texts_of(today) | shipped
     lower = parsed(defaults) if defaults else today + _of_source(name, source_dir)
+    lower = [*map(_as_unset, lower)] if began.defaults else lower
     source.lay_under(lower, None if kept is None else parsed(kept, Kind.SHIPPED))
     now = dataclasses.replace(
         began,
@@ -105,7 +106,7 @@ def _agent_class() -> Any:
 
 
 def _as_unset(binding: Binding) -> Binding:
-    """So that a table may still set the length."""
+    """So that a table or a game may still set the length."""
     is_length = binding.name == "train_eval.num_steps"
     return dataclasses.replace(binding, value=Unset(binding.value)) if is_length else binding
 

@@ -42,10 +42,6 @@ class Candidate:
     costs: list[list[float]] = field(default_factory=list)
     """For each episode, its sum of each limited key."""
 
-    @property
-    def steps(self) -> float:
-        return sum(group[_LENGTH] * group["eval_episodes"] for group in self.groups)
-
     def mean(self, name: str) -> float | None:
         pairs = [(g[name], g["eval_episodes"]) for g in self.groups if g.get(name) is not None]
         values, counts = np.reshape(pairs, [-1, 2]).T
@@ -101,10 +97,11 @@ def recommend(trainer: Trainer, folder: RunFolder, seed: int) -> Row:
         step = trainer.driver.step
         return {"recommended_step": step, "limits": plan.limits, "within_limits": None}
     rows, steps = folder.rows(), trainer.driver.own_steps
-    length = next(row[_LENGTH] for row in reversed(rows) if _LENGTH in row)
-    affordable = min(_IN_ALL * steps, trainer.allowance(SCORE).room - _FOR_OTHERS * steps)
+    length = next(row[_LENGTH] for row in reversed(rows) if _LENGTH in row) * evaluator.width
+    room, before = trainer.allowance(SCORE).room * evaluator.width, evaluator.steps
+    affordable = min(_IN_ALL * steps, room - _FOR_OTHERS * steps)
     candidates = _candidates(trainer, folder, plan.limits, affordable / length / _FEWEST)
-    size = int(np.clip(_IN_A_GROUP * steps / length, 1, plan.episode_count))
+    size = min(max(int(_IN_A_GROUP * steps / length), 1) * evaluator.in_a_round, plan.episode_count)
 
     def play(candidate: Candidate) -> None:
         room, played = trainer.allowance(SCORE).room, len(candidate.returns)
@@ -118,7 +115,7 @@ def recommend(trainer: Trainer, folder: RunFolder, seed: int) -> Row:
         candidate.costs += evaluator.info.costs
 
     def spent() -> float:
-        return sum(each.steps for each in candidates)
+        return evaluator.steps - before
 
     def has_room() -> bool:
         return trainer.allowance(SCORE).has_room(evaluator.longest)

@@ -18,6 +18,8 @@ from rl_train.specs import Nest
 from rl_train.storage import files
 from rl_train.vector import host_envs, tensor_envs
 from rl_train.vector.host_checks import CheckedEnv
+from rl_train.vector.rounds import Round
+from rl_train.vector.row_checks import CheckedRows
 
 FRAMES_PER_SECOND = 25
 MAX_FRAMES = 1_000
@@ -57,7 +59,8 @@ class _Greedy:
 
     def __init__(self, setup: Setup, step: int) -> None:
         self._actor, self._step = setup.player, tf.constant(step, tf.int64)
-        self._state = self._actor.initial_state(1)
+        rows = setup.eval_env.row_simulator
+        self._state = self._actor.initial_state(rows.size if rows else 1)
 
     def __call__(self, observation: Nest, keys: Keys) -> tf.Tensor:
         decision = self._actor.act(observation, self._state, keys.fold("act"), self._step)
@@ -68,6 +71,9 @@ class _Greedy:
 def _host_episode(env: HostEnv, act: _Greedy, seed: int) -> Iterator[np.ndarray | None]:
     with global_random.fixed(), global_random.fixed_entropy():
         env.start_rendering()
+    if env.row_simulator:
+        yield from _round(CheckedRows(env), act, seed)
+        return
     checked = CheckedEnv(env)
     observation, ended = checked.reset(host_envs.evaluation_seed(seed, 0)), False
     for time in itertools.count():
@@ -78,6 +84,16 @@ def _host_episode(env: HostEnv, act: _Greedy, seed: int) -> Iterator[np.ndarray 
         action = act(batch, Keys(seed).fold(tf.constant([time])))
         observation, _, terminated, truncated = checked.step(action.numpy()[0])
         ended = terminated or truncated
+
+
+def _round(rows: CheckedRows, act: _Greedy, seed: int) -> Iterator[np.ndarray | None]:
+    """The game, or the first row's episode."""
+    played = Round(rows, seed, range(1))
+    yield rows.env.render()
+    while played.counts.any():
+        keys = Keys(seed).fold(tf.range(rows.size)).fold(played.time)
+        played.step(act(rows.observation, keys).numpy())
+        yield rows.env.render()
 
 
 def _tensor_episode(env: TensorEnv, act: _Greedy, seed: int) -> Iterator[np.ndarray | None]:

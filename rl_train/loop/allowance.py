@@ -75,9 +75,9 @@ UNLIMITED = Allowance()
 class Ledger:
     """Shares out the steps of a run whose `eval_episodes` is 'auto'."""
 
-    def __init__(self, ceiling: float, has_baseline: bool, spent: int) -> None:
-        """What is `spent` stays under `ceiling`."""
-        self.ceiling, self.spent = ceiling, spent
+    def __init__(self, ceiling: float, has_baseline: bool, spent: int, width: int = 1) -> None:
+        """What is `spent` stays under `ceiling`. It counts steps of `width` rows as one."""
+        self.ceiling, self.spent, self._width = ceiling / width, spent, width
         # The episodes that must fit: the policy's, and a baseline's with its rehearsal.
         self._players = 3 if has_baseline else 1
 
@@ -89,9 +89,9 @@ class Ledger:
 
     def during_training(self, purpose: Purpose, step: int, cut: int, replay: int) -> Allowance:
         room = self.ceiling - self.spent - self._players * cut
-        return Allowance(purpose.share * step - self.spent, purpose, room, replay)
+        return Allowance(purpose.share * step / self._width - self.spent, purpose, room, replay)
 
     def to_decide(self, purpose: Purpose, step: int, cut: int, kept: int = 0) -> Allowance:
         """It leaves room for `kept` more episodes, beside the baseline's."""
         room = self.ceiling - self.spent - (self._players - 1 + kept) * cut
-        return Allowance(purpose.share * step, purpose, room)
+        return Allowance(purpose.share * step / self._width, purpose, room)

@@ -59,9 +59,16 @@ class Episodes(NamedTuple):
     is_cut: np.ndarray
     at_bounds: np.ndarray
     """For real actions, [2, size]: the steps that each number spent at its low and high bound."""
+    steps: Any = ()
+    """What they took, in steps of the evaluator's `width`, if not the sum of their lengths."""
 
 
 class Evaluator(ABC):
+    width = 1
+    """The rows that each of its steps moves, wanted or not."""
+    in_a_round = 1
+    """The episodes that it can play for the steps of one."""
+
     def __init__(
         self, env: Env, actor: Actor, episodes: int, plan: Plan, side_by_side: int
     ) -> None:
@@ -108,7 +115,7 @@ class Evaluator(ABC):
         if self._scouted != run_seed:
             self.max_steps = self._first_cut
         self.info.initialize()
-        returns, lengths, cut, _ = play(self.max_steps, range(self._episodes), allowance)
+        returns, lengths, cut, *_ = play(self.max_steps, range(self._episodes), allowance)
         if cut.any() and self._is_default_cut and self._scouted != run_seed:
             self._scouted, scout = run_seed, int(cut.argmax())
             if self.ledger and np.isfinite(self.ledger.ceiling):
@@ -152,7 +159,7 @@ class Evaluator(ABC):
     def _charged(self, *arguments: Any) -> Episodes:
         """Takes those of `_play`."""
         played, allowance = self._play(*arguments), arguments[-1]
-        self.steps += (steps := int(played.lengths.sum()))
+        self.steps += self.width * (steps := played.steps or int(played.lengths.sum()))
         if self.ledger and np.isfinite(allowance.steps):
             self.ledger.spent += steps + allowance.copies * allowance.replay
         return played
@@ -228,7 +235,7 @@ class TensorEvaluator(Evaluator):
         keys = start_keys(self.env, run_seed, seed)
         state = tensor_envs.initial_state(self.env, keys, self._episodes)
         played = self._compiled_play(state, np.array([seed, step, player, max_steps]))
-        returns, lengths, is_cut, at_bounds = (each.numpy() for each in played)
+        returns, lengths, is_cut, at_bounds = (each.numpy() for each in played[:4])
         return Episodes(returns[numbers], lengths[numbers], is_cut[numbers], at_bounds)
 
     def _play_all(self, state: Nest, counters: tf.Tensor) -> Episodes:
@@ -304,7 +311,7 @@ class HostEvaluator(Evaluator):
                     if len(numbers) == self._episodes and player == Player.AGENT:
                         for env in group:
                             self.info.add(env.figures())
-        *each, at_bounds = zip(*groups, strict=True)
+        *each, at_bounds = zip(*(group[:4] for group in groups), strict=True)
         returns, lengths, is_cut = map(np.concatenate, each)
         return Episodes(returns, lengths, is_cut, np.sum(at_bounds, axis=0))
 
@@ -343,7 +350,7 @@ class HostEvaluator(Evaluator):
         played: list[np.ndarray] = []
 
         def arguments() -> list[Nest]:
-            _require_finite(batch := host_envs.stack(observations), step)
+            require_finite(batch := host_envs.stack(observations), step)
             return [batch, np.array([seed, step, first, len(played), player])]
 
         def play(actions: np.ndarray) -> list[Nest] | None:
@@ -369,7 +376,7 @@ class HostEvaluator(Evaluator):
         return tf.cast(action, self._actions.spec.dtype)
 
 
-def _require_finite(batch: Nest, step: int) -> None:
+def require_finite(batch: Nest, step: int) -> None:
     for name, values in specs.named("observation", batch).items():
         if values.dtype.kind == "f" and not np.isfinite(values).all():
             raise TrainingError(f"At step {step:,}, an evaluation's {name} was NaN or infinite.")

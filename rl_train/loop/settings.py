@@ -35,6 +35,7 @@ _ROWS = 50
 _MOST_STEPS_PER_ROW = 20_000
 _ROWS_PER_EVALUATION = 5
 _ROWS_PER_CHECKPOINT = 10
+_MOST_SHARES = 4  # Of the default length, which a game has for each of its agents.
 _EPISODES = 20
 
 
@@ -241,7 +242,14 @@ class Plan:
             raise UserError("train_eval.profile_steps must be (first, last), such as (1000, 2000).")
 
     def fit_to(self, env: Env) -> None:
-        """Unless its length is given, a run ends before a table's rows repeat."""
+        """A run steps one batch, or whole games. Unless its length is given, it is longer for
+        several agents, and ends before a table's rows repeat.
+        """
+        if simulator := env.row_simulator:
+            copies = -(-self.env_count // simulator.size) if simulator.are_agents else 1
+            self.num_envs = copies * simulator.size
+            if simulator.are_agents and isinstance(self.num_steps, Unset):
+                self.num_steps = self.num_steps * min(simulator.size, _MOST_SHARES)
         rows = env.rows_before_repeat if isinstance(env, Bandit) else None
         # A run that began with the full default goes on to it.
         if rows and isinstance(self.num_steps, Unset) and self.budget != self.num_steps:

@@ -22,6 +22,7 @@ from rl_train.loop.allowance import MOST_SIDE_BY_SIDE
 from rl_train.loop.evaluation import Evaluator, HostEvaluator, TensorEvaluator
 from rl_train.loop.host_programs import HostPrograms
 from rl_train.loop.matching import InEnvironment
+from rl_train.loop.row_evaluation import RowsEvaluator
 from rl_train.loop.settings import Plan
 from rl_train.loop.signature import Signature
 from rl_train.runtime import global_random, machine
@@ -29,7 +30,7 @@ from rl_train.runtime.caller import holding
 from rl_train.samplers import Sampler
 from rl_train.specs import Nest, Variables
 from rl_train.storage.run_folder import StoredDefaults
-from rl_train.vector import attributes, info_metrics, probe
+from rl_train.vector import attributes, info_metrics, probe, row_probe
 from rl_train.vector.copies import Copies
 from rl_train.vector.probe import Probe
 
@@ -122,13 +123,22 @@ class Setup:
             is_stock = attributes.is_stock(env := made[0])
             return (Probe(), env) if is_stock else (probe.of_tensor(env), None)
         built.clear()  # A record would keep the closed copies in memory.
-        if patience := workers.processes and workers.timeout:
+        if (rows := made[0].row_simulator) and workers.processes and factory is self.plan.env:
+            made.pop().close()
+            raise UserError(
+                f"Workers.processes is not for {rows.name}, whose rows are stepped together. A "
+                "batch has processes of its own with make_vec(..., vectorization_mode='async')."
+            )
+        size, rows = rows and rows.size, None  # Nothing may keep a closed copy in memory.
+        if patience := not size and workers.processes and workers.timeout:
             made.pop().close()
 
         def make() -> HostEnv:
             with registry.recording():
                 return made.pop() if made else self._new_env(factory)
 
+        if size:
+            return row_probe.of_rows(make, size, steps), None
         return probe.of_host(make, steps, patience, is_alone), None
 
     def _described(self, factory: Callable[[], Env]) -> Any:
@@ -205,11 +215,13 @@ class Setup:
         if factory:
             copies = Copies(env, lambda: self._make_env(factory), Probe())  # It lends none.
         assert copies is not None
+        programs = HostPrograms(plan, self.agent)
+        if env.row_simulator:
+            return RowsEvaluator(copies, self.player, episodes, plan, programs)
         # Copies side by side are faster, and right only where the probe has shown them to be.
         if copies.lends and not self.probe.shares_simulator:
             count = min(episodes, MOST_SIDE_BY_SIDE, plan.env_count)
         copies.grow_to(1 if plan.workers.processes else count)
-        programs = HostPrograms(plan, self.agent)
         return HostEvaluator(copies, self.player, episodes, plan, programs, count)
 
 

@@ -24,6 +24,7 @@ from rl_train.loop.allowance import MOST_SIDE_BY_SIDE, UNLIMITED, Allowance, Led
 from rl_train.loop.driver import Driver, HostDriver, OfflineDriver, TensorDriver
 from rl_train.loop.evaluation import EVALUATION_METRICS, HostEvaluator
 from rl_train.loop.metrics import metrics_row
+from rl_train.loop.row_evaluation import RowsEvaluator
 from rl_train.loop.settings import Checkpoints, Plan
 from rl_train.loop.setup import Setup, assign_all, make_agent
 from rl_train.loop.signature import Signature
@@ -33,6 +34,7 @@ from rl_train.storage.figure_names import EVAL_SUCCESS, EVALUATION, SUCCESS, SUM
 from rl_train.storage.run_folder import Row, StoredDefaults
 from rl_train.vector import attributes, info_metrics
 from rl_train.vector.host_envs import HostVectorEnv
+from rl_train.vector.row_envs import RowsVectorEnv
 from rl_train.vector.worker_envs import WorkerVectorEnv
 
 
@@ -52,7 +54,7 @@ class Trainer(Setup):
     def _build(self, plan: Plan, eval_episodes: int, began: StoredDefaults | None) -> None:
         self._eval_episodes = eval_episodes
         self._built = reuse.BuiltState()
-        self._stepped: HostVectorEnv | WorkerVectorEnv | None = None
+        self._stepped: HostVectorEnv | RowsVectorEnv | WorkerVectorEnv | None = None
         self._set_aside: dict[str, np.ndarray] = {}
         """The open episodes, while evaluation has the copies."""
         with self._built.recording():
@@ -104,13 +106,15 @@ class Trainer(Setup):
         plan, evaluator = self.plan, self.evaluator
         if (
             plan.eval_episodes == "auto"
-            and isinstance(evaluator, HostEvaluator)
+            and isinstance(evaluator, HostEvaluator | RowsEvaluator)
             and not plan.offline
         ):
             ceiling = plan.rounded(plan.num_steps) - first_step - self.probe.steps
             is_obliged = isinstance(plan.eval_every, int)
             has_baseline = plan.baseline is not None
-            evaluator.keep_to(Ledger(math.inf if is_obliged else ceiling, has_baseline, spent))
+            evaluator.keep_to(
+                Ledger(math.inf if is_obliged else ceiling, has_baseline, spent, evaluator.width)
+            )
 
     @property
     def ledger(self) -> Ledger | None:
@@ -160,7 +164,7 @@ class Trainer(Setup):
 
     def evaluate(self, seed: int, allowance: Allowance = UNLIMITED) -> Row:
         """In the middle of training. `take_back_copies` must follow before that goes on."""
-        if isinstance(self._stepped, HostVectorEnv) and not self.plan.eval_env:
+        if isinstance(self._stepped, HostVectorEnv | RowsVectorEnv) and not self.plan.eval_env:
             self._set_aside = self._set_aside or self._stepped.snapshot()
         if isinstance(self._stepped, HostVectorEnv) and self.copies:
             self.copies.cheapest_first = np.argsort(self._open_lengths(), kind="stable").tolist()
@@ -171,7 +175,7 @@ class Trainer(Setup):
         aside, self._set_aside = self._set_aside, {}
         if not (aside and self.copies and self.copies.disturbed):
             return
-        assert isinstance(self._stepped, HostVectorEnv)
+        assert isinstance(self._stepped, HostVectorEnv | RowsVectorEnv)
         assert isinstance(self.driver, HostDriver)
         for place in self.copies.disturbed:
             self._stepped.replace(place, self.copies.envs[place])
@@ -321,13 +325,22 @@ class Trainer(Setup):
             make = functools.partial(self._make_env, plan.env)
             self._stepped = WorkerVectorEnv(self.env, make, plan.env_count, plan.workers)
             self._open_envs.callback(self._stepped.close)
+        elif rows := self.env.row_simulator:
+            # Replaying a batch after every evaluation would cost more than the run.
+            keeps_actions = rows.are_agents or not self.probe.shares_simulator
+            self._stepped = RowsVectorEnv(self.copies.grow_to(self._copy_count), keeps_actions)
         else:
             self._stepped = HostVectorEnv(self.copies.grow_to(plan.env_count))
         return HostDriver(self._stepped, self.agent, plan)
 
+    @property
+    def _copy_count(self) -> int:
+        rows = self.env.row_simulator
+        return self.plan.env_count // (rows.size if rows else 1)
+
     def _heed_probes(self) -> None:
         found = [each.fault for each in (self.probe, self.eval_probe) if each and each.fault]
-        copies = self.plan.env_count
+        copies = self._copy_count
         if self.probe.shares_simulator and copies > max(self.plan.workers.processes, 1):
             found.append(
                 "Copies of the environment disturb each other: they share one simulator, or state "

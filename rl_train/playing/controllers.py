@@ -1,10 +1,13 @@
 """Any policy, fitted to one environment's or one log's own observations and actions."""
 
 import contextlib
+import copy
 import functools
+import inspect
 import math
 import os
 import pkgutil
+import random
 import re
 import reprlib
 from abc import ABC, abstractmethod
@@ -12,6 +15,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import numpy as np
 import tensorflow as tf
 
@@ -19,13 +23,14 @@ from rl_train.actions import Packing, leaves_of
 from rl_train.components import masks
 from rl_train.configuration import gin_files
 from rl_train.datasets.recording import Recording
-from rl_train.errors import UserError, did_you_mean, message_of
+from rl_train.errors import UserError, did_you_mean, message_of, warn
 from rl_train.interfaces import Env
 from rl_train.loop.signature import Signature
 from rl_train.playing.observations import NamedRow, Observations, as_columns, columns_of
 from rl_train.runtime import global_random
 from rl_train.specs import Nest
 from rl_train.tables.encoder import CategoryColumn
+from rl_train.vector import attributes
 
 AnyPolicy = Callable[..., Any] | str | os.PathLike[str]
 """A loaded policy, a function of one observation, a run's folder, or `module:function`."""
@@ -102,6 +107,13 @@ class Controller(ABC):
     @abstractmethod
     def __call__(self, batch: Nest) -> np.ndarray: ...
 
+    @abstractmethod
+    def on_rows(self, batch: Nest, counts: np.ndarray) -> np.ndarray:
+        """For the rows of a batch or a game where `counts` is True, each with its own memory."""
+
+    def check_rows(self) -> None:  # noqa: B027
+        """As their episodes end."""
+
     def _valid(self, actions: Any, rows: int) -> np.ndarray:
         if self._arms:
             return np.array([self._place(each) for each in actions], self._dtype)
@@ -167,6 +179,20 @@ class _Function(Controller):
 
     plays_side_by_side = False
 
+    def __init__(self, name: str, policy: Any, env: Env) -> None:
+        super().__init__(name, policy, env)
+        self._copies = [policy]
+        self._state_before: dict[str, str | None] | None = None
+        if (rows := env.row_simulator) and rows.size > 1:
+            if self._has_reset and not inspect.isfunction(policy):
+                self._copies += [self._copy() for _ in range(rows.size - 1)]
+            else:
+                self._state_before = self._state()
+
+    @property
+    def _has_reset(self) -> bool:
+        return callable(getattr(self.policy, "reset", None))
+
     @functools.cached_property
     def _streams(self) -> global_random.Streams:
         """Noise that it draws must repeat, and must not shift what the environment draws."""
@@ -174,20 +200,51 @@ class _Function(Controller):
 
     def start(self, seed: int) -> None:
         self._streams.seed(seed)
-        if callable(reset := getattr(self.policy, "reset", None)):
+        for each in self._copies if self._has_reset else ():
             with self._blamed():
-                reset()
+                each.reset()
 
-    def __call__(self, batch: Nest) -> np.ndarray:
+    def on_rows(self, batch: Nest, counts: np.ndarray) -> np.ndarray:
+        return np.concatenate([self(batch, row) for row in counts.nonzero()[0].tolist()])
+
+    def check_rows(self) -> None:
+        before = self._state_before
+        if before is not None and (changed := before.items() ^ self._state().items()):
+            self._state_before = None
+            warn(
+                f"The policy {self.name!r} changes {min(path for path, _ in changed)} as it plays, "
+                "and all rows share that. If its actions depend on it, its figures are wrong: make "
+                "it an object with a reset() method, and each row gets a copy."
+            )
+
+    def _copy(self) -> Any:
+        """It shares the generators, or every row would draw the same noise."""
+        kinds = (np.random.Generator, np.random.RandomState, random.Random, gymnasium.Space)
+        shared = {id(v): v for _, v in attributes.of(self.policy) if isinstance(v, kinds)}
+        try:
+            return copy.deepcopy(self.policy, shared)
+        except Exception as error:
+            raise UserError(
+                f"The policy {self.name!r} has a reset(), so each row needs a copy of its own, "
+                f"and copy.deepcopy failed: {error}."
+            ) from None
+
+    def _state(self) -> dict[str, str | None]:
+        owner = getattr(self.policy, "__self__", self.policy)
+        held = dict(attributes.read_by(self.policy))
+        held |= attributes.of(owner) if hasattr(owner, "__dict__") else ()
+        return {path: attributes.digest(v) for path, v in held.items()} | attributes.plain(held)
+
+    def __call__(self, batch: Nest, row: int = 0) -> np.ndarray:
         self._streams.put_in_place()
         if names := self.observations.table_columns:
             seen: Any = NamedRow.of(names, [batch[name][0] for name in names])
         elif isinstance(own := self.observations.own(batch), np.ndarray):
-            seen = own.copy()[0]
+            seen = own[row : row + 1].copy()[0]
         else:
-            seen = tf.nest.map_structure(lambda rows: rows.copy()[0], own)
+            seen = tf.nest.map_structure(lambda rows: rows[row : row + 1].copy()[0], own)
         with self._blamed():
-            action = self.policy(seen)
+            action = self._copies[row % len(self._copies)](seen)
         return self._valid(
             self._as_rows(self._packing, action, 1) if self._packing else [action], 1
         )
@@ -215,6 +272,14 @@ class _Loaded(Controller):
 
     def start(self, seed: int) -> None:
         self._state = None
+
+    def on_rows(self, batch: Nest, counts: np.ndarray) -> np.ndarray:
+        actions = self(batch)
+        if self.policy.has_memory and not counts.all():  # An agent that joins later starts afresh.
+            self._state = tf.nest.map_structure(
+                lambda rows: (np.asarray(rows).T * counts).T, self._state
+            )
+        return actions[counts]
 
     def __call__(self, batch: Nest) -> np.ndarray:
         policy, rows = self.policy, len(tf.nest.flatten(batch)[0])

@@ -12,10 +12,12 @@ import tensorflow as tf
 
 from rl_train import specs
 from rl_train.actions import Actions
+from rl_train.components.masks import has_mask
 from rl_train.errors import UserError
 from rl_train.interfaces import Bandit
 from rl_train.loop.allowance import UNLIMITED, Allowance
 from rl_train.loop.evaluation import Evaluator, HostEvaluator, episode_keys, start_keys
+from rl_train.loop.row_evaluation import RowsEvaluator
 from rl_train.loop.signature import Signature
 from rl_train.playing.controllers import Controller
 from rl_train.runtime import global_random
@@ -23,6 +25,9 @@ from rl_train.runtime.host_call import Entry
 from rl_train.runtime.xla import compiled
 from rl_train.specs import Nest
 from rl_train.vector import host_envs, tensor_envs
+from rl_train.vector.rounds import Round
+from rl_train.vector.row_checks import rows_of
+from rl_train.vector.row_probe import random_actions
 
 _MOST_TENSOR_ROWS = 250
 _MOST_LOG_ROWS = 1_024
@@ -66,6 +71,8 @@ class Arena(ABC):
 
     @staticmethod
     def of(evaluator: Evaluator) -> "Arena":
+        if isinstance(evaluator, RowsEvaluator):
+            return _RowsArena(evaluator)
         return (_HostArena if isinstance(evaluator, HostEvaluator) else _TensorArena)(evaluator)
 
     @property
@@ -95,6 +102,22 @@ class Arena(ABC):
             raise UserError(f"Under the policy {controller.name!r}, a reward was NaN or infinite.")
         return played
 
+    @abstractmethod
+    def _begin(
+        self, seeds: Seeds, count: int, together: bool
+    ) -> Generator[tuple[range, Nest], None, None]:
+        """Each group's episodes and first observations."""
+
+    @abstractmethod
+    def _play_group(
+        self, controller: Controller, observation: Nest, size: int, played: Played, keeps: bool
+    ) -> None:
+        """Adds the group that has just begun to `played`."""
+
+
+class _EpisodeArena(Arena):
+    """Each row is an episode."""
+
     def _play_group(
         self, controller: Controller, observation: Nest, size: int, played: Played, keeps: bool
     ) -> None:
@@ -121,17 +144,11 @@ class Arena(ABC):
             played.kept += [rows_of(whole, np.s_[:end, row]) for row, end in enumerate(lengths)]
 
     @abstractmethod
-    def _begin(
-        self, seeds: Seeds, count: int, together: bool
-    ) -> Generator[tuple[range, Nest], None, None]:
-        """Each group's episodes and first observations. `_step` then plays that group."""
-
-    @abstractmethod
     def _step(self, action: np.ndarray, time: int, is_open: np.ndarray) -> Outcome:
         """A row that has ended goes on showing an observation that can be acted on."""
 
 
-class _HostArena(Arena):
+class _HostArena(_EpisodeArena):
     def _begin(
         self, seeds: Seeds, count: int, together: bool
     ) -> Generator[tuple[range, Nest], None, None]:
@@ -157,7 +174,47 @@ class _HostArena(Arena):
         return host_envs.stack(self._seen), reward, terminated, ended
 
 
-class _TensorArena(Arena):
+class _RowsArena(Arena):
+    """A group is a round. Each agent of a game is kept as an episode of its own."""
+
+    def _begin(
+        self, seeds: Seeds, count: int, together: bool
+    ) -> Generator[tuple[range, Nest], None, None]:
+        with self._evaluator.rows(*seeds[:2]) as rows:
+            left = range(count)
+            while left:
+                self._round = Round(rows, seeds.episodes, left)
+                left = left[len(self._round.numbers) :]
+                yield self._round.numbers, rows.observation
+
+    def _play_group(
+        self, controller: Controller, observation: Nest, size: int, played: Played, keeps: bool
+    ) -> None:
+        rows, draws, steps = self._round.rows, np.random.RandomState(0), []
+        spare = random_actions(rows, draws)  # For the rows that do not count.
+        while (counts := self._round.counts).any() and self._round.time < self.max_steps:
+            if has_mask(observation := rows.observation) and not counts.all():
+                spare = random_actions(rows, draws)
+            action = controller.on_rows(observation, counts)
+            spare = spare.copy()
+            spare[counts] = action - self._first_action
+            step = self._round.step(spare)
+            if keeps:
+                taken = (spare + self._first_action).astype(action.dtype)
+                steps.append((counts, observation, taken, step.reward, step.terminated))
+        controller.check_rows()
+        returns, _, is_cut = self._round.results()
+        played.returns += returns.tolist()
+        played.lengths.append(self._round.time)
+        self._evaluator.steps += self._round.time * rows.size
+        played.cut += int(is_cut.sum())
+        if keeps:
+            counted, *whole = map(host_envs.stack, zip(*steps, strict=True))
+            for row in counted.any(axis=0).nonzero()[0]:
+                played.kept.append(rows_of(Steps(*whole), np.s_[counted[:, row], row]))
+
+
+class _TensorArena(_EpisodeArena):
     """Python chooses the actions, so the compiled program takes one step at a time."""
 
     def __init__(self, evaluator: Evaluator) -> None:
@@ -236,7 +293,3 @@ def _batches(controller: Controller, starts: np.ndarray) -> Iterator[np.ndarray]
         for group in np.array_split(np.argsort(lengths), 1 + len(lengths) // _MOST_TENSOR_ROWS):
             times = np.arange(lengths[group].max())[:, None]
             yield starts[group] + np.minimum(times, lengths[group] - 1)
-
-
-def rows_of(nest: Nest, rows: Any) -> Nest:
-    return tf.nest.map_structure(lambda leaf: leaf[rows], nest)

@@ -26,15 +26,18 @@ from rl_train.specs import Nest
 from rl_train.vector import tensor_envs
 from rl_train.vector.host_envs import HostVectorEnv, joined
 from rl_train.vector.probe import random_action
+from rl_train.vector.row_checks import CheckedRows, rows_of
+from rl_train.vector.row_probe import random_actions
 
 STEPS = 2_000
+_FEWEST_FOR_EACH_ROW = 250
 
 
 @global_random.borrowed()
 def check_env(plan: Plan, display: Display) -> dict[str, list[str]]:
     """Plays random actions. Returns the warnings, and raises if there is a fault."""
     with contextlib.closing(Setup(plan, eval_episodes=0)) as setup:
-        env, found = setup.env, _Findings()
+        env, found, steps = setup.env, _Findings(), STEPS
         found.faults += filter(None, [setup.probe.fault])
         if not setup.probe.repeats:
             found.faults.append(
@@ -43,7 +46,13 @@ def check_env(plan: Plan, display: Display) -> dict[str, list[str]]:
             )
         if setup.probe.shares_simulator:
             found.warnings.append("Its copies disturb each other, so a process can step only one.")
-        if isinstance(env, HostEnv):
+        if env.row_simulator:
+            steps = (
+                max(STEPS // env.row_simulator.size, _FEWEST_FOR_EACH_ROW) * env.row_simulator.size
+            )
+            with found.attempt("Playing failed"):
+                _inspect(env, _play_rows(env, steps), found)
+        elif isinstance(env, HostEnv):
             if not masks.has_mask(env.observation_spec):  # It would play forbidden actions.
                 _ask_gymnasium(env.wrapped_gym_env, found)
             with found.attempt("Playing failed"):
@@ -57,7 +66,7 @@ def check_env(plan: Plan, display: Display) -> dict[str, list[str]]:
     if found.faults:
         raise UserError("\n  ".join([f"{name} has faults:", *found.faults]))
     agent = wrappers.name_of(setup.agent)
-    display.say(f"{name} fits {agent}, and showed no fault in {STEPS:,} random steps.")
+    display.say(f"{name} fits {agent}, and showed no fault in {steps:,} random steps.")
     return {"warnings": found.warnings}
 
 
@@ -97,6 +106,16 @@ def _play_on_host(env: HostEnv) -> Transition:
         mask = batch.observation[masks.MASK][0] if masks.has_mask(batch.observation) else None
         rows.append(batch.step(np.array([random_action(actions, mask, draws)])))
     return joined(rows)
+
+
+def _play_rows(env: HostEnv, steps: int) -> Transition:
+    rows, draws, played = CheckedRows(env), np.random.RandomState(0), []
+    for time in range(steps // rows.size):
+        if not (time and rows.is_active.any()):
+            rows.reset(time)
+        is_active = rows.is_active
+        played.append(rows_of(rows.step(random_actions(rows, draws))[0], is_active))
+    return joined(played)
 
 
 def _play_compiled(env: TensorEnv | Bandit) -> Transition:

@@ -18,7 +18,7 @@ from rl_train.configuration.gin_files import Binding, Command, Kind, Whole
 from rl_train.configuration.python_terms import python_terms
 from rl_train.datasets.episode_dataset import EpisodeDataset
 from rl_train.envs import GymEnv
-from rl_train.envs.gym_env import GymFunction
+from rl_train.envs.gym_env import GymFunction, has_rows
 from rl_train.errors import UserError
 from rl_train.experiment.running import Summary
 from rl_train.interfaces import Agent, Env
@@ -105,6 +105,7 @@ def train_eval(
     """Trains `agent` on `env` in the folder `root_dir`, and returns the run's summary.
 
     `env` is a Gymnasium id, or a function or class that makes an environment, with `env_kwargs`.
+    That may be a Gymnasium vector environment, or a PettingZoo parallel one with a shared policy.
     `agent` is a class such as `PPO`, or a `functools.partial` that gives it settings. Where a
     default is the agent's, `help(PPO)` shows it under `loop_defaults`. An object such as
     `Replay(capacity=5_000)` changes only the settings that it was given.
@@ -175,10 +176,10 @@ def command_for(
 
 def _factory(name: str, env: Any, keywords: dict[str, Any] | None, info_metrics: Any) -> Any:
     """Something that makes one of rl_train's environments."""
-    if isinstance(env, gymnasium.vector.VectorEnv):
+    if has_rows(env):
         raise UserError(
-            f"{name} is a vector environment. Give an id or a function that makes one copy, and "
-            "the number of copies as num_envs=."
+            f"{name} is an environment that is already made, and a run needs one of its own. Give "
+            "a function that makes it, such as lambda: gymnasium.make_vec(...) or parallel_env."
         )
     if is_gym_env(env) or isinstance(env, Env):
         raise UserError(
@@ -211,7 +212,7 @@ def _makes_gym_env(factory: Any, cls: Any) -> bool:
         made = factory()
     with contextlib.suppress(AttributeError):
         made.close()
-    return is_gym_env(made)
+    return is_gym_env(made) or has_rows(made)
 
 
 def _of_envs(env: Any = None, eval_env: Any = None) -> list[Binding]:

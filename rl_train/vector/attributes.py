@@ -35,6 +35,9 @@ def is_gym_env(value: Any) -> bool:
 def layers(env: Any) -> Iterator[Any]:
     """An environment of any library and all that it wraps, from the outside in."""
     yield env
+    if isinstance(env, Env) and env.row_simulator:
+        yield from env.row_simulator.layers
+        return
     inner = env.wrapped_gym_env if isinstance(env, Env) else vars(env).get("env")
     if is_gym_env(inner) and (isinstance(env, Env) or env.unwrapped is not env):
         yield from layers(inner)

@@ -48,7 +48,7 @@ _COPIES_DIFFER = (
     "mix several tasks. Make its constructor build the same task every time, and draw what is to "
     "vary in `reset`, from its seed."
 )
-_KEEPS_STATISTICS = (
+KEEPS_STATISTICS = (
     "The wrapper {} changes observations by statistics that no checkpoint holds, so the policy "
     "that is evaluated and saved would not be the one that was trained. Remove it, and set "
     "train_eval.normalize_observations = True, whose statistics stay with the policy."
@@ -340,7 +340,7 @@ def _end_alike(first: Trace, second: Trace) -> bool:
 def _stock_statistics(env: HostEnv) -> str | None:
     for layer in attributes.layers(env):
         if "obs_rms" in vars(layer) and vars(layer).get("_update_running_mean", True):
-            return _KEEPS_STATISTICS.format(type(layer).__name__)
+            return KEEPS_STATISTICS.format(type(layer).__name__)
     return None
 
 
@@ -374,4 +374,4 @@ def _own_statistics(env: HostEnv, changed: set[str]) -> str | None:
         with global_random.fixed():
             starts.append(repr(simulator.reset(seed=0)[0]))
     wrapper = min(changed).partition(".")[0]
-    return _KEEPS_STATISTICS.format(wrapper) if starts[0] == starts[1] else None
+    return KEEPS_STATISTICS.format(wrapper) if starts[0] == starts[1] else None

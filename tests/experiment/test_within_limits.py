@@ -69,9 +69,10 @@ def test_a_study_ranks_settings_that_kept_their_limits_first():
 
 def recommended(monkeypatch, policies, limit, steps=100_000):
     """Each policy is its return, and a function from a generator to two episodes' costs."""
-    evaluator = SimpleNamespace(info=SimpleNamespace(), longest=100)
+    evaluator = SimpleNamespace(info=SimpleNamespace(), longest=100, width=1, in_a_round=1, steps=0)
 
     def evaluate_weights(weights, step, run_seed, seed, allowance):
+        evaluator.steps += 200
         costs = policies[step][1](np.random.default_rng(seed))
         evaluator.returns, evaluator.info.costs = (
             np.full(2, policies[step][0]),
@@ -92,7 +93,7 @@ def recommended(monkeypatch, policies, limit, steps=100_000):
     )
     folder = SimpleNamespace(rows=lambda: [{"eval_episode_length": 100}])
     found = within_limits.recommend(trainer, folder, seed=0)
-    assert sum(each.steps for each in candidates) <= max(steps, 600 * len(policies))
+    assert evaluator.steps <= max(steps, 600 * len(policies))
     return found
 
 
