@@ -163,18 +163,24 @@ class Driver(ABC):
         """
         step, extras = self._step.value(), specs.cast_like(self._extras_spec, self._extras)
         if stand_ins is not None:
-            is_active = stand_ins == tf.range(self._num_envs)
-            transition, extras = tf.nest.map_structure(
-                lambda rows: tf.gather(rows, stand_ins), (transition, extras)
-            )
-            transition = transition._replace(
-                truncated=transition.truncated | ~is_active, is_active=is_active
-            )
+            transition, extras = _with_stand_ins(transition, extras, stand_ins)
         as_one_task(step, lambda: self.metrics.record_step(transition, expected_rewards, step))
         self._step.assign_add(self._num_envs)
         ended = transition.terminated | transition.truncated
         specs.assign(self._memory, self._actor.carried(self._next_memory, ended))
         return self.learner.store(transition, extras, step), step
+
+
+def _with_stand_ins(transition: Transition, extras: Nest, stand_ins: tf.Tensor) -> Nest:
+    is_active = stand_ins == tf.range(stand_ins.shape[0])
+    transition = transition._replace(is_active=is_active)
+
+    def replaced() -> Nest:
+        rows, own = tf.nest.map_structure(lambda x: tf.gather(x, stand_ins), (transition, extras))
+        return rows._replace(truncated=rows.truncated | ~is_active, is_active=is_active), own
+
+    # A branch counts as one op. So many at once would wake a second thread: see `as_one_task`.
+    return tf.cond(tf.reduce_all(is_active), lambda: (transition, extras), replaced)
 
 
 def _extras_spec(actor: Actor, env: Env, num_envs: int) -> Nest:

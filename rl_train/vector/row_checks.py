@@ -70,9 +70,10 @@ class CheckedRows:
         reward = self._column("reward", outcome[0], np.float64)
         terminated = self._column("terminated", outcome[1], np.bool_)
         truncated = self._column("truncated", outcome[2], np.bool_)
-        if not self._are_all_active:
-            reward[~was_active] = terminated[~was_active] = truncated[~was_active] = 0
         self._has_ended = terminated | truncated
+        if not self._are_all_active:
+            self._has_ended &= was_active
+            reward = np.where(was_active, reward, 0.0)
         costs = self._tally(was_active)
         ended = self._has_ended.nonzero()[0].tolist()
         figures = {row: self.figures(row) for row in ended}
