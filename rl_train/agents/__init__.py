@@ -2,6 +2,7 @@
 
 from rl_train.agents.bc import BC
 from rl_train.agents.c51 import C51
+from rl_train.agents.crossq import CrossQ
 from rl_train.agents.dqn import DQN
 from rl_train.agents.iql import IQL
 from rl_train.agents.lints import LinTS
@@ -19,6 +20,7 @@ __all__ = [
     "IQL",
     "PPO",
     "SAC",
+    "CrossQ",
     "LinTS",
     "LinUCB",
     "NeuralEpsilonGreedy",

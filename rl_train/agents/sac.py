@@ -1,221 +1,61 @@
-"""Soft actor-critic with a learned temperature (Haarnoja et al., 2018, arXiv:1812.05905).
+"""Soft actor-critic (Haarnoja et al., 2018, arXiv:1812.05905)."""
 
-Inside the agent, actions lie in [-1, 1]: they are scaled to the bounds on the way out and back on
-the way in. So the entropy target and the critics do not depend on the actions' units. A part
-whose bounds are equal is no choice, so the networks and the entropy leave it out.
-"""
-
-import math
-from dataclasses import KW_ONLY, field
+from dataclasses import KW_ONLY
 
 import tensorflow as tf
 
 from rl_train import specs
-from rl_train.agents.defaults import HEAD_START, HELD_EXPLORATION, falling_adam, update_every
-from rl_train.components import (
-    ContinuousActions,
-    SquashedGaussian,
-    Target,
-    TwinCritics,
-)
-from rl_train.components.networks import MLP, Architecture
-from rl_train.components.optimizers import Gradients, Optimizer, UpdateRule
-from rl_train.components.penalties import PENALTIES, CapsPenalties, Penalties, PenaltyCap
-from rl_train.components.schedules import Linear, Share, steps_of
-from rl_train.components.value_scale import PopArt, ValueScale, WithOutputLayer
-from rl_train.configuration.checks import BatchSize, CountOrZero, Fraction, Positive, Rate
-from rl_train.configuration.registry import Default, configurable
-from rl_train.errors import UserError
-from rl_train.interfaces import Batch, Decision, NeuralAgent, Update
+from rl_train.agents.defaults import HEAD_START, HELD_EXPLORATION, update_every
+from rl_train.agents.soft_agent import WARMUP, SoftAgent
+from rl_train.components import Target, TwinCritics
+from rl_train.components.networks import Network
+from rl_train.components.value_scale import WithOutputLayer
+from rl_train.configuration.checks import Rate
+from rl_train.configuration.registry import configurable
 from rl_train.keys import Keys
 from rl_train.specs import Nest, Variables
 
-_WARMUP = Default(Share, "warmup", fraction=0.05, at_most=10_000)
-_IMITATION = 8.0
-
-
-def soft_value(q_values: tf.Tensor, log_density: tf.Tensor, temperature: tf.Tensor) -> tf.Tensor:
-    """min_i Q_i(s, a) - α log π(a|s) (equation 3), from [2, B] and [B]."""
-    return tf.minimum(q_values[0], q_values[1]) - temperature * log_density
-
 
 @configurable
-class SAC(NeuralAgent, CapsPenalties):
-    """The first `random_steps` actions are uniform. `target_entropy` defaults to minus the number
-    of action dimensions. The target critics move by `target_rate` after every update.
+class SAC(SoftAgent):
+    """Target critics value the next step. They move by `target_rate` after every update.
 
-    With `normalize_values` the rewards' units do not matter: the temperature is then a multiple of
-    their root mean square, and the losses are in the critics' own units.
+    The first `random_steps` actions are uniform. `target_entropy` defaults to minus the number of
+    action dimensions. With `normalize_values` the rewards' units do not matter: the temperature is
+    then a multiple of their root mean square, and the losses are in the critics' own units.
     """
 
-    observation_spec: Nest
-    action_spec: Nest
     _: KW_ONLY
-    actor: Architecture = field(default_factory=Default(MLP, layer_norm=True))
-    critic: Architecture = field(default_factory=Default(MLP, layer_norm=True))
-    optimizer: UpdateRule = field(default_factory=falling_adam(2e-3, 1e-4, clip_norm=10.0))
-    learning_rate: Positive | Linear | None = None
-    """In place of the optimiser's."""
-    batch_size: BatchSize = 128
-    discount: Fraction = 0.99
     target_rate: Rate = 0.02
-    initial_temperature: Positive = 0.1
-    target_entropy: float | None = None
-    random_steps: CountOrZero | Share = field(default_factory=_WARMUP)
-    normalize_values: bool = True
 
     loop_defaults = HELD_EXPLORATION | {
         "train_eval.num_steps": 160_000,
         "train_eval.num_envs": (8, 4, 2, 1),
         "train_eval.normalize_observations": "auto",
         "Rounds.steps": update_every(4),
-        "Rounds.warmup_steps": _WARMUP,
+        "Rounds.warmup_steps": WARMUP,
         "Replay.n_step": 2,
     }
     dataset_defaults = HEAD_START | {"SAC.random_steps": 0}
-    statistic_names = (
-        "critic_loss",
-        "actor_loss",
-        "temperature_loss",
-        "temperature",
-        "entropy",
-        "q_value",
-    )
 
     def __post_init__(self) -> None:
-        self._actions = ContinuousActions.of(self.action_spec, "SAC")
-        self._size = len(self._actions.free)
-        if not self._size or (self._actions.low > self._actions.high).any():
-            raise UserError("SAC needs an action whose lower bound is below its upper bound.")
-        self._actor = self.actor.build(self.observation_spec, 2 * self._size)
+        self._build("SAC")
+
+    def _build_critics(self) -> tuple[TwinCritics, list[Network]]:
         critic = WithOutputLayer(self.critic) if self.normalize_values else self.critic
-        self._critics, copy = (
-            TwinCritics(critic, self.observation_spec, self._size) for _ in range(2)
-        )
-        self._target = Target(self._critics, copy, self.target_rate)
-        networks = [*self._critics.critics, *copy.critics]
-        self._scale = PopArt(networks) if self.normalize_values else ValueScale()
-        self.penalties = PenaltyCap() if self.normalize_values else Penalties()
-        self._log_temperature = tf.Variable(0.0)
-        self._parameters = {
-            "actor": self._actor.variables,
-            "critic": self._critics.variables,
-            "temperature": {"log": self._log_temperature},
-        }
-        self._optimizers = {
-            name: Optimizer(self.optimizer, variables, self.learning_rate)
-            for name, variables in self._parameters.items()
-        }
+        online, copy = (TwinCritics(critic, self.observation_spec, self._size) for _ in range(2))
+        self._target = Target(online, copy, self.target_rate)
+        return online, [*online.critics, *copy.critics]
 
     def initialize(self, keys: Keys) -> None:
-        self._actor.initialize(keys.fold("actor"))
-        self._critics.initialize(keys)
+        super().initialize(keys)
         self._target.initialize()
-        self._scale.initialize()
-        self.penalties.initialize()
-        self._log_temperature.assign(math.log(self.initial_temperature))
-        for optimizer in self._optimizers.values():
-            optimizer.initialize()
 
-    def after_warm_start(self) -> None:
-        self._scale.after_warm_start()
+    def _assess(self, now: Nest, then: Nest) -> tuple[tf.Tensor, tf.Tensor, Nest]:
+        return self._critics(now), self._target(then), ()
 
-    def act(
-        self,
-        observation: Nest,
-        keys: Keys,
-        step: tf.Tensor,
-        *,
-        explore: bool = False,
-        mask: tf.Tensor | None = None,
-    ) -> Decision:
-        policy = self._policy(observation)
-        if not explore:
-            return Decision(self._action(policy.mode()))
-        sampled, _ = policy.sample(keys.fold("policy").normal([self._size]))
-        random = self._actions.uniform(keys.fold("random"))
-        return Decision(tf.where(step < steps_of(self.random_steps), random, self._action(sampled)))
-
-    def gradients(self, batch: Batch, keys: Keys) -> tuple[dict[str, Gradients], Update]:
-        noise = tf.unstack(keys.normal([2, self._size]), axis=1)
-        temperature = tf.exp(self._log_temperature) * self._scale.reward_size()
-        target_entropy = -self._size if self.target_entropy is None else self.target_entropy
-
-        next_action, next_log_density = self._policy(batch.next_observation).sample(noise[0])
-        next_q_values = self._scale.values(self._target((batch.next_observation, next_action)))
-        reward = self.penalties(batch.reward)
-        target = tf.cast(reward, tf.float32) + batch.discount * soft_value(
-            next_q_values, next_log_density, temperature
-        )
-        with tf.GradientTape(persistent=True) as tape:
-            taken = self._unit(batch.action)
-            values = self._scale.values(self._critics((batch.observation, taken)))
-            errors = self._scale.in_outputs(target - values)
-            action, log_density = (policy := self._policy(batch.observation)).sample(noise[1])
-            q_values = self._critics((batch.observation, action))
-            row_losses = {
-                "critic": 0.5 * tf.reduce_sum(tf.square(errors), axis=0),
-                "actor": -soft_value(q_values, log_density, self._scale.in_outputs(temperature)),
-                "temperature": -self._log_temperature * (log_density + target_entropy),
-            }
-            if batch.imitation is not None:
-                # Q's slope makes its weight free of units, as in TD3+BC (Fujimoto and Gu, 2021).
-                rise = tf.abs(q_values[0] - self._critics((batch.observation, taken))[0])
-                slope = tf.reduce_mean(rise) / (tf.reduce_mean(tf.abs(action - taken)) + 1e-6)
-                squares = tf.reduce_mean(tf.square(policy.mode() - taken), axis=1)
-                row_losses["actor"] += (
-                    _IMITATION * batch.imitation * tf.stop_gradient(slope) * squares
-                )
-            losses = {
-                name: tf.reduce_mean(batch.weight * rows) for name, rows in row_losses.items()
-            }
-        gradients = {name: tape.gradient(losses[name], self._parameters[name]) for name in losses}
-        statistics = {f"{name}_loss": loss for name, loss in losses.items()}
-        statistics |= {"temperature": temperature, "entropy": -tf.reduce_mean(log_density)}
-        statistics["q_value"] = tf.reduce_mean(values)
-        gradients["values"] = self._scale.measure(target, reward)
-        return gradients, Update(tf.reduce_mean(tf.abs(errors), axis=0), statistics)
-
-    def apply(self, gradients: dict[str, Gradients], step: tf.Tensor) -> None:
-        for name, optimizer in self._optimizers.items():
-            optimizer.apply(gradients[name], step)
+    def _after_steps(self, measured: Nest, step: tf.Tensor) -> None:
         self._target.update(step)
-        self._scale.update(gradients.get("values", {}))
-        self.penalties.count_update()
-
-    def policy_variables(self) -> Variables:
-        return specs.named("actor", self._actor.variables)
 
     def learner_variables(self) -> Variables:
-        state = {
-            "critic": self._parameters["critic"],
-            "temperature": self._parameters["temperature"],
-            "target/critic": self._target.variables,
-            "values": self._scale.transform | self._scale.running,
-            PENALTIES: self.penalties.variables,
-            "optimizer": {
-                name: optimizer.variables for name, optimizer in self._optimizers.items()
-            },
-        }
-        return specs.named("", state)
-
-    def _prefers(self, observation: Nest, action: tf.Tensor) -> tf.Tensor:
-        taken, greedy = (
-            tf.reduce_min(self._critics((observation, each)), axis=0)
-            for each in (self._unit(action), self._policy(observation).mode())
-        )
-        return taken >= greedy
-
-    def _action(self, unit: tf.Tensor) -> tf.Tensor:
-        if self._size < self._actions.size:  # A fixed part is the same whichever number it gets.
-            places = self._actions.free.searchsorted(range(self._actions.size))
-            unit = tf.gather(unit, places % self._size, axis=1)
-        return self._actions.from_unit(unit)
-
-    def _unit(self, action: tf.Tensor) -> tf.Tensor:
-        unit = self._actions.to_unit(action)
-        has_fixed = self._size < self._actions.size
-        return tf.gather(unit, self._actions.free, axis=1) if has_fixed else unit
-
-    def _policy(self, observation: Nest) -> SquashedGaussian:
-        return SquashedGaussian(self._actor(observation))
+        return super().learner_variables() | specs.named("target/critic", self._target.variables)
