@@ -28,6 +28,7 @@ TEMPLATES = {
     "ppo_gym": ["GymEnv.id = 'Pendulum-v1'"],
     "ppo_gru_gym": ["GymEnv.id = 'CartPole-v1'"],
     "sac_gym": ["GymEnv.id = 'Pendulum-v1'"],
+    "few_steps_gym": ["GymEnv.id = 'Pendulum-v1'"],
     "linucb_dataset": ["DatasetBandit.path = 'table.csv'", "DatasetBandit.label = 'y'"],
 }
 

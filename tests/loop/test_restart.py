@@ -37,6 +37,10 @@ CASES = {
     "c51-prioritized": ("c51_cartpole", [*DEEP, "MLP.layers = (16,)", PRIORITIZED]),
     "sac-tensor": ("sac_pendulum", SAC),
     "sac-host": ("sac_inverted_pendulum", [*SAC, PRIORITIZED]),
+    "crossq-host": (
+        "few_steps_gym",
+        [*DEEP, "GymEnv.id = 'Pendulum-v1'", "MLP.layers = (16,)", "CrossQ.batch_size = 16"],
+    ),
     # The checkpoint falls in the middle of a rollout, and of an episode.
     "ppo-gru-host": (
         "ppo_gru_gym",
