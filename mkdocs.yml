@@ -79,6 +79,7 @@ nav:
       - results.md
       - benchmarks/results/speed.md
       - benchmarks/results/suite.md
+      - benchmarks/results/few_steps.md
       - benchmarks/results/control.md
       - benchmarks/results/fitted_q.md
       - benchmarks/results/ppo.md

@@ -39,7 +39,7 @@ CASES = {
     "sac-host": ("sac_inverted_pendulum", [*SAC, PRIORITIZED]),
     "crossq-host": (
         "few_steps_gym",
-        [*DEEP, "GymEnv.id = 'Pendulum-v1'", "MLP.layers = (16,)", "CrossQ.batch_size = 16"],
+        [*DEEP, "GymEnv.id = 'Pendulum-v1'", "CrossQ.batch_size = 16", "CrossQ.random_steps = 20"],
     ),
     # The checkpoint falls in the middle of a rollout, and of an episode.
     "ppo-gru-host": (
