@@ -14,7 +14,9 @@ from rl_train.logged.options import Columns
 from rl_train.logged.rankings import PositionColumn
 from rl_train.logged.rows import Rows
 from rl_train.runtime import memory
+from rl_train.serving import columns as served
 from rl_train.serving import decision_log
+from rl_train.serving.offers import split_arms
 from rl_train.tables import cells
 from rl_train.tables.cells import letters_key
 from rl_train.tables.encoder import CategoryColumn, Encoder
@@ -30,11 +32,11 @@ _MORE_ARMS = "A model serves more if a table describes them, with --arms."
 # The names that `DecisionLog.export` writes need no flag.
 _USUAL_NAMES = {
     "propensity": "propensity",
-    "decision_id": decision_log.ID_COLUMN,
-    "allowed": decision_log.ALLOWED_COLUMN,
-    "position": decision_log.POSITION_COLUMN,
+    "decision_id": served.ID,
+    "allowed": served.ALLOWED,
+    "position": served.POSITION,
 }
-_USUAL_TEXTS = (decision_log.ID_COLUMN, decision_log.ALLOWED_COLUMN, *decision_log.RANKING_COLUMNS)
+_USUAL_TEXTS = (served.ID, served.ALLOWED, *served.PREFIXED)
 _CALENDAR = re.compile(r"(?i)year|month|week|day|date|hour|minute|time|^d[st]$|batch|part")
 
 
@@ -61,7 +63,7 @@ class Log:
         ]
         texts += arm_table.columns if arm_table else ()
         wanted = set(map(letters_key, filter(None, texts)))
-        own = {role: name for role, name in _USUAL_NAMES.items() if name in decision_log.COLUMNS}
+        own = {role: name for role, name in _USUAL_NAMES.items() if name in served.PLAIN}
         own |= {"action": "arm", "reward": "reward"}
         self.table = Table(
             path,
@@ -81,9 +83,10 @@ class Log:
                 self.roles[role] = column
                 if role in _USUAL_NAMES:
                     self.table.make_optional(column)
-        for role, name in (_USUAL_NAMES | {"ranking": decision_log.RANKING_COLUMN}).items():
+        for role, name in (_USUAL_NAMES | {"ranking": served.RANKING}).items():
             if letters_key(name) not in (letters_key(column.name) for column in known):
                 self.assume(role, name)
+        self._others |= self._beside_features()
         self._order = self._sort()
         self.time_column = self._order.column
         """The column by which the rows are known to be in time order, if there is one."""
@@ -92,7 +95,7 @@ class Log:
         self.positions = self._position_column(position) if position else None
         # Beside a first log's own column, which may count from 0.
         if self.positions and not self.table.is_exported(self.roles["position"]):
-            self.assume("served position", decision_log.POSITION_COLUMN)
+            self.assume("served position", served.POSITION)
         position = self.roles.get("served position")
         self._served_positions = self._position_column(position) if position else None
 
@@ -235,6 +238,19 @@ class Log:
             whole.offers, whole.offer_places = self.offers.masks(indexes)
         return whole
 
+    def _beside_features(self) -> set[str]:
+        """A server's own columns, and those that it was told to keep. Any part may lack them."""
+        table = self.table
+        found = {table.find(name) for name in served.PREFIXED if table.has(name)}
+        for name in found - set(self.roles.values()):
+            table.make_optional(name)
+        for cell in table.counts(served.KEPT) if table.has(served.KEPT) else ():
+            for name in map(table.find, filter(table.has, split_arms(cell))):
+                found.add(name)
+                if name not in (self.roles.get("action"), self.roles.get("reward")):
+                    table.make_optional(name)
+        return found
+
     def _position_column(self, column: str) -> PositionColumn:
         """The rows of a part that lacks it were at the top."""
         counts_from_0 = "0" in map(cells.category, self.table.counts(column))
@@ -282,7 +298,7 @@ class Log:
 def _doubt_of_order(table: Table, order: Order) -> str | None:
     """Where no flag names the time: a warning if rows were moved, or may be unsorted."""
     column = order.column or order.doubt
-    if order.was_changed:
+    if order.was_changed and column != served.TIME:
         return (
             f"The rows are taken in the order of {column!r}, oldest first. If that is not the "
             f"time of the decision, give --time=COL, or --time='' for the log's own order."

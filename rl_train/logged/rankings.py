@@ -8,7 +8,7 @@ import numpy as np
 from rl_train.errors import UserError
 from rl_train.linear_model.positions import targets
 from rl_train.logged.rows import Rows
-from rl_train.serving.decision_log import POSITION_COLUMN
+from rl_train.serving.columns import POSITION
 from rl_train.tables import cells
 from rl_train.tables.reader import Table
 
@@ -20,7 +20,7 @@ class PositionColumn:
 
     def __init__(self, table: Table, column: str) -> None:
         self._table, self._column = table, column
-        self.is_served = cells.name_key(column) == POSITION_COLUMN
+        self.is_served = cells.name_key(column) == POSITION
 
     def read(self, rows: slice) -> np.ndarray:
         """From 0."""

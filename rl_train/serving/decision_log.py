@@ -6,35 +6,29 @@ import math
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rl_train.configuration.checks import NonNegative, checked, local_path
 from rl_train.errors import UserError, warn
-from rl_train.serving import rewards
+from rl_train.serving import columns, rewards
 from rl_train.serving.database import LogDatabase
-from rl_train.serving.offers import Offer
+from rl_train.serving.offers import Offer, join_arms
 from rl_train.storage import files
-from rl_train.tables import cells, values
-from rl_train.tables.values import MAX_TEXT
+from rl_train.tables import values
 
-ID_COLUMN, ALLOWED_COLUMN = "decision_id", "allowed_arms"
-COLUMNS = (ID_COLUMN, "arm", "propensity", "reward", ALLOWED_COLUMN)
-POSITION_COLUMN, RANKING_COLUMN = RANKING_COLUMNS = ("rl_train_position", "rl_train_ranking")
-"""Only a ranking's rows have these. The prefix keeps them apart from features like `position`."""
 MAX_REWARD = 1e100
 
-_MAX_NUMBER = 1e130  # A column's variance then cannot overflow.
 _PAGE_ROWS = 256
-_ENTRY = "id, arm, propensity, time, closes, allowed, features, reward, position, ranking"
-_INSERT = f"INSERT INTO decisions ({_ENTRY}) VALUES ({'?, ' * 9}?)"
-_PAGE = """
-    SELECT id, arm, propensity, d.reward, allowed, position, ranking, features, d.time,
-        ifnull(d.time + ?, closes) AS closing, r.time, r.reward, reward_id
+_STORED = "id, arm, propensity, time, allowed, features, model, kept, unknown, position, ranking"
+_INSERT = f"INSERT INTO decisions ({_STORED}, closes, reward) VALUES ({'?, ' * 12}?)"
+_PAGE = f"""
+    SELECT {_STORED.replace("time", "d.time")}, ifnull(d.time + ?, closes) AS closing, d.reward,
+        r.time, r.reward, reward_id
     FROM decisions d LEFT JOIN rewards r ON decision_id = id
     WHERE d.rowid > ? AND d.rowid <= ? AND closing <= ?
         AND (d.time >= ? OR closing > (SELECT max(time) FROM exports))
@@ -49,6 +43,47 @@ class Choice:
     probability: float
     """The arm's whole chance in this call, at its position, the floor included."""
     decision_id: str
+
+
+class Notes(NamedTuple):
+    """What a server logs of a request, as `Entry` has it."""
+
+    features: str
+    model: str
+    kept: str | None
+    unknown: str | None
+
+
+class Entry(NamedTuple):
+    """A stored decision, with all its rewards."""
+
+    id: str
+    arm: str
+    propensity: float
+    time: float
+    allowed: str
+    features: str
+    """JSON, as is `kept`."""
+    model: str | None
+    """None before format 3, which also kept no reward's time."""
+    kept: str | None
+    unknown: str | None
+    """The columns that had a category which the model did not know, like a|b."""
+    position: int | None
+    ranking: str | None
+    closes: float
+    default: float
+    earned: list[rewards.Reward]
+
+    @property
+    def reward(self) -> float:
+        in_time = [each.amount for each in self.earned if each.time < self.closes]
+        return min(max(math.fsum(in_time or [self.default]), -MAX_REWARD), MAX_REWARD)
+
+    @property
+    def delays(self) -> list[float]:
+        """Of the rewards that came late."""
+        return [each.time - self.time for each in self.earned if each.time >= self.closes]
 
 
 class Exported(int):
@@ -113,14 +148,14 @@ class DecisionLog:
         if path.suffix.lower() != ".jsonl" or path.resolve() == self._database.path.resolve():
             raise UserError(f"{path}: export to a file of its own, with a name ending in .jsonl.")
         path.parent.mkdir(parents=True, exist_ok=True)
-        count, delays = 0, []
+        count, delays, spelt_out = 0, [], set[str]()
         # As a writer, since a reward that was in time is then on disk.
         now, last = self._database.write(self._present)
         with files.replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
-            for row, late in self._closed_rows(since, now, last, window):
-                file.write(json.dumps(row) + "\n")
+            for entry in entries(self._database, last, since, now, window):
+                file.write(json.dumps(self._row(entry, spelt_out)) + "\n")
                 count += 1
-                delays += late
+                delays += entry.delays
         self._database.write(sqlite3.Connection.execute, "INSERT INTO exports VALUES (?)", (now,))
         (exported := Exported(count)).late = len(delays)
         if delays:
@@ -139,35 +174,22 @@ class DecisionLog:
         (last,) = database.execute("SELECT ifnull(max(rowid), 0) FROM decisions").fetchone()
         return float(self._clock()), last
 
-    def _closed_rows(
-        self, since: float, now: float, last: int, window: float | None
-    ) -> Iterator[tuple[dict[str, Any], list[float]]]:
-        """Each with the delays of its late rewards."""
-        # After a rotation, rewards reach the new file. They are not copied into this one, which
-        # workers may still be finishing under its former name.
-        elsewhere: dict[str, list[rewards.Reward]] = {}
-        for decision_id, *reward in self._database.read_neighbours(rewards.UNMATCHED):
-            elsewhere.setdefault(decision_id, []).append(rewards.Reward(*reward))
-        spelt_out: set[str] = set()
-        # A page at a time, so that neither decisions nor forks wait for the whole export.
-        for start in range(0, last, _PAGE_ROWS):
-            end = min(start + _PAGE_ROWS, last)
-            page = self._database.read(_PAGE, window, start, end, now, since)
-            for decision, joined in itertools.groupby(page, lambda each: each[:-3]):
-                *own, default, allowed, position, ranking, features, made, closes = decision
-                reported = [rewards.Reward(*each[-3:]) for each in joined if each[-3] is not None]
-                earned = list(rewards.without_retries(reported + elsewhere.get(own[0], [])))
-                total = math.fsum(
-                    [each.amount for each in earned if each.time < closes] or [default]
-                )
-                total = min(max(total, -MAX_REWARD), MAX_REWARD)
-                row = dict(
-                    zip(COLUMNS, (*own, total, self._spelt(allowed, spelt_out)), strict=True)
-                )
-                if position:
-                    row |= {POSITION_COLUMN: position, RANKING_COLUMN: ranking}
-                row |= {key: _readable(value) for key, value in json.loads(features).items()}
-                yield row, [each.time - made for each in earned if each.time >= closes]
+    def _row(self, entry: Entry, spelt_out: set[str]) -> dict[str, Any]:
+        own = entry.id, entry.arm, entry.propensity, entry.reward
+        row = dict(zip(columns.PLAIN, (*own, self._spelt(entry.allowed, spelt_out)), strict=True))
+        row |= {columns.TIME: columns.moment(entry.time), columns.MODEL: entry.model}
+        kept = json.loads(entry.kept) if entry.kept else {}
+        some = {
+            columns.POSITION: entry.position,
+            columns.RANKING: entry.ranking,
+            columns.KEPT: kept and join_arms(list(kept)),
+            columns.UNKNOWN: entry.unknown,
+            columns.LATE: len(entry.delays),
+        }
+        row |= {name: value for name, value in some.items() if value}
+        return row | {
+            n: columns.readable(v) for n, v in (json.loads(entry.features) | kept).items()
+        }
 
     def _spelt(self, cell: str, spelt_out: set[str]) -> str:
         """Spells out the names that are not yet in `spelt_out`, and adds them to it."""
@@ -178,55 +200,50 @@ class DecisionLog:
                 spellings.update(self._database.read(_SPELLING, name))
         return offer.cell(spellings)
 
-    def _record(self, choices: Sequence[Choice], offer: Offer, features: str, ranked: bool) -> None:
-        """All of a ranking's choices, or none. `features` is JSON."""
-        self._database.write(self._insert, choices, offer, features, ranked, as_one=ranked)
+    def _record(self, choices: Sequence[Choice], offer: Offer, notes: Notes, ranked: bool) -> None:
+        """All of a ranking's choices, or none."""
+        self._database.write(self._insert, choices, offer, notes, ranked, as_one=ranked)
 
     def _insert(
         self,
         database: sqlite3.Connection,
         choices: Sequence[Choice],
         offer: Offer,
-        features: str,
+        notes: Notes,
         ranked: bool,
     ) -> None:
         for name, text in offer.spellings():
             if not database.execute("SELECT 1 FROM offers WHERE name = ?", (name,)).fetchone():
                 database.execute("INSERT OR IGNORE INTO offers VALUES (?, ?)", (name, text))
         now = float(self._clock())
-        shared = (now, now + self._window, offer.cell({}), features, self._default_reward)
+        shared, wait = (now, offer.cell({}), *notes), (now + self._window, self._default_reward)
         for position, choice in enumerate(choices, 1):
             place = (position, choices[0].decision_id) if ranked else (None, None)
-            row = (choice.decision_id, choice.arm, choice.probability, *shared, *place)
+            row = (choice.decision_id, choice.arm, choice.probability, *shared, *place, *wait)
             database.execute(_INSERT, row)
 
 
-def check_feature_names(names: Iterable[str], reserved: Sequence[str] = COLUMNS) -> None:
-    for name in names:
-        if cells.name_key(name) in reserved:
-            raise UserError(
-                f"The feature {name!r} has the name of one of the decision log's own columns. "
-                f"Rename it, and fit the model again."
-            )
-
-
-def _readable(value: float | str | None) -> float | str | None:
-    """A feature's value within what a table can hold, so that no one request spoils an export."""
-    if isinstance(value, str):
-        return _valid_unicode(value[:MAX_TEXT])
-    if value is not None and abs(value) > _MAX_NUMBER:
-        return math.copysign(_MAX_NUMBER, value)
-    return value
-
-
-def _valid_unicode(text: str) -> str:
-    """Spells out half of a surrogate pair, which a client leaves when it cuts an emoji short."""
-    return text.encode("utf-8", "backslashreplace").decode("utf-8")
+def entries(
+    database: LogDatabase, last: int, since: float, now: float, window: float | None = None
+) -> Iterator[Entry]:
+    """Up to the row `last`, those whose window has closed by `now`. See `DecisionLog.export`."""
+    # After a rotation, rewards reach the new file. They are not copied into this one, which
+    # workers may still be finishing under its former name.
+    elsewhere: dict[str, list[rewards.Reward]] = {}
+    for decision_id, *reward in database.read_neighbours(rewards.UNMATCHED):
+        elsewhere.setdefault(decision_id, []).append(rewards.Reward(*reward))
+    # A page at a time, so that neither decisions nor forks wait for the whole export.
+    for start in range(0, last, _PAGE_ROWS):
+        page = database.read(_PAGE, window, start, min(start + _PAGE_ROWS, last), now, since)
+        for own, joined in itertools.groupby(page, lambda each: each[:-3]):
+            reported = [rewards.Reward(*each[-3:]) for each in joined if each[-3] is not None]
+            earned = rewards.without_retries(reported + elsewhere.get(own[0], []))
+            yield Entry._make((*own, list(earned)))
 
 
 def _checked_id(name: str, value: Any) -> str:
     value = values.plain(value)
-    return _valid_unicode(str(value) if type(value) is int else checked(name, value, str))
+    return columns.valid_unicode(str(value) if type(value) is int else checked(name, value, str))
 
 
 def _checked_reward(name: str, value: Any) -> float:

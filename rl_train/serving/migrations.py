@@ -22,5 +22,6 @@ STATEMENTS = (
         "CREATE INDEX rewards_by_decision ON rewards (decision_id)",
         "CREATE INDEX unmatched_rewards ON rewards (time) WHERE unmatched",
         "CREATE TABLE exports (time REAL NOT NULL)",
+        *(f"ALTER TABLE decisions ADD {name} TEXT" for name in ("model", "kept", "unknown")),
     ),
 )

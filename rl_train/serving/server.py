@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 import json
 import os
 from collections import Counter, defaultdict
@@ -15,9 +16,9 @@ from rl_train.errors import UserError
 from rl_train.linear_model import ranking, solving
 from rl_train.linear_model.model import Model
 from rl_train.linear_model.probabilities import DEFAULT_FLOOR
-from rl_train.serving import decision_log, forks
-from rl_train.serving.decision_log import Choice, DecisionLog
-from rl_train.serving.offers import Offer
+from rl_train.serving import columns, forks
+from rl_train.serving.decision_log import Choice, DecisionLog, Notes
+from rl_train.serving.offers import Offer, join_arms
 from rl_train.storage.locks import locked
 from rl_train.tables.encoder import Counts, Encoder
 from rl_train.tables.values import RequestReader
@@ -71,6 +72,8 @@ class _Loaded:
     def __init__(self, model: Model) -> None:
         self.model = model
         self.arms = model.arms_in_use
+        whole = repr((model.digest(), model.agent, model.settings, self.arms)).encode()
+        self.version = f"v{model.generation}-{hashlib.sha256(whole).hexdigest()[:6]}"
         self._indexes = {arm: index for index, arm in enumerate(self.arms)}
         in_use = [model.indexes[arm] for arm in self.arms]
         self.policy = solving.policy(
@@ -142,14 +145,24 @@ class Server:
         return list(self._loaded.arms)
 
     @property
+    def version(self) -> str:
+        """The model's, as the log has it: the number of its last update, and a digest."""
+        return self._loaded.version
+
+    @property
     def unseen(self) -> dict[str, int]:
         """For each column, how many decisions met a category that the model does not know."""
         with self._counting:
             return dict(self._unseen)
 
     def decide(
-        self, features: Mapping[str, Any], allowed: Iterable[object] | None = None
+        self,
+        features: Mapping[str, Any],
+        allowed: Iterable[object] | None = None,
+        *,
+        keep: Mapping[str, Any] | None = None,
     ) -> Choice:
+        """`keep` has more columns for the log, such as the user's id. They are no features."""
         loaded = self._loaded
         unseen: Counts = defaultdict(int)  # Quicker to make than a Counter.
         mask, row = loaded.mask(allowed), loaded.requests.read(features)
@@ -157,11 +170,16 @@ class Server:
         chances = loaded.policy.probabilities(inputs, mask, self._floor)
         index = ranking.pick(chances, self._random())
         choice = _choice(loaded.arms[index], chances[index])
-        self._record(loaded, [choice], mask, row, unseen, ranked=False)
+        self._record(loaded, [choice], mask, row, unseen, keep, ranked=False)
         return choice
 
     def rank(
-        self, features: Mapping[str, Any], k: int, allowed: Iterable[object] | None = None
+        self,
+        features: Mapping[str, Any],
+        k: int,
+        allowed: Iterable[object] | None = None,
+        *,
+        keep: Mapping[str, Any] | None = None,
     ) -> list[Choice]:
         """`k` different arms, for the first position and on down. Each is a decision of its own."""
         loaded, unseen, k = self._loaded, Counter[str](), checked("k", k, Count)
@@ -170,13 +188,13 @@ class Server:
             raise UserError(f"k is {k:,}, and only {count:,} arm(s) are allowed and in use.")
         if self._log:
             names = (column.name for column in loaded.model.encoder.columns)
-            decision_log.check_feature_names(names, decision_log.RANKING_COLUMNS)
+            columns.check_feature_names(names, (columns.POSITION, columns.RANKING))
         inputs = loaded.inputs(row, unseen)
         rankings = loaded.policy.ranking(inputs[None], mask[None], self._floor, k)
         indexes = rankings.draw(self._random)
         (chances,) = rankings.chances(np.array([indexes]), np.arange(k)[None])
         choices = list(map(_choice, (loaded.arms[index] for index in indexes), chances))
-        self._record(loaded, choices, mask, row, unseen, ranked=True)
+        self._record(loaded, choices, mask, row, unseen, keep, ranked=True)
         return choices
 
     def _record(
@@ -186,10 +204,14 @@ class Server:
         mask: np.ndarray,
         row: Mapping[str, Any],
         unseen: Counts,
+        keep: Mapping[str, Any] | None,
         ranked: bool,
     ) -> None:
         if self._log:
-            self._log._record(choices, loaded.offer(mask), loaded.json.of(row), ranked)
+            kept = None if keep is None else columns.kept_json(keep, loaded.model.encoder, row)
+            unknown = join_arms(list(unseen)) if unseen else None
+            notes = Notes(loaded.json.of(row), loaded.version, kept, unknown)
+            self._log._record(choices, loaded.offer(mask), notes, ranked)
         if unseen:
             with self._counting:
                 self._unseen.update(unseen)
@@ -218,7 +240,7 @@ class Server:
         with self._loading:
             model = Model.read(self._folder)
             if self._log:
-                decision_log.check_feature_names(column.name for column in model.encoder.columns)
+                columns.check_feature_names(column.name for column in model.encoder.columns)
             self._loaded = _Loaded(model)
 
     def add_arm(self, arm: object, features: Mapping[str, Any] | None = None) -> None:

@@ -67,6 +67,7 @@ def test_rewards_join_within_the_window_and_silence_earns_the_default(model_of, 
     ]
     now[0] = 19
     own = {"decision_id": recent.decision_id, "arm": recent.arm, "propensity": recent.probability}
+    own |= {"rl_train_time": "1970-01-01T00:00:09.000000Z", "rl_train_model": server.version}
     assert exported(log, out, since=5) == [own | ROW | {"reward": 3, "allowed_arms": "a|b"}]
 
 

@@ -1,5 +1,6 @@
 import itertools
 import json
+import re
 import uuid
 from pathlib import Path
 
@@ -49,8 +50,11 @@ def offered(lines):
 def test_rows_stay_small_and_are_read_back_in_any_order(served):
     offers = [offer(number) for number in range(60) for offer in OFFERS.values()]
     lines = served(offers)
-    assert max(map(len, lines[10:])) < 400
+    assert max(map(len, lines[10:])) < 480
     assert Path("log.sqlite").stat().st_size < 100_000 + 300 * len(offers)
+    lines = [
+        re.sub(r'"rl_train_time": "[^"]*", ', "", line) for line in lines
+    ]  # It would sort them.
     assert offered(lines[::-1])[1] == [set(each or ARMS) for each in offers[::-1]]
 
 
