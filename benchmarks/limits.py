@@ -1,6 +1,6 @@
 """Runs with limits, against the best policy under any fixed penalty that keeps them.
 
-python benchmarks/limits.py [--cases Marsh:DQN ...] [--seeds 3 4 5] [--penalties]
+python benchmarks/limits.py [--cases Marsh:DQN ...] [--seeds 6 7 8] [--penalties]
 """
 
 import argparse
@@ -99,7 +99,7 @@ def penalty_lines(cases):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", default=CASES)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[3, 4, 5])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[6, 7, 8])
     parser.add_argument("--penalties", action="store_true", help="train under fixed ones instead")
     flags, table = parser.parse_args(), []
     for line in penalty_lines(flags.cases) if flags.penalties else lines(flags.cases, flags.seeds):

@@ -67,10 +67,14 @@ class Candidate:
         return len(self.returns) >= _FEWEST and bool(is_near.all()) and not is_cut
 
     def is_settled(self, is_hurried: bool) -> bool:
-        """A cost that comes in few episodes takes many to show."""
-        count, (low, mean, _) = len(self.returns), self.bounds()
+        """A cost that comes in few episodes takes many to show. And a test that ended as soon as
+        it had passed would pass by luck, so it ends early only well within the limits.
+        """
+        count, (low, mean, high) = len(self.returns), self.bounds()
         is_unlikely = bool((low + mean > 0).any())  # Over by about a standard error.
-        is_clear = self.is_surely_over or (count >= _MANY and (is_unlikely or self.is_within))
+        is_clear = self.is_surely_over or (
+            count >= _MANY and (is_unlikely or bool((high <= 0).all()))
+        )
         return is_clear or count >= (_FEWEST if is_hurried else _MOST)
 
     def figures(self) -> Row:
