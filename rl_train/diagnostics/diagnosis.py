@@ -20,6 +20,7 @@ _FEWEST_DECISIONS = 200
 _RANDOM_REGRET = 0.9  # Of uniform's.
 _DIVERGED = 10  # Times the largest value that the returns bear out.
 _MUCH_WORSE = 0.4  # Of the best policy's gain over a random one.
+_SLIGHT = 0.1  # Of what the greedy policy loses.
 _AT_ONCE = 2  # Steps.
 _WITHIN_REACH = 10  # Times the policy's episode: a random one ends as soon, so that is no feat.
 _STILL_RISING = 0.12  # Of the whole gain, in the last fifth. A straight line has 0.2.
@@ -291,7 +292,11 @@ def _greedy_is_worse(run: Evidence) -> str | None:
     late = run.in_parts(run.training, 10)[-1]
     late = late._replace(sd=max(each.sd or 0 for each in (late, run.last, run.random)))
     greedy = [run.last, *list(run.evaluations.values())[-2:]]
-    if run.random.beats(late) or not all(late.beats(each, errors=3) for each in greedy):
+    # A few dozen random episodes may be ahead by luck, though by little beside the greedy loss.
+    is_far = run.random.mean - late.mean > _SLIGHT * (late.mean - run.last.mean)
+    if (is_far and run.random.beats(late)) or not all(
+        late.beats(each, errors=3) for each in greedy
+    ):
         return None
     if late.mean - run.last.mean < _MUCH_WORSE * (late.mean - run.random.mean):
         return None
