@@ -28,17 +28,23 @@ class Catalogue:
 
     def describe(
         self, sums: list[SharedSums], arms: Mapping[str, int], values: Mapping[str, Sequence[Any]]
-    ) -> None:
-        """Gives `arms`, by name and index, the raw `values` that each column has for them."""
+    ) -> np.ndarray:
+        """Gives `arms`, by name and index, the raw `values` that each column has for them.
+
+        Returns the place that each of an arm's inputs so far has among those from now on.
+        """
         if not self.encoder.width:
-            return
-        self._add_categories(sums, values)
+            return np.zeros(1, int)
+        places = self._add_categories(sums, values)
         features = self.encoder.encode(values)
         self._check_scale(features, list(arms), np.abs(sums[0].arm_inputs[:, :-1]).max(axis=0))
         for each in sums:
             each.set_features(np.fromiter(arms.values(), np.intp), features)
+        return places
 
-    def _add_categories(self, sums: list[SharedSums], values: Mapping[str, Sequence[Any]]) -> None:
+    def _add_categories(
+        self, sums: list[SharedSums], values: Mapping[str, Sequence[Any]]
+    ) -> np.ndarray:
         room = MAX_INPUTS // sums[0].arm_contexts.shape[1] - sums[0].arm_inputs.shape[1]
         columns = (each for each in self.encoder.columns if isinstance(each, CategoryColumn))
         new = {column.name: _new_categories(column, values[column.name]) for column in columns}
@@ -50,10 +56,12 @@ class Catalogue:
                     f"{min(left_out)[:40]!r}, count as no category, since the model is at its "
                     f"limit of {MAX_INPUTS:,} inputs."
                 )
+        places = np.append(places, encoder.width)
         if encoder.width > self.encoder.width:
             self.encoder = encoder
             for each in sums:
-                each.widen_arms(np.append(places, encoder.width), encoder.width + 1)
+                each.widen_arms(places, encoder.width + 1)
+        return places
 
     def _check_scale(self, features: np.ndarray, names: list[str], largest: np.ndarray) -> None:
         sizes = np.abs(features)

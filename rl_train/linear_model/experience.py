@@ -32,6 +32,16 @@ def weights_of(propensities: np.ndarray, num_arms: int) -> np.ndarray:
     return np.where(np.abs(weights - 1) > _ROUNDING, weights, 1.0)
 
 
+def weighted_share(excess: np.ndarray, parameters: int, rows: np.ndarray | int) -> np.ndarray:
+    """How far weights should count, if their design effect D is 1 + `excess`.
+
+    A share λ of the weighted sums multiplies the variance, parameters / rows, by 1 + λ² (D − 1).
+    The share is near 1 while that costs less than the bias would. Past that it falls fast, since
+    part of a correction is of little use.
+    """
+    return 1 / (1 + (excess * parameters / (rows * _BIAS**2)) ** 2)
+
+
 @dataclass
 class RewardRange:
     """A reward is learnt as at most three times as far out as the fourth most extreme one."""
@@ -123,19 +133,13 @@ class Experience(Generic[S]):
         )
 
     def balanced(self) -> S:
-        """The blend of both, scaled to the rows that it is worth.
-
-        With the design effect D of the weights, a share λ of the weighted sums multiplies the
-        variance, parameters / rows, by 1 + λ² (D − 1). The share is near 1 while that costs less
-        than the bias would. Past that it falls fast, since part of a correction is of little use.
-        """
+        """The blend of both, scaled to the rows that it is worth."""
         if self.weighted is None:
             return self.plain
         each = (self.plain.arm_weights, self.weighted.arm_weights, self.squares)
         rows, total, squares = (self.plain.by_regression(sums) + 1e-100 for sums in each)
         excess = np.maximum(squares / total * rows / total - 1, 0)
-        cost = excess * self.plain.num_parameters / (rows * _BIAS**2)
-        share = 1 / (1 + cost**2)
+        share = weighted_share(excess, self.plain.num_parameters, rows)
         worth = 1 / (1 + share**2 * excess)
         blend = self.plain.scaled(worth * (1 - share))
         blend += self.weighted.scaled(worth * share * rows / total)

@@ -14,9 +14,11 @@ import numpy as np
 
 from rl_train.configuration.checks import local_path
 from rl_train.errors import UserError, did_you_mean, warn
-from rl_train.linear_model import catalogue, migrations, shared_fit
+from rl_train.linear_model import catalogue, migrations, shared_fit, solving
 from rl_train.linear_model.catalogue import Catalogue
 from rl_train.linear_model.experience import Experience, RewardRange
+from rl_train.linear_model.forest import TREES, Forest
+from rl_train.linear_model.policy import Policy
 from rl_train.linear_model.ridge import AGENTS, Settings, Sums
 from rl_train.linear_model.shared_sums import SharedSums
 from rl_train.storage import files
@@ -30,7 +32,7 @@ FILE_NAME = "model.npz"
 MAX_ARMS = 1_000
 """In use at one time. Retired arms do not count."""
 
-_WEIGHTED = "weighted_"
+_WEIGHTED, _TREE = "weighted_", "tree_"
 
 
 @dataclass
@@ -46,6 +48,8 @@ class Model:
     catalogue: Catalogue | None = None
     """If the arms have features. They then share one regression, and `sums` are `SharedSums`."""
     reward_range: RewardRange = field(default_factory=RewardRange)
+    forest: Forest | None = None
+    """If it has trees or may get some. The sums are then of the rewards less the trees."""
 
     def __post_init__(self) -> None:
         self.indexes = {arm: index for index, arm in enumerate(self.arms)}
@@ -63,6 +67,16 @@ class Model:
     def arms_in_use(self) -> list[str]:
         retired = set(self.retired)
         return [arm for arm in self.arms if arm not in retired]
+
+    @property
+    def _arm_width(self) -> int:
+        return self.catalogue.encoder.width + 1 if self.catalogue else 0
+
+    def policy(self) -> Policy:
+        """Among the arms in use."""
+        arms = [self.indexes[arm] for arm in self.arms_in_use]
+        sums = self.experience.balanced()
+        return solving.policy(self.agent, self.settings, sums, arms, self.forest)
 
     def digest(self) -> str:
         """Equal for models that have learnt the same, whichever arms were added or retired."""
@@ -115,13 +129,19 @@ class Model:
             self.experience.add_arms(len(new))
         if features is not None:
             indexes = {name: self.indexes[name] for name in listed}
-            self.require_catalogue().describe(self.experience.both, indexes, features)
+            places = self.require_catalogue().describe(self.experience.both, indexes, features)
+            if self.forest:
+                self.forest = self.forest.moved(np.append(range(self.width), self.width + places))
 
     def widen(self, encoder: Encoder, places: np.ndarray) -> None:
         """Takes a wider encoder, in which the old features are at `places`."""
         self.encoder = encoder
+        places = np.append(places, range(encoder.width, self.width)).astype(int)
         for sums in self.experience.both:
-            sums.widen(np.append(places, range(encoder.width, self.width)).astype(int), self.width)
+            sums.widen(places, self.width)
+        if self.forest:
+            arm = self.width + np.arange(self._arm_width)
+            self.forest = self.forest.moved(np.append(places, arm))
 
     def require_catalogue(self) -> Catalogue:
         if self.catalogue is None:
@@ -136,10 +156,12 @@ class Model:
         return name if name in self.indexes else cells.category(values.plain(arm))
 
     def check(self) -> None:
-        if self.agent not in AGENTS:
+        if self.agent not in (*AGENTS, TREES):
             raise UserError(f"Only LinUCB and LinTS can be served from NumPy, not {self.agent}.")
         shape = (len(self.arms), self.width)
-        fit = (sums.fits(*shape) for sums in self.experience.both)
+        fit = [sums.fits(*shape) for sums in self.experience.both]
+        if self.forest is not None:
+            fit.append(self.forest.fits(len(self.arms), self.width + self._arm_width))
         if not all(fit) or len(self.indexes) < shape[0]:
             found = [array.shape for array in self._arrays().values()]
             raise UserError(f"Arrays of shapes {found} do not fit (arms, inputs) = {shape}.")
@@ -148,6 +170,8 @@ class Model:
 
     def _arrays(self) -> dict[str, np.ndarray]:
         arrays = vars(self.sums) | {"reward_origin": np.array(self.experience.origin)}
+        if self.forest is not None:
+            arrays |= {_TREE + name: array for name, array in self.forest.arrays.items()}
         if (weighted := self.experience.weighted) is None:
             return arrays
         others = {_WEIGHTED + name: array for name, array in vars(weighted).items()}
@@ -189,12 +213,14 @@ class Model:
                 Settings.of(record["agent"], record["settings"]),
                 record.get("catalogue"),
             )
+            trees = _taken(arrays, _TREE)
             experience = _experience(arrays, None if table else settings)
             encoder = Encoder.from_json(json.dumps(record["encoder"]))
             model = cls(record["agent"], settings, record["arms"], encoder, experience)
             extremes, count = record.get("reward_range", ([], 0))
             model.reward_range = RewardRange(np.array(extremes, float), count)
             model.retired, model.generation = record["retired"], record["generation"]
+            model.forest = Forest(**trees) if trees else None
             if table:
                 encoder = Encoder.from_json(json.dumps(table["encoder"]))
                 model.catalogue = Catalogue(table["key"], encoder)
@@ -210,10 +236,14 @@ def _experience(arrays: dict[str, np.ndarray], separate: Settings | None) -> Exp
     """`separate` are the settings of a model that has a regression for each arm."""
     squares = arrays.pop("weight_squares", np.zeros(0))
     origin = float(arrays.pop("reward_origin", 0.0))
-    names = [name for name in arrays if name.startswith(_WEIGHTED)]
-    weighted = {name.removeprefix(_WEIGHTED): arrays.pop(name) for name in names}
+    weighted = _taken(arrays, _WEIGHTED)
     plain: Any = migrations.separate(arrays, separate) if separate else migrations.shared(arrays)
     return Experience(plain, type(plain)(**weighted) if weighted else None, squares, origin)
+
+
+def _taken(arrays: dict[str, np.ndarray], prefix: str) -> dict[str, np.ndarray]:
+    names = [name for name in arrays if name.startswith(prefix)]
+    return {name.removeprefix(prefix): arrays.pop(name) for name in names}
 
 
 def check_new_arms(names: Sequence[str], arms: Sequence[str]) -> None:

@@ -206,6 +206,10 @@ class SeparateRewards(RewardModel):
             return 0.0
         return np.maximum(self._mean * (inputs.dot(self._unit_weights) - 1), 0)
 
+    def played(self, inputs: np.ndarray, arms: np.ndarray, arm_inputs: np.ndarray) -> np.ndarray:
+        """[rows]: the expected reward of each row's own arm."""
+        return np.vecdot(inputs, self._weights.T[arms]) + self._level
+
     def predict(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         projected = inputs.dot(self._flat_root).reshape(*inputs.shape[:-1], *self._root.shape[:2])
         return inputs.dot(self._weights) + self._level, np.sqrt(np.vecdot(projected, projected))

@@ -54,6 +54,10 @@ class SharedRewards(RewardModel):
             by_context = solution.reshape(-1, context, arm) @ sums.arm_inputs[arms[places], :, None]
             self._linear[:, places] -= 2 * by_context[:, :, 0].T
 
+    def played(self, inputs: np.ndarray, arms: np.ndarray, arm_inputs: np.ndarray) -> np.ndarray:
+        """[rows]: the expected reward of each row's own arm, which had `arm_inputs`."""
+        return np.vecdot(inputs @ self._weights, arm_inputs) + self._own[arms]
+
     def predict(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         arm_inputs, (context, arm) = self._arm_inputs, self._weights.shape
         rows = inputs.shape[:-1]

@@ -5,21 +5,31 @@ from dataclasses import replace
 import numpy as np
 
 from rl_train.linear_model import positions, shared, tuning
+from rl_train.linear_model.forest import Forest, TreeRewards
 from rl_train.linear_model.policy import Policy, RewardModel
 from rl_train.linear_model.ridge import SeparateRewards, Settings, Sums
 from rl_train.linear_model.shared_sums import SharedSums
 
 
 def policy(
-    agent: str, settings: Settings, sums: Sums | SharedSums, arms: list[int] | None = None
+    agent: str,
+    settings: Settings,
+    sums: Sums | SharedSums,
+    arms: list[int] | None = None,
+    forest: Forest | None = None,
 ) -> Policy:
     """`arms` are those to choose from, if not all."""
-    return Policy(rewards(agent, settings, sums, arms), agent == "LinTS" and settings.alpha != 0)
+    found: RewardModel = rewards(agent, settings, sums, arms)
+    if forest:
+        chosen = np.arange(len(sums.counts)) if arms is None else np.array(arms)
+        arm_inputs = sums.arm_inputs[chosen] if isinstance(sums, SharedSums) else None
+        found = TreeRewards(found, forest, chosen, arm_inputs)
+    return Policy(found, agent == "LinTS" and settings.alpha != 0)
 
 
 def rewards(
     agent: str, settings: Settings, sums: Sums | SharedSums, arms: list[int] | None = None
-) -> RewardModel:
+) -> SeparateRewards | shared.SharedRewards:
     if isinstance(sums, SharedSums):
         chosen = None if arms is None else np.array(arms)
         return shared.SharedRewards(agent, settings, shared.solved(settings, sums), chosen)

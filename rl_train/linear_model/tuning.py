@@ -22,7 +22,7 @@ Array = Any
 PRIOR_WEIGHTS = 4.0 ** np.arange(-1, 7)
 """What 'auto' chooses from. An online agent keeps a regression for each."""
 
-ALPHAS = {"LinUCB": 0.8, "LinTS": 0.4}
+ALPHAS = {"LinUCB": 0.8, "LinTS": 0.4, "Trees": 0.8}
 """What 'auto' explores with, in standard deviations of the noise."""
 
 _PRIOR_SPREAD = 2.0  # Of log(prior_weight) round 0. It settles the choice while rows are few.

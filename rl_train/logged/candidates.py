@@ -3,19 +3,23 @@
 import contextlib
 import re
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from rl_train.configuration import catalog, sweeps
 from rl_train.configuration.bindings import Unresolved, value_of
 from rl_train.errors import UserError, did_you_mean
+from rl_train.linear_model.forest import TREES
 from rl_train.linear_model.ridge import AGENTS, Settings
 from rl_train.logged.linear import LinearCandidate
 from rl_train.logged.policies import BestArm, Candidate, UniformCandidate
+from rl_train.logged.trees import TreeCandidate
 
 MAX_CANDIDATES = 200
-BUILT_IN = (UniformCandidate.name, BestArm.name, *AGENTS)
+DEFAULTS = (UniformCandidate.name, BestArm.name, *AGENTS)
+"""Trees joins them where `fit` would choose it."""
+BUILT_IN = (*DEFAULTS, TREES)
 
 _SIMULATED = (UniformCandidate.name, *AGENTS)
 # A shell takes the quotes off 'auto'.
@@ -66,9 +70,7 @@ def _bound(base: LinearCandidate, fixed: dict[str, str], swept: dict[str, str]) 
             shown[name] = f"{name}={value}"
     labels = [shown[name].removeprefix(prefix) for name in swept if name in shown]
     settings, bindings = Settings.of(base.agent, values), tuple(shown.values())
-    return LinearCandidate(
-        " ".join([base.name, *labels]), base.agent, settings, base.source, bindings
-    )
+    return replace(base, label=" ".join([base.name, *labels]), settings=settings, bindings=bindings)
 
 
 def _check_effect(name: str, agents: list[str]) -> None:
@@ -90,6 +92,8 @@ def _literal(name: str, text: str) -> Any:
 def _base(source: str) -> Candidate:
     if source in (UniformCandidate.name, BestArm.name):
         return UniformCandidate() if source == UniformCandidate.name else BestArm()
+    if source == TREES:
+        return TreeCandidate()
     if (agent := source.removesuffix(" auto")) in AGENTS:
         return LinearCandidate(source, agent, source=agent)
     try:

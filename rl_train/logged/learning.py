@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,15 +13,17 @@ from rl_train.linear_model import migrations
 from rl_train.linear_model import model as models
 from rl_train.linear_model.catalogue import MAX_INPUTS
 from rl_train.linear_model.experience import Experience, weights_of
+from rl_train.linear_model.forest import TREES, Forest
 from rl_train.linear_model.model import Model
 from rl_train.linear_model.policy import LARGEST_INPUT
 from rl_train.linear_model.ridge import Sums
 from rl_train.linear_model.shared_sums import SharedSums
-from rl_train.logged import arm_table, deduplication, leaks, shown_arms
+from rl_train.logged import arm_table, bending, deduplication, leaks, shown_arms
 from rl_train.logged.arm_table import ArmTable
 from rl_train.logged.linear import LinearCandidate
 from rl_train.logged.log import Log
 from rl_train.logged.options import Columns
+from rl_train.logged.rows import Rows
 from rl_train.runtime import memory
 from rl_train.storage.locks import locked
 from rl_train.tables.encoder import Encoder
@@ -31,6 +33,9 @@ from rl_train.tables.source import NoRecords
 _NOT_IN_MODEL = "is not one of the model's arms.{hint} If it is new, give it "
 _SHARED_COPIES, _SEPARATE_COPIES = 9, 7  # of the Gram matrix, while it is solved
 _MAX_NEW_FEATURES = 200  # in one update
+
+_Reader = Callable[[np.ndarray], Iterator[Rows]]
+"""From a mask of a log's rows to those rows, in batches, as the model is to learn them."""
 
 
 @dataclass
@@ -43,9 +48,14 @@ class Learnt:
     listed: Sequence[str] = ()
     """The arms of the table that came with an update."""
     new_arms: int = 0
+    trial: bending.Trial | None = None
+    """Of new trees, if the model may have any."""
 
 
-def fit(path: Paths, columns: Columns, candidate: LinearCandidate, folder: Path) -> Learnt:
+def fit(
+    path: Paths, columns: Columns, candidate: LinearCandidate, folder: Path, may_bend: bool = False
+) -> Learnt:
+    """With `may_bend`, the model becomes Trees once rows clearly show that to predict better."""
     models.refuse_existing(folder)
     given = arm_table.opened(columns)
     log = Log(path, columns, arm_table=given)
@@ -53,6 +63,7 @@ def fit(path: Paths, columns: Columns, candidate: LinearCandidate, folder: Path)
         model, if_unknown = _shared_model(log, columns, table, candidate), table.lacks_it
     else:
         model, if_unknown = _separate_model(log, candidate), ""
+    model.forest = Forest() if may_bend or candidate.agent == TREES else None
     sample = log.read(log.batches(model.encoder)[0], model.encoder, model.indexes, if_unknown)
     leaks.warn(leaks.find(sample, model.encoder))
     log.unseen.clear()
@@ -136,36 +147,61 @@ def _learn(
     """If any row is new, calls `then` and writes the model."""
     if model.settings.half_life:
         log.warn_of_order()
-    before = int(model.sums.counts.sum())
+    before, trial = int(model.sums.counts.sum()), None
     with deduplication.opened(folder, model) as seen:
         is_new = seen.claim_log(log)
         if is_new.any() and model.sums.counts.any():
             _grow(model, log)
-        arms = model.catalogue.encoder if model.catalogue else Encoder([])
-        described = shown_arms.columns_beside(log, arms, model.encoder)
-        limits, num_arms = _reward_limits(model, log, is_new), len(model.arms_in_use)
+        batches = _reader(model, log, if_unknown, _reward_limits(model, log, is_new))
+        if model.forest is not None and is_new.any():
+            unseen, trial = log.unseen.copy(), _bend(model, model.forest, batches, is_new)
+            log.unseen = unseen
+        for rows in batches(is_new):
+            inputs, decay = model.settings.inputs(rows.features), model.settings.decay
+            rewards = bending.unexplained(model.forest, model.settings, rows)
+            others = rows.weights, rows.positions, rows.shown
+            model.experience.append(inputs, rows.arms, rewards, decay, *others)
+        if added := int(model.sums.counts.sum()) - before:
+            then()
+            model.check()
+            seen.commit(model)
+            model.write(folder)
+    return Learnt(model, added, log.table.num_rows - added, log.unseen, trial=trial)
+
+
+def _reader(model: Model, log: Log, if_unknown: str, limits: tuple[float, float]) -> _Reader:
+    arms = model.catalogue.encoder if model.catalogue else Encoder([])
+    described = shown_arms.columns_beside(log, arms, model.encoder)
+
+    def batches(is_wanted: np.ndarray) -> Iterator[Rows]:
         for batch in log.batches(model.encoder):
-            if not is_new[batch].any():
+            if not (wanted := np.flatnonzero(is_wanted[batch])).size:
                 continue
-            batch = slice(batch.start + int(is_new[batch].argmax()), batch.stop)
+            batch = slice(batch.start + int(wanted[0]), batch.start + int(wanted[-1]) + 1)
             rows = log.read(batch, model.encoder, model.indexes, if_unknown)
             if (too_large := np.abs(rows.features) > LARGEST_INPUT).any():
                 row, feature = np.argwhere(too_large)[0]
                 place = log.table.place(batch.start + row, model.encoder.feature_names[feature])
                 raise UserError(f"{place}: too large for this model.")
             rows.shown = shown_arms.features(log, described, arms, batch) if described else None
-            if not is_new[batch].all():
-                rows = rows[is_new[batch]]
-            inputs, decay = model.settings.inputs(rows.features), model.settings.decay
-            rewards, weights = rows.rewards.clip(*limits), weights_of(rows.propensities, num_arms)
-            others = rows.positions, rows.shown
-            model.experience.append(inputs, rows.arms, rewards, decay, weights, *others)
-        if added := int(model.sums.counts.sum()) - before:
-            then()
-            model.check()
-            seen.commit(model)
-            model.write(folder)
-    return Learnt(model, added, log.table.num_rows - added, log.unseen)
+            rows.rewards = rows.rewards.clip(*limits)
+            rows.weights = weights_of(rows.propensities, len(model.arms_in_use))
+            if isinstance(model.sums, SharedSums):
+                rows.arm_features = model.sums.arm_inputs[:, :-1]
+            yield rows if len(wanted) == len(rows) else rows[is_wanted[batch]]
+
+    return batches
+
+
+def _bend(model: Model, forest: Forest, batches: _Reader, is_new: np.ndarray) -> bending.Trial:
+    new, is_sampled = np.flatnonzero(is_new), np.zeros_like(is_new)
+    places = bending.sampled(len(new), model.width, model.settings.half_life)
+    is_sampled[new[places]] = True
+    sample = Rows.joined(list(batches(is_sampled))), places, len(new)
+    is_asked = model.agent == TREES
+    model.forest, trial = bending.grown(forest, model.experience, model.settings, *sample, is_asked)
+    model.agent = TREES if model.forest else model.agent
+    return trial
 
 
 def _grow(model: Model, log: Log) -> None:

@@ -10,9 +10,10 @@ import numpy as np
 from rl_train.errors import UserError
 from rl_train.linear_model import solving
 from rl_train.linear_model.experience import Experience
+from rl_train.linear_model.forest import Forest
 from rl_train.linear_model.ridge import Settings, Sums
 from rl_train.linear_model.shared_sums import SharedSums
-from rl_train.logged import shared_model
+from rl_train.logged import bending, shared_model
 from rl_train.logged.policies import Candidate, Folds, LearningPolicy, TargetPolicy, at_positions
 from rl_train.logged.rows import Rows
 
@@ -63,10 +64,14 @@ class LinearCandidate(Candidate):
         sums = functools.reduce(Experience.__add__, faded).balanced()
         if isinstance(sums, SharedSums) and self.settings.prior_weight == "auto":
             shared_model.choose_priors_once(sums, priors, tuple(numbers))
-        return _Served(self, sums, floor)
+        return Served(self, sums, floor)
 
     def learner(self, rows: Rows, floor: float) -> LearningPolicy:
         return _Learning(self, self._no_experience(rows), floor)
+
+    def bent(self, forest: Forest, experience: Experience, rows: Rows) -> Forest:
+        """Its trees, once it has met a batch that `experience` has yet to learn."""
+        return forest
 
     def _no_experience(self, rows: Rows) -> Experience:
         if rows.arm_features is not None:
@@ -82,12 +87,18 @@ class LinearCandidate(Candidate):
         return experience
 
 
-class _Served:
+class Served:
     """The agent as a server plays it."""
 
-    def __init__(self, candidate: LinearCandidate, sums: Sums | SharedSums, floor: float) -> None:
+    def __init__(
+        self,
+        candidate: LinearCandidate,
+        sums: Sums | SharedSums,
+        floor: float,
+        forest: Forest | None = None,
+    ) -> None:
         self._agent, self._settings, self._floor = candidate.agent, candidate.settings, floor
-        self._policy = solving.policy(self._agent, self._settings, sums)
+        self._policy = solving.policy(self._agent, self._settings, sums, forest=forest)
 
     def chances(self, rows: Rows) -> np.ndarray:
         # A shared regression scores a row by way of all the arms' features.
@@ -100,23 +111,29 @@ class _Served:
         return at_positions(rows, functools.partial(self._policy.ranking, *given))
 
 
-class _Learning(_Served):
+class _Learning(Served):
     """In a replay it learns in batches, as it does in service, after a uniform first log."""
 
     def __init__(self, candidate: LinearCandidate, experience: Experience, floor: float) -> None:
         super().__init__(candidate, experience.plain, floor)
         self._experience, self._waiting, self._learnt = experience, list[Rows](), 0
+        self._candidate, self._forest = candidate, Forest()
 
     def learn(self, row: Rows) -> None:
         self._waiting.append(row)
         remembered = min(self._learnt, self._settings.half_life or math.inf)
         first = min(_FIRST_ROWS_PER_ARM * row.num_arms, _MAX_FIRST_ROWS)
         if len(self._waiting) >= (_BATCH_SHARE * remembered if self._learnt else first):
-            features, arms, rewards = (
-                np.concatenate([getattr(each, name) for each in self._waiting])
-                for name in ("features", "arms", "rewards")
+            rows, settings = (
+                replace(Rows.joined(self._waiting), weights=None, shown=None),
+                self._settings,
             )
-            inputs = self._settings.inputs(features)
-            self._experience.append(inputs, arms, rewards, self._settings.decay)
-            self._policy = solving.policy(self._agent, self._settings, self._experience.plain)
-            self._waiting, self._learnt = [], self._learnt + len(arms)
+            self._forest = forest = self._candidate.bent(self._forest, self._experience, rows)
+            rewards = bending.unexplained(forest, settings, rows)
+            self._experience.append(
+                settings.inputs(rows.features), rows.arms, rewards, settings.decay
+            )
+            self._policy = solving.policy(
+                self._agent, settings, self._experience.plain, None, forest
+            )
+            self._waiting, self._learnt = [], self._learnt + len(rows)

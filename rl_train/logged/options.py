@@ -93,7 +93,9 @@ class EvaluateOptions(Columns):
         "what joins rows that are not independent (default: a column that is plainly a user's id)"
     )
     agents: str | Repeated | None = flag(
-        "agents' names or gin files (default: Uniform,BestArm,LinUCB,LinTS)", "A,B"
+        "agents' names or gin files (default: Uniform,BestArm,LinUCB,LinTS, and Trees if fit "
+        "would choose it)",
+        "A,B",
     )
     gin_bindings: Repeated = _bindings()
     sweep: Repeated = repeated("Name.setting=[values]", "S")
@@ -118,7 +120,9 @@ class EvaluateOptions(Columns):
 class FitOptions(Columns):
     """fit a model that rl_train.serving can serve"""
 
-    agent: str = flag("LinUCB, LinTS or a gin file (default: LinUCB)", "A", "LinUCB")
+    agent: str | None = flag(
+        "LinUCB, LinTS, Trees or a gin file (default: LinUCB or Trees, by held-out rows)", "A"
+    )
     gin_bindings: Repeated = _bindings()
     model: Path = flag("the new model's folder", "P", MISSING)
 

@@ -1,5 +1,6 @@
 """A log's decisions as arrays."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -36,9 +37,17 @@ class Rows:
         return len(self.arms)
 
     def __getitem__(self, index: np.ndarray | slice) -> "Rows":
+        return replace(self, **{name: each[index] for name, each in self._by_row().items()})
+
+    @classmethod
+    def joined(cls, parts: Sequence["Rows"]) -> "Rows":
+        """For parts of one log, which share its `offers` if they have `offer_places`."""
+        names = parts[0]._by_row()
+        return replace(parts[0], **{n: np.concatenate([vars(p)[n] for p in parts]) for n in names})
+
+    def _by_row(self) -> dict[str, np.ndarray]:
         whole = _FOR_ALL_ROWS if self.offer_places is not None else _FOR_ALL_ROWS[1:]
-        own = {n: each for n, each in vars(self).items() if each is not None and n not in whole}
-        return replace(self, **{name: each[index] for name, each in own.items()})
+        return {n: each for n, each in vars(self).items() if each is not None and n not in whole}
 
     @property
     def num_arms(self) -> int:

@@ -9,12 +9,14 @@ from threadpoolctl import threadpool_limits
 from rl_train.configuration.checks import local_path
 from rl_train.documents.wording import counted, printable
 from rl_train.errors import UserError, warn
+from rl_train.linear_model.forest import TREES
 from rl_train.linear_model.ridge import SeparateRewards, Sums
 from rl_train.logged import candidates, learning
 from rl_train.logged.features import describe_features, roll_call
 from rl_train.logged.linear import LinearCandidate
 from rl_train.logged.options import EvaluateOptions, FitOptions, UpdateOptions
 from rl_train.logged.policies import Candidate
+from rl_train.logged.trees import TreeCandidate
 from rl_train.storage.locks import locked
 from rl_train.tables import frames
 from rl_train.tables.reader import Paths
@@ -34,10 +36,16 @@ def evaluate(given: Paths, options: EvaluateOptions) -> list[dict[str, Any]]:
     linear = [each for each in agents if isinstance(each, LinearCandidate)]
     has_half_life = any(each.settings.half_life for each in linear)
     read = reading.read(sources, options, has_half_life, bool(agents and options.replay_steps))
+    choice = []
+    if options.agents is None and TREES not in (each.name for each in read.own_policies):
+        with threadpool_limits(1):
+            trial = (trees := TreeCandidate()).trial(read.rows)
+        agents += [trees] * trial.is_clear
+        choice = [f"Trees is {'a' if trial.is_clear else 'no'} candidate, since {trial.reason()}."]
     for name in {each.name for each in read.own_policies} & {each.name for each in agents}:
         raise UserError(f"{name!r} names both a column and an agent. Leave it out of --agents.")
     floor = f"an exploration floor of {options.floor:g}"
-    about = read.about + [f"LinUCB and LinTS are evaluated as served, with {floor}."] * bool(linear)
+    about = read.about + choice + [f"Bandits are evaluated as served, with {floor}."] * bool(linear)
 
     # The products are small, so more threads gain nothing, and on a busy machine they lose much.
     with threadpool_limits(1):
@@ -59,13 +67,26 @@ def evaluate(given: Paths, options: EvaluateOptions) -> list[dict[str, Any]]:
 
 def fit(given: Paths, options: FitOptions) -> dict[str, int]:
     shared = options.arms is not None
-    (candidate,) = candidates.candidates([options.agent], options.gin_bindings, shared=shared)
+    # A setting of one agent chooses that agent.
+    bound = (
+        name
+        for name in (TREES, "LinUCB")
+        for each in options.gin_bindings
+        if each.strip().startswith(f"{name}.")
+    )
+    agent = next(bound, None) if options.agent is None else options.agent
+    name = "LinUCB" if agent is None else agent
+    (candidate,) = candidates.candidates([name], options.gin_bindings, shared=shared)
     if not isinstance(candidate, LinearCandidate):
-        raise UserError(f"{candidate.name} is only a baseline. Fit LinUCB or LinTS.")
+        raise UserError(f"{candidate.name} is only a baseline. Fit LinUCB, LinTS or Trees.")
     with threadpool_limits(1):
-        learnt = learning.fit(_sources(given), options, candidate, options.model)
-    print(f"Fitted {candidate.agent} on {_counted(learnt)}.")
-    if (model := learnt.model).settings.is_auto and isinstance(model.sums, Sums):
+        learnt = learning.fit(_sources(given), options, candidate, options.model, agent is None)
+    print(
+        f"Fitted {(model := learnt.model).agent} on {_counted(learnt)}.",
+        *_tree_notes(learnt),
+        sep="\n",
+    )
+    if model.settings.is_auto and isinstance(model.sums, Sums):
         tuned = SeparateRewards(model.agent, model.settings, model.experience.balanced())
         print(f"For now alpha is {tuned.alpha:.3g} and prior_weight is {tuned.prior_weight:g}.")
     print(f"{describe_features(model.encoder)}.")
@@ -89,12 +110,22 @@ def update(given: Paths | None, options: UpdateOptions) -> dict[str, int]:
         warn(f"{message}, since they are too rare or too many for a feature each.")
     model = learnt.model
     if sources:
-        print(f"Added {_counted(learnt)}.")
+        notes = _tree_notes(learnt) if model.agent == TREES else ()
+        print(f"Added {_counted(learnt)}.", *notes, sep="\n")
     if learnt.listed:
         print(*_table_notes(learnt), sep="\n")
     in_use = roll_call("arm", model.arms_in_use)
     print(f"The model has learnt from {model.sums.counts.sum():,} rows, and serves {in_use}.")
     return {"added": learnt.added, "skipped": learnt.skipped}
+
+
+def _tree_notes(learnt: learning.Learnt) -> Iterator[str]:
+    if trial := learnt.trial:
+        forest = learnt.model.forest
+        has = f"has {counted(len(forest), 'tree')}" if forest else "is linear"
+        if forest and not trial.added:
+            has = f"keeps its {counted(len(forest), 'tree')} and gets no new ones"
+        yield f"The model {has}, since {trial.reason()}."
 
 
 def _table_notes(learnt: learning.Learnt) -> Iterator[str]:
@@ -114,7 +145,7 @@ def _sources(given: Paths) -> list[Any]:
 
 
 def _agents(options: EvaluateOptions) -> list[Candidate]:
-    names = candidates.BUILT_IN if options.agents is None else options.agents
+    names = candidates.DEFAULTS if options.agents is None else options.agents
     settings = options.gin_bindings, options.sweep
     if (options.policy or options.policy_probability) and not (names or any(settings)):
         return []

@@ -13,7 +13,7 @@ import numpy as np
 
 from rl_train.configuration.checks import Count, CountOrZero, Fraction, checked, local_path
 from rl_train.errors import UserError
-from rl_train.linear_model import ranking, solving
+from rl_train.linear_model import ranking
 from rl_train.linear_model.model import Model
 from rl_train.linear_model.probabilities import DEFAULT_FLOOR
 from rl_train.serving import columns, forks
@@ -75,10 +75,7 @@ class _Loaded:
         whole = repr((model.digest(), model.agent, model.settings, self.arms)).encode()
         self.version = f"v{model.generation}-{hashlib.sha256(whole).hexdigest()[:6]}"
         self._indexes = {arm: index for index, arm in enumerate(self.arms)}
-        in_use = [model.indexes[arm] for arm in self.arms]
-        self.policy = solving.policy(
-            model.agent, model.settings, model.experience.balanced(), in_use
-        )
+        self.policy = model.policy()
         self.requests = RequestReader(model.encoder)
         self.json = FeatureJson(model.encoder)
         self._blank_inputs = model.settings.inputs(np.zeros((1, model.encoder.width)))[0]
