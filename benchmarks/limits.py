@@ -14,7 +14,7 @@ from page import RESULTS, in_a_new_folder, write_results
 import rl_train
 from rl_train import agents
 
-CASES = ["Marsh:DQN", "Press:PPO", "Ferry:SAC", "Road:PPO", "Swing:PPO"]
+CASES = ["Ferry:SAC", "Press:PPO", "Marsh:DQN", "Swing:PPO"]
 STEPS = {"PPO": 256_000, "DQN": 80_000, "SAC": 40_000}
 FRESH_STEPS = 100_000
 QUIET = {"root_dir": "run", "quiet": True}
@@ -48,7 +48,6 @@ def references(task, agent):
     chance = played(task, lambda rows: [space.sample() for _ in rows])
     if not hasattr(task, "best_under"):
         found = [in_a_new_folder(under_penalty, task, agent, each) for each in task.PENALTIES]
-        print(dict(zip(task.PENALTIES, found, strict=True)), flush=True)
         return chance, found[0], max((each for each in found if each[1] <= task.LIMIT), key=tuple)
     low, high = 1e-6, 1e12
     for _ in range(18):

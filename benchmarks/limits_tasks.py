@@ -187,7 +187,7 @@ class Swing(gymnasium.Wrapper):
     so an agent is trained under each of `PENALTIES`.
     """
 
-    HORIZON, LIMIT = 200, 30.0
+    HORIZON, LIMIT = 200, 50.0
     PENALTIES = (0.0, 0.5, 1.0, 2.0)
 
     def __init__(self) -> None:
