@@ -90,6 +90,7 @@ nav:
       - benchmarks/results/catalogue.md
       - benchmarks/results/exploration.md
       - benchmarks/results/calibration.md
+      - benchmarks/results/monitor.md
       - benchmarks/results/paired.md
       - benchmarks/results/logs.md
       - benchmarks/results/restarts.md

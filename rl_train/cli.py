@@ -22,7 +22,7 @@ from rl_train.errors import (
 from rl_train.version import VERSION
 
 COMMANDS = ("run", "study", "report", "export", "logged", "evaluate")
-DONE, FAILED, BAD_INPUT = 0, 1, 2
+DONE, FAILED, BAD_INPUT, ALARM = 0, 1, 2, 3
 
 
 class _StoreOnce(argparse.Action):

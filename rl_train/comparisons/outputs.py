@@ -18,14 +18,14 @@ from rl_train.storage import files
 _RESULTS = ("evaluation.csv", "replay.csv", "changes.csv")
 
 
-def check_folder(folder: Path, logs: Sequence[Path]) -> None:
+def check_folder(folder: Path, logs: Sequence[Path], results: Sequence[str] = _RESULTS) -> None:
     if folder.is_file() or any(
         (folder / name).exists() for name in ("checkpoints", "stages", "results.csv")
     ):
         raise UserError(f"{folder} is a file, or holds a run or a study. Choose another folder.")
     advice = "Choose another --root_dir."
     for path in logs:
-        if path.resolve() in (folder.resolve() / name for name in _RESULTS):
+        if path.resolve() in (folder.resolve() / name for name in results):
             raise UserError(f"The results would overwrite the log {path}. {advice}")
         if folder.resolve().is_relative_to(path.resolve()):
             raise UserError(f"The results would become part of the log {path}. {advice}")

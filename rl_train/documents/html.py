@@ -28,9 +28,12 @@ td { white-space: nowrap; }
 th { color: #566070; font-size: .82rem; border-bottom: 2px solid #c5ccd6; }
 th:first-child, td:first-child { text-align: left; white-space: normal; }
 .ranked tbody tr:first-child { font-weight: 600; }
-.verdicts, .missing { list-style: none; margin: 1rem 0; padding: .6rem 1rem;
+.verdicts, .missing, .lead { list-style: none; margin: 1rem 0; padding: .6rem 1rem;
   background: #eef4f9; border-left: 4px solid #0072b2; }
 .missing { background: #fdf4e3; border-color: #e69f00; }
+.lead { font-size: 1.2rem; }
+.lead li:first-child { font-weight: 600; }
+.alarm { background: #fbe9e1; border-color: #d55e00; }
 .row { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(24rem, 100%), 1fr));
   gap: 1.5rem; align-items: start; margin: 1rem 0; }
 img { display: block; width: 100%; height: auto; }

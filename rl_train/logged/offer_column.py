@@ -56,6 +56,10 @@ class OfferColumn:
             mask[[indexes[arm] for arm in arms] or slice(None)] = True
         return masks, places
 
+    def sizes(self) -> np.ndarray:
+        """How many arms each row lists."""
+        return np.array([len(arms) for _, arms in self.arms()])[self._lists[0]]
+
     @functools.cached_property
     def _lists(self) -> tuple[np.ndarray, list[tuple[int, Offer]]]:
         """Each row's place among the different lists, and each list with its first row."""

@@ -5,9 +5,9 @@ import numbers
 import os
 import typing
 from collections.abc import Mapping
-from dataclasses import MISSING, dataclass, field, fields, replace
+from dataclasses import MISSING, Field, dataclass, field, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from rl_train.configuration.checks import CountOrZero, Fraction, checked
 from rl_train.errors import UserError, did_you_mean
@@ -35,6 +35,9 @@ def _bindings() -> Any:
 @dataclass(frozen=True)
 class Columns:
     """How to read a log, in every command."""
+
+    lacks: ClassVar[tuple[str, ...]] = ()
+    """The fields that mean nothing to this command."""
 
     action: str = flag("the arm that was played", default=MISSING)
     reward: str = flag("what it earned", default=MISSING)
@@ -69,9 +72,14 @@ class Columns:
         return replace(self, feature=feature, ignore=ignore, categorical=categorical)
 
     @classmethod
+    def flags(cls) -> list[Field[Any]]:
+        return [each for each in fields(cls) if each.name not in cls.lacks]
+
+    @classmethod
     def of(cls, values: Mapping[str, Any], prefix: str = "") -> Self:
         """Checks each value, where None means the default. Messages put `prefix` before a name."""
-        types = typing.get_type_hints(cls, include_extras=True)
+        hints = typing.get_type_hints(cls, include_extras=True)
+        types = {each.name: hints[each.name] for each in cls.flags()}
         for name in values.keys() - types.keys():
             raise UserError(f"There is no keyword {name!r}.{did_you_mean(name, types)}")
         given = {name: value for name, value in values.items() if value is not None}
@@ -139,10 +147,23 @@ class UpdateOptions(Columns):
     retire_arm: Repeated = repeated("an arm to stop serving", "ARM")
 
 
+@dataclass(frozen=True, kw_only=True)
+class MonitorOptions(Columns):
+    """show how a service is doing, from its decision log; the exit status is 3 on an alarm"""
+
+    lacks = ("position", "categorical", "text", "arms")
+
+    action: str = flag("in a table, the arm that was played (default: arm)", default="arm")
+    reward: str = flag("in a table, what it earned (default: reward)", default="reward")
+    root_dir: Path | None = flag("where the results go", "D", required=True)
+    now: Any = flag("look at the log as it was then, like 2026-01-31T02:00 (in UTC)", "TIME")
+
+
 COMMANDS: dict[str, type[Columns]] = {
     "evaluate": EvaluateOptions,
     "fit": FitOptions,
     "update": UpdateOptions,
+    "monitor": MonitorOptions,
 }
 
 

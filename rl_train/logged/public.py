@@ -18,7 +18,7 @@ def _taking(keywords: type[options.Columns]) -> Callable[[_Function], _Function]
 
     def decorate(function: _Function) -> _Function:
         signature = inspect.signature(function)
-        named = inspect.signature(keywords).parameters.values()
+        named = [inspect.signature(keywords).parameters[each.name] for each in keywords.flags()]
         listed = [each.replace(kind=each.KEYWORD_ONLY, annotation=each.empty) for each in named]
         whole = signature.replace(parameters=[signature.parameters["log"], *listed])
         vars(function)["__signature__"] = whole
@@ -53,3 +53,15 @@ def update(log: Any = None, **keywords: Any) -> dict[str, int]:
     from rl_train.logged import subcommands
 
     return subcommands.update(log, options.UpdateOptions.of(keywords))
+
+
+@_taking(options.MonitorOptions)
+def monitor(log: Any, **keywords: Any) -> dict[str, Any]:
+    """Shows how a service is doing, from its decision log's path, or from a table with times.
+
+    Returns `alarms`, a list of sentences that is empty if all is well, the line on its `health`,
+    and the rows of `days`, `models` and `shares`. Files are written only if `root_dir` is given.
+    """
+    from rl_train.logged import subcommands
+
+    return subcommands.monitor(log, options.MonitorOptions.of(keywords))

@@ -14,7 +14,7 @@ from rl_train.linear_model.ridge import SeparateRewards, Sums
 from rl_train.logged import candidates, learning
 from rl_train.logged.features import describe_features, roll_call
 from rl_train.logged.linear import LinearCandidate
-from rl_train.logged.options import EvaluateOptions, FitOptions, UpdateOptions
+from rl_train.logged.options import EvaluateOptions, FitOptions, MonitorOptions, UpdateOptions
 from rl_train.logged.policies import Candidate
 from rl_train.logged.trees import TreeCandidate
 from rl_train.storage.locks import locked
@@ -136,6 +136,13 @@ def _table_notes(learnt: learning.Learnt) -> Iterator[str]:
         yield f"It lacks {roll_call('arm', absent)}. An arm is served until --retire_arm names it."
     if retired := [arm for arm in model.retired if arm in names]:
         yield f"It has {roll_call('retired arm', retired)}. Only --add_arm brings an arm back."
+
+
+def monitor(given: Paths, options: MonitorOptions) -> dict[str, Any]:
+    from rl_train.logged.monitoring import checkup
+
+    with threadpool_limits(1):
+        return checkup.run(_sources(given), options)
 
 
 def _sources(given: Paths) -> list[Any]:

@@ -155,13 +155,12 @@ class LogDatabase(forks.Lock):
 
     def read_neighbours(self, query: str) -> Iterator[tuple]:
         """The query's rows in each other log of this folder, as a writer finds them."""
-        for path in sorted(self.path.parent.iterdir()):
-            if _is_other_log(path, self.path):
-                other = LogDatabase(path)
-                rows = other.write(lambda connection: connection.execute(query).fetchall())
-                with other:
-                    other._disconnect()
-                yield from rows
+        for path in neighbours(self.path):
+            other = LogDatabase(path)
+            rows = other.write(lambda connection: connection.execute(query).fetchall())
+            with other:
+                other._disconnect()
+            yield from rows
 
     def close(self) -> None:
         """Also folds in the write-ahead log of workers that ended without closing."""
@@ -209,17 +208,23 @@ def _wait_if_just_renamed(path: Path) -> None:
         time.sleep(max(2 * _SYNC_SECONDS - abs(time.time() - status.st_ctime), 0))
 
 
-def _is_other_log(path: Path, own: Path) -> bool:
-    """In a format that has a table of rewards. The file is neither locked nor changed."""
+def neighbours(own: Path) -> list[Path]:
+    """The other logs of its folder, in a format that has a table of rewards."""
+    logs = (path for path in sorted(own.parent.iterdir()) if format_of(path) >= FORMAT_VERSION)
+    return [path for path in logs if not (own.exists() and path.samefile(own))]
+
+
+def format_of(path: Path) -> int:
+    """0 for anything but a decision log. The file is neither locked nor changed."""
     try:
         # A database is whole pages. Closing a -shm file would drop this process's locks on it.
         if not path.is_file() or path.stat().st_size % 512 or path.name.endswith("-shm"):
-            return False
+            return 0
         uri = f"{path.as_uri()}?mode=ro&immutable=1"
         with contextlib.closing(sqlite3.connect(uri, uri=True)) as file:
             file.execute("PRAGMA writable_schema = ON")  # Or one that is growing seems damaged.
             (kind,) = file.execute("PRAGMA application_id").fetchone()
             (version,) = file.execute("PRAGMA user_version").fetchone()
-        return kind == _APPLICATION_ID and version >= FORMAT_VERSION and not path.samefile(own)
+        return version if kind == _APPLICATION_ID else 0
     except (OSError, sqlite3.DatabaseError):
-        return False
+        return 0

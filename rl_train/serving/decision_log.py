@@ -6,7 +6,7 @@ import math
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -152,7 +152,8 @@ class DecisionLog:
         # As a writer, since a reward that was in time is then on disk.
         now, last = self._database.write(self._present)
         with files.replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
-            for entry in entries(self._database, last, since, now, window):
+            unmatched = self._database.read_neighbours(rewards.UNMATCHED)
+            for entry in entries(self._database, unmatched, last, since, now, window):
                 file.write(json.dumps(self._row(entry, spelt_out)) + "\n")
                 count += 1
                 delays += entry.delays
@@ -224,13 +225,21 @@ class DecisionLog:
 
 
 def entries(
-    database: LogDatabase, last: int, since: float, now: float, window: float | None = None
+    database: LogDatabase,
+    unmatched: Iterable[tuple],
+    last: int,
+    since: float,
+    now: float,
+    window: float | None = None,
 ) -> Iterator[Entry]:
-    """Up to the row `last`, those whose window has closed by `now`. See `DecisionLog.export`."""
+    """Up to the row `last`, those whose window has closed by `now`, as in `DecisionLog.export`.
+
+    `unmatched` are the rewards that other files hold for decisions which they lack.
+    """
     # After a rotation, rewards reach the new file. They are not copied into this one, which
     # workers may still be finishing under its former name.
     elsewhere: dict[str, list[rewards.Reward]] = {}
-    for decision_id, *reward in database.read_neighbours(rewards.UNMATCHED):
+    for decision_id, *reward in unmatched:
         elsewhere.setdefault(decision_id, []).append(rewards.Reward(*reward))
     # A page at a time, so that neither decisions nor forks wait for the whole export.
     for start in range(0, last, _PAGE_ROWS):

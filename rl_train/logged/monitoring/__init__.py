@@ -1,0 +1,1 @@
+"""`logged monitor`: how a service is doing, from its log."""
