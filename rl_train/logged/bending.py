@@ -6,6 +6,7 @@ First come trees for all arms, and then each arm's own.
 
 import copy
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -31,9 +32,7 @@ _HALF_LIVES = 8
 _MANY_CONTEXTS = 1_000
 _PARAMETERS = 30  # What trees are taken to estimate, in weighing bias against variance.
 _TO_ADD, _TO_CHOOSE = 1.5, 3.0  # standard errors of the gain on held-out rows
-
-Groups = dict[int, np.ndarray | slice]
-"""The rows of each arm, or of `ALL_ARMS`."""
+_LARGE_GAIN = 0.1  # To miss one would cost more than to be fooled.
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,7 @@ class Trial:
 
     @property
     def is_clear(self) -> bool:
-        return self.errors > _TO_CHOOSE
+        return self.errors > (_TO_ADD if self.gain > _LARGE_GAIN else _TO_CHOOSE)
 
     def reason(self) -> str:
         if self.obstacle:
@@ -102,82 +101,118 @@ def grown(
 
     Unless the user has asked for trees, a model gets its first ones only on clear evidence.
     """
-    forest = forest.scaled(settings.decay**count)
+    forest = forest.scaled(left := settings.decay**count)
     if len(rows) < MIN_ROWS:
         return forest, Trial(obstacle=f"trees need at least {MIN_ROWS} rows")
     if not is_asked and rows.arm_features is not None and rows.num_arms > MAX_ARMS:
         return forest, Trial(obstacle=f"trees are slow among over {MAX_ARMS:,} arms")
     inputs, fading = tree_inputs(settings, rows), settings.decay ** (count - 1 - places)
     is_held_out = _held_out(rows.features)
-    earlier = experience.plain.arm_weights * settings.decay**count
-    rewards = rows.rewards - forest.played(inputs, rows.arms)
-    experience = copy.deepcopy(experience).faded(settings.decay**count)
-    errors = _errors(
-        experience, settings, replace(rows, rewards=rewards), inputs, fading, is_held_out
-    )
+    rest = replace(rows, rewards=rows.rewards - forest.played(inputs, rows.arms))
+    regression = copy.deepcopy(experience).faded(left)
+    errors = _errors(regression, settings, rest, inputs, fading, is_held_out)
+    effects = _position_effects(errors, rows.positions)
+    errors, rewards = errors - effects, rows.rewards - effects
     # A line may be far out for a row whose features are, and such rows would drown the others.
-    reach = max(np.ptp(rows.rewards), np.quantile(np.abs(errors), 0.99))
+    reach = max(np.ptp(rewards), np.quantile(np.abs(errors), 0.99))
     errors = errors.clip(-reach, reach)
-    if not (unit := errors.std()) > 1e-9 * np.abs(rewards - experience.origin).max():
-        return forest, Trial(obstacle="the linear model leaves nothing to explain")
+    if not (unit := errors.std()) > 1e-6 * rewards.std() > 0:
+        return forest, Trial(obstacle="nothing is left for new trees to explain")
 
     whole = Problem(ALL_ARMS, inputs, errors / unit, fading * _weights(rows), is_held_out)
-    plays = np.bincount(rows.arms, minlength=len(earlier))
-    own: Groups = {
-        int(a): np.flatnonzero(rows.arms == a) for a in np.flatnonzero(plays >= _MIN_ARM_ROWS)
-    }
-    stages: list[Groups] = [{ALL_ARMS: slice(None)}, own]
-    left, rounds = whole, []
     try:
-        for groups in stages:
-            left, found = _tried(left, groups)
-            rounds.append(found)
+        rounds, trial = _Contest(whole, rewards / unit, rows.arms).run()
     except NoLightGBM as error:
         if is_asked:
             raise
         warn(str(error))
         return forest, Trial(obstacle="LightGBM cannot be loaded")
-    trial = _compared(whole, left)
-    if not any(rounds) or not (is_asked or trial.is_clear):
+    if not rounds or not (is_asked or trial.is_clear):
         return forest, trial
 
-    # The earlier rows have a say too, or one odd night could turn the model round. It is less than
-    # their number, since what they were too few to show is most likely true of them as well.
-    new = np.bincount(rows.arms, fading, len(earlier)) * (count - places[0]) / len(rows)
-    shares = np.append(new / (new + earlier + 1e-300), new.sum() / (new + earlier).sum())
-    for groups, found in zip(stages, rounds, strict=True):
-        for arm, number in found.items():
-            trees = whole.of(arm, groups[arm]).trees(number)
-            if arm == ALL_ARMS:
-                whole = replace(whole, targets=whole.targets - trees.played(inputs, rows.arms))
-            forest += trees.scaled(unit * math.sqrt(shares[arm]))
+    new = np.bincount(rows.arms, fading, rows.num_arms) * (count - places[0]) / len(rows)
+    says = _says(new, experience.plain.arm_weights * left, rewards, rewards - errors)
+    for arm, number in rounds.items():
+        trees = (whole if arm == ALL_ARMS else whole.of(arm, rows.arms == arm)).trees(number)
+        if arm == ALL_ARMS:
+            whole = replace(whole, targets=whole.targets - trees.played(inputs, rows.arms))
+        forest += trees.scaled(unit * says[arm])
     forest, some = forest.pruned(), slice(None, None, len(rows) // 2_000 + 1)
     spread = forest.played(inputs[some], rows.arms[some]).std()
     return replace(forest, spread=np.maximum(spread, forest.spread)), replace(trial, added=True)
 
 
-def _tried(whole: Problem, groups: Groups) -> tuple[Problem, dict[int, int]]:
-    """What trees for these groups leave to explain, and how many each group should have."""
-    runs = {arm: whole.of(arm, rows).trial() for arm, rows in groups.items()}
-    # They are judged at one number of rounds, since among many arms some would be lucky with any.
-    curves = [np.pad(run.errors, (0, MAX_TREES_EACH), "edge") for run in runs.values()]
-    rounds = int(np.argmin(sum(curve[: MAX_TREES_EACH + 1] for curve in curves)))
-    left = replace(whole, targets=whole.targets.copy())
-    for arm, run in runs.items() if rounds else ():
-        left.targets[groups[arm]] -= run.predict(whole.inputs[groups[arm]], rounds)
-    if _compared(whole, left).errors < _TO_ADD:
-        return whole, {}
-    return left, {arm: best for arm, run in runs.items() if (best := int(np.argmin(run.errors)))}
+@dataclass
+class _Contest:
+    """Of the model with and without new trees, on the held-out rows."""
+
+    whole: Problem
+    rewards: np.ndarray
+    arms: np.ndarray
+
+    def run(self) -> tuple[dict[int, int], Trial]:
+        """How many trees each arm should get, after `ALL_ARMS`, and what they would gain."""
+        played = np.flatnonzero(np.bincount(self.arms) >= _MIN_ARM_ROWS).tolist()
+        left, common = self._stage(self.whole, {ALL_ARMS: slice(None)})
+        left, own = self._stage(left, {arm: np.flatnonzero(self.arms == arm) for arm in played})
+        return common | own, self._compared(self.whole, left)
+
+    def _stage(
+        self, before: Problem, groups: Mapping[int, np.ndarray | slice]
+    ) -> tuple[Problem, dict[int, int]]:
+        runs = {arm: before.of(arm, rows).trial() for arm, rows in groups.items()}
+        # All are judged after as many rounds, since among many arms some would be lucky with any.
+        curves = (np.pad(run.errors, (0, MAX_TREES_EACH), "edge") for run in runs.values())
+        rounds = int(np.argmin(sum(curve[: MAX_TREES_EACH + 1] for curve in curves)))
+        after = replace(before, targets=before.targets.copy())
+        for arm, run in runs.items() if rounds else ():
+            after.targets[groups[arm]] -= run.predict(before.inputs[groups[arm]], rounds)
+        if self._compared(before, after).errors < _TO_ADD:
+            return before, {}
+        return after, {arm: n for arm, run in runs.items() if (n := int(np.argmin(run.errors)))}
+
+    def _compared(self, before: Problem, after: Problem) -> Trial:
+        held = self.whole.is_held_out
+        rewards, weights = self.rewards[held], self.whole.weights[held] + 1e-300
+        first, second = (
+            weights * _calibrated_errors(rewards - each.targets[held], rewards, weights) ** 2
+            for each in (before, after)
+        )
+        if not first.sum() > 1e-9 * weights.sum() or not (gains := first - second).any():
+            return Trial(len(rewards))
+        errors = gains.mean() / (gains.std() + 1e-300) * math.sqrt(len(gains))
+        return Trial(len(gains), float(gains.sum() / first.sum()), float(errors))
 
 
-def _compared(before: Problem, after: Problem) -> Trial:
-    first, second, weights = (
-        array[before.is_held_out] for array in (before.targets, after.targets, before.weights)
-    )
-    if not (gains := weights * (first**2 - second**2)).any():
-        return Trial(len(gains))
-    errors = gains.mean() / (gains.std() + 1e-300) * math.sqrt(len(gains))
-    return Trial(len(gains), gains.sum() / (weights @ first**2 + 1e-300), errors)
+def _calibrated_errors(
+    expected: np.ndarray, rewards: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """Those of the best rising function of `expected`.
+
+    Such a function picks the same arms. So trees get no credit for learning just that a chance
+    levels off towards 0 and 1, which would only add noise to the choice.
+    """
+    from scipy.optimize import isotonic_regression
+
+    groups = np.unique(expected.round(9), return_inverse=True)[1]
+    totals = np.bincount(groups, weights)
+    means = np.bincount(groups, weights * rewards) / totals
+    return rewards - isotonic_regression(means, weights=totals).x[groups]
+
+
+def _says(
+    new: np.ndarray, earlier: np.ndarray, rewards: np.ndarray, expected: np.ndarray
+) -> np.ndarray:
+    """How much of its new trees each arm takes, and last `ALL_ARMS`, from the rows behind them.
+
+    A batch that contradicts the model counts for its share of all rows, so one odd night turns
+    nothing round. One that bears it out counts for more, since what the earlier rows were too few
+    to show is most likely true of them as well.
+    """
+    shares = np.append(new / (new + earlier + 1e-300), new.sum() / (new + earlier).sum())
+    (variance, covariance), _ = np.cov(expected, rewards)
+    agreement = np.clip(covariance / (variance + 1e-300), 0, 1)
+    return shares + agreement * (np.sqrt(shares) - shares)
 
 
 def _errors(
@@ -194,11 +229,15 @@ def _errors(
     experience.add(settings.inputs(own.features), own.arms, own.rewards, *others)
     linear = solving.rewards(TREES, settings, experience.balanced())
     expected = linear.played(inputs[:, :context], rows.arms, inputs[:, context:])
-    errors = rows.rewards - experience.origin - expected
-    if (positions := rows.positions) is not None:
-        positions = np.unique(positions, return_inverse=True)[1]
-        errors -= (np.bincount(positions, errors) / np.bincount(positions))[positions]
-    return errors
+    return rows.rewards - experience.origin - expected
+
+
+def _position_effects(errors: np.ndarray, positions: np.ndarray | None) -> np.ndarray | float:
+    """The regression predicts for the first position, and trees are to do the same."""
+    if positions is None:
+        return 0.0
+    positions = np.unique(positions, return_inverse=True)[1]
+    return (np.bincount(positions, errors) / np.bincount(positions))[positions]
 
 
 def _held_out(features: np.ndarray) -> np.ndarray:
