@@ -18,7 +18,7 @@ from rl_train.datasets.columns import (
 from rl_train.datasets.recording import Recording, require_memory
 from rl_train.errors import UserError
 from rl_train.tables import cells, sizes
-from rl_train.tables.encoder import CategoryColumn, Column, Encoder, NumberColumn
+from rl_train.tables.encoder import CategoryColumn, Encoder, NumberColumn, PlainColumn
 from rl_train.tables.reader import Table
 
 
@@ -47,7 +47,7 @@ def read(sources: Sequence[Any], given: Columns, discrete: bool | None) -> Recor
             f"names a column whose value an episode's rows share."
         )
     observation, has_next = _observation(table, columns, steps, order.clocks + _indexes(sources))
-    kinds = table.fit_encoder(observation, columns.categorical or ()).columns
+    kinds = table.fit_encoder(observation, columns.categorical or ()).plain_columns
     encoder = Encoder(list(map(_fit, kinds, observation.values())))
 
     action = action[steps.rows[steps.is_step]]
@@ -160,7 +160,7 @@ def _categories(texts: list[str]) -> tuple[list[str], np.ndarray]:
     return [cells.MISSING if t in cells.PRINTED_GAPS else cells.category(t) for t in texts], places
 
 
-def _fit(column: Column, values: np.ndarray) -> Column:
+def _fit(column: PlainColumn, values: np.ndarray) -> PlainColumn:
     """Again, since the table's sums depend on the order of the file's rows in their last bits."""
     if isinstance(column, CategoryColumn):
         categories = {tag for value in set(values) for tag in column.tags(value)}

@@ -17,7 +17,7 @@ from rl_train.errors import UserError
 from rl_train.loop.signature import Signature
 from rl_train.specs import Nest
 from rl_train.tables import cells, times
-from rl_train.tables.encoder import CategoryColumn, Column, NumberColumn
+from rl_train.tables.encoder import CategoryColumn, NumberColumn, PlainColumn
 
 Named = dict[str, Any]
 UNSEEN = -1
@@ -129,7 +129,7 @@ class ColumnInputs(Inputs):
     def __init__(self, signature: Signature, lite: bool) -> None:
         super().__init__(signature, lite)
         assert signature.encoder is not None
-        columns = signature.encoder.columns
+        columns = signature.encoder.plain_columns
         self._columns = dict(
             zip(_input_names([each.name for each in columns]), columns, strict=True)
         )
@@ -182,7 +182,7 @@ class ColumnInputs(Inputs):
                 vocabulary["inputs"][name]["unit"] = f"seconds{since}"
         return vocabulary
 
-    def _encode(self, column: Column, values: tf.Tensor) -> tf.Tensor:
+    def _encode(self, column: PlainColumn, values: tf.Tensor) -> tf.Tensor:
         if isinstance(column, NumberColumn):
             return _standardised([column], values[:, None])
         positions = np.arange(len(column.categories), dtype=np.int32)

@@ -11,6 +11,7 @@ from rl_train.errors import UserError, warn
 from rl_train.linear_model.shared_sums import SharedSums
 from rl_train.tables import cells
 from rl_train.tables.encoder import CategoryColumn, Encoder
+from rl_train.tables.wide import WideColumn
 
 MAX_ARMS = 100_000
 """In use at one time. Retired arms do not count."""
@@ -48,6 +49,8 @@ class Catalogue:
         room = MAX_INPUTS // sums[0].arm_contexts.shape[1] - sums[0].arm_inputs.shape[1]
         columns = (each for each in self.encoder.columns if isinstance(each, CategoryColumn))
         new = {column.name: _new_categories(column, values[column.name]) for column in columns}
+        wide = (each for each in self.encoder.columns if isinstance(each, WideColumn))
+        new |= {column.name: column.common_new_terms(values[column.name]) for column in wide}
         encoder, places = self.encoder.grown(new, room)
         for column in encoder.columns:
             if isinstance(column, CategoryColumn) and (left_out := column.unseen(new[column.name])):

@@ -1,6 +1,7 @@
 """The table that --arms names: a row for each arm, with its name and its features."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,17 @@ from rl_train.logged import features, shown_arms
 from rl_train.logged.log import NO_TREATMENT, Log
 from rl_train.logged.options import Columns
 from rl_train.logged.rows import may_lack_arms
+from rl_train.logged.terms import MAX_ARM_FEATURES, scored_columns
 from rl_train.tables import cells
+from rl_train.tables.clock import ClockColumn
 from rl_train.tables.encoder import Encoder
 from rl_train.tables.reader import Table
+from rl_train.tables.wide import LIST, WideColumn
+from rl_train.tables.wide_fitting import summarised
 
 _FRAME_NAME = Path("the data frame of arms")
 _MIN_TITLES = 10
+_WIDTHS, _WORDS = (64, 48, 32, 24, 16, 8, 4), 32  # the features of a wide column, and of text
 _SAMPLE = slice(0, 2_000)
 
 
@@ -71,11 +77,16 @@ class ArmTable:
     def encoders(self, log: Log, columns: Columns) -> tuple[Encoder, Catalogue]:
         """For the log's features and for the arms', if they are within the limit together."""
         own = columns.within(self.table)
-        names = [self.table.find(name) for name in own.feature] or self.table.columns
+        named = (*own.feature, *own.text) if own.feature else ()
+        names = [self.table.find(name) for name in named] or self.table.columns
         left_out = {self.key, *map(self.table.find, own.ignore)}
         names = [name for name in dict.fromkeys(names) if name not in left_out]
-        chosen = set(map(self.table.find, (*own.feature, *own.categorical)))
-        context = log.fit_encoder(shown := shown_arms.columns(log, names))
+        chosen = set(map(self.table.find, (*own.feature, *own.categorical, *own.text)))
+        shown, faults = shown_arms.columns(log, names), list[str]()
+        try:
+            context = log.fit_encoder(shown)
+        except features.UnusableColumns as error:
+            faults += error.faults
         for name in shown:
             warn(
                 f"The log's column {name!r} is taken for that of the played arm at the time. If it "
@@ -87,8 +98,13 @@ class ArmTable:
                 f"{self.table.path} has no feature beside {self.key!r}. Add columns that describe "
                 f"the arms, or leave out --arms."
             )
-        encoder = features.fit_encoder(self.table, names, own.categorical)
-        catalogue.check_size(context, encoder)
+        try:
+            encoder = features.fit_encoder(self.table, names, own.categorical, text=own.text)
+        except features.UnusableColumns as error:
+            faults += error.faults
+        if faults:
+            raise features.UnusableColumns(faults)
+        context, encoder = self._within_limit(context, encoder)
         check_new_arms(self.names, ())
         return context, Catalogue(self.key, encoder)
 
@@ -112,17 +128,45 @@ class ArmTable:
                 is_offered[:] = True
         return [name for name, offered in zip(self.names, is_offered, strict=True) if offered]
 
+    def _within_limit(self, context: Encoder, own: Encoder) -> tuple[Encoder, Encoder]:
+        """Gives the wide columns of both tables as many features as there is room for."""
+        for width in _WIDTHS:
+            arms, _ = own.replaced(
+                summarised(self.table, _blank(c), width if c.kind == LIST else min(width, _WORDS))
+                for c in _wide(own)
+            )
+            visitors, _ = context.replaced(
+                replace(_blank(c), is_scored=True) for c in _wide(context) if len(c.outputs) > width
+            )
+            scores = len(scored_columns(visitors)) * min(arms.width + 1, MAX_ARM_FEATURES, width)
+            if (visitors.width + scores + 1) * (arms.width + 1) <= catalogue.MAX_INPUTS:
+                return visitors, arms
+        visitors = Encoder([c for c in visitors.columns if not isinstance(c, ClockColumn)])
+        catalogue.check_size(visitors, arms)
+        return visitors, arms
+
     def _is_title(self, name: str) -> bool:
         """Such a column says no more than the key, and would add a feature with each new arm."""
         count = self.table.num_rows
-        if count < _MIN_TITLES or self.table.count_distinct(name) < count:
+        if count < _MIN_TITLES or name not in self.table.plain_columns:
+            return False
+        if self.table.holds_lists(name) or self.table.count_distinct(name) < count:
             return False
         if is_text := self.table.holds_plain_text(name):
             warn(
                 f"{self.table.path}, column {name!r}: each arm has a value of its own, like a "
-                f"title, so it is left out. --ignore={name} does so without this warning."
+                f"title, so it is left out. --text={name} learns from its words, and "
+                f"--ignore={name} leaves it out without this warning."
             )
         return is_text
+
+
+def _wide(encoder: Encoder) -> list[WideColumn]:
+    return [column for column in encoder.columns if isinstance(column, WideColumn)]
+
+
+def _blank(column: WideColumn) -> WideColumn:
+    return replace(column, is_scored=False, outputs=(), weights=column.weights[:, :0])
 
 
 def _key(table: Table, names: Sequence[str]) -> str:

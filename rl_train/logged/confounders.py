@@ -21,6 +21,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.tree import DecisionTreeRegressor
 
 from rl_train.logged.rows import Rows
+from rl_train.logged.scores import confounding
 from rl_train.runtime import memory
 
 _SEARCH_ROWS = 50_000
@@ -65,7 +66,7 @@ class _Term:
 def find(rows: Rows, random: np.random.Generator) -> Confounders:
     allowed = rows.allowed
     varying = allowed[:, allowed.any(axis=0) & ~allowed.all(axis=0)]
-    columns = [rows.features, _REGION_SCALE * varying]
+    columns = [rows.features, _REGION_SCALE * varying, *confounding(rows)]
     if order_is_time(rows):
         columns.append(np.linspace(-(3**0.5), 3**0.5, len(rows))[:, None])
     inputs = np.hstack(columns)

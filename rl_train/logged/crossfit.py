@@ -11,6 +11,8 @@ from rl_train.logged.estimators import Terms
 from rl_train.logged.nuisances import Predictions, reward_model
 from rl_train.logged.policies import Candidate, Folds, TargetPolicy
 from rl_train.logged.rows import Rows
+from rl_train.logged.scored_policies import Scored, ScoredRewards
+from rl_train.logged.scores import Scorer
 
 NUM_FOLDS = 5
 
@@ -43,6 +45,9 @@ class CrossFit:
         (extremes := RewardRange()).include(rows.rewards)
         self.learnt = replace(rows, rewards=rows.rewards.clip(*extremes.limits()))
         self._rows, self.folds, self._floor = rows, Folds(self.learnt, folds), floor
+        self._scorer = rows.terms and Scorer(self.learnt)
+        if self._scorer and predicted is None:
+            predicted = ScoredRewards(self.learnt, folds, self._scorer)
         self._predicted = reward_model(self.learnt, folds) if predicted is None else predicted
         self._expected = np.empty(len(rows))
         for chunk in self._chunks(np.arange(len(rows))):
@@ -87,7 +92,7 @@ class CrossFit:
         """
         gains = []
         for number, fold in enumerate(folds.indexes[1:], 1):
-            policy = candidate.fit(folds, range(number), self._floor)
+            policy = self.with_scores(candidate).fit(folds, range(number), self._floor)
             weights, direct, _ = self._terms(policy, fold)
             terms = Terms(weights, self._rows.rewards[fold], direct, self._residuals[fold])
             gains.append(terms.gains * number / (NUM_FOLDS / 2))
@@ -95,7 +100,10 @@ class CrossFit:
         return Mean.of(np.concatenate(gains), clusters=clusters)
 
     def policy(self, candidate: Candidate, folds: Sequence[int]) -> TargetPolicy:
-        return candidate.fit(self.folds, folds, self._floor)
+        return self.with_scores(candidate).fit(self.folds, folds, self._floor)
+
+    def with_scores(self, candidate: Candidate) -> Candidate:
+        return Scored(candidate, self._scorer) if self._scorer and candidate.learns else candidate
 
     def _disagreement(self, candidate: Candidate, folds: list[int], sample: np.ndarray) -> float:
         """The sum of squares by which two policies differ that are each fitted on half of these."""

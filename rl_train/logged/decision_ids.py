@@ -31,7 +31,7 @@ def counting(log: Log, features: Sequence[str] | None = None) -> np.ndarray:
         if features is None:
             features = log.columns.feature or log.default_features()
         roles = map(log.roles.get, ("reward", "action", "propensity", "position"))
-        for column in (*filter(None, roles), *features):
+        for column in (*filter(None, roles), *filter(log.table.has, features)):
             _check_agree(log, column, firsts[places[repeats]], repeats)
     return np.sort(firsts)
 

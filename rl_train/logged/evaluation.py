@@ -122,7 +122,8 @@ def evaluate(
     if doubted and any(result.verdict.outcome in _DECISIVE for result in results):
         places = [place for leak in doubted for place in leak.features]
         # Zeros rather than no columns, since a candidate may have no intercept.
-        blanked = replace(rows, features=rows.features.copy())
+        terms = rows.terms and rows.terms.without([leak.column for leak in doubted])
+        blanked = replace(rows, features=rows.features.copy(), terms=terms)
         blanked.features[:, places] = 0
         checks = _Judge(blanked, floor, seed, is_timed).results(candidates, start)
         results = [_confirmed(*pair, doubted) for pair in zip(results, checks, strict=True)]
@@ -192,7 +193,7 @@ class _Judge:
 
     def replay(self, candidate: Candidate, steps: int) -> ReplayResult | None:
         random = np.random.default_rng([self._seed, 2])  # All candidates are offered the same rows.
-        return replay(self._rows, candidate, self._floor, steps, random)
+        return replay(self._rows, self._fitted.with_scores(candidate), self._floor, steps, random)
 
 
 def _clearest_change(results: Sequence[Result]) -> drift.Change:

@@ -8,6 +8,7 @@ a column known beforehand cannot do, or hardly ever does. Needs NumPy alone, as 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +24,7 @@ _NUM_BINS = 8
 _STAKES = (0.5, 0.15, 0.04, 0.01, 0.002)
 _PROPENSITY_SLACK = 1.1  # Logged propensities are often rounded, or found by simulation.
 _COPY_CORRELATION = 0.9995
+_COMMON_TERM, _TERMS_A_GROUP = 0.05, 3
 
 
 @dataclass(frozen=True)
@@ -47,21 +49,28 @@ def find(rows: Rows, encoder: Encoder | None = None) -> list[Leak]:
     """Without the encoder, each feature counts as a column, and is named by its number."""
     if len(rows) > _MAX_ROWS:
         rows = rows[np.random.default_rng(0).choice(len(rows), _MAX_ROWS, replace=False)]
-    if len(rows) < 2 or not rows.features.size:
+    if len(rows) < 2 or not (rows.features.size or rows.terms):
         return []
-    rewards, arms = _RewardCheck(rows), _ArmCheck(rows)
-    found = []
+    width, found = max(rows.features.shape[1], 1), []
+    usual, wide = (_RewardCheck(rows, width), _ArmCheck(rows, width)), {}
+    if terms := rows.terms:
+        wide = {c.name: each for c, each in zip(terms.columns, terms.matrices, strict=True)}
     for name, places in _columns(rows, encoder):
-        varying = [each for each in rows.features.T[places.start : places.stop] if np.ptp(each)]
+        values, (rewards, arms) = rows.features.T[places.start : places.stop], usual
+        if terms and name in wide:  # They are picked from many, so it takes more evidence.
+            tries = width + wide[name].shape[1]
+            rewards, arms = _RewardCheck(rows, tries), _ArmCheck(rows, tries)
+            values = _telling_terms(wide[name][terms.numbers], rows.arms, rewards.events)
+        varying = [each for each in values if np.ptp(each)]
         of_reward = next(filter(None, map(rewards.sign, varying)), "")
         of_arm = next(filter(None, map(arms.sign, varying)), "")
         if of_reward or of_arm:
             found.append(Leak(name, places, of_reward or of_arm, bool(of_arm) and arms.logged))
     if found:
         return found
-    terms = _terms_of_reward(rows)
+    parts = _terms_of_reward(rows)
     sign = "gives the reward exactly, alone or with other columns"
-    return [Leak(n, places, sign) for n, places in _columns(rows, encoder) if terms[places].any()]
+    return [Leak(n, places, sign) for n, places in _columns(rows, encoder) if parts[places].any()]
 
 
 def messages(leaks: Sequence[Leak]) -> list[str]:
@@ -79,25 +88,34 @@ def warn(leaks: Sequence[Leak]) -> None:
 def _columns(rows: Rows, encoder: Encoder | None) -> list[tuple[str, range]]:
     if encoder is None:
         return [(f"feature {n + 1}", range(n, n + 1)) for n in range(rows.features.shape[1])]
-    found, start = [], 0
-    for column in encoder.columns:
-        found.append((column.name, range(start, start := start + len(column.feature_names))))
-    return found
+    return [(name, range(span.start, span.stop)) for name, span in encoder.spans.items()]
+
+
+def _telling_terms(matrix: Any, arms: np.ndarray, events: np.ndarray) -> np.ndarray:
+    """[any, rows]: the common words or ids that go most with the events, or with one arm."""
+    has, chosen = matrix.astype(bool).astype(np.float32), set[int]()
+    counts = has.sum(axis=0)
+    for group in (events, *(arms == arm for arm in np.argsort(-np.bincount(arms))[:_NUM_BINS])):
+        within, size = group.astype(np.float32) @ has, group.sum()
+        is_common = np.maximum(within / max(size, 1), counts / len(arms)) >= _COMMON_TERM
+        gaps = (within - counts * group.mean()) ** 2 / (counts * (1 - counts / len(arms)) + 1)
+        chosen.update(n for n in np.argsort(-gaps * is_common)[:_TERMS_A_GROUP] if is_common[n])
+    return has[:, sorted(chosen)].T.toarray()
 
 
 class _RewardCheck:
     """Whether a feature gives the reward away, whichever arm was played."""
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: Rows, tries: int) -> None:
         self._rows = rows
         self._ranks = _ranks(rows.rewards)
         self._logged = rows.has_propensities
         # An event is a click, a sale, or whatever else departs from nothing having happened.
         usual = 0.0 if np.mean(rows.rewards == 0) >= 0.25 else _commonest(rows.rewards)
-        self._events = rows.rewards != usual
-        self._rate = float(self._events.mean())
+        self.events = rows.rewards != usual
+        self._rate = float(self.events.mean())
         self._has_events = 0 < self._rate <= (0.5 if usual else 0.75)
-        self._evidence = math.log(3 * rows.features.shape[1] / _FALSE_ALARMS)
+        self._evidence = math.log(3 * tries / _FALSE_ALARMS)
         self._is_graded = len(np.unique(rows.rewards)) > 2 and len(rows) >= 20
 
     def sign(self, values: np.ndarray) -> str:
@@ -108,7 +126,7 @@ class _RewardCheck:
         # The commonest value is the blank: 0, -1, missing, or not this category.
         blank = values == _commonest(values)
         for marked in (~blank, blank):
-            complete = marked[self._events].mean() >= 0.99
+            complete = marked[self.events].mean() >= 0.99
             if self._marks_events(marked, 0.9 if complete else 0.99):
                 return "has values that give the reward away"
         if self._marks_events(self._beyond_a_cut(values), 0.98):
@@ -129,13 +147,13 @@ class _RewardCheck:
     def _beyond_a_cut(self, values: np.ndarray) -> np.ndarray:
         """The rows on that side of a threshold where nearly all events are, if there is one."""
         for signed in (values, -values):
-            marked = signed >= np.quantile(signed[self._events], 0.005, method="lower")
+            marked = signed >= np.quantile(signed[self.events], 0.005, method="lower")
             if marked.mean() < 1.1 * self._rate:
                 return marked
         return np.zeros(len(values), bool)
 
     def _marks_events(self, marked: np.ndarray, purity: float) -> bool:
-        events, arms = self._events[marked], self._rows.arms[marked]
+        events, arms = self.events[marked], self._rows.arms[marked]
         if not len(events) or events.mean() < purity or purity <= self._rate:
             return False
         misses = len(events) - int(events.sum())
@@ -153,7 +171,7 @@ class _RewardCheck:
 class _ArmCheck:
     """Whether a feature tells more about the arm than the logger can have known."""
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: Rows, tries: int) -> None:
         self._arms, self._num_arms = rows.arms, rows.num_arms
         self.logged = rows.has_propensities
         if self.logged:
@@ -163,7 +181,7 @@ class _ArmCheck:
             usual = np.bincount(rows.arms, np.minimum(weights, len(rows) / 10)) / len(rows)
             weights /= _PROPENSITY_SLACK * np.maximum(usual, 1)[rows.arms]
             self._gains = [np.log1p(stake / (1 - stake) * weights) for stake in _STAKES]
-            bets = rows.features.shape[1] * _NUM_BINS * self._num_arms * len(_STAKES)
+            bets = tries * _NUM_BINS * self._num_arms * len(_STAKES)
             self._evidence = math.log(bets / _FALSE_ALARMS) * repetition
 
     def sign(self, values: np.ndarray) -> str:
@@ -221,7 +239,7 @@ def _repetition(rows: Rows, weights: np.ndarray) -> float:
 def _terms_of_reward(rows: Rows) -> np.ndarray:
     """The features of which the reward is a weighted sum, like a balance before and after."""
     count, width = rows.features.shape
-    if width > _MAX_JOINT_WIDTH or count < 2 * width + 20 or not np.ptp(rows.rewards):
+    if not 0 < width <= _MAX_JOINT_WIDTH or count < 2 * width + 20 or not np.ptp(rows.rewards):
         return np.zeros(width, bool)
     features = rows.features - rows.features.mean(axis=0)
     rewards = (rows.rewards - rows.rewards.mean()) / np.ptp(rows.rewards)

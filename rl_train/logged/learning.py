@@ -18,7 +18,7 @@ from rl_train.linear_model.model import Model
 from rl_train.linear_model.policy import LARGEST_INPUT
 from rl_train.linear_model.ridge import Sums
 from rl_train.linear_model.shared_sums import SharedSums
-from rl_train.logged import arm_table, bending, deduplication, leaks, shown_arms
+from rl_train.logged import arm_table, bending, deduplication, leaks, scores, shown_arms
 from rl_train.logged.arm_table import ArmTable
 from rl_train.logged.linear import LinearCandidate
 from rl_train.logged.log import Log
@@ -65,6 +65,7 @@ def fit(
         model, if_unknown = _separate_model(log, candidate), ""
     model.forest = Forest() if may_bend or candidate.agent == TREES else None
     sample = log.read(log.batches(model.encoder)[0], model.encoder, model.indexes, if_unknown)
+    sample.terms = scores.read_terms(log, model.encoder, len(sample))
     leaks.warn(leaks.find(sample, model.encoder))
     log.unseen.clear()
     with locked(folder):
@@ -152,7 +153,8 @@ def _learn(
         is_new = seen.claim_log(log)
         if is_new.any() and model.sums.counts.any():
             _grow(model, log)
-        batches = _reader(model, log, if_unknown, _reward_limits(model, log, is_new))
+        scores.learn(model, log, is_new, limits := _reward_limits(model, log, is_new), if_unknown)
+        batches = _reader(model, log, if_unknown, limits)
         if model.forest is not None and is_new.any():
             unseen, trial = log.unseen.copy(), _bend(model, model.forest, batches, is_new)
             log.unseen = unseen

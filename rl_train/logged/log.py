@@ -8,20 +8,23 @@ import numpy as np
 
 from rl_train.errors import UserError, did_you_mean, warn
 from rl_train.linear_model.model import MAX_ARMS
-from rl_train.logged import features
+from rl_train.logged import features, rhythms
 from rl_train.logged.offer_column import OfferColumn
 from rl_train.logged.options import Columns
 from rl_train.logged.rankings import PositionColumn
 from rl_train.logged.rows import Rows
+from rl_train.logged.terms import scored_columns
 from rl_train.runtime import memory
 from rl_train.serving import columns as served
 from rl_train.serving import decision_log
 from rl_train.serving.offers import split_arms
 from rl_train.tables import cells
 from rl_train.tables.cells import letters_key
-from rl_train.tables.encoder import CategoryColumn, Encoder
+from rl_train.tables.clock import ClockColumn
+from rl_train.tables.encoder import Encoder, NumberColumn
 from rl_train.tables.reader import Paths, Table
 from rl_train.tables.time_order import Order
+from rl_train.tables.wide import TEXT
 
 MIN_PROPENSITY = 1e-30  # Squared weights then cannot overflow.
 NO_TREATMENT = ("none", "None")  # an arm, as beside the discounts 5 and 10
@@ -57,10 +60,8 @@ class Log:
         """
         known = encoder.columns if encoder else ()
         texts = [columns.action, columns.decision_id, columns.allowed, columns.position]
-        texts += [columns.time, *columns.categorical, *others, *_USUAL_TEXTS]
-        texts += [
-            column.name for column in known if isinstance(column, CategoryColumn) or column.unit
-        ]
+        texts += [columns.time, *columns.categorical, *columns.text, *others, *_USUAL_TEXTS]
+        texts += [c.name for c in known if not isinstance(c, NumberColumn) or c.unit]
         texts += arm_table.columns if arm_table else ()
         wanted = set(map(letters_key, filter(None, texts)))
         own = {role: name for role, name in _USUAL_NAMES.items() if name in served.PLAIN}
@@ -68,11 +69,13 @@ class Log:
         self.table = Table(
             path,
             frugal=True,
-            wants_text=lambda name: letters_key(name) in wanted,
+            wants_text=lambda name: letters_key(name) in wanted or features.names_ids(name),
             export_names={name: getattr(columns, role) or name for role, name in own.items()},
         )
         self.path, self.is_served = self.table.path, self.table.has_exports
         self.unseen: Counter[str] = Counter()
+        self.scores: dict[str, np.ndarray] = {}
+        """By column, [rows, features] that `read` gives in place of the encoder's."""
         self.columns = columns = columns.within(self.table, arm_table) if arm_table else columns
         self._ignored = {self.table.find(name) for name in columns.ignore}
         self._others = set(map(self.table.find, others))
@@ -157,19 +160,29 @@ class Log:
 
     def fit_encoder(self, left_out: Sequence[str] = ()) -> Encoder:
         """On the columns that --feature names, or else on all that have no other role."""
+        text = [self.table.find(name) for name in self.columns.text]
         named = [self.table.find(name) for name in self.columns.feature]
+        named += text * bool(named)
         for name in named:
             self._refuse_second_role(name, "feature")
         names = [n for n in named or self.default_features() if n not in self._ignored]
         for name in map(self.table.find, self.columns.categorical):
             if name not in (*names, self.roles["action"]):
                 raise UserError(f"--categorical names {name!r}, which is not a feature.")
+        for name in text:
+            if name not in names or name in map(self.table.find, self.columns.categorical):
+                raise UserError(f"--text names {name!r}, which has another role, or is ignored.")
         for name in () if named else names:
             if re.search(r"propensit|^p_?score$|(^|[\W_])prob(ability)?$", name, re.IGNORECASE):
                 advice = f"If it holds propensities, add --propensity={name}."
                 warn(f"{name!r} is used as a feature. {advice}")
         names = [n for n in dict.fromkeys(names) if n not in map(self.table.find, left_out)]
-        return features.fit_encoder(self.table, names, self.columns.categorical, self.is_served)
+        given = self.columns.categorical, self.is_served, text
+        encoder = features.fit_encoder(self.table, names, *given)
+        times = sorted(self._times() - self._ignored, key=lambda n: (n != self.time_column, n))
+        roles = self.roles["action"], self.roles["reward"]
+        clock = None if named else rhythms.find(self.table, times, *roles)
+        return Encoder([*encoder.columns, clock]) if clock else encoder
 
     def grow(self, encoder: Encoder, room: int) -> tuple[Encoder, np.ndarray]:
         """With up to `room` features for this log's new values, and each old feature's place."""
@@ -177,19 +190,34 @@ class Log:
 
     def check_features(self, encoder: Encoder) -> None:
         """For an encoder that was fitted elsewhere."""
-        known = [self.table.find(column.name) for column in encoder.columns]
+        times = [each.name for each in encoder.columns if isinstance(each, ClockColumn)]
+        for name in filter(self.table.has, times):
+            self.table.make_optional(name)
+        known = [self.table.find(c.name) for c in encoder.columns if c.name not in times]
+        kinds = {self.table.find(c.name): c.kind for c in scored_columns(encoder)}
+        for name in (text := set(map(self.table.find, self.columns.text))):
+            if kinds.get(name) != TEXT:
+                raise UserError(
+                    f"The model does not read {name!r} as text. Fit a new one that does."
+                )
         for name in known:
             self._refuse_second_role(name, "feature")
         given = set(map(self.table.find, self.columns.feature)) - self._ignored
-        if self.columns.feature and given != set(known):
+        if self.columns.feature and given | text != set(known):
             raise UserError(
                 f"The model's features are fixed: {', '.join(map(repr, known))}. Leave out "
                 f"--feature, or fit a new model."
             )
 
     def batches(self, encoder: Encoder) -> list[slice]:
-        size = _BATCH_CELLS // max(encoder.width, 1)
+        size = _BATCH_CELLS // max(encoder.row_size, 1)
         return list(self.table.batches(min(max(size, 1), _BATCH_ROWS)))
+
+    def outcomes(self, indexes: Mapping[str, int], if_unknown: str) -> tuple[np.ndarray, ...]:
+        """Every row's arm and reward."""
+        nothing = Encoder([])
+        read = (self.read(rows, nothing, indexes, if_unknown) for rows in self.batches(nothing))
+        return tuple(map(np.concatenate, zip(*((r.arms, r.rewards) for r in read), strict=True)))
 
     def read(
         self, rows: slice, encoder: Encoder, indexes: Mapping[str, int], if_unknown: str = ""
@@ -215,7 +243,7 @@ class Log:
         if self._served_positions and positions is not None:
             positions += self._served_positions.read(rows)
         return Rows(
-            self.table.encode(encoder, rows, self.unseen),
+            self._features(encoder, rows),
             played,
             rewards,
             propensities,
@@ -250,6 +278,19 @@ class Log:
                 if name not in (self.roles.get("action"), self.roles.get("reward")):
                     table.make_optional(name)
         return found
+
+    def _features(self, encoder: Encoder, rows: slice) -> np.ndarray:
+        others = [column for column in encoder.columns if column.name not in self.scores]
+        if len(others) == len(encoder.columns):
+            return self.table.encode(encoder, rows, self.unseen)
+        found = self.table.encode(own := Encoder(others), rows, self.unseen)
+        return np.hstack(
+            [
+                self.scores[name][rows] if name in self.scores else found[:, own.spans[name]]
+                for name in encoder.spans
+            ],
+            dtype=float,
+        )
 
     def _position_column(self, column: str) -> PositionColumn:
         """The rows of a part that lacks it were at the top."""

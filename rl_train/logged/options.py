@@ -58,6 +58,7 @@ class Columns:
     feature: Repeated = repeated("a feature (default: all other columns)")
     ignore: Repeated = repeated("a column that is no feature")
     categorical: Repeated = repeated("a column of codes, to take as they are spelt")
+    text: Repeated = repeated("a column of free text, to learn from its words")
     arms: Any = flag(
         "a row for each arm: its name, in a column named as --action is, and its features", "TABLE"
     )
@@ -68,8 +69,9 @@ class Columns:
         def own(names: Repeated) -> Repeated:
             return tuple(n for n in names if table.has(n) or (other and not other.has(n)))
 
-        feature, ignore, categorical = map(own, (self.feature, self.ignore, self.categorical))
-        return replace(self, feature=feature, ignore=ignore, categorical=categorical)
+        named = map(own, (self.feature, self.ignore, self.categorical, self.text))
+        feature, ignore, categorical, text = named
+        return replace(self, feature=feature, ignore=ignore, categorical=categorical, text=text)
 
     @classmethod
     def flags(cls) -> list[Field[Any]]:

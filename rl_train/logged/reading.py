@@ -15,6 +15,7 @@ from rl_train.logged import (
     next_step,
     own_policies,
     rankings,
+    scores,
     shown_arms,
 )
 from rl_train.logged.arm_table import ArmTable
@@ -58,7 +59,12 @@ def read(
         )
     own, policies = own_policies.read(log, options, arms)
     encoder, catalogue = table.encoders(log, options) if table else (log.fit_encoder(), None)
+    described = None
+    if table and catalogue:
+        described = catalogue.encoder.encode(table.values(catalogue.encoder, arms))
+    encoder, terms = scores.prepared(log, encoder, arms, catalogue, described)
     rows, counting = log.read_all(encoder, arms), decision_ids.counting(log)
+    rows.terms, rows.arm_features = terms, described
     name, groups = clusters.find(log, rows, options.cluster) or (None, None)
     rows.policies, rows.clusters = policies, groups
     if catalogue and (shown := shown_arms.columns_beside(log, catalogue.encoder, encoder)):
@@ -69,7 +75,6 @@ def read(
     about += [f"{repeats:,} more row(s) repeat a decision id, and are left out."] * bool(repeats)
     about.append(f"{describe_features(encoder)}.")
     if table and catalogue:
-        rows.arm_features = catalogue.encoder.encode(table.values(catalogue.encoder, arms))
         about.append(f"The arms have {describe_features(catalogue.encoder)}.")
         if unused := len(table.names) - len(arms):
             about.append(f"The table's {counted(unused, 'other arm')} count as never on offer.")
@@ -85,6 +90,11 @@ def read(
     else:
         count = len(np.unique(rows.clusters))
         about.append(f"The intervals and folds allow for {count:,} clusters of {name!r}.")
+        if terms and any(column.name == name for column in terms.columns):
+            about.append(
+                f"So candidates are judged on new values of {name!r}. To credit them for knowing "
+                f"those that return, give --cluster=''."
+            )
     for policy in own:
         policy.find_blind_spot(rows, lists)
     columns = next_step.columns_for_fit(log, options, others)

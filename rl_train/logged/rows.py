@@ -2,8 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+
+from rl_train.logged.terms import Terms
 
 _FOR_ALL_ROWS = ("offers", "arm_features")
 
@@ -32,6 +35,8 @@ class Rows:
     """[rows, any]: the played arm's features at the time, and NaN where the table's stand."""
     weights: np.ndarray | None = None
     """What `fit` would give each row for its propensity, if not 1."""
+    terms: Terms | None = None
+    """If some of the features are scores, which are 0 until they are learnt from other rows."""
 
     def __len__(self) -> int:
         return len(self.arms)
@@ -43,9 +48,10 @@ class Rows:
     def joined(cls, parts: Sequence["Rows"]) -> "Rows":
         """For parts of one log, which share its `offers` if they have `offer_places`."""
         names = parts[0]._by_row()
-        return replace(parts[0], **{n: np.concatenate([vars(p)[n] for p in parts]) for n in names})
+        arrays: dict[str, Any] = {n: np.concatenate([vars(p)[n] for p in parts]) for n in names}
+        return replace(parts[0], **arrays)
 
-    def _by_row(self) -> dict[str, np.ndarray]:
+    def _by_row(self) -> dict[str, Any]:
         whole = _FOR_ALL_ROWS if self.offer_places is not None else _FOR_ALL_ROWS[1:]
         return {n: each for n, each in vars(self).items() if each is not None and n not in whole}
 

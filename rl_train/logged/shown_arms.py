@@ -8,7 +8,7 @@ from rl_train.logged.log import Log
 from rl_train.tables import cells
 from rl_train.tables.encoder import Encoder, NumberColumn
 
-_SAMPLE = slice(0, 20_000)
+_SAMPLE, _FEW_ROWS = slice(0, 20_000), slice(0, 4_000)
 _ALIKE_NUMBERS, _ALIKE_TEXTS = 0.6, 0.05
 
 
@@ -21,12 +21,13 @@ def columns(log: Log, names: Iterable[str]) -> list[str]:
     table, found = log.table, []
     taken = {*log.roles.values(), *map(table.find, log.columns.ignore)}
     for name in (name for name in names if table.has(name) and table.find(name) not in taken):
-        texts = np.array(table.texts(name, _SAMPLE))
-        is_known = ~np.isin(np.char.lower(texts), cells.GAP_WORDS)
-        arms = np.array(table.texts(log.roles["action"], _SAMPLE))[is_known]
+        sample = _FEW_ROWS if table.holds_lists(name) else _SAMPLE
+        texts = np.array(table.texts(name, sample), object)
+        is_known = _is_known(texts)
+        arms = np.array(table.texts(log.roles["action"], sample))[is_known]
         values, alike = np.unique(texts[is_known], return_inverse=True)[1], _ALIKE_TEXTS
         if is_number := table.holds_numbers(name):
-            numbers = table.numbers(name, _SAMPLE, allow_gaps=True)
+            numbers = table.numbers(name, sample, allow_gaps=True)
             values, alike = np.unique(numbers[is_known], return_inverse=True)[1], _ALIKE_NUMBERS
         order = arms.argsort(kind="stable")
         same = np.diff(values[order])[arms[order][1:] == arms[order][:-1]]
@@ -37,6 +38,10 @@ def columns(log: Log, names: Iterable[str]) -> list[str]:
     return found
 
 
+def _is_known(texts: np.ndarray) -> np.ndarray:
+    return np.array([text.lower() not in cells.GAP_WORDS for text in texts], bool)
+
+
 def columns_beside(log: Log, arms: Encoder, context: Encoder) -> list[str]:
     """Those of a model's arms that are not also among its features of the context."""
     taken = {cells.name_key(column.name) for column in context.columns}
@@ -45,14 +50,15 @@ def columns_beside(log: Log, arms: Encoder, context: Encoder) -> list[str]:
 
 def features(log: Log, names: Sequence[str], encoder: Encoder, rows: slice) -> np.ndarray:
     """[rows, encoder.width], with NaN for all that the log does not say."""
-    found, start = np.full((rows.stop - rows.start, encoder.width), np.nan), 0
+    found = np.full((rows.stop - rows.start, encoder.width), np.nan)
     for column in encoder.columns:
-        span = slice(start, start := start + len(column.feature_names))
         if column.name in names:
             (values,) = log.table.values(own := Encoder([column]), rows).values()
             if isinstance(column, NumberColumn) and not column.unit:
                 is_known = ~np.isnan(values)
             else:
-                is_known = ~np.isin(np.char.lower(values.astype(str)), cells.GAP_WORDS)
-            found[is_known, span] = own.encode({column.name: values[is_known]})
+                is_known = _is_known(values)
+            found[is_known, encoder.spans[column.name]] = own.encode(
+                {column.name: values[is_known]}
+            )
     return found

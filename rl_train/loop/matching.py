@@ -81,7 +81,7 @@ class InEnvironment(Wrapper):
         flat = [tf.reshape(tf.cast(each, tf.float64), [each.shape[0], -1]) for each in leaves]
         features = []
         for column, values in zip(
-            encoder.columns, tf.unstack(tf.concat(flat, 1), axis=1), strict=True
+            encoder.plain_columns, tf.unstack(tf.concat(flat, 1), axis=1), strict=True
         ):
             if isinstance(column, NumberColumn):
                 scale = column.deviation and 1 / column.deviation
@@ -121,7 +121,7 @@ def _num_recorded(recorded: Signature) -> int:
 
 
 def _check(recorded: Signature, env: Signature) -> None:
-    columns = recorded.encoder.columns if recorded.encoder else ()
+    columns = recorded.encoder.plain_columns if recorded.encoder else []
     if (count := _count(_recorded_part(recorded, env.observation_spec))) != _num_recorded(recorded):
         names = f" ({', '.join(column.name for column in columns[:12])})" * bool(columns)
         raise UserError(

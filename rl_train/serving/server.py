@@ -5,8 +5,9 @@ import functools
 import hashlib
 import json
 import os
+import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -69,14 +70,14 @@ class _SeededRandom(forks.Lock):
 class _Loaded:
     """The arms in use of one version of the model. It never changes, so threads need no lock."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, clock: Callable[[], float]) -> None:
         self.model = model
         self.arms = model.arms_in_use
         whole = repr((model.digest(), model.agent, model.settings, self.arms)).encode()
         self.version = f"v{model.generation}-{hashlib.sha256(whole).hexdigest()[:6]}"
         self._indexes = {arm: index for index, arm in enumerate(self.arms)}
         self.policy = model.policy()
-        self.requests = RequestReader(model.encoder)
+        self.requests = RequestReader(model.encoder, clock)
         self.json = FeatureJson(model.encoder)
         self._blank_inputs = model.settings.inputs(np.zeros((1, model.encoder.width)))[0]
         self._all = np.ones(len(self.arms), bool)
@@ -238,7 +239,7 @@ class Server:
             model = Model.read(self._folder)
             if self._log:
                 columns.check_feature_names(column.name for column in model.encoder.columns)
-            self._loaded = _Loaded(model)
+            self._loaded = _Loaded(model, self._log._clock if self._log else time.time)
 
     def add_arm(self, arm: object, features: Mapping[str, Any] | None = None) -> None:
         """Adds an arm to the model on disk, or brings back a retired one, and reloads.

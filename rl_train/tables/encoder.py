@@ -4,7 +4,7 @@ import enum
 import json
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import accumulate
@@ -13,7 +13,9 @@ from typing import Any
 import numpy as np
 
 from rl_train.errors import UserError, did_you_mean
-from rl_train.tables import cells, times
+from rl_train.tables import cells, times, wide
+from rl_train.tables.clock import ClockColumn
+from rl_train.tables.wide import WideColumn
 
 FORMAT_VERSION = 2
 """Version 1 is the same without `unit` and `bounds`."""
@@ -155,7 +157,8 @@ class CategoryColumn:
         return len(rows) - int(is_known.sum())
 
 
-Column = NumberColumn | CategoryColumn
+PlainColumn = NumberColumn | CategoryColumn
+Column = PlainColumn | ClockColumn | WideColumn
 Counts = Counter[str] | defaultdict[str, int]
 
 
@@ -170,10 +173,21 @@ class Encoder:
         self.feature_names = [name for column in self.columns for name in column.feature_names]
         self.width = len(self.feature_names)
         edges = [0, *accumulate(len(column.feature_names) for column in self.columns)]
+        self.spans = {c.name: slice(*edges[n : n + 2]) for n, c in enumerate(self.columns)}
+        """The places of each column's features."""
+        self.row_size = self.width + sum(c.size for c in self.columns if isinstance(c, WideColumn))
+        """About how many numbers' worth of memory it takes to encode a row."""
         self._spans = list(zip(self.columns, edges, edges[1:], strict=False))
         self._scalings = [
             (column, column.name, start, *_scaling(column)) for column, start, _ in self._spans
         ]
+
+    @property
+    def plain_columns(self) -> list[PlainColumn]:
+        """All the columns, for code that encodes them in TensorFlow."""
+        if other := [column.name for column in self.columns if not isinstance(column, PlainColumn)]:
+            raise UserError(f"Column {other[0]!r} is of a kind that only rl_train.serving reads.")
+        return [column for column in self.columns if isinstance(column, PlainColumn)]
 
     @classmethod
     def for_numbers(cls, names: Sequence[str], matrix: np.ndarray) -> "Encoder":
@@ -192,20 +206,29 @@ class Encoder:
     def grown(self, new: Mapping[str, Counter[str]], room: int) -> tuple["Encoder", np.ndarray]:
         """With up to `room` more features, and the place of each old feature among them all.
 
-        `new` counts each column's unseen categories, or its gaps under `cells.MISSING`. The
-        commonest are taken. A new feature was 0 in every row so far, so a model's sums stay exact.
+        `new` counts each column's unseen categories, or its gaps under `cells.MISSING`, or its
+        `common_new_terms`. The commonest are taken. A new feature was 0 in every row so far, so a
+        model's sums stay exact.
         """
         ranked = sorted((-n, name, tag) for name, tags in new.items() for tag, n in tags.items())
         chosen = defaultdict(list)
         for _, name, tag in ranked[: max(room, 0)]:
             chosen[name].append(tag)
-        columns: list[Column] = [
-            replace(column, has_gaps=column.has_gaps or column.name in chosen)
-            if isinstance(column, NumberColumn)
-            else replace(column, categories=(*column.categories, *sorted(chosen[column.name])))
-            for column in self.columns
-        ]
-        encoder = Encoder(columns)
+        columns: list[Column] = []
+        for column in (column for column in self.columns if column.name in chosen):
+            if isinstance(column, CategoryColumn):
+                more = sorted(chosen[column.name])
+                columns.append(replace(column, categories=(*column.categories, *more)))
+            elif isinstance(column, NumberColumn):
+                columns.append(replace(column, has_gaps=True))
+            elif isinstance(column, WideColumn):
+                columns.append(column.with_features_for(sorted(chosen[column.name])))
+        return self.replaced(columns)
+
+    def replaced(self, columns: Iterable[Column]) -> tuple["Encoder", np.ndarray]:
+        """With `columns` for their namesakes, whose features come first. Returns as `grown`."""
+        by_name = {column.name: column for column in columns}
+        encoder = Encoder([by_name.get(column.name, column) for column in self.columns])
         starts = np.array([start for _, start, _ in encoder._spans], np.intp)
         moves = starts - np.array([start for _, start, _ in self._spans], np.intp)
         widths = [stop - start for _, start, stop in self._spans]
@@ -221,7 +244,7 @@ class Encoder:
             raise UserError(f"The columns differ in length: {sorted(lengths)}.")
         out = np.zeros((max(lengths, default=0), self.width), order="F")  # It is filled by columns.
         for (column, start, stop), each in zip(self._spans, given, strict=True):
-            if isinstance(column, NumberColumn):
+            if not isinstance(column, CategoryColumn):
                 column.write(each, out[:, start:stop])
             elif (count := column.write(each, out[:, start:stop])) and unseen is not None:
                 unseen[column.name] += count
@@ -255,6 +278,8 @@ class Encoder:
                         is_known = False
                 if not is_known and unseen is not None:
                     unseen[name] += 1
+            elif not isinstance(column, NumberColumn):
+                column.write([value], out[None, self.spans[name]])
             elif math.isnan(number := column.parse(value)):
                 if column.has_gaps:
                     entries[start + 1] = 1.0
@@ -275,9 +300,10 @@ class Encoder:
         return plain
 
     def to_json(self) -> str:
+        kinds = {NumberColumn: "number", CategoryColumn: "category", ClockColumn: "clock"}
         columns = [
-            {"kind": "number" if isinstance(column, NumberColumn) else "category"} | asdict(column)
-            for column in self.columns
+            c.saved() if isinstance(c, WideColumn) else {"kind": kinds[type(c)]} | asdict(c)
+            for c in self.columns
         ]
         return json.dumps({"format_version": FORMAT_VERSION, "columns": columns}, allow_nan=False)
 
@@ -297,7 +323,7 @@ class Encoder:
 
 def _scaling(column: Column) -> tuple[float, float]:
     """The mean and deviation of a column whose floats need nothing else, and zeros for others."""
-    if isinstance(column, CategoryColumn) or column.unit or column.bounds:
+    if not isinstance(column, NumberColumn) or column.unit or column.bounds:
         return 0.0, 0.0
     return column.mean, column.deviation
 
@@ -312,6 +338,10 @@ def _distinct(values: Any) -> tuple[Any, Any]:
 def _load_column(saved: dict[str, Any]) -> Column:
     if saved["kind"] == "category":
         return CategoryColumn(saved["name"], tuple(saved["categories"]))
+    if saved["kind"] == "clock":
+        return ClockColumn(**{name: value for name, value in saved.items() if name != "kind"})
+    if saved["kind"] in wide.KINDS:
+        return WideColumn.load(saved)
     mean, deviation = float(saved["mean"]), float(saved["deviation"])
     if saved["kind"] != "number" or not math.isfinite(mean) or not 0 <= deviation < math.inf:
         raise ValueError(saved)

@@ -14,6 +14,10 @@ MAX_CATEGORIES = 1000
 _ID_SHARE, _ID_MIN_ROWS = 0.9, 50
 
 
+class ManyValues(UserError):
+    """A column has too many different values for a feature each."""
+
+
 def number_column(source: CellSource, index: int, value: str) -> NumberColumn:
     """`value` is SQL for the column's numbers."""
     try:
@@ -39,12 +43,12 @@ def category_column(source: CellSource, index: int, is_declared: bool) -> Catego
     where = f"{source.path}, column {name!r}"
     (count,) = source.one(f"SELECT count(DISTINCT c{index}) FROM cells")
     if num_rows >= _ID_MIN_ROWS and count >= _ID_SHARE * num_rows:
-        raise UserError(
+        raise ManyValues(
             f"{where}: {count:,} different values in {num_rows:,} rows, like an id or a "
             f"timestamp. Leave it out of the features."
         )
     if count > MAX_CATEGORIES:
-        raise UserError(
+        raise ManyValues(
             f"{where}: {count:,} categories, and the limit is {MAX_CATEGORIES:,}. Group the "
             f"rare ones, or leave it out of the features."
         )

@@ -10,6 +10,8 @@ from enum import Enum
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from rl_train.errors import UserError
 from rl_train.tables import cells
 from rl_train.tables.cell_sql import DURATION_TEXT
@@ -91,10 +93,19 @@ def _plain(frame: Any, place: Path) -> Any:
     nested = [name for name in odd if any(map(_is_nested, types[name]))]
     for name in (name for name in odd if types[name] & {bytes, bytearray}):
         plain[name] = plain[name].map(cells.plain)
+    for name in nested:
+        plain[name] = plain[name].map(_in_full)
     plain = plain.astype(dict.fromkeys(odd, "string"))
-    for name in nested:  # As text it would pass for a category. As a list it is refused if used.
+    for name in nested:  # As bare text it would pass for a category.
         plain[name] = [[str(value)] for value in plain[name]]
     return plain
+
+
+def _in_full(value: Any) -> Any:
+    """NumPy prints only some digits, and only the ends of a long array."""
+    if isinstance(value, list | tuple) and any(isinstance(each, np.number) for each in value):
+        return [each.item() if isinstance(each, np.number) else each for each in value]
+    return value.tolist() if isinstance(value, np.ndarray) and value.dtype.kind in "iuf" else value
 
 
 def _is_nested(kind: type) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -12,6 +13,8 @@ import numpy as np
 from rl_train.errors import UserError, did_you_mean
 from rl_train.runtime import memory
 from rl_train.tables import cells, fitting, frames, time_order, times_and_tags
+from rl_train.tables.cell_sql import is_gap, plain_number
+from rl_train.tables.clock import ClockColumn
 from rl_train.tables.encoder import Column, Encoder, NumberColumn
 from rl_train.tables.numeric import (
     has_words,
@@ -24,6 +27,8 @@ from rl_train.tables.parts import Part
 from rl_train.tables.source import CellSource, listed
 from rl_train.tables.structure import check_has_header, may_be_index
 from rl_train.tables.times import DURATION, seconds
+from rl_train.tables.tokens import MAX_CHARACTERS
+from rl_train.tables.wide import LIST, WideColumn
 
 _BATCH_CELLS = 2**21
 _COLUMNS_PER_QUERY = 16  # DuckDB holds over 1 MB for each column of a query, however short
@@ -35,6 +40,8 @@ Paths = Any
 _BATCH_ROWS = 65_536
 # `cells.category` leaves such text as it is, unless it is one of the words.
 _PLAIN = r"[!-\-/-~]+"
+# Of two numbers or more. A data frame's lists are themselves the one text of a list.
+_LIST = re.compile(r"(\['?)?[\[(]\s*[-+]?\.?\d[\d.eE+-]*[,\s]\s*[-+]?\.?\d")
 _WORDS = ("true", "false", "?", "<na>")
 
 
@@ -72,6 +79,7 @@ class Table:
         self._by_key = {cells.name_key(name): name for name in source.names if name}
         self.has_exports = bool(source.exports)
         self._indexes: dict[str, int] = {}
+        self._lists: set[int] = set()
         self._fills: dict[int, str] = {}
         self._number_expressions: dict[int, str] = {}
         self._special_readings: dict[int, str | None] = {}
@@ -101,6 +109,35 @@ class Table:
         """Whether it holds neither numbers, dates, durations nor tags."""
         index = self._index(column)
         return not (self._holds_numbers(index) or times_and_tags.fit(self._source, index))
+
+    def holds_lists(self, column: str) -> bool:
+        """Whether most of its first values are lists of numbers. It can then be read as text."""
+        index = self._source.names.index(self.find(column))
+        if index in self._source.numbers:
+            return False
+        first = self._first_values(index)
+        found = 2 * sum(bool(_LIST.match(text)) for text in first) > len(first)
+        if found and index in self._source.nested:
+            self._lists.add(index)
+        return found
+
+    def first_values(self, column: str) -> list[str]:
+        """The beginnings of a few hundred cells that are not gaps."""
+        return self._first_values(self._index(column))
+
+    def holds_whole_numbers(self, column: str, different: int) -> bool:
+        """Whether it holds nothing else, and more than so many different ones."""
+        index = self._index(column)
+        if index in self._source.numbers:
+            value, where = f"n{index}", f"n{index} IS NOT NULL"
+        else:
+            value, where = plain_number(f"c{index}"), f"NOT {is_gap(f'c{index}')}"
+        query = (
+            f"SELECT bool_and(coalesce(x = floor(x), false)), count(DISTINCT x) "
+            f"FROM (SELECT {value} AS x FROM cells WHERE {where})"
+        )
+        are_whole, count = self._source.one(query)
+        return bool(are_whole) and count > different
 
     def find(self, name: str) -> str:
         """The column that `name` means, ignoring case and surrounding spaces."""
@@ -216,6 +253,10 @@ class Table:
         query = f"SELECT {text}, count({rows}) FROM cells GROUP BY {text} ORDER BY min(rowid)"
         return Counter(dict(self._source.rows(query)))
 
+    def has_words(self, column: str) -> bool:
+        """Whether any cell is neither a plain number nor a gap."""
+        return has_words(self._source, self._index(column), "true")
+
     def has_exported_words(self, column: str) -> bool:
         """Whether any cell of a server's exports is neither a plain number nor a gap."""
         where = self._source.among(self._source.exports)
@@ -269,7 +310,7 @@ class Table:
         if not encoder.width:
             return np.empty((count, 0))
         self._check_memory(count, encoder)
-        if count <= (size := max(1, _BATCH_CELLS // encoder.width)):
+        if count <= (size := max(1, _BATCH_CELLS // encoder.row_size)):
             return encoder.encode(self.values(encoder, rows), unseen)
         features = np.empty((count, encoder.width))
         for first in range(0, count, size):
@@ -300,13 +341,18 @@ class Table:
                 f"{file.path} has no column {name!r}, and another file of the table has. Give them "
                 f"the same columns, or leave it out."
             )
-        if index in self._source.nested:
+        if index in self._source.nested - self._lists:
             raise UserError(
                 f"{self.path}, column {name!r}: it holds lists or objects. Give each value a "
                 f"column of its own, or write tags like a|b."
             )
         self._indexes[name] = index
         return index
+
+    def _first_values(self, index: int) -> list[str]:
+        bare = f"trim(c{index}, '[]'' ')"
+        query = f"SELECT left(c{index}, 200) FROM cells WHERE NOT {is_gap(bare)} LIMIT 300"
+        return [text for (text,) in self._source.rows(query)]
 
     def _required(self, index: int) -> str:
         """SQL for whether a row must have the column."""
@@ -330,7 +376,13 @@ class Table:
         return self._number_expressions[index]
 
     def _expression(self, column: Column) -> str:
+        if isinstance(column, ClockColumn) and not self.has(column.name):
+            return "''"
+        if isinstance(column, WideColumn) and column.kind == LIST:
+            self._lists.add(self._source.names.index(self.find(column.name)))
         index = self._index(column.name)
+        if isinstance(column, WideColumn) and column.kind != LIST:
+            return f"left(c{index}, {MAX_CHARACTERS})"
         is_number = isinstance(column, NumberColumn) and not column.unit
         return self._numbers(index) if is_number else f"c{index}"
 

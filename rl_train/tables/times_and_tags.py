@@ -23,22 +23,39 @@ def fit(source: CellSource, index: int) -> Column | None:
     if not has_words(source, index, "true"):
         return None
     query = f"SELECT c{index}, count(*) FROM cells GROUP BY ALL ORDER BY min(rowid)"
+    first = [text for text, _ in source.rows(f"{query} LIMIT {2 * _SAMPLE}")]
+    if len(first) == 2 * _SAMPLE and not _units(first) and not _has_tag_marks(source, index):
+        return None  # Ids or texts, which might not all fit in memory.
     counts = Counter(dict(source.rows(query)))
     return _times(source, index, counts) or _tags(source, index, counts)
+
+
+def _has_tag_marks(source: CellSource, index: int) -> bool:
+    query = f"SELECT 1 FROM cells WHERE contains(c{index}, ?) LIMIT 1"
+    return bool(source.one(query, cells.TAG_MARK))
+
+
+def _units(texts: list[str]) -> list[str]:
+    """Those in which most of the first texts can be read."""
+    texts = [text for text in texts if text.lower() not in cells.GAP_WORDS]
+    units, sample = [times.DURATION, times.DATE], texts[:_SAMPLE]
+    others = [text for text in sample if times.seconds(text, times.DATE) is None]
+    for text in others[:2]:
+        units += [unit for unit in _DATE_PATTERNS if times.seconds(text, unit) is not None]
+    return [
+        unit
+        for unit in dict.fromkeys(units)
+        if 2 * sum(times.seconds(text, unit) is None for text in sample) < len(sample)
+    ]
 
 
 def _times(source: CellSource, index: int, counts: Counter[str]) -> NumberColumn | None:
     texts = [text for text in counts if text.lower() not in cells.GAP_WORDS]
     # A few times of day, like 09:00:00, are better as categories.
     is_long = len(texts) > _FEW_CLOCKS or any(re.search(r"[a-zP]", text) for text in texts)
-    units = [times.DURATION] * is_long + [times.DATE]
-    sample = texts[:_SAMPLE]
-    others = [text for text in sample if times.seconds(text, times.DATE) is None]
-    for text in others[:2]:
-        units += [unit for unit in _DATE_PATTERNS if times.seconds(text, unit) is not None]
     readings, misfits = {}, []
-    for unit in dict.fromkeys(units):
-        if 2 * sum(times.seconds(text, unit) is None for text in sample) < len(sample):
+    for unit in _units(texts):
+        if is_long or unit != times.DURATION:
             found = tuple(times.seconds(text, unit) for text in texts)
             if None in found:
                 misfits.append((found.count(None), texts[found.index(None)]))

@@ -73,7 +73,7 @@ def test_estimated_propensities_label_every_result(run, decisions):
     [
         ("--reward=rewrd", "has no column 'rewrd'. Did you mean 'reward'?"),
         ("--feature=reward", "cannot be both reward and feature"),
-        ("--feature=decision_id", "'decision_id': 60 different values in 60 rows, like an id"),
+        ("--text=arm", "--text names 'arm', which has another role"),
         ("--allowed=plan", "line 2, column 'plan'"),
         ("--agents=DQN", "'DQN' is neither a gin file nor an agent that can work from a log"),
         ("--agents=linucb", "Did you mean 'LinUCB'?"),

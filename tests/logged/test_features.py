@@ -108,7 +108,7 @@ def test_each_tag_is_a_feature_unless_the_column_is_declared():
 
 
 def test_titles_with_a_bar_are_no_tags():
-    with pytest.raises(UserError, match="60 different values in 60 rows"):
+    with pytest.raises(UserError, match=r"it holds free text.*--text=title"):
         log_of({"title": [f"Film {n} | HD" for n in range(60)]}).fit_encoder()
 
 

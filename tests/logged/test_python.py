@@ -88,7 +88,9 @@ def test_bad_arguments_are_refused(log, keywords, words):
         logged.evaluate(log, **COLUMNS | keywords)
 
 
-@pytest.mark.parametrize("cell", [["new"], np.ones(2), {"new": 1}], ids=["list", "array", "dict"])
+@pytest.mark.parametrize(
+    "cell", [["new"], np.ones((2, 2)), {"new": 1}], ids=["list", "array", "dict"]
+)
 def test_a_pandas_column_of_lists_is_refused_as_its_file_is_unless_ignored(decisions, cell):
     log = pd.DataFrame(decisions(30)).assign(tags=[None, *[cell] * 29])
     with pytest.raises(UserError, match="'tags': it holds lists or objects"):
