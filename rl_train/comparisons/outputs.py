@@ -40,13 +40,21 @@ def write_csv(path: Path, rows: list[dict[str, Any]]) -> None:
 
 
 def opening(
-    about: list[str], cautions: list[str], conclusion: str, verdicts: list[str]
+    lead: list[str],
+    details: list[str],
+    about: list[str],
+    cautions: list[str],
+    conclusion: str,
+    verdicts: list[str],
 ) -> list[str]:
+    """`lead` is for a manager, and so are the `details`, which are HTML."""
     return [
-        html.aside(*about),
+        html.notes(lead, "lead"),
         html.notes(cautions, "missing"),
+        *details,
         html.heading(3, conclusion),
         html.notes(verdicts, "verdicts"),
+        html.aside(*about),
     ]
 
 

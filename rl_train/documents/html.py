@@ -27,6 +27,7 @@ th, td { padding: .35rem .6rem; text-align: right; border-bottom: 1px solid #e6e
 td { white-space: nowrap; }
 th { color: #566070; font-size: .82rem; border-bottom: 2px solid #c5ccd6; }
 th:first-child, td:first-child { text-align: left; white-space: normal; }
+.kinds td:last-child, .kinds th:last-child { text-align: left; white-space: normal; }
 .ranked tbody tr:first-child { font-weight: 600; }
 .verdicts, .missing, .lead { list-style: none; margin: 1rem 0; padding: .6rem 1rem;
   background: #eef4f9; border-left: 4px solid #0072b2; }

@@ -15,7 +15,7 @@ from rl_train.documents import html, plots, wording
 from rl_train.documents.tables import TextTable
 from rl_train.documents.wording import printable
 from rl_train.evaluate.changes import NEAR, Change
-from rl_train.evaluate.comparison import Comparison
+from rl_train.evaluate.comparison import UNKNOWN, Comparison
 from rl_train.storage import files
 
 _TITLE = "Returns, with 95% intervals"
@@ -64,7 +64,7 @@ def write(found: Comparison, folder: Path) -> Path:
             path.unlink()
     outputs.write_csv(folder / "evaluation.csv", rows(found))
     about, cautions = (list(map(printable, each)) for each in (found.about, found.cautions))
-    body = outputs.opening(about, cautions, _conclusion(found), _verdicts(found))
+    body = outputs.opening(_lead(found), [], about, cautions, _conclusion(found), _verdicts(found))
     body += outputs.section(2, _TITLE, _table(found))
     if any(each.value.count for each in found.results):
         body.append(html.image(_save_values(found, folder / "values"), _TITLE))
@@ -118,6 +118,17 @@ def _verdicts(found: Comparison) -> list[str]:
         + printable(each.obstacle or digits.difference(found.span(each), count))
         for each in found.candidates
     ]
+
+
+def _lead(found: Comparison) -> list[str]:
+    """The gain of the winner, or else of the best estimate."""
+    judged = [e for e in found.candidates if not e.obstacle and np.isfinite(found.span(e)).all()]
+    if not judged:
+        return []
+    best = max(judged, key=lambda e: (found.verdict(e) == verdicts.BETTER, e.difference.value))
+    rival = next((each.value for each in found.results if each.name == found.rival), UNKNOWN)
+    names, means = (printable(best.name), _rival(found)), (best.value, rival, best.difference)
+    return [_digits(found).gain(names, means, found.span(best))]
 
 
 def _conclusion(found: Comparison) -> str:

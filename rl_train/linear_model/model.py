@@ -14,7 +14,7 @@ import numpy as np
 
 from rl_train.configuration.checks import local_path
 from rl_train.errors import UserError, did_you_mean, warn
-from rl_train.linear_model import catalogue, migrations, shared_fit, solving
+from rl_train.linear_model import catalogue, migrations, shared_fit, single_arm, solving
 from rl_train.linear_model.catalogue import Catalogue
 from rl_train.linear_model.experience import Experience, RewardRange
 from rl_train.linear_model.forest import TREES, Forest
@@ -75,6 +75,8 @@ class Model:
     def policy(self) -> Policy:
         """Among the arms in use."""
         arms = [self.indexes[arm] for arm in self.arms_in_use]
+        if self.agent == single_arm.BEST_ARM:
+            return single_arm.policy(self.experience, self.settings, arms)
         sums = self.experience.balanced()
         return solving.policy(self.agent, self.settings, sums, arms, self.forest)
 
@@ -156,7 +158,7 @@ class Model:
         return name if name in self.indexes else cells.category(values.plain(arm))
 
     def check(self) -> None:
-        if self.agent not in (*AGENTS, TREES):
+        if self.agent not in (*AGENTS, TREES, single_arm.BEST_ARM):
             raise UserError(f"Only LinUCB and LinTS can be served from NumPy, not {self.agent}.")
         shape = (len(self.arms), self.width)
         fit = [sums.fits(*shape) for sums in self.experience.both]

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from rl_train.comparisons.means import Mean
 from rl_train.linear_model.experience import RewardRange
 from rl_train.logged.estimators import Terms
 from rl_train.logged.nuisances import Predictions, reward_model
@@ -79,11 +78,11 @@ class CrossFit:
         )
 
     def in_order(self, start: int) -> Folds:
-        """Folds for `forward_difference`: the rows from `start` on in five, after all before."""
+        """Folds for `forward_gains`: the rows from `start` on in five, after all before."""
         cuts = np.linspace(start, len(self._rows), NUM_FOLDS + 1)[1:-1].astype(int)
         return Folds(self.learnt, np.split(np.arange(len(self._rows)), cuts))
 
-    def forward_difference(self, candidate: Candidate, folds: Folds) -> Mean:
+    def forward_gains(self, candidate: Candidate, folds: Folds) -> np.ndarray:
         """Each fold but the first evaluates the policy fitted on the folds before it.
 
         An arm that is lucky over the whole log is picked for every fold of `terms`, and then looks
@@ -94,10 +93,15 @@ class CrossFit:
         for number, fold in enumerate(folds.indexes[1:], 1):
             policy = self.with_scores(candidate).fit(folds, range(number), self._floor)
             weights, direct, _ = self._terms(policy, fold)
-            terms = Terms(weights, self._rows.rewards[fold], direct, self._residuals[fold])
+            known = direct if candidate.knows_all_chances else None
+            terms = Terms(weights, self._rows.rewards[fold], known, self._residuals[fold])
             gains.append(terms.gains * number / (NUM_FOLDS / 2))
-        clusters = self._rows.clusters_of(np.concatenate(folds.indexes[1:]))
-        return Mean.of(np.concatenate(gains), clusters=clusters)
+        return np.concatenate(gains)
+
+    def final_chances(self, candidate: Candidate, indexes: np.ndarray) -> np.ndarray:
+        """[indexes, arms], of the policy that all rows make. They show it, and cannot judge it."""
+        policy = self.policy(candidate, range(NUM_FOLDS))
+        return np.vstack([policy.chances(self._rows[chunk]) for chunk in self._chunks(indexes)])
 
     def policy(self, candidate: Candidate, folds: Sequence[int]) -> TargetPolicy:
         return self.with_scores(candidate).fit(self.folds, folds, self._floor)

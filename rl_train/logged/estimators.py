@@ -39,20 +39,31 @@ class Terms:
     clusters: np.ndarray | None = None
     shares: np.ndarray | None = None
     """For each arm, the mean of π(a|x) over the rows."""
+    rival: "Terms | None" = None
+    """What it is compared with, if not the logger."""
 
     @property
     def gains(self) -> np.ndarray:
-        """Each row's part in the deciding difference from the logger."""
+        """Each row's part in the deciding difference."""
         if self.direct is not None:
-            return self.direct + self.weights * self.residuals - self.rewards
-        # Self-normalising is the same as having a constant for a reward model.
-        weights = self.weights / (self.weights.mean() or math.nan)
-        return (weights - 1) * (self.rewards - self.rewards.mean())
+            gains = self.direct + self.weights * self.residuals - self.rewards
+        else:  # Self-normalising is the same as having a constant for a reward model.
+            gains = (self.deciding_weights - 1) * (self.rewards - self.rewards.mean())
+        return gains - self.rival.gains if self.rival else gains
+
+    @property
+    def deciding_weights(self) -> np.ndarray:
+        return self.weights / ((self.weights.mean() or math.nan) if self.direct is None else 1)
+
+    @property
+    def weight_gaps(self) -> np.ndarray:
+        """How much each reward counts in a difference."""
+        return self.weights - (self.rival.weights if self.rival else 1)
 
     def difference(self, start: int = 0) -> Mean:
         """The deciding one, in the rows from `start` on."""
         clusters = None if self.clusters is None else self.clusters[start:]
-        allowance = tails.allowance(self.rewards[start:], self.weights[start:] - 1)
+        allowance = tails.allowance(self.rewards[start:], self.weight_gaps[start:])
         return Mean.of(self.gains[start:], clusters=clusters, allowance=allowance)
 
 
@@ -60,7 +71,7 @@ class Terms:
 class PolicyEstimate:
     value: Mean
     difference: Mean
-    """From the logging policy, paired by row."""
+    """From the logging policy or a baseline, paired by row."""
 
     def without_intervals(self) -> "PolicyEstimate":
         """For where they are known not to cover. Their ends are then NaN."""
@@ -106,27 +117,37 @@ class Overlap:
 
 def estimate(terms: Terms) -> dict[str, PolicyEstimate]:
     """The last is the one to decide by."""
+    rewards, rival, found = terms.rewards, terms.rival, {}
+    own, others = _contributions(terms), _contributions(rival) if rival else {}
+    both = terms.instability + (rival.instability if rival else 0)
+    extras = terms.instability, both if terms.weight_gaps.any() else 0.0
+    allowances = [tails.allowance(rewards, each) for each in (terms.weights, terms.weight_gaps)]
+    for name, values in own.items():
+        gains = values - others.get(name, others.get("snips", rewards))
+        if rival and name == [*own][-1]:  # Each is then taken at its best.
+            gains = values - [*others.values()][-1]
+        # Or a policy that is the logger's own could be called better by its rounding errors.
+        gains[np.abs(gains) < _ROUNDING * np.abs(rewards).max()] = 0
+        parts = zip((values, gains), extras, allowances, strict=True)
+        means = (Mean.of(x, _LINEAR_SHARE * extra, terms.clusters, a) for x, extra, a in parts)
+        found[name] = PolicyEstimate(*means)
+    if "dm" in found:  # The reward model's own error is not known.
+        found["dm"] = found["dm"].without_intervals()
+    return found
+
+
+def _contributions(terms: Terms) -> dict[str, np.ndarray]:
+    """Each row's to each estimator's value."""
     weights, rewards = terms.weights, terms.rewards
     mean_weight = float(weights.mean()) or math.nan
     normalised = np.mean(weights * rewards) / mean_weight
-    shared = _LINEAR_SHARE * terms.instability
-    contributions = {
-        "ips": (weights * rewards, shared),
+    found = {
+        "ips": weights * rewards,
         # A ratio, linearised by the delta method.
-        "snips": (normalised + weights * (rewards - normalised) / mean_weight, shared),
+        "snips": normalised + weights * (rewards - normalised) / mean_weight,
     }
     if terms.direct is not None:
-        contributions["dm"] = (terms.direct, 0.0)
-        contributions["dr"] = (terms.direct + weights * terms.residuals, shared)
-    found, allowances = {}, [tails.allowance(rewards, each) for each in (weights, weights - 1)]
-    for name, (values, extra) in contributions.items():
-        gains = values - rewards
-        # Or a policy that is the logger's own could be called better by its rounding errors.
-        gains[np.abs(gains) < _ROUNDING * np.abs(rewards).max()] = 0
-        pairs = zip((values, gains), allowances, strict=True)
-        found[name] = PolicyEstimate(*(Mean.of(x, extra, terms.clusters, a) for x, a in pairs))
-    if "dm" in found:  # The reward model's own error is not known.
-        found["dm"] = found["dm"].without_intervals()
+        found |= {"dm": terms.direct, "dr": terms.direct + weights * terms.residuals}
     return found
 
 
@@ -136,10 +157,8 @@ def pooled_difference(terms: Terms) -> Mean:
     When the few heavy rows happen to hold no rare reward, the estimate is off and its own standard
     error is small, both at once. This one does not depend on that luck, as in a score test.
     """
-    weights, residuals = terms.weights, terms.residuals
-    if terms.direct is None:
-        weights = weights / (weights.mean() or math.nan)
-        residuals = terms.rewards - terms.rewards.mean()
+    gaps = terms.deciding_weights - (terms.rival.deciding_weights if terms.rival else 1)
+    residuals = terms.rewards - terms.rewards.mean() if terms.direct is None else terms.residuals
     plain = Mean.of(terms.gains, clusters=terms.clusters)
-    variance = np.mean((weights - 1) ** 2) * np.mean(residuals**2) * max(plain.design_effect, 1)
-    return replace(plain, error=math.sqrt(variance / len(weights)))
+    variance = np.mean(gaps**2) * np.mean(residuals**2) * max(plain.design_effect, 1)
+    return replace(plain, error=math.sqrt(variance / len(gaps)))

@@ -20,6 +20,8 @@ _MAX_CHANGES = 3
 def save_values(findings: LogFindings, stem: Path) -> Path:
     """Each estimator's interval for each candidate, beside the logging policy's."""
     results, rival = findings.evaluation.results, ("Logging policy", findings.evaluation.logger)
+    if baseline := findings.evaluation.baseline:
+        rival = outputs.label(f"Baseline: {name_of(baseline)}", length=30), baseline.estimate.value
     labels = [outputs.label(name_of(each), each.verdict.outcome) for each in results]
     series = {
         label: [each.estimates[key].value if key in each.estimates else None for each in results]

@@ -47,9 +47,50 @@ class LogFindings:
         self.label = " (estimated propensities)" if evaluation.estimated else ""
         self._digits = verdicts.Digits(evaluation.logger)
         self._shown, self._number = self._digits.mean, self._digits.number
+        self.rival = "the logging policy"
+        if baseline := evaluation.baseline:
+            self.rival = f"the baseline ({name_of(baseline)})"
+
+    def lead(self) -> list[str]:
+        """What a manager needs."""
+        if not (best := self.evaluation.featured) or not best.verdict.span:
+            return [
+                f"This log cannot tell whether any candidate would earn more than {self.rival}."
+            ]
+        own, rival = best.estimate.value, self.evaluation.rival
+        means = own, rival, best.estimate.difference
+        return [
+            self._digits.gain((name_of(best) + self.label, self.rival), means, best.verdict.span),
+            f"That is {self._number(own.value)} a decision, against {self._number(rival.value)}."
+            f"{self._beside_best_arm()}",
+        ]
+
+    def kinds(self) -> tuple[str, TextTable, str] | None:
+        """A title, the featured candidate's kinds of visitor, and how much those explain."""
+        if not (kinds := self.evaluation.kinds) or not (best := self.evaluation.featured):
+            return None
+        rows = []
+        for kind in sorted(kinds, key=lambda kind: -kind.share):
+            first, *others = np.argsort(-kind.chances, kind="stable")[:3]
+            shown = [first, *(arm for arm in others if kind.chances[arm] >= 0.1)]
+            arms = ", ".join(f"{self._arm(arm)} ({kind.chances[arm]:.0%})" for arm in shown)
+            who = printable(", and ".join(kind.conditions) or "Everyone")
+            rows.append([who, f"{kind.share:.0%}", arms])
+        explained = sum(kind.share * kind.chances.max() for kind in kinds)
+        what = "Shown first" if self.evaluation.ranked else "Would get"
+        return (
+            f"Who would get which arm from {name_of(best)}",
+            TextTable([f"Kind of visitor{self.label}", "Share of visitors", what], rows),
+            f"This is a sketch: each kind's first arm makes up {explained:.0%} of its decisions.",
+        )
 
     def logger(self) -> str:
         earned = f"The logging policy earned {self._shown(self.evaluation.logger)} a decision."
+        if baseline := self.evaluation.baseline:
+            value = f"would have earned {self._shown(baseline.estimate.value)}"
+            if not baseline.verdict.span:
+                value = f"cannot be judged. {printable(baseline.verdict.reason)}".removesuffix(".")
+            earned += f"\nDifferences are from {self.rival}, which {value}."
         if not (newest := self.evaluation.newest):
             return earned
         return (
@@ -64,7 +105,7 @@ class LogFindings:
 
     def remarks(self) -> list[str]:
         """What a reader must know of particular candidates."""
-        results, found = self.evaluation.results, []
+        results, found = [*self.evaluation.results, *filter(None, [self.evaluation.baseline])], []
         for result in results:
             if isinstance(result.candidate, BestArm):
                 shares = result.by_arm.shares
@@ -161,9 +202,25 @@ class LogFindings:
     def conclusion(self) -> str:
         outcomes = {result.verdict.outcome for result in self.evaluation.results}
         better = list(map(name_of, self.evaluation.better))
-        words = verdicts.conclusion(outcomes, better, "the logging policy")
+        words = verdicts.conclusion(outcomes, better, self.rival) + self._beside_best_arm()
         newest = self.evaluation.newest
         return f"Verdict{self.label}{f' on the newest {newest:,} rows' if newest else ''}: {words}"
+
+    def _beside_best_arm(self) -> str:
+        """A logger is often a random test, which one arm for everyone may beat as well."""
+        winner, best = self.evaluation.winner, self.evaluation.best_arm
+        if not (winner and best):
+            return ""
+        arm = int(best.by_arm.shares.argmax())
+        what = "the best single arm" + f" ({self._arm(arm)})" * bool(best.by_arm.shares[arm] > 0.7)
+        what = "the best fixed ranking" if self.evaluation.ranked else what
+        if isinstance(winner.candidate, BestArm):
+            return f" It gives everyone {what}."
+        if not (verdict := winner.over_best_arm) or not verdict.span:
+            return f" The log cannot tell whether it beats {what}."
+        words = {verdicts.BETTER: "also beats", verdicts.WORSE: "does not beat"}
+        how = words.get(verdict.outcome, "is not shown to beat")
+        return f" It {how} {what}: the difference is {self._digits.span(verdict.span, '+')}."
 
     def _verdict(self, result: Result) -> str:
         start = f"{name_of(result)}{self.label}: {result.verdict.outcome}"

@@ -99,6 +99,10 @@ class EvaluateOptions(Columns):
     policy_probability: Repeated = repeated(
         "the chance that a policy of yours would play the logged arm"
     )
+    baseline: str | None = flag(
+        "what to beat in place of the logger: a column of arms, one arm, or an agent like Uniform",
+        "POLICY",
+    )
     cluster: str | None = flag(
         "what joins rows that are not independent (default: a column that is plainly a user's id)"
     )
@@ -131,7 +135,8 @@ class FitOptions(Columns):
     """fit a model that rl_train.serving can serve"""
 
     agent: str | None = flag(
-        "LinUCB, LinTS, Trees or a gin file (default: LinUCB or Trees, by held-out rows)", "A"
+        "LinUCB, LinTS, Trees, BestArm or a gin file (default: LinUCB or Trees, by held-out rows)",
+        "A",
     )
     gin_bindings: Repeated = _bindings()
     model: Path = flag("the new model's folder", "P", MISSING)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -17,12 +18,16 @@ from rl_train.storage import files
 _FROZEN = "As frozen policies: doubly robust, with 95% intervals"
 _LEARNERS = "As learners: the log replayed in order"
 _METHODS = {
+    "Gain": "The difference as a share of what it is from. Its range is at 95%, and allows for the "
+    "number of candidates.",
+    "Kinds of visitor": "The leaves of a shallow tree that imitates the policy, by the columns of "
+    "numbers and categories. They describe the policy, and are no proof that each kind gains.",
     "Value": "The mean reward that the candidate would have earned on these rows. Each fifth of "
     "the rows evaluates a policy and a reward model fitted on the other four fifths.",
-    "Difference": "The value less the logging policy's, paired by row. A verdict rests on the "
-    "doubly robust difference, widened for the number of candidates. Its range also takes in a "
-    "stricter check, in which each fifth evaluates a policy fitted only on the fifths before it. "
-    "An interval that is known not to cover is left out.",
+    "Difference": "The value less the logging policy's, or the baseline's, paired by row. A "
+    "verdict rests on the doubly robust difference, widened for the number of candidates. Its "
+    "range also takes in a stricter check, in which each fifth evaluates a policy fitted only on "
+    "the fifths before it. An interval that is known not to cover is left out.",
     "Effective rows": "The effective sample size: how many equally weighted rows the weighted "
     "ones are worth.",
     "Mean weight, largest row": "The overlap. The mean weight is near 1 when the logger sometimes "
@@ -48,10 +53,12 @@ def as_text(findings: LogFindings, about: list[str]) -> str:
         "Value by each estimator": findings.estimates(),
         _LEARNERS: findings.replays(),
     }
+    if kinds := findings.kinds():
+        shown[kinds[0]] = kinds[1]
     for title, table in shown.items():
         if table.rows:
             blocks.append("\n  ".join([title, *table.lines()]))
-    return "\n\n".join([*blocks, "\n".join(findings.verdicts())])
+    return "\n\n".join([*blocks, "\n".join(findings.verdicts()), findings.lead()[0]])
 
 
 def write(findings: LogFindings, title: str, about: list[str], folder: Path) -> Path:
@@ -63,7 +70,9 @@ def write(findings: LogFindings, title: str, about: list[str], folder: Path) -> 
         (folder / name).unlink(missing_ok=True)
     body = [
         *opening(
-            [*about, *findings.remarks(), findings.logger()],
+            findings.lead(),
+            _kinds(findings),
+            [*about, *findings.remarks(), *findings.logger().splitlines()],
             [*findings.leaks(), *findings.assumptions()],
             findings.conclusion(),
             findings.verdicts(),
@@ -71,7 +80,7 @@ def write(findings: LogFindings, title: str, about: list[str], folder: Path) -> 
         *section(2, _FROZEN, findings.summary()),
         html.image(values, "Each candidate's value by each estimator"),
         *section(3, "Value by each estimator", findings.estimates()),
-        *section(3, "Difference from the logging policy", findings.estimates(True)),
+        *section(3, f"Difference from {findings.rival}", findings.estimates(True)),
         html.heading(2, "What a candidate would change"),
         html.image(
             figures.save_changes(findings, folder / "changes"), "Each arm's share and reward"
@@ -89,6 +98,12 @@ def write(findings: LogFindings, title: str, about: list[str], folder: Path) -> 
             body.append(html.image(curves, "Each learner's mean reward against the rows kept"))
     files.write_text(path := folder / "report.html", html.page(printable(title), body, _METHODS))
     return path
+
+
+def _kinds(findings: LogFindings) -> list[str]:
+    if not (kinds := findings.kinds()):
+        return []
+    return [html.heading(3, kinds[0]), html.table(kinds[1], "kinds"), html.aside(kinds[2])]
 
 
 def estimate_rows(evaluation: LogEvaluation) -> list[dict[str, Any]]:
@@ -112,6 +127,12 @@ def estimate_rows(evaluation: LogEvaluation) -> list[dict[str, Any]]:
         for result in evaluation.results
         for name, estimate in result.estimates.items()
     ]
+    if baseline := evaluation.baseline:  # It has no difference from itself, and no verdict.
+        own = estimate_rows(replace(evaluation, results=[baseline], baseline=None))
+        blank = dict.fromkeys(
+            ("difference", "difference_low", "difference_high", "verdict", "more_rows")
+        )
+        rows += [row | blank for row in own]
     return list(map(known, rows))
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 from rl_train.configuration.checks import local_path
@@ -11,11 +12,12 @@ from rl_train.documents.wording import counted, printable
 from rl_train.errors import UserError, warn
 from rl_train.linear_model.forest import TREES
 from rl_train.linear_model.ridge import SeparateRewards, Sums
+from rl_train.linear_model.single_arm import BEST_ARM
 from rl_train.logged import candidates, learning
 from rl_train.logged.features import describe_features, roll_call
 from rl_train.logged.linear import LinearCandidate
 from rl_train.logged.options import EvaluateOptions, FitOptions, MonitorOptions, UpdateOptions
-from rl_train.logged.policies import Candidate
+from rl_train.logged.policies import BestArm, Candidate
 from rl_train.logged.trees import TreeCandidate
 from rl_train.storage.locks import locked
 from rl_train.tables import frames
@@ -26,12 +28,13 @@ from rl_train.tables.source import listed
 def evaluate(given: Paths, options: EvaluateOptions) -> list[dict[str, Any]]:
     # `fit` and `update` need not wait for scikit-learn and Matplotlib.
     from rl_train.comparisons.outputs import check_folder
-    from rl_train.logged import evaluation, findings, next_step, outputs, reading
+    from rl_train.logged import baselines, evaluation, findings, next_step, outputs, reading
 
     sources, folder = _sources(given), options.root_dir
     if folder:
         inputs = [*sources, *(() if options.arms is None else _sources(options.arms))]
         check_folder(folder, [each for each in inputs if isinstance(each, Path)])
+    options = baselines.with_its_column(sources, options)
     agents = _agents(options)
     linear = [each for each in agents if isinstance(each, LinearCandidate)]
     has_half_life = any(each.settings.half_life for each in linear)
@@ -52,7 +55,9 @@ def evaluate(given: Paths, options: EvaluateOptions) -> list[dict[str, Any]]:
         how = options.floor, options.replay_steps, options.seed, read.encoder, read.features_named
         may_add = options.agents is None and not has_half_life
         every = [*agents, *read.own_policies]
-        results = evaluation.evaluate(read.rows, every, *how, read.is_timed, may_add)
+        baseline = baselines.find(options, every, read.arms)
+        every = [each for each in every if each is not baseline]
+        results = evaluation.evaluate(read.rows, every, *how, read.is_timed, may_add, baseline)
         found = findings.LogFindings(results, read.arms)
     print(outputs.as_text(found, about), end="\n\n")
     serving = next_step.advice(results, sources, read.columns_for_fit, folder)
@@ -77,8 +82,12 @@ def fit(given: Paths, options: FitOptions) -> dict[str, int]:
     agent = next(bound, None) if options.agent is None else options.agent
     name = "LinUCB" if agent is None else agent
     (candidate,) = candidates.candidates([name], options.gin_bindings, shared=shared)
+    if isinstance(candidate, BestArm):
+        candidate = LinearCandidate(BEST_ARM, BEST_ARM)
     if not isinstance(candidate, LinearCandidate):
-        raise UserError(f"{candidate.name} is only a baseline. Fit LinUCB, LinTS or Trees.")
+        raise UserError(
+            f"{candidate.name} is only a baseline. Fit LinUCB, LinTS, Trees or BestArm."
+        )
     with threadpool_limits(1):
         learnt = learning.fit(_sources(given), options, candidate, options.model, agent is None)
     print(
@@ -86,7 +95,11 @@ def fit(given: Paths, options: FitOptions) -> dict[str, int]:
         *_tree_notes(learnt),
         sep="\n",
     )
-    if model.settings.is_auto and isinstance(model.sums, Sums):
+    if model.agent == BEST_ARM:
+        allowed = np.ones(len(model.arms), bool)
+        leader = model.policy().probabilities(np.zeros(model.width), allowed, 0).argmax()
+        print(f"For now the best arm is {printable(model.arms[leader][:60])}.")
+    elif model.settings.is_auto and isinstance(model.sums, Sums):
         tuned = SeparateRewards(model.agent, model.settings, model.experience.balanced())
         print(f"For now alpha is {tuned.alpha:.3g} and prior_weight is {tuned.prior_weight:g}.")
     print(f"{describe_features(model.encoder)}.")

@@ -61,6 +61,7 @@ def decide(
     num_candidates: int,
     estimated: bool,
     blind_spot: BlindSpot | None = None,
+    rivals_spot: BlindSpot | None = None,
 ) -> Verdict:
     """All of `differences` must agree, and the first is the estimate. `events` is a rate."""
     if obstacles := list(_obstacles(overlap, events, estimated, blind_spot)):
@@ -75,7 +76,11 @@ def decide(
         advice = f"About {_more(more, overlap)} would be enough to judge it."
         return Verdict(CANNOT_TELL, reason, None, more, advice)
     lows, highs = zip(*(each.interval(num_candidates) for each in differences), strict=True)
-    unknown = [blind_spot.share * gain for gain in blind_spot.gains] if blind_spot else [0.0, 0.0]
+    own, others = (
+        each.share * np.array(each.gains) if each else np.zeros(2)
+        for each in (blind_spot, rivals_spot)
+    )
+    unknown = (own - others[::-1]).tolist()
     low, high = min(lows) + unknown[0], max(highs) + unknown[1]
     if (outcome := outcome_of(low, high)) != NO_DIFFERENCE:
         return Verdict(outcome, span=(low, high))
@@ -93,7 +98,7 @@ def _rows_to_show(
     """How many more rows would show the estimated difference, if it is the true one."""
     estimate = differences[0].value
     if not (estimate or differences[0].error):
-        return NEVER, "It earns just what the logger does, so no number of rows would show one."
+        return NEVER, "The two earn just the same, so no number of rows would show one."
     gap = estimate + unknown[0] if estimate > 0 else -estimate - unknown[1]
     if gap <= 0 and any(unknown):
         advice = "The rows where the log lacks its arm could outweigh the rest"

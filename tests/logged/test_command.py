@@ -65,7 +65,7 @@ def test_estimated_propensities_label_every_result(run, decisions):
     assert said.splitlines()[-1].startswith("Verdict (estimated propensities): LinUCB is better")
     assert {row["propensities"] for row in results() + results("out/replay.csv")} == {"estimated"}
     page = Path("out/report.html").read_text()
-    assert page.count("<table") == page.count(" (estimated propensities)</th>") == 5
+    assert page.count("<table") == page.count(" (estimated propensities)</th>") == 6
 
 
 @pytest.mark.parametrize(
