@@ -2,8 +2,8 @@
 
 MODEL=model STATE=service uvicorn service:app --app-dir=examples --workers=4
 
-MODEL is a folder from `python -m rl_train.logged fit`. STATE is a folder on a local disk, which
-the workers share. WINDOW is how many seconds a decision waits for its reward.
+MODEL is a folder from `python -m rl_train.logged fit` or `init`. STATE is a folder on a local disk,
+which the workers share. WINDOW is how many seconds a decision waits for its reward.
 """
 
 import contextlib
@@ -69,6 +69,7 @@ app = FastAPI(lifespan=lifespan)
 class Context(BaseModel, extra="forbid"):
     features: dict[str, str | int | float | bool | None]
     allowed: list[str] | None = None
+    keep: dict[str, str | int | float | bool | None] | None = None
 
 
 class Page(Context):
@@ -84,14 +85,15 @@ class Reward(BaseModel, extra="forbid"):
 # These are plain functions, which FastAPI runs in threads, because the log waits for the disk.
 @app.post("/decide")
 def decide(context: Context) -> dict[str, Any]:
-    choice = shared.current().decide(context.features, context.allowed)
+    choice = shared.current().decide(context.features, context.allowed, keep=context.keep)
     return asdict(choice) | {"worker": os.getpid()}
 
 
 @app.post("/rank")
 def rank(page: Page) -> list[dict[str, Any]]:
     """Each of the k choices has its own id, for its own reward."""
-    return list(map(asdict, shared.current().rank(page.features, page.k, page.allowed)))
+    choices = shared.current().rank(page.features, page.k, page.allowed, keep=page.keep)
+    return list(map(asdict, choices))
 
 
 @app.post("/reward")

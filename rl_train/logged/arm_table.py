@@ -65,6 +65,10 @@ class ArmTable:
         return cls(table, _key(table, [name]), log.spells_arms_exactly)
 
     @classmethod
+    def by_key(cls, table: Table, name: str) -> "ArmTable":
+        return cls(table, _key(table, [name]), is_exact=False)
+
+    @classmethod
     def for_model(cls, table: Table, model: Model, action: str) -> "ArmTable":
         """The model warns of a new name that looks like an old one."""
         return cls(table, _key(table, [model.require_catalogue().key, action]), is_exact=True)

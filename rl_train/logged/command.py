@@ -3,6 +3,7 @@
 examples, where LOG is --log=log.csv --action=offer --reward=clicked --propensity=p:
   python -m rl_train.logged evaluate LOG --policy=my_offer --root_dir=verdict
   python -m rl_train.logged fit LOG --model=model
+  python -m rl_train.logged init --arm=email --arm=call --like=visitors.csv --model=model
   python -m rl_train.logged update --log=new.jsonl --action=arm --reward=reward --model=model
   python -m rl_train.logged monitor --log=decisions.sqlite --root_dir=health
 """
@@ -15,6 +16,8 @@ from typing import Any
 from rl_train import cli
 from rl_train.logged.options import COMMANDS, Columns
 
+_OTHER_LOGS = {"init": "a sample of visitors: ", "monitor": "a decision log, a folder of them, or "}
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = cli.new_parser("logged", __doc__)
@@ -25,13 +28,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         own = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
         group = own.add_argument_group("the log and its columns")
         group.add_argument(
-            "--log",
+            "--like" if name == "init" else "--log",
+            dest="log",
             required=name != "update",
             action="extend",
             nargs="+",
             metavar="L",
-            help="a decision log, a folder of them, or "
-            * (name == "monitor")
+            help=_OTHER_LOGS.get(name, "")
             + "a CSV, TSV, Parquet or JSON Lines file, compressed or not, or a folder of them; "
             "may be repeated",
         )

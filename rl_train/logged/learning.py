@@ -60,10 +60,9 @@ def fit(
     given = arm_table.opened(columns)
     log = Log(path, columns, arm_table=given)
     if table := given and ArmTable.for_log(given, log):
-        model, if_unknown = _shared_model(log, columns, table, candidate), table.lacks_it
+        model, if_unknown = shared_model(log, columns, table, candidate, may_bend), table.lacks_it
     else:
-        model, if_unknown = _separate_model(log, candidate), ""
-    model.forest = Forest() if may_bend or candidate.agent == TREES else None
+        model, if_unknown = separate_model(log, log.find_arms(), candidate, may_bend), ""
     sample = log.read(log.batches(model.encoder)[0], model.encoder, model.indexes, if_unknown)
     sample.terms = scores.read_terms(log, model.encoder, len(sample))
     leaks.warn(leaks.find(sample, model.encoder))
@@ -73,8 +72,8 @@ def fit(
         return _learn(model, folder, log, if_unknown)
 
 
-def _separate_model(log: Log, candidate: LinearCandidate) -> Model:
-    arms = log.find_arms()
+def separate_model(log: Log, arms: list[str], candidate: LinearCandidate, may_bend: bool) -> Model:
+    """It has learnt nothing yet, and nor has a `shared_model`."""
     if len(arms) > models.MAX_ARMS:
         raise UserError(
             f"{log.path} has {len(arms):,} arms, and the limit is {models.MAX_ARMS:,} "
@@ -83,24 +82,34 @@ def _separate_model(log: Log, candidate: LinearCandidate) -> Model:
     _require_memory(len(arms), len(log.default_features()), _SEPARATE_COPIES)  # At the least.
     width = candidate.width((encoder := log.fit_encoder()).width)
     _require_memory(len(arms), width, _SEPARATE_COPIES)
-    origin = candidate.settings.origin(_first_rewards(log))
-    experience = Experience(Sums.zeros(len(arms), width), origin=origin)
-    return Model(candidate.agent, candidate.settings, arms, encoder, experience)
+    experience = Experience(Sums.zeros(len(arms), width))
+    forest = _no_trees(candidate, may_bend)
+    return Model(candidate.agent, candidate.settings, arms, encoder, experience, forest=forest)
 
 
-def _shared_model(log: Log, columns: Columns, table: ArmTable, candidate: LinearCandidate) -> Model:
+def shared_model(
+    log: Log, columns: Columns, table: ArmTable, candidate: LinearCandidate, may_bend: bool
+) -> Model:
     encoder, catalogue = table.encoders(log, columns)
     context, arm, count = encoder.width + 1, catalogue.encoder.width + 1, len(table.names)
     size = _SHARED_COPIES * (context * arm) ** 2 + 3 * count * (context + arm)
     memory.require(8 * size, f"A shared model of {context * arm:,} inputs for {count:,} arms")
-    origin = float(np.median(_first_rewards(log)))
-    sums = SharedSums.zeros(table.table.encode(catalogue.encoder), context, origin)
-    agent, settings = candidate.agent, candidate.settings
-    return Model(agent, settings, table.names, encoder, Experience(sums), catalogue=catalogue)
+    sums = SharedSums.zeros(table.table.encode(catalogue.encoder), context)
+    given = candidate.agent, candidate.settings, table.names, encoder, Experience(sums)
+    return Model(*given, catalogue=catalogue, forest=_no_trees(candidate, may_bend))
 
 
-def _first_rewards(log: Log) -> np.ndarray:
-    return log.table.numbers(log.roles["reward"], slice(0, 1_000))
+def _no_trees(candidate: LinearCandidate, may_bend: bool) -> Forest | None:
+    return Forest() if may_bend or candidate.agent == TREES else None
+
+
+def _set_origin(model: Model, log: Log) -> None:
+    """By the first rewards that the model meets."""
+    rewards = log.table.numbers(log.roles["reward"], slice(0, 1_000))
+    if isinstance(model.sums, SharedSums):
+        model.sums.origin = np.array(np.median(rewards))
+    else:
+        model.experience.origin = model.settings.origin(rewards)
 
 
 def update(
@@ -151,7 +160,9 @@ def _learn(
     before, trial = int(model.sums.counts.sum()), None
     with deduplication.opened(folder, model) as seen:
         is_new = seen.claim_log(log)
-        if is_new.any() and model.sums.counts.any():
+        if not before:
+            _set_origin(model, log)
+        if is_new.any() and (folder / models.FILE_NAME).exists():  # Else it is this log's encoder.
             _grow(model, log)
         scores.learn(model, log, is_new, limits := _reward_limits(model, log, is_new), if_unknown)
         batches = _reader(model, log, if_unknown, limits)

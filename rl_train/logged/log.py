@@ -167,7 +167,7 @@ class Log:
             self._refuse_second_role(name, "feature")
         names = [n for n in named or self.default_features() if n not in self._ignored]
         for name in map(self.table.find, self.columns.categorical):
-            if name not in (*names, self.roles["action"]):
+            if name not in (*names, self.roles.get("action")):
                 raise UserError(f"--categorical names {name!r}, which is not a feature.")
         for name in text:
             if name not in names or name in map(self.table.find, self.columns.categorical):
@@ -180,8 +180,8 @@ class Log:
         given = self.columns.categorical, self.is_served, text
         encoder = features.fit_encoder(self.table, names, *given)
         times = sorted(self._times() - self._ignored, key=lambda n: (n != self.time_column, n))
-        roles = self.roles["action"], self.roles["reward"]
-        clock = None if named else rhythms.find(self.table, times, *roles)
+        roles = [self.roles[role] for role in ("action", "reward") if role in self.roles]
+        clock = None if named or len(roles) < 2 else rhythms.find(self.table, times, *roles)
         return Encoder([*encoder.columns, clock]) if clock else encoder
 
     def grow(self, encoder: Encoder, room: int) -> tuple[Encoder, np.ndarray]:

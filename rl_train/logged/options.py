@@ -143,6 +143,20 @@ class FitOptions(Columns):
 
 
 @dataclass(frozen=True, kw_only=True)
+class InitOptions(FitOptions):
+    """make a model with no log, which plays uniformly until its first update"""
+
+    lacks = ("propensity", "decision_id", "allowed", "position")
+
+    action: str = flag(
+        "the arms' column in --arms (default: `arm`, or its first), and in an old log",
+        default="",
+    )
+    reward: str = flag("the rewards' column, if the sample has one", default="")
+    arm: Repeated = repeated("an arm", "ARM")
+
+
+@dataclass(frozen=True, kw_only=True)
 class UpdateOptions(Columns):
     """add a log's new rows to a model, or change its arms"""
 
@@ -169,6 +183,7 @@ class MonitorOptions(Columns):
 COMMANDS: dict[str, type[Columns]] = {
     "evaluate": EvaluateOptions,
     "fit": FitOptions,
+    "init": InitOptions,
     "update": UpdateOptions,
     "monitor": MonitorOptions,
 }

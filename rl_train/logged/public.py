@@ -20,7 +20,7 @@ def _taking(keywords: type[options.Columns]) -> Callable[[_Function], _Function]
         signature = inspect.signature(function)
         named = [inspect.signature(keywords).parameters[each.name] for each in keywords.flags()]
         listed = [each.replace(kind=each.KEYWORD_ONLY, annotation=each.empty) for each in named]
-        whole = signature.replace(parameters=[signature.parameters["log"], *listed])
+        whole = signature.replace(parameters=[next(iter(signature.parameters.values())), *listed])
         vars(function)["__signature__"] = whole
         return function
 
@@ -45,6 +45,14 @@ def fit(log: Any, **keywords: Any) -> dict[str, int]:
     from rl_train.logged import subcommands
 
     return subcommands.fit(log, options.FitOptions.of(keywords))
+
+
+@_taking(options.InitOptions)
+def init(like: Any, **keywords: Any) -> None:
+    """Makes a model with no log. `like` is a sample of visitors, a path or a data frame."""
+    from rl_train.logged import subcommands
+
+    subcommands.init(like, options.InitOptions.of(keywords))
 
 
 @_taking(options.UpdateOptions)

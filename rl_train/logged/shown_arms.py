@@ -18,6 +18,8 @@ def columns(log: Log, names: Iterable[str]) -> list[str]:
     A visitor may have an `age` as well as a film. But only the film's is much the same the next
     time that it is shown, and not the same for the next film that is shown.
     """
+    if "action" not in log.roles:  # A sample of visitors.
+        return []
     table, found = log.table, []
     taken = {*log.roles.values(), *map(table.find, log.columns.ignore)}
     for name in (name for name in names if table.has(name) and table.find(name) not in taken):

@@ -11,12 +11,19 @@ from rl_train.configuration.checks import local_path
 from rl_train.documents.wording import counted, printable
 from rl_train.errors import UserError, warn
 from rl_train.linear_model.forest import TREES
+from rl_train.linear_model.model import Model
 from rl_train.linear_model.ridge import SeparateRewards, Sums
 from rl_train.linear_model.single_arm import BEST_ARM
-from rl_train.logged import candidates, learning
+from rl_train.logged import candidates, learning, starting
 from rl_train.logged.features import describe_features, roll_call
 from rl_train.logged.linear import LinearCandidate
-from rl_train.logged.options import EvaluateOptions, FitOptions, MonitorOptions, UpdateOptions
+from rl_train.logged.options import (
+    EvaluateOptions,
+    FitOptions,
+    InitOptions,
+    MonitorOptions,
+    UpdateOptions,
+)
 from rl_train.logged.policies import BestArm, Candidate
 from rl_train.logged.trees import TreeCandidate
 from rl_train.storage.locks import locked
@@ -70,7 +77,8 @@ def evaluate(given: Paths, options: EvaluateOptions) -> list[dict[str, Any]]:
     return outputs.estimate_rows(results)
 
 
-def fit(given: Paths, options: FitOptions) -> dict[str, int]:
+def _to_fit(options: FitOptions) -> tuple[LinearCandidate, bool]:
+    """The agent, and whether the rows may choose trees in its place."""
     shared = options.arms is not None
     # A setting of one agent chooses that agent.
     bound = (
@@ -88,8 +96,13 @@ def fit(given: Paths, options: FitOptions) -> dict[str, int]:
         raise UserError(
             f"{candidate.name} is only a baseline. Fit LinUCB, LinTS, Trees or BestArm."
         )
+    return candidate, agent is None
+
+
+def fit(given: Paths, options: FitOptions) -> dict[str, int]:
+    candidate, may_bend = _to_fit(options)
     with threadpool_limits(1):
-        learnt = learning.fit(_sources(given), options, candidate, options.model, agent is None)
+        learnt = learning.fit(_sources(given), options, candidate, options.model, may_bend)
     print(
         f"Fitted {(model := learnt.model).agent} on {_counted(learnt)}.",
         *_tree_notes(learnt),
@@ -102,11 +115,22 @@ def fit(given: Paths, options: FitOptions) -> dict[str, int]:
     elif model.settings.is_auto and isinstance(model.sums, Sums):
         tuned = SeparateRewards(model.agent, model.settings, model.experience.balanced())
         print(f"For now alpha is {tuned.alpha:.3g} and prior_weight is {tuned.prior_weight:g}.")
+    _describe(model, options.model)
+    return {"added": learnt.added, "skipped": learnt.skipped}
+
+
+def init(like: Paths, options: InitOptions) -> None:
+    with threadpool_limits(1):
+        model = starting.start(_sources(like), options, *_to_fit(options))
+    print("The model plays uniformly until `update` gives it rows of its own log.")
+    _describe(model, options.model)
+
+
+def _describe(model: Model, folder: Path) -> None:
     print(f"{describe_features(model.encoder)}.")
     if model.catalogue:
         print(f"The arms have {describe_features(model.catalogue.encoder)}.")
-    print(f"{roll_call('arm', model.arms)}.\nModel: {options.model}")
-    return {"added": learnt.added, "skipped": learnt.skipped}
+    print(f"{roll_call('arm', model.arms_in_use)}.\nModel: {folder}")
 
 
 def update(given: Paths | None, options: UpdateOptions) -> dict[str, int]:

@@ -70,8 +70,9 @@ class _SeededRandom(forks.Lock):
 class _Loaded:
     """The arms in use of one version of the model. It never changes, so threads need no lock."""
 
-    def __init__(self, model: Model, clock: Callable[[], float]) -> None:
+    def __init__(self, model: Model, clock: Callable[[], float], floor: float) -> None:
         self.model = model
+        self.floor = floor if model.sums.counts.any() else 1.0  # With no rows it has no favourite.
         self.arms = model.arms_in_use
         whole = repr((model.digest(), model.agent, model.settings, self.arms)).encode()
         self.version = f"v{model.generation}-{hashlib.sha256(whole).hexdigest()[:6]}"
@@ -165,7 +166,7 @@ class Server:
         unseen: Counts = defaultdict(int)  # Quicker to make than a Counter.
         mask, row = loaded.mask(allowed), loaded.requests.read(features)
         inputs = loaded.inputs(row, unseen)
-        chances = loaded.policy.probabilities(inputs, mask, self._floor)
+        chances = loaded.policy.probabilities(inputs, mask, loaded.floor)
         index = ranking.pick(chances, self._random())
         choice = _choice(loaded.arms[index], chances[index])
         self._record(loaded, [choice], mask, row, unseen, keep, ranked=False)
@@ -188,7 +189,7 @@ class Server:
             names = (column.name for column in loaded.model.encoder.columns)
             columns.check_feature_names(names, (columns.POSITION, columns.RANKING))
         inputs = loaded.inputs(row, unseen)
-        rankings = loaded.policy.ranking(inputs[None], mask[None], self._floor, k)
+        rankings = loaded.policy.ranking(inputs[None], mask[None], loaded.floor, k)
         indexes = rankings.draw(self._random)
         (chances,) = rankings.chances(np.array([indexes]), np.arange(k)[None])
         choices = list(map(_choice, (loaded.arms[index] for index in indexes), chances))
@@ -220,7 +221,7 @@ class Server:
         """The chance that `decide` gives each allowed arm. Logs and counts nothing."""
         loaded = self._loaded
         mask, row = loaded.mask(allowed), loaded.requests.read(features)
-        chances = loaded.policy.probabilities(loaded.inputs(row), mask, self._floor)
+        chances = loaded.policy.probabilities(loaded.inputs(row), mask, loaded.floor)
         return dict(zip(loaded.names(mask), chances[mask].tolist(), strict=True))
 
     def scores(self, features: Mapping[str, Any]) -> dict[str, tuple[float, float]]:
@@ -239,7 +240,7 @@ class Server:
             model = Model.read(self._folder)
             if self._log:
                 columns.check_feature_names(column.name for column in model.encoder.columns)
-            self._loaded = _Loaded(model, self._log._clock if self._log else time.time)
+            self._loaded = _Loaded(model, self._log._clock if self._log else time.time, self._floor)
 
     def add_arm(self, arm: object, features: Mapping[str, Any] | None = None) -> None:
         """Adds an arm to the model on disk, or brings back a retired one, and reloads.

@@ -31,7 +31,7 @@ def moves(history: History) -> Iterator[Move]:
     for name, values in history.features.items():
         rows = [row for row, value in enumerate(values) if value is not ...]
         column, (days, hours) = _Column([values[row] for row in rows]), np.divmod(times[rows], DAY)
-        for day in np.unique(days):
+        for day in () if column.follows(times[rows]) else np.unique(days):
             own, before = days == day, (days < day) & (days >= day - _DAYS_BEFORE)
             if day == history.now // DAY:  # A morning's visitors are unlike a whole day's.
                 before &= hours <= history.now % DAY
@@ -61,6 +61,13 @@ class _Column:
         self._names += map(repr, common)
         bins = {None: _GAP} | {value: place for place, value in enumerate(common, 2)}
         self._bins = np.array([bins.get(value, _RARE) for value in values], np.intp)
+
+    def follows(self, times: np.ndarray) -> bool:
+        """Whether it is a clock or a counter, which cannot but move."""
+        if self._numbers is None:
+            return False
+        steps = np.diff(self._numbers[times.argsort(kind="stable")])
+        return bool(np.mean(steps < 0) < 0.01 and np.count_nonzero(steps > 0) > 2)
 
     def differ(self, before: np.ndarray, after: np.ndarray) -> bool:
         old, new, both = map(self._shares, (before, after, before | after))

@@ -23,7 +23,7 @@ from rl_train.logged.monitoring.health import DAY, Arrivals
 from rl_train.logged.options import Columns
 from rl_train.serving import columns, database
 from rl_train.serving.snapshots import Snapshot
-from rl_train.tables import cells
+from rl_train.tables import cells, tokens
 from rl_train.tables.encoder import Encoder
 from rl_train.tables.reader import Table
 from rl_train.tables.source import NoRecords
@@ -159,11 +159,12 @@ def _of_snapshots(snapshots: list[Snapshot], given: float | None) -> History | N
 
 
 def _value(value: Any) -> float | str | None:
-    if isinstance(value, list):  # An embedding is watched by the mean of its numbers.
-        is_numbers = value and all(isinstance(each, float | int) for each in value)
-        return math.fsum(value) / len(value) if is_numbers else None
-    value = columns.readable(value)
-    return value[:_TEXT] or None if isinstance(value, str) else value
+    if not isinstance(value := columns.readable(value), str):
+        return value
+    with contextlib.suppress(ValueError):  # An embedding is watched by the mean of its numbers.
+        if value.startswith("[") and len(numbers := tokens.numbers(value)):
+            return float(np.mean(numbers))
+    return value[:_TEXT] or None
 
 
 def _of_table(log: Log, given: float | None) -> History | None:
@@ -227,7 +228,4 @@ def _column(table: Table, name: str, rows: np.ndarray) -> list[Any]:
         return []
     with contextlib.suppress(ValueError):
         return [None if math.isnan(number) else number for number in map(cells.number, texts)]
-    with contextlib.suppress(ValueError):
-        if all(text[:1] in "[" for text in texts):
-            return [_value(json.loads(text or "null")) for text in texts]
     return [_value(cells.category(text)) for text in texts]
