@@ -4,8 +4,8 @@
 
 40 items are on offer, and each day the 10 oldest make way for new ones. Every policy gets the same
 visitors, learns the first day from a uniform log, and learns again each night. The figures are the
-click rates of the other 11 days. rl_train runs through `fit`, `Server` and `update`, with no
-setting given. The table goes into results/catalogue.md.
+click rates of the other 11 days. rl_train runs through `fit`, `Server` and `update`, with the
+linear model. The table goes into results/catalogue.md.
 """
 
 import argparse
@@ -134,7 +134,7 @@ def rates(shop, seed):
     return {
         "Uniform": shop.rate(lambda _: random.integers(ON_OFFER, size=VISITORS)),
         **{name: vowpal_wabbit(shop, seed, flags) for name, flags in PEERS.items()},
-        "rl_train": in_a_new_folder(rl_train, shop, seed),
+        "rl_train": in_a_new_folder(rl_train, shop, seed, "LinUCB"),
         "rl_train, LinTS": in_a_new_folder(rl_train, shop, seed, "LinTS"),
         "Oracle": shop.rate(lambda chances: chances.argmax(axis=1)),
     }

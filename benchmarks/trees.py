@@ -77,7 +77,9 @@ class Task:
     def rl_train(self, agent=None):
         model = in_a_new_folder(self.fit, agent)
         inputs = model.settings.inputs(model.encoder.encode(self.visitors.iloc[self.held]))
-        shares = model.policy().probabilities(inputs, np.ones((len(inputs), self.num_arms), bool), 0)
+        shares = model.policy().probabilities(
+            inputs, np.ones((len(inputs), self.num_arms), bool), 0
+        )
         return np.vecdot(shares, self.chances[self.held][:, list(map(int, model.arms))]).mean()
 
     def boosted_trees(self):
@@ -133,7 +135,9 @@ def linear():
     tasks = {f"A linear truth, {n:,}": [Task.linear(n, s) for s in SEEDS] for n in (500, 10_000)}
     tasks |= {f"{name}, 500": [Task.of_table(name, 500, s) for s in SEEDS] for name in ROWS}
     rows = {
-        name: means([own_values(task) | {"`--agent=Trees`": task.rl_train("Trees")} for task in each])
+        name: means(
+            [own_values(task) | {"`--agent=Trees`": task.rl_train("Trees")} for task in each]
+        )
         for name, each in tasks.items()
     }
     return markdown("Table, logged rows", rows)
@@ -177,13 +181,17 @@ def scale():
         # A child's peak starts from its parent's, so a small process stands between.
         watch = "import os, sys; _, _, u = os.wait4(os.spawnv(1, sys.argv[1], sys.argv[1:]), 0); "
         watch += "print(u.ru_utime + u.ru_stime, u.ru_maxrss)"
-        flags = "-m rl_train.logged fit --log=log.parquet --action=arm --reward=reward --model=model"
+        flags = (
+            "-m rl_train.logged fit --log=log.parquet --action=arm --reward=reward --model=model"
+        )
         command = [sys.executable, "-c", watch, sys.executable, *flags.split()]
         seconds, peak = map(float, subprocess.check_output(command).split()[-2:])
         trees = len(Model.read(Path("model")).forest)
         return {"Trees": str(trees), "CPU time": f"{seconds:.1f} s", "Peak": f"{peak / 1e3:.0f} MB"}
 
-    return markdown("Rows", {f"{n:,}": in_a_new_folder(measure, n) for n in (20_000, 200_000, 2_000_000)})
+    return markdown(
+        "Rows", {f"{n:,}": in_a_new_folder(measure, n) for n in (20_000, 200_000, 2_000_000)}
+    )
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import numpy as np
 from rl_train.errors import UserError
 from rl_train.linear_model.experience import Experience, RewardRange, weights_of
 from rl_train.linear_model.forest import TREES, Forest
-from rl_train.logged import bending
+from rl_train.logged import bending, scores
 from rl_train.logged.bending import Trial
 from rl_train.logged.linear import LinearCandidate, Served
 from rl_train.logged.policies import Folds, TargetPolicy
@@ -50,7 +50,10 @@ class TreeCandidate(LinearCandidate):
         (extremes := RewardRange()).include(rows.rewards)
         weights = weights_of(rows.propensities, rows.num_arms)
         rows = replace(rows, rewards=rows.rewards.clip(*extremes.limits()), weights=weights)
-        return self._grown(self._no_experience(rows), rows, np.arange(len(rows)), False)[1]
+        own = np.arange(len(rows))
+        if rows.terms:
+            rows = scores.filled(rows, scores.Scorer(rows).scores(own))
+        return self._grown(self._no_experience(rows), rows, own, False)[1]
 
     def _grown(
         self, experience: Experience, rows: Rows, own: np.ndarray, is_asked: bool = True

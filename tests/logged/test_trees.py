@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 import sys
@@ -119,7 +120,8 @@ def test_new_and_stray_arms_get_a_trial_and_a_wild_reward_does_no_harm():
     log = band()
     log.loc[5, ["arm", "reward"]] = "stray", 1
     log.loc[6, "reward"] = 10**6
-    fit(log)
+    with pytest.warns(match="far beyond"):
+        fit(log)
     logged.update(model="model", add_arm="new")
     assert (chances("stray") + chances("new")).max() < 0.06
     assert share_right() > 0.88
@@ -184,6 +186,23 @@ def test_evaluate_adds_trees_where_fit_would_choose_them(capsys):
     assert capsys.readouterr().out.split("since ")[1].split("\n")[0] in said
 
 
+def test_trees_read_the_scores_of_a_text_in_fit_and_evaluate_alike(capsys):
+    log, random = band(2500), np.random.default_rng(1)
+    is_back = random.random(len(log)) < 0.3
+    words = np.where(is_back, "please refund my order", "hello nice shop")
+    log["note"] = [f"{text} {number}" for number, text in enumerate(words)]
+    log["reward"] = np.where(is_back, log.arm == "outer", log.reward)
+    logged.evaluate(log.assign(propensity=0.5), **COLUMNS, text="note", replay_steps=0)
+    assert "Verdict: Trees is better" in (judged := capsys.readouterr().out)
+    fit(log, text="note")
+    gains = [
+        re.search(r"error by ([\d.]+)%", said)[1] for said in (judged, capsys.readouterr().out)
+    ]
+    assert float(gains[0]) == pytest.approx(float(gains[1]), rel=0.1)
+    assert chances("outer", note="please refund my order").mean() > 0.9
+    assert chances("inner", note="hello nice shop")[np.abs(GRID) < 1].mean() > 0.9
+
+
 def test_a_long_log_is_sampled_from_end_to_end(monkeypatch):
     monkeypatch.setattr(bending, "MAX_ROWS", 1280)
     model = fit(band(6000).sort_values("arm"))
@@ -196,7 +215,8 @@ def test_without_lightgbm_fit_stays_linear_unless_trees_are_asked_for(monkeypatc
     with pytest.raises(UserError, match="needs LightGBM"):
         fit(band(), agent="Trees")
     shutil.rmtree("model", ignore_errors=True)
-    assert fit(band()).agent == "LinUCB"
+    with pytest.warns(match="libgomp1"):
+        assert fit(band()).agent == "LinUCB"
     assert "since LightGBM cannot be loaded" in capsys.readouterr().out
 
 
