@@ -88,6 +88,7 @@ nav:
       - benchmarks/results/offline.md
       - benchmarks/results/limits.md
       - benchmarks/results/catalogue.md
+      - benchmarks/results/trees.md
       - benchmarks/results/exploration.md
       - benchmarks/results/calibration.md
       - benchmarks/results/monitor.md
