@@ -91,7 +91,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--months", type=int, default=100)
     parser.add_argument("--first_seed", type=int, default=1000)
-    parser.add_argument("--services", type=int, default=4, help="only the first few")
+    parser.add_argument("--services", type=int, default=3, help="only the first few")
     parser.add_argument("--write", action="store_true", help="into the results page")
     flags = parser.parse_args()
     seeds = range(flags.first_seed, flags.first_seed + flags.months)
@@ -103,8 +103,7 @@ def main():
     ]
     services = [
         ("1,000 rewards a day", 1000, False),
-        ("400 rewards a day", 400, False),
-        ("100 rewards a day", 100, False),
+        ("300 rewards a day", 300, False),
         ("1,000 a day, which take a day on average", 1000, True),
     ]
     for name, *service in services[: flags.services]:

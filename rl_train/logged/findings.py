@@ -81,7 +81,7 @@ class LogFindings:
         return (
             f"Who would get which arm from {name_of(best)}",
             TextTable([f"Kind of visitor{self.label}", "Share of visitors", what], rows),
-            f"This is a sketch: each kind's first arm makes up {explained:.0%} of its decisions.",
+            f"This is a sketch: it accounts for {explained:.0%} of the policy's decisions.",
         )
 
     def logger(self) -> str:

@@ -21,7 +21,7 @@ _METHODS = {
     "Gain": "The difference as a share of what it is from. Its range is at 95%, and allows for the "
     "number of candidates.",
     "Kinds of visitor": "The leaves of a shallow tree that imitates the policy, by the columns of "
-    "numbers and categories. They describe the policy, and are no proof that each kind gains.",
+    "numbers, categories and times. They describe the policy, and prove no gain for any one kind.",
     "Value": "The mean reward that the candidate would have earned on these rows. Each fifth of "
     "the rows evaluates a policy and a reward model fitted on the other four fifths.",
     "Difference": "The value less the logging policy's, or the baseline's, paired by row. A "

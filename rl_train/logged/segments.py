@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.tree import DecisionTreeRegressor
 
 from rl_train.tables import times
+from rl_train.tables.clock import WEEKDAYS, ClockColumn
 from rl_train.tables.encoder import CategoryColumn, Encoder, NumberColumn
 
 _DEPTH, _LEAVES, _SMALLEST, _ARMS = 3, 7, 0.03, 20
@@ -45,7 +46,7 @@ class _Step:
 
 
 def find(encoder: Encoder, features: np.ndarray, chances: np.ndarray) -> list[Segment]:
-    """Only numbers and categories make kinds, since nobody can read a text's or an id's score."""
+    """Texts, ids and lists make no kinds, since nobody can read their features."""
     inputs, every = list(_inputs(encoder, features)), np.arange(len(features))
     if not inputs:
         return [Segment([], 1.0, chances.mean(axis=0))]
@@ -76,12 +77,26 @@ def _inputs(encoder: Encoder, features: np.ndarray) -> Iterator[_Input]:
     stop = 0
     for column in encoder.columns:
         own = features[:, stop : (stop := stop + len(column.feature_names))]
-        if isinstance(column, NumberColumn):
+        if isinstance(column, ClockColumn):
+            yield from _of_clock(column, own)
+        elif isinstance(column, NumberColumn):
             gaps = own[:, 1] > 0 if column.has_gaps else False
             yield _Input(column, np.where(gaps, np.nan, own[:, 0]))
         elif isinstance(column, CategoryColumn):
             pairs = zip(own.T, column.categories, strict=True)
             yield from (_Input(column, values, name) for values, name in pairs if values.any())
+
+
+def _of_clock(column: ClockColumn, features: np.ndarray) -> Iterator[_Input]:
+    if column.hours:
+        sine, cosine = (
+            column.feature_names.index(f"{column.name}: {w} 24 h") for w in ("sin", "cos")
+        )
+        turns = np.arctan2(features[:, sine], features[:, cosine]) / (2 * np.pi)
+        yield _Input(NumberColumn("the hour", 0.0, 1.0, False), np.floor(24 * turns + 1e-6) % 24)
+    if column.weekdays:
+        days = Encoder([CategoryColumn("the day", WEEKDAYS)])
+        yield from _inputs(days, features[:, -len(WEEKDAYS) :])
 
 
 def _conditions(inputs: list[_Input], steps: list[_Step], rows: np.ndarray) -> Iterator[str]:

@@ -11,6 +11,7 @@ from rl_train.comparisons.means import Mean
 from rl_train.evaluate import comparison, outputs
 from rl_train.logged import segments
 from rl_train.serving import DecisionLog, Server
+from rl_train.tables.clock import ClockColumn
 from rl_train.tables.encoder import CategoryColumn, Encoder, NumberColumn
 
 COLUMNS = {"action": "arm", "reward": "reward"}
@@ -96,6 +97,18 @@ def test_kinds_of_visitor_are_in_the_columns_own_words():
         frozenset(["plan is not b", "spend is 20,000 or more"]): 1,
         frozenset(["plan is not b", "spend is under 20,000 or missing"]): 0,
     }
+
+
+def test_kinds_by_the_clock():
+    seconds = 1_767_571_200 + 1800 * np.arange(336)  # A week from a Monday.
+    encoder = Encoder([ClockColumn("ts", True, True, per_second=1)])
+    arms = np.where(np.arange(336) % 48 < 18, 0, 1 + (np.arange(336) >= 288))
+    found = segments.find(encoder, encoder.encode({"ts": seconds}), np.eye(3)[arms])
+    assert [each.conditions for each in found] == [
+        ["the hour is under 9"],
+        ["the hour is 9 or more", "the day is not Sunday"],
+        ["the hour is 9 or more", "the day is Sunday"],
+    ]
 
 
 def test_the_report_opens_with_the_gain_and_who_gets_what():

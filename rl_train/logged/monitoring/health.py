@@ -15,8 +15,8 @@ from scipy import special
 DAY, WEEK = 86_400, 7
 
 _PERIODS = 5 * WEEK
-# A fall must be this unlikely, and be a tenth and so many errors of sampling besides.
-_CHANCE, _LEAST_FALL, _SAMPLING_ERRORS = 3e-3, 0.1, 3.0
+# A fall must be this unlikely, and well beyond both this share and so many errors of sampling.
+_CHANCE, _LEAST_FALL, _SAMPLING_ERRORS = 3e-3, 0.16, 3.0
 _FIRST_WEEK_FALL = 0.5  # Until every weekday has been seen, less may be a weekend.
 _MISSED = 15  # So many were due, and none came.
 _ROWS_WITHOUT_REWARD = 1_000
@@ -79,7 +79,7 @@ class _Forecast:
 
     @property
     def least_falls(self) -> np.ndarray:
-        return _LEAST_FALL + _SAMPLING_ERRORS * self.share(self.sampling_errors)
+        return np.hypot(_LEAST_FALL, _SAMPLING_ERRORS * self.share(self.sampling_errors))
 
     def share(self, amounts: np.ndarray) -> np.ndarray:
         return amounts / (np.abs(self.expected) + 1e-100)
@@ -150,7 +150,7 @@ def _falls(came: np.ndarray, amounts: np.ndarray, due: np.ndarray, default: floa
     chances = np.min([np.where(e.falls > e.least_falls, e.chances, 1) for e in signs], axis=0)
     is_low = (chances < _CHANCE) & (total.falls > np.where(has_a_week, 0, _FIRST_WEEK_FALL))
     # Fewer but larger rewards are no fall, and nor is one that is over.
-    is_low &= (total.falls > _LEAST_FALL / 2) & (
+    is_low &= (total.falls > _LEAST_FALL / 3) & (
         total.share(total.last_shortfalls) > total.falls / 2
     )
     if is_low.any():
