@@ -27,7 +27,7 @@ def find(table: Table, names: Iterable[str], action: str, reward: str) -> ClockC
     """`names` are the columns that may tell the time. The first that every row has is used."""
     for name in names if table.num_rows >= _MIN_ROWS else ():
         with contextlib.suppress(UserError, ValueError):
-            (seconds,) = table.times(name)
+            seconds = table.times(name)[0]
             if not np.isnan(seconds).any():
                 return _tested(table, _column(table, name, seconds[0]), seconds, action, reward)
     return None
@@ -45,7 +45,7 @@ def _column(table: Table, name: str, first: float) -> ClockColumn:
 def _tested(
     table: Table, column: ClockColumn, seconds: np.ndarray, action: str, reward: str
 ) -> ClockColumn | None:
-    seconds = seconds / (column.per_second or 1)
+    seconds = clock.in_seconds(seconds, column.per_second or 1)
     if (span := np.ptp(seconds)) < min(_MIN_SPANS):
         return None
     step, names, arms, rewards = -(-len(seconds) // _MAX_ROWS), dict[str, int](), [], []
@@ -67,7 +67,11 @@ def _tested(
     if column.per_second:
         return column
     if times.seconds(first[0], times.DATE) is None:
-        (dates,) = table.fit_encoder([column.name]).columns
+        try:
+            (dates,) = table.fit_encoder([column.name]).columns
+        except UserError as error:
+            warn(f"Rewards depend on the time, which cannot be a feature. {error}")
+            return None
         if not isinstance(dates, NumberColumn):
             return None
         column = replace(column, unit=dates.unit)

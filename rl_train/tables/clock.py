@@ -16,6 +16,7 @@ WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", 
 
 _CYCLES = (1, 2, 3)  # in a day. Waves let 23:59 lie next to 00:00.
 _FIRST_WEEKDAY = 3  # of 1970
+_SERIAL_OF_1970 = 25_569
 
 
 @dataclass(frozen=True)
@@ -43,18 +44,20 @@ class ClockColumn:
             with contextlib.suppress(TypeError, ValueError, OverflowError):
                 if math.isnan(number := cells.number(value, unit)):
                     return number
-                if -6e10 < (seconds := number if unit else number / per_second(number)) < 2.5e11:
+                seconds = number if unit else in_seconds(number, per_second(number))
+                if -6e10 < seconds < 2.5e11:  # the years that Python can write
                     return seconds
         raise UserError(
             f"Column {self.name!r}: {str(value)[:60]!r} is not a time, like 2026-01-31T14:05:00Z."
         )
 
-    def spelling(self, value: object) -> float | str | None:
+    def spelling(self, value: object) -> str | None:
         """As the log wrote its times, so that a server's exports can be read with it."""
         if math.isnan(seconds := self.parse(value)):
             return None
-        if self.per_second:
-            return seconds * self.per_second
+        if self.per_second:  # As a number, `monitor` would take it for a feature that moves.
+            start = _SERIAL_OF_1970 * (self.per_second < 1)
+            return f"{seconds * self.per_second + start:.6f}".rstrip("0").rstrip(".")
         time = datetime.fromtimestamp(seconds, UTC)
         return time.isoformat() if self.unit == times.DATE else time.strftime(self.unit)
 
@@ -75,4 +78,10 @@ def per_second(count: float) -> float:
     for unit in (1.0, 1e3, 1e6, 1e9):
         if 1e9 <= count / unit < 4e9:
             return unit
+    if 36_000 <= count < 72_000:  # a spreadsheet's days
+        return 1 / DAY
     raise ValueError(count)
+
+
+def in_seconds(counts: Any, per_second: float) -> Any:
+    return (counts - _SERIAL_OF_1970 * (per_second < 1)) / per_second

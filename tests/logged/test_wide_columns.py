@@ -264,6 +264,7 @@ def timed(spell, count=1500):
     [
         lambda times: times.tz_convert("Asia/Tokyo").astype(str),
         lambda times: times.as_unit("ms").astype("int64"),
+        lambda times: times.as_unit("s").astype("int64") / 86_400 + 25_569,
         lambda times: times.strftime("%d %b %Y %H:%M"),
     ],
 )
@@ -289,6 +290,11 @@ def test_a_server_knows_the_hour_and_logs_it(spell, capsys, recwarn):
     assert logged.update(log_of(np.zeros(5)), **ROLES, model="model")["added"] == 5
     logged.fit(["log.csv", "served.jsonl"], **ROLES, model="again")
     assert Model.read(Path("again")).encoder.columns == Model.read(Path("model")).encoder.columns
+
+
+def test_dates_that_could_be_read_in_two_ways_give_no_hour_and_say_so():
+    with pytest.warns(match=r"Rewards depend on the time.+its day or its month first"):
+        logged.fit(timed(lambda times: times.strftime("%d/%m/%Y %H:%M")), **ROLES, model="model")
 
 
 def test_the_weekday_is_the_logs_own_and_a_change_is_no_rhythm():
