@@ -193,7 +193,8 @@ def test_trees_read_the_scores_of_a_text_in_fit_and_evaluate_alike(capsys):
     log["note"] = [f"{text} {number}" for number, text in enumerate(words)]
     log["reward"] = np.where(is_back, log.arm == "outer", log.reward)
     logged.evaluate(log.assign(propensity=0.5), **COLUMNS, text="note", replay_steps=0)
-    assert "Verdict: Trees is better" in (judged := capsys.readouterr().out)
+    judged = capsys.readouterr().out
+    assert "Verdict: Trees is better" in judged
     fit(log, text="note")
     gains = [
         re.search(r"error by ([\d.]+)%", said)[1] for said in (judged, capsys.readouterr().out)
