@@ -62,11 +62,7 @@ nav:
       - scaling.md
   - Logs and serving:
       - logged.md
-      - shop.md
-      - verdicts.md
-      - updating.md
-      - serving.md
-      - arms.md
+      - logged_reference.md
       - tables.md
   - Reference:
       - reference/rl_train.md

@@ -134,8 +134,10 @@ def describe(cls, checks):
 
 
 def describe_keywords(function, options):
-    rows = []
-    for name, member in fields_of(options).items():
+    rows, members = [], fields_of(options)
+    for name in ("lacks", *value_of(options.members.get("lacks", members["lacks"]))):
+        members.pop(name)
+    for name, member in members.items():
         words, default = value_of(member)
         words = (words % {"default": default}).replace("|", "&#124;")
         rows.append((f"`{name}`", f"`{default!r}`", words))
@@ -162,7 +164,7 @@ class SettingsTables(griffe.Extension):
         for parameter in pkg["run.public.train_eval"].parameters:
             if str(parameter.default) == "_AGENTS":
                 parameter.default = "AGENTS_DEFAULT"
-        for name in ("evaluate", "fit", "update"):
+        for name in ("evaluate", "fit", "init", "update", "monitor"):
             options = pkg[f"logged.options.{name.title()}Options"]
             describe_keywords(pkg[f"logged.public.{name}"], options)
         configurable = [each for each in classes_in(pkg) if is_decorated(each, ".configurable")]

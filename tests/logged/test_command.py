@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from rl_train import logged
-from rl_train.linear_model.model import Model
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -24,26 +23,28 @@ def follow(page):
             exec(code, names)
         elif kind == "sh":
             assert logged.main(shlex.split(code.replace("\\\n", ""))[3:]) == 0
-        else:
-            shown += [line for line in code.splitlines() if line != "..." and "/me/" not in line]
+        elif kind == "text":
+            shown += [line for line in code.splitlines() if line != "..."]
     return shown
 
 
-def test_the_shop_in_the_manual_prints_what_it_shows(capsys, monkeypatch):
-    monkeypatch.setattr("rl_train.logged.outputs.write", lambda *_: "")  # The plots are slow.
-    shown = follow("shop.md")
+def test_the_cycle_in_the_manual_prints_what_it_shows(capsys, monkeypatch):
+    for module in ("outputs", "monitoring.outputs"):  # The plots are slow.
+        monkeypatch.setattr(f"rl_train.logged.{module}.write", lambda *_: "")
+    shown = follow("logged.md")
     printed = {line.rstrip() for line in capsys.readouterr().out.splitlines()}
-    assert len(shown) > 30 and [line for line in shown if line not in printed] == []
+    assert len(shown) > 25 and [line for line in shown if line not in printed] == []
 
 
-def test_the_walk_in_the_manual(capsys):
-    follow("logged.md")
-    assert "Verdict: LinUCB alpha=0.1 is better" in capsys.readouterr().out
-    lines = Path("verdict/evaluation.csv").read_text().splitlines()
-    assert lines[0].startswith("policy,estimator,value,low,high,effective_sample_size,")
-    assert len(lines) == 1 + 3 * 4
-    assert Path("served.jsonl").read_text().count('"reward": 1.0') > 0.6 * 297
-    assert Model.read(Path("model")).sums.counts.sum() == 5000 + 297
+def test_the_reference_names_the_columns_of_each_file(run, decisions):
+    assert (
+        run("evaluate", decisions(), "--agents=Uniform,LinUCB", "--sweep=LinUCB.alpha=[0.1,1]")[0]
+        == 0
+    )
+    assert len(results()) == 3 * 4
+    for name in ("evaluation", "changes", "replay"):
+        columns = ", ".join(results(f"out/{name}.csv")[0])
+        assert f"`{columns}`" in (DOCS / "logged_reference.md").read_text("utf-8")
 
 
 @pytest.mark.skipif("RL_TRAIN_DATA" not in os.environ, reason="RL_TRAIN_DATA is not set")

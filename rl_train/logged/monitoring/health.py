@@ -156,7 +156,7 @@ def _falls(came: np.ndarray, amounts: np.ndarray, due: np.ndarray, default: floa
     if is_low.any():
         worst = int(np.where(is_low, chances, 1).argmin())
         seen, expected = (default + cap * each[worst] for each in (total.seen, total.expected))
-        share = f" by {total.falls[worst]:.0%}" * (not default)
+        share = f" by {total.falls[worst]:.0%}" * bool(not default and seen >= 0)
         words = f"Rewards have fallen{share} {_latest(spans[worst])}"
         return Health([f"{words}: {seen:.3g} a decision, where {expected:.3g} was expected."])
     if not has_a_week[1]:
