@@ -120,9 +120,9 @@ def test_fit_and_update_see_through_a_logger_that_aimed():
     log["offer"] = np.where(is_a := random.random(30_000) < chance, "A", "B")
     log["propensity"] = np.where(is_a, chance, 1 - chance)
     log["reward"] = random.binomial(1, np.where(keen, 0.3, 0.08) - 0.04 * is_a)
-    logged.fit(log[:300], **COLUMNS, model="model")
+    logged.fit(log[:300], **COLUMNS, agent="LinUCB", model="model")
     logged.update(log[300:], **COLUMNS, model="model")
-    logged.fit(log.drop(columns="propensity"), **COLUMNS, model="naive")
+    logged.fit(log.drop(columns="propensity"), **COLUMNS, agent="LinUCB", model="naive")
     found = [Server(each).probabilities({"age": 40})["A"] for each in ("model", "naive")]
     assert found[0] < 0.05 and found[1] > 0.95
 
