@@ -46,7 +46,7 @@ def score(root, template, task, seed):
     bindings = [f"GymEnv.id = {task.id!r}", *until_solved(template, task) * (task not in MUJOCO)]
     options = {"root_dir": folder, "threads": 1, "quiet": True}
     summary = rl_train.run_experiment(template, bindings, seed=seed, **options)
-    found = {"steps": summary["step"], "seconds": time.process_time() - started}
+    found = {"steps": summary["steps"], "seconds": time.process_time() - started}
     episodes = f"train_eval.eval_episodes = {task.episodes}"
     fresh = rl_train.run_experiment(gin_bindings=episodes, mode="eval", seed=1000 + seed, **options)
     write_json(folder / "score.json", found := found | {"return": fresh["eval_return"]})
@@ -96,7 +96,7 @@ PARTS = {
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=PARTS)
-    parser.add_argument("--seeds", type=int, nargs="+", default=suite.SEEDS)
+    parser.add_argument("--seeds", type=int, nargs="+", default=(3, 4, 5))
     parser.add_argument("--root_dir", type=Path, default=Path("runs/few_steps"))
     parser.add_argument("--workers", type=int, default=limits.usable_cores())
     flags = parser.parse_args()

@@ -17,7 +17,7 @@ from rl_train.components.networks import MLP, Architecture, Network
 from rl_train.components.networks.batch_norm import BatchNormalized, BatchNormNetwork
 from rl_train.components.optimizers import UpdateRule
 from rl_train.components.schedules import Share
-from rl_train.configuration.checks import CountOrZero
+from rl_train.configuration.checks import CountOrZero, Positive
 from rl_train.configuration.registry import Default, configurable
 from rl_train.specs import Nest, Variables
 
@@ -44,7 +44,11 @@ class CrossQ(SoftAgent):
         default_factory=Default(MLP, "actor", layers=(128, 128), layer_norm=True)
     )
     critic: Architecture = field(default_factory=Default(MLP, "critic", layers=(256, 256)))
-    optimizer: UpdateRule = field(default_factory=falling_adam(6e-4, 5e-5, clip_norm=10.0))
+    # With no target network to damp them, values swing under Adam's usual momentum.
+    optimizer: UpdateRule = field(
+        default_factory=falling_adam(1e-3, 5e-5, clip_norm=10.0, beta_1=0.5)
+    )
+    initial_temperature: Positive = 0.02
     random_steps: CountOrZero | Share = field(default_factory=_WARMUP)
 
     _entropy_each = -0.5
