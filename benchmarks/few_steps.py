@@ -28,46 +28,49 @@ CONTINUOUS = [
     for task in suite.GROUPS[group]
     if "sac_gym" in task.templates
 ]
-BUDGETS = {"sac_gym": 160_000, TEMPLATE: 40_000}
 
 
-def until_solved(template, task):
+def folder_of(root, task, seed):
+    return suite.folder_of(root, TEMPLATE, task, seed)
+
+
+def until_solved(task):
     return [
-        f"train_eval.num_steps = {BUDGETS[template]}",
-        f"train_eval.eval_every = {BUDGETS[template] // 40}",
-        "train_eval.eval_episodes = 30",
+        "train_eval.num_steps = 40_000",
+        "train_eval.eval_every = 2_000",
+        "train_eval.eval_episodes = 50",
         f"EarlyStopping.target = {task.solved_at}",
     ]
 
 
-def score(root, template, task, seed):
+def score(root, task, seed):
     """The recommended policy, on episodes that its run never evaluated."""
-    folder, started = suite.folder_of(root, template, task, seed), time.process_time()
-    bindings = [f"GymEnv.id = {task.id!r}", *until_solved(template, task) * (task not in MUJOCO)]
+    folder, started = folder_of(root, task, seed), time.process_time()
+    bindings = [f"GymEnv.id = {task.id!r}", *until_solved(task) * (task not in MUJOCO)]
     options = {"root_dir": folder, "threads": 1, "quiet": True}
-    summary = rl_train.run_experiment(template, bindings, seed=seed, **options)
+    summary = rl_train.run_experiment(TEMPLATE, bindings, seed=seed, **options)
     found = {"steps": summary["steps"], "seconds": time.process_time() - started}
     episodes = f"train_eval.eval_episodes = {task.episodes}"
     fresh = rl_train.run_experiment(gin_bindings=episodes, mode="eval", seed=1000 + seed, **options)
     write_json(folder / "score.json", found := found | {"return": fresh["eval_return"]})
-    print(f"{template} on {task.title}, seed {seed}: {found}", flush=True)
+    print(f"{task.title}, seed {seed}: {found}", flush=True)
 
 
-def figures(root, template, task, name, seeds):
-    paths = (suite.folder_of(root, template, task, seed) / "score.json" for seed in seeds)
+def figures(root, task, name, seeds):
+    paths = (folder_of(root, task, seed) / "score.json" for seed in seeds)
     return np.array([json.loads(path.read_bytes())[name] for path in paths])
 
 
 def cell(values):
     mean, low, high = (suite.number(each(values)) for each in (np.mean, np.min, np.max))
-    return f"{mean} ({low} to {high})"
+    return f"{mean} ({low} to {high})" if len(values) > 1 else mean
 
 
 def mujoco_table(root, seeds):
     lines = ["| Task | Return | Best published | Share of that | CPU minutes |", "|---" * 5 + "|"]
     shares = []
     for task in MUJOCO:
-        returns, seconds = (figures(root, TEMPLATE, task, n, seeds) for n in ("return", "seconds"))
+        returns, seconds = (figures(root, task, n, seeds) for n in ("return", "seconds"))
         shares.append(returns.mean() / task.solved_at)
         cells = task.title, cell(returns), f"{task.solved_at:,}", f"{shares[-1]:.2f}"
         lines.append(f"| {' | '.join(cells)} | {seconds.max() / 60:.1f} |")
@@ -75,22 +78,14 @@ def mujoco_table(root, seeds):
 
 
 def suite_table(root, seeds):
-    heads = (f"`{template}`: steps | Return" for template in BUDGETS)
-    lines = [f"| Task | Solved at | {' | '.join(heads)} |", "|---" * 6 + "|"]
+    lines = ["| Task | Solved at | Steps | Return |", "|---" * 4 + "|"]
     for task in CONTINUOUS:
-        cells = [
-            cell(figures(root, template, task, name, seeds))
-            for template in BUDGETS
-            for name in ("steps", "return")
-        ]
+        cells = (cell(figures(root, task, name, seeds)) for name in ("steps", "return"))
         lines.append(f"| {task.title} | {suite.number(task.solved_at)} | {' | '.join(cells)} |")
     return lines
 
 
-PARTS = {
-    "mujoco": (MUJOCO, [TEMPLATE], mujoco_table),
-    "suite": (CONTINUOUS, BUDGETS, suite_table),
-}
+PARTS = {"mujoco": (MUJOCO, mujoco_table), "suite": (CONTINUOUS, suite_table)}
 
 
 def main():
@@ -100,14 +95,9 @@ def main():
     parser.add_argument("--root_dir", type=Path, default=Path("runs/few_steps"))
     parser.add_argument("--workers", type=int, default=limits.usable_cores())
     flags = parser.parse_args()
-    tasks, templates, table = PARTS[flags.part]
-    runs = [
-        (flags.root_dir, template, task, seed)
-        for seed in flags.seeds
-        for template in templates
-        for task in tasks
-    ]
-    left = [run for run in runs if not (suite.folder_of(*run) / "score.json").exists()]
+    tasks, table = PARTS[flags.part]
+    runs = [(flags.root_dir, task, seed) for seed in flags.seeds for task in tasks]
+    left = [run for run in runs if not (folder_of(*run) / "score.json").exists()]
     with ProcessPoolExecutor(flags.workers, multiprocessing.get_context("spawn")) as pool:
         for future in [pool.submit(score, *run) for run in left]:
             future.result()
