@@ -82,6 +82,13 @@ def test_a_truth_that_only_levels_off_gets_the_very_linear_model(capsys):
     assert capsys.readouterr().out.count("The model is linear, since on") == 1
 
 
+@pytest.mark.filterwarnings("ignore:.*far beyond")
+def test_a_few_large_orders_are_no_reason_for_trees():
+    random = np.random.default_rng(1)
+    revenue = random.binomial(1, 0.05, 3000) * random.lognormal(3, 1.5, 3000)
+    assert fit(band(3000).assign(reward=revenue)).agent == "LinUCB"
+
+
 @pytest.mark.parametrize("keywords", [{"agent": "LinUCB"}, {"gin_bindings": "LinUCB.alpha=1"}])
 def test_a_model_that_was_asked_to_be_linear_stays_so(keywords):
     fit(band(), **keywords)
