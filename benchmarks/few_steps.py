@@ -91,7 +91,7 @@ PARTS = {"mujoco": (MUJOCO, mujoco_table), "suite": (CONTINUOUS, suite_table)}
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=PARTS)
-    parser.add_argument("--seeds", type=int, nargs="+", default=(3, 4, 5))
+    parser.add_argument("--seeds", type=int, nargs="+", default=(6, 7, 8))
     parser.add_argument("--root_dir", type=Path, default=Path("runs/few_steps"))
     parser.add_argument("--workers", type=int, default=limits.usable_cores())
     flags = parser.parse_args()

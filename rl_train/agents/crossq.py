@@ -19,6 +19,8 @@ from rl_train.components.optimizers import UpdateRule
 from rl_train.components.schedules import Share
 from rl_train.configuration.checks import CountOrZero, Positive
 from rl_train.configuration.registry import Default, configurable
+from rl_train.interfaces import Transition
+from rl_train.keys import Keys
 from rl_train.specs import Nest, Variables
 
 _WARMUP = Default(Share, "warmup", fraction=0.05, at_most=2_000)
@@ -48,7 +50,8 @@ class CrossQ(SoftAgent):
     optimizer: UpdateRule = field(
         default_factory=falling_adam(1e-3, 5e-5, clip_norm=10.0, beta_1=0.5)
     )
-    initial_temperature: Positive = 0.02
+    # A policy that narrows at once leads the critics to actions that they know nothing of.
+    initial_temperature: Positive = 0.2
     random_steps: CountOrZero | Share = field(default_factory=_WARMUP)
 
     _entropy_each = -0.5
@@ -67,6 +70,22 @@ class CrossQ(SoftAgent):
 
     def __post_init__(self) -> None:
         self._build("CrossQ")
+        self._reward_range = specs.zero_variable([2])  # It includes the 0 that follows an end.
+
+    def initialize(self, keys: Keys) -> None:
+        super().initialize(keys)
+        specs.clear(self._reward_range)
+
+    def observe(self, transition: Transition, step: tf.Tensor) -> None:
+        super().observe(transition, step)
+        seen = tf.concat([self._reward_range, tf.cast(transition.reward, tf.float32)], axis=0)
+        self._reward_range.assign([tf.reduce_min(seen), tf.reduce_max(seen)])
+
+    def _possible(self, values: tf.Tensor) -> tf.Tensor:
+        """No more than the best reward for ever, or an early error could feed on itself."""
+        if self.discount == 1:
+            return values
+        return tf.clip_by_value(values, *tf.unstack(self._reward_range / (1 - self.discount)))
 
     def _build_critics(self) -> tuple[TwinCritics, list[Network]]:
         critics = TwinCritics(BatchNormalized(self.critic), self.observation_spec, self._size)
@@ -95,4 +114,5 @@ class CrossQ(SoftAgent):
 
     def learner_variables(self) -> Variables:
         moments = [twin.moments for twin in self._twins]
-        return super().learner_variables() | specs.named("critic/moments", moments)
+        state = {"critic/moments": moments, "reward_range": self._reward_range}
+        return super().learner_variables() | specs.named("", state)

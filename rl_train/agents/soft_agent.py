@@ -102,6 +102,10 @@ class SoftAgent(NeuralAgent, CapsPenalties):
         """Those of a batch that the actor and the temperature learn from."""
         return rows
 
+    def _possible(self, values: tf.Tensor) -> tf.Tensor:
+        """The next step's values, as the targets take them."""
+        return values
+
     def _seen(self, observation: Nest) -> Nest:
         """What the networks get."""
         return observation
@@ -143,8 +147,8 @@ class SoftAgent(NeuralAgent, CapsPenalties):
         with tf.GradientTape(persistent=True) as tape:
             outputs, next_outputs, measured = self._assess((seen, taken), (next_seen, next_action))
             values, next_values = map(self._scale.values, (outputs, next_outputs))
-            future = tf.stop_gradient(soft_value(next_values, next_log_density, temperature))
-            target = tf.cast(reward, tf.float32) + batch.discount * future
+            future = self._possible(soft_value(next_values, next_log_density, temperature))
+            target = tf.cast(reward, tf.float32) + batch.discount * tf.stop_gradient(future)
             errors = self._scale.in_outputs(target - values)
             squares = 0.5 * tf.reduce_sum(tf.square(errors), axis=0)
             rows = dataclasses.replace(batch, observation=seen, action=taken).map(self._actor_rows)

@@ -13,6 +13,7 @@ from rl_train.agents.crossq import symlog
 from rl_train.components.networks.batch_norm import BatchNormalized
 from rl_train.components.schedules import with_budget
 from rl_train.envs import CartPole
+from rl_train.interfaces import Transition
 from rl_train.loop.settings import Rounds
 
 OBSERVATION = tf.TensorSpec([1])
@@ -65,8 +66,18 @@ def test_the_actor_learns_from_every_third_row_at_half_the_usual_entropy():
 
     first, others = statistics([1, 0, 0]), statistics([0, 1, 1])
     assert (others["actor_loss"], others["critic_loss"] > 0) == (0, True)
-    expected = -math.log(0.1) * (-first["entropy"] - 2)
+    expected = -math.log(0.2) * (-first["entropy"] - 2)
     assert float(first["temperature_loss"]) == pytest.approx(float(expected), rel=1e-5)
+
+
+@pytest.mark.parametrize(("believed", "future"), [(1e9, 30), (-1e9, -20)])
+def test_no_target_is_beyond_what_the_rewards_allow(believed, future):
+    spec, zero = ContinuousForever.action_spec, tf.zeros([2, 1])
+    agent = built(SMALL, OBSERVATION, spec, normalize_values=False, discount=0.9)
+    agent.observe(Transition(zero, zero, tf.constant([3, -2], tf.float64), zero, 0, 0), STEP)
+    agent._assess = lambda now, then: (0 * agent._critics(now), tf.fill([2, 2], believed), ())
+    update = agent.gradients(batch_of(zero, zero, [1, 1], discount=0.9), row_keys(2))[1]
+    np.testing.assert_allclose(update.errors, [abs(1 + 0.9 * future)] * 2, rtol=1e-5)
 
 
 def test_symlog_is_odd_and_near_the_identity_at_0():
