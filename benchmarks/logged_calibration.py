@@ -19,7 +19,7 @@ import numpy as np
 from sklearn.datasets import load_digits
 from threadpoolctl import threadpool_limits
 
-from rl_train.linear_model.probabilities import DEFAULT_FLOOR
+from rl_train.bandit_model.probabilities import DEFAULT_FLOOR
 from rl_train.logged import crossfit, estimators, evaluation, nuisances, verdicts
 from rl_train.logged.candidates import candidates
 from rl_train.logged.rows import Rows

@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy as np
 from mabwiser.mab import MAB, LearningPolicy
 
-from rl_train.linear_model.model import save_model
-from rl_train.linear_model.ridge import Settings, Sums
+from rl_train.bandit_model.model import save_model
+from rl_train.bandit_model.ridge import Settings, Sums
 from rl_train.serving import DecisionLog, Server
 from rl_train.tables.encoder import Encoder
 

@@ -21,7 +21,7 @@ from threadpoolctl import threadpool_limits
 from vowpalwabbit import Workspace
 
 from rl_train import logged
-from rl_train.linear_model.model import Model
+from rl_train.bandit_model.model import Model
 from rl_train.serving import Server
 
 SEEDS, HELD_OUT = range(100, 105), 1_000

@@ -11,14 +11,14 @@ from rl_train.agents.regression import Regression
 from rl_train.agents.ridge import Ridge, with_intercept
 from rl_train.agents.shared_ridge import SharedRidge
 from rl_train.agents.tuned_ridge import TunedRidge
+from rl_train.bandit_model.ridge import Settings
+from rl_train.bandit_model.tuning import Auto
 from rl_train.components import exploration
 from rl_train.components.arm_features import ARM_FEATURES, ArmFeatures, arms_of
 from rl_train.configuration.checks import NonNegative, Positive
 from rl_train.errors import warn
 from rl_train.interfaces import Agent, Batch, Decision, Update
 from rl_train.keys import Keys
-from rl_train.linear_model.ridge import Settings
-from rl_train.linear_model.tuning import Auto
 from rl_train.specs import Nest, Variables
 
 

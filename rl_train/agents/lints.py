@@ -4,10 +4,10 @@ import tensorflow as tf
 
 from rl_train.agents.linear import LinearAgent
 from rl_train.agents.regression import thompson
+from rl_train.bandit_model.tuning import ALPHAS
 from rl_train.configuration.registry import configurable
 from rl_train.interfaces import Decision
 from rl_train.keys import Keys
-from rl_train.linear_model.tuning import ALPHAS
 from rl_train.specs import Nest
 
 

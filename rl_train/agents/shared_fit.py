@@ -1,6 +1,6 @@
 """Solves the regression that all arms share, and chooses its prior weights.
 
-This is the arithmetic of `linear_model/shared_fit.py`, on the sums of `SharedRidge`.
+This is the arithmetic of `bandit_model/shared_fit.py`, on the sums of `SharedRidge`.
 """
 
 from typing import NamedTuple
@@ -9,8 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from rl_train.agents.ridge import factor, inverse
-from rl_train.linear_model import shared_fit, tuning
-from rl_train.linear_model.shared_fit import Priors
+from rl_train.bandit_model import shared_fit, tuning
+from rl_train.bandit_model.shared_fit import Priors
 
 NUM_PRIORS = len(Priors._fields)
 OWN, _INTERCEPT = Priors._fields.index("own"), Priors._fields.index("intercept")

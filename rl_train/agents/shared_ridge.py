@@ -1,6 +1,6 @@
 """One ridge regression for all arms, with an effect of each arm's own, updated online.
 
-It is the model of `linear_model/shared_fit.py`. A row's inputs φ are all products of (context, 1)
+It is the model of `bandit_model/shared_fit.py`. A row's inputs φ are all products of (context, 1)
 and (arm's features, 1). With n, c and s an arm's sums of 1, φ and r, and k = 1 / (n + λ), the arm's
 own effect is k (s − cᵀθ). Eliminating those leaves a plain ridge regression on the rows
 (φ − k c, r − k s) / √(1 + k), so Potter's update serves here too.
@@ -17,11 +17,11 @@ from rl_train import specs
 from rl_train.agents.regression import Regression
 from rl_train.agents.ridge import finite_rows, potter, with_intercept
 from rl_train.agents.shared_fit import NUM_PRIORS, SharedGram, shrinks
+from rl_train.bandit_model import shared_fit, tuning
+from rl_train.bandit_model.catalogue import MAX_INPUTS
+from rl_train.bandit_model.tuning import Auto
 from rl_train.components.arm_features import ArmFeatures, search_sorted
 from rl_train.errors import UserError
-from rl_train.linear_model import shared_fit, tuning
-from rl_train.linear_model.catalogue import MAX_INPUTS
-from rl_train.linear_model.tuning import Auto
 from rl_train.runtime import memory
 from rl_train.specs import Nest, Variables
 

@@ -1,6 +1,6 @@
 """A ridge regression for each arm that finds its own level, noise and prior weight.
 
-The rule is that of `linear_model/tuning.py`. A root cannot be moved to another prior weight by a
+The rule is that of `bandit_model/tuning.py`. A root cannot be moved to another prior weight by a
 low-rank change, so one is kept for each weight on offer. Then the choice after every update is the
 one that the sums themselves give, as in NumPy.
 """
@@ -10,9 +10,9 @@ import tensorflow as tf
 
 from rl_train import specs
 from rl_train.agents.ridge import Ridge, factor, inverse, potter
+from rl_train.bandit_model import tuning
+from rl_train.bandit_model.tuning import Auto
 from rl_train.errors import UserError, warn
-from rl_train.linear_model import tuning
-from rl_train.linear_model.tuning import Auto
 from rl_train.runtime import memory
 from rl_train.specs import Variables
 

@@ -184,8 +184,8 @@ def compare(
 
 def _write_numpy(policy: Exportable, path: Path) -> Served:
     from rl_train.agents.linear import LinearAgent
-    from rl_train.linear_model.model import Model, save_model
-    from rl_train.linear_model.ridge import SeparateRewards, Settings, Sums
+    from rl_train.bandit_model.model import Model, save_model
+    from rl_train.bandit_model.ridge import SeparateRewards, Settings, Sums
     from rl_train.tables.encoder import Encoder, NumberColumn
 
     agent, signature = policy._agent, policy._signature

@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from rl_train.bandit_model import catalogue
+from rl_train.bandit_model.catalogue import Catalogue
+from rl_train.bandit_model.model import Model, check_new_arms
 from rl_train.errors import UserError, warn
-from rl_train.linear_model import catalogue
-from rl_train.linear_model.catalogue import Catalogue
-from rl_train.linear_model.model import Model, check_new_arms
 from rl_train.logged import features, shown_arms
 from rl_train.logged.log import NO_TREATMENT, Log
 from rl_train.logged.options import Columns

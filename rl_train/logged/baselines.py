@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from rl_train.bandit_model import probabilities
 from rl_train.errors import UserError, did_you_mean
-from rl_train.linear_model import probabilities
 from rl_train.logged import arm_table, candidates
 from rl_train.logged.log import Log
 from rl_train.logged.options import EvaluateOptions

@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rl_train.bandit_model import solving
+from rl_train.bandit_model.experience import Experience, weighted_share
+from rl_train.bandit_model.forest import ALL_ARMS, MAX_TREES_EACH, TREES, Forest
+from rl_train.bandit_model.ridge import Settings
 from rl_train.errors import warn
-from rl_train.linear_model import solving
-from rl_train.linear_model.experience import Experience, weighted_share
-from rl_train.linear_model.forest import ALL_ARMS, MAX_TREES_EACH, TREES, Forest
-from rl_train.linear_model.ridge import Settings
 from rl_train.logged.boosting import NoLightGBM, Problem
 from rl_train.logged.rows import Rows
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from rl_train.bandit_model.forest import DEPTH, LEAVES, MAX_TREES_EACH, Forest
 from rl_train.errors import UserError
-from rl_train.linear_model.forest import DEPTH, LEAVES, MAX_TREES_EACH, Forest
 
 _PATIENCE = 15  # rounds
 _FIELDS = ("split_feature", "left_child", "right_child", "threshold", "leaf_value", "leaf_weight")

@@ -7,11 +7,11 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from rl_train.bandit_model.forest import TREES
+from rl_train.bandit_model.ridge import AGENTS, Settings
 from rl_train.configuration import catalog, sweeps
 from rl_train.configuration.bindings import Unresolved, value_of
 from rl_train.errors import UserError, did_you_mean
-from rl_train.linear_model.forest import TREES
-from rl_train.linear_model.ridge import AGENTS, Settings
 from rl_train.logged.linear import LinearCandidate
 from rl_train.logged.policies import BestArm, Candidate, UniformCandidate
 from rl_train.logged.trees import TreeCandidate

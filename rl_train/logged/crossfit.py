@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rl_train.linear_model.experience import RewardRange
+from rl_train.bandit_model.experience import RewardRange
 from rl_train.logged.estimators import Terms
 from rl_train.logged.nuisances import Predictions, reward_model
 from rl_train.logged.policies import Candidate, Folds, TargetPolicy

@@ -16,8 +16,8 @@ from pathlib import Path
 
 import numpy as np
 
+from rl_train.bandit_model.model import Model
 from rl_train.errors import TrainingError, UserError
-from rl_train.linear_model.model import Model
 from rl_train.logged import decision_ids, migrations
 from rl_train.logged.log import Log
 from rl_train.storage import files

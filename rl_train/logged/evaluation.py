@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rl_train.bandit_model.experience import weights_of
+from rl_train.bandit_model.probabilities import DEFAULT_FLOOR
 from rl_train.comparisons.means import Mean
 from rl_train.errors import UserError
-from rl_train.linear_model.experience import weights_of
-from rl_train.linear_model.probabilities import DEFAULT_FLOOR
 from rl_train.logged import (
     confounders,
     crossfit,

@@ -8,16 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
+from rl_train.bandit_model import migrations
+from rl_train.bandit_model import model as models
+from rl_train.bandit_model.catalogue import MAX_INPUTS
+from rl_train.bandit_model.experience import Experience, weights_of
+from rl_train.bandit_model.forest import TREES, Forest
+from rl_train.bandit_model.model import Model
+from rl_train.bandit_model.policy import LARGEST_INPUT
+from rl_train.bandit_model.ridge import Sums
+from rl_train.bandit_model.shared_sums import SharedSums
 from rl_train.errors import UserError, warn
-from rl_train.linear_model import migrations
-from rl_train.linear_model import model as models
-from rl_train.linear_model.catalogue import MAX_INPUTS
-from rl_train.linear_model.experience import Experience, weights_of
-from rl_train.linear_model.forest import TREES, Forest
-from rl_train.linear_model.model import Model
-from rl_train.linear_model.policy import LARGEST_INPUT
-from rl_train.linear_model.ridge import Sums
-from rl_train.linear_model.shared_sums import SharedSums
 from rl_train.logged import arm_table, bending, deduplication, leaks, scores, shown_arms
 from rl_train.logged.arm_table import ArmTable
 from rl_train.logged.linear import LinearCandidate

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from rl_train.bandit_model import solving
+from rl_train.bandit_model.experience import Experience
+from rl_train.bandit_model.forest import Forest
+from rl_train.bandit_model.ridge import Settings, Sums
+from rl_train.bandit_model.shared_sums import SharedSums
 from rl_train.errors import UserError
-from rl_train.linear_model import solving
-from rl_train.linear_model.experience import Experience
-from rl_train.linear_model.forest import Forest
-from rl_train.linear_model.ridge import Settings, Sums
-from rl_train.linear_model.shared_sums import SharedSums
 from rl_train.logged import bending, shared_model
 from rl_train.logged.policies import Candidate, Folds, LearningPolicy, TargetPolicy, at_positions
 from rl_train.logged.rows import Rows

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from rl_train.bandit_model.model import MAX_ARMS
 from rl_train.errors import UserError, did_you_mean, warn
-from rl_train.linear_model.model import MAX_ARMS
 from rl_train.logged import features, rhythms
 from rl_train.logged.offer_column import OfferColumn
 from rl_train.logged.options import Columns

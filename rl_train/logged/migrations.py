@@ -7,8 +7,8 @@ id.
 import sqlite3
 from pathlib import Path
 
+from rl_train.bandit_model.model import Model
 from rl_train.errors import warn
-from rl_train.linear_model.model import Model
 
 _TABLES_2 = (
     "CREATE TABLE updates (generation INTEGER PRIMARY KEY, parent INTEGER, model_digest TEXT)",

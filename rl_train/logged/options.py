@@ -9,9 +9,9 @@ from dataclasses import MISSING, Field, dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+from rl_train.bandit_model.probabilities import DEFAULT_FLOOR
 from rl_train.configuration.checks import CountOrZero, Fraction, checked
 from rl_train.errors import UserError, did_you_mean
-from rl_train.linear_model.probabilities import DEFAULT_FLOOR
 
 if TYPE_CHECKING:
     from rl_train.tables.reader import Table

@@ -7,8 +7,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from rl_train.linear_model import probabilities
-from rl_train.linear_model.ranking import Ranking
+from rl_train.bandit_model import probabilities
+from rl_train.bandit_model.ranking import Ranking
 from rl_train.logged.rows import Rows, is_event
 
 _PRIOR_EVENTS = 5

@@ -5,8 +5,8 @@ import re
 
 import numpy as np
 
+from rl_train.bandit_model.positions import targets
 from rl_train.errors import UserError
-from rl_train.linear_model.positions import targets
 from rl_train.logged.rows import Rows
 from rl_train.serving.columns import POSITION
 from rl_train.tables import cells

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from rl_train.bandit_model.model import MAX_ARMS
 from rl_train.documents.wording import counted
 from rl_train.errors import UserError
-from rl_train.linear_model.model import MAX_ARMS
 from rl_train.logged import (
     arm_table,
     clusters,

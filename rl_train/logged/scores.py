@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from rl_train.linear_model.catalogue import Catalogue
-from rl_train.linear_model.model import Model
+from rl_train.bandit_model.catalogue import Catalogue
+from rl_train.bandit_model.model import Model
 from rl_train.logged import sparse_ridge
 from rl_train.logged.log import Log
 from rl_train.logged.rows import Rows

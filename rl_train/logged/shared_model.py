@@ -5,9 +5,9 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from rl_train.linear_model import positions, shared, shared_fit
-from rl_train.linear_model.ridge import Settings
-from rl_train.linear_model.shared_sums import SharedSums
+from rl_train.bandit_model import positions, shared, shared_fit
+from rl_train.bandit_model.ridge import Settings
+from rl_train.bandit_model.shared_sums import SharedSums
 from rl_train.logged.rows import Rows
 
 _AUTO = Settings()

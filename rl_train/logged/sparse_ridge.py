@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from rl_train.linear_model.positions import padded
+from rl_train.bandit_model.positions import padded
 from rl_train.tables.wide import LIST, WideColumn
 
 NUM_FOLDS = 5

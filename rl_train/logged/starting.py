@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
+from rl_train.bandit_model import model as models
+from rl_train.bandit_model.model import Model
 from rl_train.errors import UserError
-from rl_train.linear_model import model as models
-from rl_train.linear_model.model import Model
 from rl_train.logged import arm_table, learning
 from rl_train.logged.arm_table import ArmTable
 from rl_train.logged.linear import LinearCandidate

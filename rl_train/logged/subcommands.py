@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from rl_train.bandit_model.forest import TREES
+from rl_train.bandit_model.model import Model
+from rl_train.bandit_model.ridge import SeparateRewards, Sums
+from rl_train.bandit_model.single_arm import BEST_ARM
 from rl_train.configuration.checks import local_path
 from rl_train.documents.wording import counted, printable
 from rl_train.errors import UserError, warn
-from rl_train.linear_model.forest import TREES
-from rl_train.linear_model.model import Model
-from rl_train.linear_model.ridge import SeparateRewards, Sums
-from rl_train.linear_model.single_arm import BEST_ARM
 from rl_train.logged import candidates, learning, starting
 from rl_train.logged.features import describe_features, roll_call
 from rl_train.logged.linear import LinearCandidate

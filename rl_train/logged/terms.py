@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from rl_train.linear_model.catalogue import MAX_INPUTS
-from rl_train.linear_model.positions import padded
+from rl_train.bandit_model.catalogue import MAX_INPUTS
+from rl_train.bandit_model.positions import padded
 from rl_train.tables.encoder import Encoder
 from rl_train.tables.wide import WideColumn
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rl_train.bandit_model.experience import Experience, RewardRange, weights_of
+from rl_train.bandit_model.forest import TREES, Forest
 from rl_train.errors import UserError
-from rl_train.linear_model.experience import Experience, RewardRange, weights_of
-from rl_train.linear_model.forest import TREES, Forest
 from rl_train.logged import bending, scores
 from rl_train.logged.bending import Trial
 from rl_train.logged.linear import LinearCandidate, Served

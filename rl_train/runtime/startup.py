@@ -18,7 +18,7 @@ _NOT_ON_WINDOWS = (
     "rl_train needs Linux, except to serve a fitted bandit. On Windows, run `wsl --install`, and "
     "install rl_train inside WSL 2."
 )
-_FOR_SERVING = ("serving", "linear_model", "tables", "storage", "configuration", "runtime", "cli")
+_FOR_SERVING = ("serving", "bandit_model", "tables", "storage", "configuration", "runtime", "cli")
 
 
 class _WindowsRefusal:

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from rl_train.bandit_model import ranking
+from rl_train.bandit_model.model import Model
+from rl_train.bandit_model.probabilities import DEFAULT_FLOOR
 from rl_train.configuration.checks import Count, CountOrZero, Fraction, checked, local_path
 from rl_train.errors import UserError
-from rl_train.linear_model import ranking
-from rl_train.linear_model.model import Model
-from rl_train.linear_model.probabilities import DEFAULT_FLOOR
 from rl_train.serving import columns, forks
 from rl_train.serving.decision_log import Choice, DecisionLog, Notes
 from rl_train.serving.offers import Offer, join_arms

@@ -8,10 +8,10 @@ from sums import append
 
 from rl_train import Keys, UserError, specs
 from rl_train.agents import LinTS, LinUCB, shared_ridge
+from rl_train.bandit_model import shared, tuning
+from rl_train.bandit_model.ridge import Settings
+from rl_train.bandit_model.shared_sums import SharedSums
 from rl_train.errors import RunWarning
-from rl_train.linear_model import shared, tuning
-from rl_train.linear_model.ridge import Settings
-from rl_train.linear_model.shared_sums import SharedSums
 
 SLOTS, ITEMS, BATCH = 4, 12, 20
 SPEC = {

@@ -6,8 +6,8 @@ from sums import append
 
 from rl_train import Keys, UserError, specs
 from rl_train.agents import LinTS, LinUCB
+from rl_train.bandit_model.ridge import SeparateRewards, Settings, Sums
 from rl_train.envs import WheelBandit
-from rl_train.linear_model.ridge import SeparateRewards, Settings, Sums
 from rl_train.loop.warm_start import transfer
 
 SPECS = (tf.TensorSpec([4], tf.float64), specs.discrete_spec(3))

@@ -10,9 +10,9 @@ import polars as pl
 import pytest
 
 from rl_train import UserError, logged
+from rl_train.bandit_model.model import Model
+from rl_train.bandit_model.ridge import Settings
 from rl_train.errors import RunWarning
-from rl_train.linear_model.model import Model
-from rl_train.linear_model.ridge import Settings
 from rl_train.logged import crossfit, nuisances
 from rl_train.logged.rows import Rows
 from rl_train.serving import DecisionLog, Server

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rl_train.linear_model.model import Model
+from rl_train.bandit_model.model import Model
 
 CHANGES = [{"reward": 7}, {"arm": "stay"}, {"x": 0.5}, {"x": ""}, {"plan": "basic"}]
 KNOWN = {"arm": "left", "plan": "pro"}

@@ -13,8 +13,8 @@ import pandas as pd
 import pytest
 
 from rl_train import UserError, logged
-from rl_train.linear_model.experience import RewardRange
-from rl_train.linear_model.model import Model
+from rl_train.bandit_model.experience import RewardRange
+from rl_train.bandit_model.model import Model
 from rl_train.serving import DecisionLog, Server
 from rl_train.tables import frames
 from rl_train.tables.unpacking import Scratch
@@ -37,7 +37,8 @@ def test_release_1s_model_serves_and_updates_with_the_figures_that_release_1_gav
         log.export("served.jsonl")
     assert Path("served.jsonl").read_text() == (
         '{"decision_id": "b155dc5857a091ebde8d3376263a6824", "arm": "b", "propensity": 0.975, '
-        '"reward": 1.0, "allowed_arms": "a|b", "x": 1.0, "plan": "pro"}\n'
+        '"reward": 1.0, "allowed_arms": "a|b", "rl_train_time": "1970-01-01T00:00:00.000000Z", '
+        '"rl_train_model": null, "x": 1.0, "plan": "pro"}\n'
     )
     logged.update("served.jsonl", ignore="propensity", add_arm="c", **FLAGS)
     assert Server("model").scores(request) == {

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from rl_train import UserError, logged
-from rl_train.linear_model.model import Model
+from rl_train.bandit_model.model import Model
 from rl_train.tables import number_columns, source
 from rl_train.tables.reader import Table
 

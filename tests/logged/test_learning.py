@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from rl_train import logged
-from rl_train.linear_model.model import Model
+from rl_train.bandit_model.model import Model
 from rl_train.logged import learning, log
 from rl_train.serving import Server
 
@@ -212,7 +212,7 @@ def test_only_arms_in_use_count_toward_the_limit(run, decisions, monkeypatch):
     def change(*flags):
         return logged.main(["update", "--model=model", *flags])
 
-    monkeypatch.setattr("rl_train.linear_model.model.MAX_ARMS", 3)
+    monkeypatch.setattr("rl_train.bandit_model.model.MAX_ARMS", 3)
     run("fit", decisions(40))
     assert change("--add_arm=jump") == 2
     assert change("--add_arm=jump", "--retire_arm=stay") == 0

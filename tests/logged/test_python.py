@@ -15,8 +15,8 @@ import pytest
 import surface
 
 from rl_train import UserError, logged
-from rl_train.linear_model.model import Model
-from rl_train.linear_model.ridge import Settings
+from rl_train.bandit_model.model import Model
+from rl_train.bandit_model.ridge import Settings
 from rl_train.logged.candidates import candidates
 
 COLUMNS = {"action": "arm", "reward": "reward"}

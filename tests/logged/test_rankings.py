@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from rl_train import UserError, logged
+from rl_train.bandit_model.model import Model
 from rl_train.errors import RunWarning
-from rl_train.linear_model.model import Model
 from rl_train.serving import DecisionLog, Server
 
 COLUMNS = {"action": "arm", "reward": "reward"}

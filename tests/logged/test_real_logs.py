@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from rl_train import logged
+from rl_train.bandit_model.model import Model
 from rl_train.errors import RunWarning
-from rl_train.linear_model.model import Model
 from rl_train.logged.log import Columns, Log
 from rl_train.serving import Server
 

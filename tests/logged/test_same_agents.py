@@ -9,9 +9,9 @@ import tensorflow as tf
 from sums import append
 
 from rl_train import UserError, agents, specs
+from rl_train.bandit_model.model import Model, save_model
+from rl_train.bandit_model.ridge import SeparateRewards, Settings, Sums
 from rl_train.configuration.registry import settings_of
-from rl_train.linear_model.model import Model, save_model
-from rl_train.linear_model.ridge import SeparateRewards, Settings, Sums
 from rl_train.logged.candidates import candidates
 from rl_train.logged.policies import UniformCandidate
 from rl_train.serving import Server

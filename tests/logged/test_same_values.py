@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 from rl_train import UserError, logged
-from rl_train.linear_model.model import Model
+from rl_train.bandit_model.model import Model
 from rl_train.logged.log import Columns, Log
 from rl_train.serving import DecisionLog, Server
 

@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 
 from rl_train import logged
+from rl_train.bandit_model import forest
+from rl_train.bandit_model.model import Model
 from rl_train.errors import UserError
-from rl_train.linear_model import forest
-from rl_train.linear_model.model import Model
 from rl_train.logged import bending, boosting
 from rl_train.logged.policies import Folds
 from rl_train.logged.rows import Rows

@@ -12,7 +12,7 @@ import pytest
 from scipy import sparse
 
 from rl_train import UserError, logged
-from rl_train.linear_model.model import Model
+from rl_train.bandit_model.model import Model
 from rl_train.logged import evaluation, reading, sparse_ridge
 from rl_train.logged.candidates import candidates
 from rl_train.logged.options import EvaluateOptions

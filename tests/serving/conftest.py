@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from sums import append
 
-from rl_train.linear_model.model import save_model
-from rl_train.linear_model.ridge import Settings, Sums
+from rl_train.bandit_model.model import save_model
+from rl_train.bandit_model.ridge import Settings, Sums
 from rl_train.tables.encoder import CategoryColumn, Encoder, NumberColumn
 
 

@@ -6,12 +6,12 @@ import pytest
 from sums import append
 
 from rl_train import UserError
+from rl_train.bandit_model.catalogue import Catalogue
+from rl_train.bandit_model.experience import Experience
+from rl_train.bandit_model.model import Model
+from rl_train.bandit_model.ridge import Settings
+from rl_train.bandit_model.shared_sums import SharedSums
 from rl_train.errors import RunWarning
-from rl_train.linear_model.catalogue import Catalogue
-from rl_train.linear_model.experience import Experience
-from rl_train.linear_model.model import Model
-from rl_train.linear_model.ridge import Settings
-from rl_train.linear_model.shared_sums import SharedSums
 from rl_train.serving import DecisionLog, Server
 from rl_train.tables.encoder import CategoryColumn, Encoder, NumberColumn
 
@@ -62,7 +62,7 @@ def test_a_new_category_gets_a_feature_and_changes_no_other_arms_score():
     ],
 )
 def test_features_that_the_model_cannot_use_well_are_warned_of(monkeypatch, features, words):
-    monkeypatch.setattr("rl_train.linear_model.catalogue.MAX_INPUTS", 6)
+    monkeypatch.setattr("rl_train.bandit_model.catalogue.MAX_INPUTS", 6)
     with pytest.warns(RunWarning, match=words):
         Server(shop()).add_arm("new", features)
 

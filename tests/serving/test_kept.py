@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from rl_train import UserError, logged
-from rl_train.linear_model.model import Model
+from rl_train.bandit_model.model import Model
 from rl_train.serving import DecisionLog, Server
 
 ROW = {"age": 31, "plan": "pro"}

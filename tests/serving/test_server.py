@@ -8,8 +8,8 @@ import pytest
 from scipy import integrate, stats
 
 from rl_train import UserError
+from rl_train.bandit_model import probabilities
 from rl_train.errors import RunWarning
-from rl_train.linear_model import probabilities
 from rl_train.serving import Server
 
 ROW = {"age": 31, "plan": "pro"}

@@ -1,6 +1,6 @@
 """Feeds rows to either kind of sums, for tests of their arithmetic."""
 
-from rl_train.linear_model.experience import Experience
+from rl_train.bandit_model.experience import Experience
 
 
 def append(sums, inputs, arms, rewards, decay=1.0, positions=None):

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rl_train.linear_model import positions as by_position
-from rl_train.linear_model.positions import padded, spread
+from rl_train.bandit_model import positions as by_position
+from rl_train.bandit_model.positions import padded, spread
 
 _CHUNK_CELLS = 2**21
 _BY_ARM = ("arm_targets", "arm_squares", "arm_contexts")

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from rl_train.bandit_model import positions as by_position
+from rl_train.bandit_model import tuning
+from rl_train.bandit_model.policy import RewardModel
+from rl_train.bandit_model.positions import padded, spread
+from rl_train.bandit_model.tuning import Auto
 from rl_train.configuration.checks import NonNegative, Positive, checked
 from rl_train.errors import UserError, did_you_mean
-from rl_train.linear_model import positions as by_position
-from rl_train.linear_model import tuning
-from rl_train.linear_model.policy import RewardModel
-from rl_train.linear_model.positions import padded, spread
-from rl_train.linear_model.tuning import Auto
 
 AGENTS = ("LinUCB", "LinTS")
 

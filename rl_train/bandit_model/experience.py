@@ -11,9 +11,9 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from rl_train.linear_model.positions import padded
-from rl_train.linear_model.ridge import Sums
-from rl_train.linear_model.shared_sums import SharedSums
+from rl_train.bandit_model.positions import padded
+from rl_train.bandit_model.ridge import Sums
+from rl_train.bandit_model.shared_sums import SharedSums
 
 S = TypeVar("S", Sums, SharedSums)
 

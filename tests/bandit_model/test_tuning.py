@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from sums import append
 
-from rl_train.linear_model import tuning
-from rl_train.linear_model.model import Model, save_model
-from rl_train.linear_model.ridge import SeparateRewards, Settings, Sums
+from rl_train.bandit_model import tuning
+from rl_train.bandit_model.model import Model, save_model
+from rl_train.bandit_model.ridge import SeparateRewards, Settings, Sums
 from rl_train.tables.encoder import Encoder
 
 AUTO = Settings("auto", "auto")

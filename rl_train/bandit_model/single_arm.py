@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from rl_train.linear_model import solving
-from rl_train.linear_model.experience import Experience
-from rl_train.linear_model.policy import Policy, RewardModel
-from rl_train.linear_model.ridge import Settings, Sums
-from rl_train.linear_model.shared_sums import SharedSums
+from rl_train.bandit_model import solving
+from rl_train.bandit_model.experience import Experience
+from rl_train.bandit_model.policy import Policy, RewardModel
+from rl_train.bandit_model.ridge import Settings, Sums
+from rl_train.bandit_model.shared_sums import SharedSums
 
 BEST_ARM = "BestArm"
 

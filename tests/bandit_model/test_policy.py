@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from sums import append
 
-from rl_train.linear_model import solving
-from rl_train.linear_model.policy import Policy, RewardModel
-from rl_train.linear_model.ridge import Settings, Sums
-from rl_train.linear_model.shared_sums import SharedSums
+from rl_train.bandit_model import solving
+from rl_train.bandit_model.policy import Policy, RewardModel
+from rl_train.bandit_model.ridge import Settings, Sums
+from rl_train.bandit_model.shared_sums import SharedSums
 
 AUTO = Settings()
 RANDOM = np.random.default_rng(0)

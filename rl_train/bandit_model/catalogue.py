@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from rl_train.bandit_model.shared_sums import SharedSums
 from rl_train.errors import UserError, warn
-from rl_train.linear_model.shared_sums import SharedSums
 from rl_train.tables import cells
 from rl_train.tables.encoder import CategoryColumn, Encoder
 from rl_train.tables.wide import WideColumn

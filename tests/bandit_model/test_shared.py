@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from sums import append
 
-from rl_train.linear_model import probabilities, shared
-from rl_train.linear_model.ridge import Settings
-from rl_train.linear_model.shared import SharedRewards
-from rl_train.linear_model.shared_fit import choose_priors
-from rl_train.linear_model.shared_sums import SharedSums
+from rl_train.bandit_model import probabilities, shared
+from rl_train.bandit_model.ridge import Settings
+from rl_train.bandit_model.shared import SharedRewards
+from rl_train.bandit_model.shared_fit import choose_priors
+from rl_train.bandit_model.shared_sums import SharedSums
 
 AUTO = Settings("auto", "auto")
 

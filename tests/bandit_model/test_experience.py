@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from rl_train.linear_model import solving
-from rl_train.linear_model.experience import Experience, RewardRange, weights_of
-from rl_train.linear_model.ridge import Settings, Sums
-from rl_train.linear_model.shared_sums import SharedSums
+from rl_train.bandit_model import solving
+from rl_train.bandit_model.experience import Experience, RewardRange, weights_of
+from rl_train.bandit_model.ridge import Settings, Sums
+from rl_train.bandit_model.shared_sums import SharedSums
 
 AUTO = Settings()
 

@@ -6,9 +6,9 @@ made here. They only set how much evidence an arm needs, and which rewards are w
 
 import numpy as np
 
-from rl_train.linear_model import tuning
-from rl_train.linear_model.ridge import Settings, Sums
-from rl_train.linear_model.shared_sums import SharedSums
+from rl_train.bandit_model import tuning
+from rl_train.bandit_model.ridge import Settings, Sums
+from rl_train.bandit_model.shared_sums import SharedSums
 
 
 def separate(arrays: dict[str, np.ndarray], settings: Settings) -> Sums:

@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from rl_train.linear_model.policy import RewardModel
+from rl_train.bandit_model.policy import RewardModel
 
 TREES = "Trees"
 """The agent's name. It explores as LinUCB does."""

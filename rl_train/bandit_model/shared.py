@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from rl_train.linear_model import tuning
-from rl_train.linear_model.policy import RewardModel
-from rl_train.linear_model.ridge import Settings
-from rl_train.linear_model.shared_fit import Priors, SharedFit, choose_priors
-from rl_train.linear_model.shared_sums import SharedSums
+from rl_train.bandit_model import tuning
+from rl_train.bandit_model.policy import RewardModel
+from rl_train.bandit_model.ridge import Settings
+from rl_train.bandit_model.shared_fit import Priors, SharedFit, choose_priors
+from rl_train.bandit_model.shared_sums import SharedSums
 
 _FAR = 3.0  # times the largest size that a feature had among the arms that were played
 

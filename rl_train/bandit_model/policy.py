@@ -11,9 +11,9 @@ import abc
 
 import numpy as np
 
+from rl_train.bandit_model import probabilities
+from rl_train.bandit_model.ranking import Ranking
 from rl_train.errors import UserError
-from rl_train.linear_model import probabilities
-from rl_train.linear_model.ranking import Ranking
 
 LARGEST_INPUT = 1e100
 """Past it, sums of squares could overflow."""

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rl_train.linear_model import positions, tuning
-from rl_train.linear_model.shared_sums import SharedSums
+from rl_train.bandit_model import positions, tuning
+from rl_train.bandit_model.shared_sums import SharedSums
 
 EXPECTED_SHARE = 0.02
 """Until rows say more, each group of weights is taken to explain this share of the noise."""

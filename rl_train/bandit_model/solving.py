@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from rl_train.linear_model import positions, shared, tuning
-from rl_train.linear_model.forest import Forest, TreeRewards
-from rl_train.linear_model.policy import Policy, RewardModel
-from rl_train.linear_model.ridge import SeparateRewards, Settings, Sums
-from rl_train.linear_model.shared_sums import SharedSums
+from rl_train.bandit_model import positions, shared, tuning
+from rl_train.bandit_model.forest import Forest, TreeRewards
+from rl_train.bandit_model.policy import Policy, RewardModel
+from rl_train.bandit_model.ridge import SeparateRewards, Settings, Sums
+from rl_train.bandit_model.shared_sums import SharedSums
 
 
 def policy(

@@ -12,15 +12,15 @@ from typing import Any
 
 import numpy as np
 
+from rl_train.bandit_model import catalogue, migrations, shared_fit, single_arm, solving
+from rl_train.bandit_model.catalogue import Catalogue
+from rl_train.bandit_model.experience import Experience, RewardRange
+from rl_train.bandit_model.forest import TREES, Forest
+from rl_train.bandit_model.policy import Policy
+from rl_train.bandit_model.ridge import AGENTS, Settings, Sums
+from rl_train.bandit_model.shared_sums import SharedSums
 from rl_train.configuration.checks import local_path
 from rl_train.errors import UserError, did_you_mean, warn
-from rl_train.linear_model import catalogue, migrations, shared_fit, single_arm, solving
-from rl_train.linear_model.catalogue import Catalogue
-from rl_train.linear_model.experience import Experience, RewardRange
-from rl_train.linear_model.forest import TREES, Forest
-from rl_train.linear_model.policy import Policy
-from rl_train.linear_model.ridge import AGENTS, Settings, Sums
-from rl_train.linear_model.shared_sums import SharedSums
 from rl_train.storage import files
 from rl_train.storage.locks import locked
 from rl_train.tables import cells, values
