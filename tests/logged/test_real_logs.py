@@ -104,6 +104,6 @@ def test_evaluate_reads_a_served_log_with_odd_codes_many_categories_and_many_arm
     Path("served.jsonl").write_text("\n".join(map(json.dumps, rows)))
     log = Log(Path("served.jsonl"), Columns("arm", "reward"))
     assert len(log.find_arms()) == 1_002
-    with pytest.warns(RunWarning, match="Each value is a category of its own"):
+    with pytest.warns(RunWarning, match="'visitor': no value comes twice"):
         zone, visitor = log.fit_encoder().columns
-    assert (zone.categories, len(visitor.categories)) == (("0", "1", "2", "inf"), 100)
+    assert (zone.categories, type(visitor).__name__) == (("0", "1", "2", "inf"), "WideColumn")
