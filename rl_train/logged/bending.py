@@ -121,7 +121,7 @@ def grown(
 
     whole = Problem(ALL_ARMS, inputs, errors / unit, fading * _weights(rows), is_held_out)
     try:
-        rounds, trial = _Contest(whole, rewards / unit, rows.arms).run()
+        rounds, trial = _Contest(whole, rewards / unit, rows.arms, ALL_ARMS in forest.arms).run()
     except NoLightGBM as error:
         if is_asked:
             raise
@@ -149,6 +149,8 @@ class _Contest:
     whole: Problem
     rewards: np.ndarray
     arms: np.ndarray
+    has_common: bool
+    """Whether the model already has trees for all arms."""
 
     def run(self) -> tuple[dict[int, int], Trial]:
         """How many trees each arm should get, after `ALL_ARMS`, and what they would gain."""
@@ -174,14 +176,22 @@ class _Contest:
     def _compared(self, before: Problem, after: Problem) -> Trial:
         held = self.whole.is_held_out
         rewards, weights = self.rewards[held], self.whole.weights[held] + 1e-300
-        first, second = (
-            weights * _calibrated_errors(rewards - each.targets[held], rewards, weights) ** 2
-            for each in (before, after)
-        )
-        if not first.sum() > 1e-9 * weights.sum() or not (gains := first - second).any():
-            return Trial(len(rewards))
-        errors = gains.mean() / (gains.std() + 1e-300) * math.sqrt(len(gains))
-        return Trial(len(gains), float(gains.sum() / first.sum()), float(errors))
+        errors = before.targets[held], after.targets[held]
+        calibrated = (_calibrated_errors(rewards - each, rewards, weights) for each in errors)
+        trial = _trial(weights, *calibrated)
+        # Trees for all arms spread one arm's pattern over the others. Calibration hides most of
+        # that harm, and with it the gain of the trees that would undo it.
+        if trial.errors < _TO_ADD and (self.has_common or before is not self.whole):
+            return plain if (plain := _trial(weights, *errors)).errors > _TO_CHOOSE else trial
+        return trial
+
+
+def _trial(weights: np.ndarray, *before_and_after: np.ndarray) -> Trial:
+    first, second = (weights * each**2 for each in before_and_after)
+    if not first.sum() > 1e-9 * weights.sum() or not (gains := first - second).any():
+        return Trial(len(weights))
+    errors = gains.mean() / (gains.std() + 1e-300) * math.sqrt(len(gains))
+    return Trial(len(gains), float(gains.sum() / first.sum()), float(errors))
 
 
 def _calibrated_errors(

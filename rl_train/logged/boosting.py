@@ -9,6 +9,7 @@ from rl_train.bandit_model.forest import DEPTH, LEAVES, MAX_TREES_EACH, Forest
 from rl_train.errors import UserError
 
 _PATIENCE = 15  # rounds
+_DRAWS = 8
 _FIELDS = ("split_feature", "left_child", "right_child", "threshold", "leaf_value", "leaf_weight")
 _PARAMETERS = {
     "objective": "l2",
@@ -79,7 +80,7 @@ class Problem:
             return "error", errors[-1], False
 
         while len(errors) <= min(MAX_TREES_EACH, int(np.argmin(errors)) + _PATIENCE):
-            if booster.update():  # No split was left.
+            if not _add_tree(booster):
                 break
             booster.eval_valid(record)
         return Run(errors, booster.model_to_string() if len(errors) > 1 else "")
@@ -88,7 +89,7 @@ class Problem:
         """From all the rows."""
         booster = self._booster(slice(None))
         for _ in range(rounds):
-            booster.update()
+            _add_tree(booster)
         return as_forest(booster.model_to_string(), self.arm)
 
     def _booster(self, rows: np.ndarray | slice) -> Any:
@@ -96,6 +97,11 @@ class Problem:
         given = {"weight": weights / weights.mean(), "params": _PARAMETERS}
         data = lightgbm.Dataset(self.inputs[rows], self.targets[rows], **given)
         return lightgbm.Booster(_PARAMETERS, data)
+
+
+def _add_tree(booster: Any) -> bool:
+    """LightGBM says that it has finished whenever the root draws no feature worth a split."""
+    return any(not booster.update() for _ in range(_DRAWS))
 
 
 def _lightgbm() -> Any:

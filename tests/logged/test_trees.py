@@ -82,6 +82,19 @@ def test_a_truth_that_only_levels_off_gets_the_very_linear_model(capsys):
     assert capsys.readouterr().out.count("The model is linear, since on") == 1
 
 
+@pytest.mark.parametrize("seed", [1, 4])
+def test_one_arms_pattern_is_not_left_spread_over_all_arms(seed):
+    random = np.random.default_rng(seed)
+    wish, age = random.choice(["tea", "ink"], 900), random.uniform(18, 70, 900)
+    arm = random.choice(["tea", "ink", "mid"], 900)
+    means = np.where(arm == "mid", (age > 35) & (age < 55), 0.7 * (wish == arm))
+    rewards = means + random.normal(0, 0.2, 900)
+    fit(pd.DataFrame({"wish": wish, "age": age, "arm": arm, "reward": rewards}))
+    server = Server("model")
+    for years, best in ((25, "tea"), (45, "mid"), (65, "tea")):
+        assert server.probabilities({"wish": "tea", "age": years})[best] > 0.9
+
+
 @pytest.mark.filterwarnings("ignore:.*far beyond")
 def test_a_few_large_orders_are_no_reason_for_trees():
     random = np.random.default_rng(1)
