@@ -44,7 +44,7 @@ def kept_json(keep: Mapping[str, Any], encoder: Encoder, row: Mapping[str, Any])
         raise UserError(f"keep must map columns to values, not {type(keep).__name__}.")
     if len(names := list(keep.keys())) > MAX_KEPT:
         raise UserError(f"keep has {len(names):,} columns, and the limit is {MAX_KEPT}.")
-    taken: dict[str, Any] = {_key(column.name): column for column in encoder.columns}
+    taken: dict[str, Any] = {key(column.name): column for column in encoder.columns}
     kept = {}
     for name in names:
         if not isinstance(name, str) or not name.strip() or not name.isprintable():
@@ -52,9 +52,9 @@ def kept_json(keep: Mapping[str, Any], encoder: Encoder, row: Mapping[str, Any])
         if _is_own(name):
             raise UserError(f"keep: {name!r} is one of the decision log's own columns. Rename it.")
         value = _scalar(name, keep[name])
-        if (key := _key(name)) not in taken:
-            taken[key], kept[name.strip()] = None, value
-        elif not taken[key] or not _repeats(value, row.get(taken[key].name)):
+        if (own := key(name)) not in taken:
+            taken[own], kept[name.strip()] = None, value
+        elif not taken[own] or not _repeats(value, row.get(taken[own].name)):
             raise UserError(f"keep: {name!r} is also a feature, or is given twice. Rename it.")
     return json.dumps(kept) if kept else None
 
@@ -63,7 +63,7 @@ def _repeats(value: Any, feature: Any) -> bool:
     return cells.category(value) == cells.category(cells.plain(feature))
 
 
-_key = functools.lru_cache(4096)(cells.name_key)
+key = functools.lru_cache(4096)(cells.name_key)
 
 
 @functools.lru_cache(4096)

@@ -24,8 +24,9 @@ from rl_train.tables import values
 MAX_REWARD = 1e100
 
 _PAGE_ROWS = 256
+_MADE_UP = 86_400  # seconds. A clock that is so far from the system's is a simulation's.
 _STORED = "id, arm, propensity, time, allowed, features, model, kept, unknown, position, ranking"
-_INSERT = f"INSERT INTO decisions ({_STORED}, closes, reward) VALUES ({'?, ' * 12}?)"
+_INSERT = f"INSERT INTO decisions ({_STORED}, closes, reward, is_simulated) VALUES ({'?, ' * 13}?)"
 _PAGE = f"""
     SELECT {_STORED.replace("time", "d.time")}, ifnull(d.time + ?, closes) AS closing, d.reward,
         r.time, r.reward, reward_id
@@ -148,13 +149,13 @@ class DecisionLog:
         if path.suffix.lower() != ".jsonl" or path.resolve() == self._database.path.resolve():
             raise UserError(f"{path}: export to a file of its own, with a name ending in .jsonl.")
         path.parent.mkdir(parents=True, exist_ok=True)
-        count, delays, spelt_out = 0, [], set[str]()
+        count, delays, spelt_out, names = 0, [], set[str](), dict[str, str]()
         # As a writer, since a reward that was in time is then on disk.
         now, last = self._database.write(self._present)
         with files.replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
             unmatched = self._database.read_neighbours(rewards.UNMATCHED)
             for entry in entries(self._database, unmatched, last, since, now, window):
-                file.write(json.dumps(self._row(entry, spelt_out)) + "\n")
+                file.write(json.dumps(self._row(entry, spelt_out, names)) + "\n")
                 count += 1
                 delays += entry.delays
         self._database.write(sqlite3.Connection.execute, "INSERT INTO exports VALUES (?)", (now,))
@@ -175,7 +176,8 @@ class DecisionLog:
         (last,) = database.execute("SELECT ifnull(max(rowid), 0) FROM decisions").fetchone()
         return float(self._clock()), last
 
-    def _row(self, entry: Entry, spelt_out: set[str]) -> dict[str, Any]:
+    def _row(self, entry: Entry, spelt_out: set[str], names: dict[str, str]) -> dict[str, Any]:
+        """`names` has each column's first spelling, since no table may have `User` and `user`."""
         own = entry.id, entry.arm, entry.propensity, entry.reward
         row = dict(zip(columns.PLAIN, (*own, self._spelt(entry.allowed, spelt_out)), strict=True))
         row |= {columns.TIME: columns.moment(entry.time), columns.MODEL: entry.model}
@@ -188,9 +190,9 @@ class DecisionLog:
             columns.LATE: len(entry.delays),
         }
         row |= {name: value for name, value in some.items() if value}
-        return row | {
-            n: columns.readable(v) for n, v in (json.loads(entry.features) | kept).items()
-        }
+        for name, value in (json.loads(entry.features) | kept).items():
+            row[names.setdefault(columns.key(name), name)] = columns.readable(value)
+        return row
 
     def _spelt(self, cell: str, spelt_out: set[str]) -> str:
         """Spells out the names that are not yet in `spelt_out`, and adds them to it."""
@@ -217,10 +219,11 @@ class DecisionLog:
             if not database.execute("SELECT 1 FROM offers WHERE name = ?", (name,)).fetchone():
                 database.execute("INSERT OR IGNORE INTO offers VALUES (?, ?)", (name, text))
         now = float(self._clock())
-        shared, wait = (now, offer.cell({}), *notes), (now + self._window, self._default_reward)
+        shared = now, offer.cell({}), *notes
+        rest = now + self._window, self._default_reward, abs(now - time.time()) > _MADE_UP
         for position, choice in enumerate(choices, 1):
             place = (position, choices[0].decision_id) if ranked else (None, None)
-            row = (choice.decision_id, choice.arm, choice.probability, *shared, *place, *wait)
+            row = (choice.decision_id, choice.arm, choice.probability, *shared, *place, *rest)
             database.execute(_INSERT, row)
 
 

@@ -23,5 +23,6 @@ STATEMENTS = (
         "CREATE INDEX unmatched_rewards ON rewards (time) WHERE unmatched",
         "CREATE TABLE exports (time REAL NOT NULL)",
         *(f"ALTER TABLE decisions ADD {name} TEXT" for name in ("model", "kept", "unknown")),
+        "ALTER TABLE decisions ADD is_simulated INTEGER",
     ),
 )

@@ -26,10 +26,10 @@ class Snapshot:
         self._arms = functools.lru_cache(16)(lambda name: split_arms(self._spelling(name)))
         self.count_offered = functools.lru_cache(1024)(self._count_offered)
 
-    def count_by_day(self) -> list[tuple[int, int, float]]:
-        """Each day since 1970, its number of decisions, and the time of its last."""
-        query = "SELECT CAST(time / 86400 AS INTEGER), count(*), max(time) FROM decisions"
-        return self._copy.read(f"{query} GROUP BY 1")
+    def count_by_day(self) -> list[tuple[int, int, float, bool]]:
+        """Each day since 1970, its number of decisions, its last time, and if that was made up."""
+        query = "SELECT CAST(time / 86400 AS INTEGER), count(*), max(time), is_simulated"
+        return self._copy.read(f"{query} FROM decisions GROUP BY 1")
 
     def entries(self, since: float) -> Iterator[Entry]:
         """With those whose window is still open."""

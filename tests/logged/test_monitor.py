@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import sqlite3
 import time
@@ -129,6 +130,47 @@ def test_exit_statuses(capsys, monkeypatch):
     assert statuses == [0, 3, 3, 3, 2, 2] and "no column of times" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("days", [4, 8, 100])
+def test_a_dead_service_stays_an_alarm_and_can_still_be_looked_at(days, monkeypatch, capsys):
+    logged.init(pd.DataFrame({"x": [1, 2]}), arm=["a", "b"], model="model")
+    then = time.time() - days * DAY - 60
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: then)
+        log = DecisionLog("real.sqlite", window=0, clock=lambda: then)
+        Server("model", log=log).decide({"x": 1})
+    log.export("served.jsonl")
+    log.close()
+    shutil.copy("real.sqlite", "copy.sqlite")
+    found = logged.monitor("copy.sqlite")
+    assert "ALARM. No decision" in found["health"] and f" {days} days." in found["alarms"][0]
+    assert found["days"][0]["decisions"] == 1
+    assert f"nothing of the {days} days since" in logged.monitor("served.jsonl")["health"]
+    if days > 7:
+        now = re.search(r"--now=(.*)\.", capsys.readouterr().out)[1]
+        assert not logged.monitor("copy.sqlite", now=now)["alarms"]
+        Server("model", log=DecisionLog("toy.sqlite", window=0, clock=lambda: then)).decide(
+            {"x": 1}
+        )
+        assert not logged.monitor("toy.sqlite")["alarms"]
+
+
+@pytest.mark.parametrize(
+    ("rates", "gain"), [((0.2, 0.6), -0.16), ((0.6, 0.2), 0.16), ((0.4,) * 2, 0)]
+)
+def test_a_service_that_is_worse_than_uniform_play_is_an_alarm(rates, gain):
+    random = np.random.default_rng(0)
+    arm = (random.random(6000) < 0.1).astype(int)
+    table = pd.DataFrame({"ts": START + 90 * np.arange(6000), "arm": arm})
+    table["propensity"] = np.where(arm, 0.1, 0.9)
+    table["reward"] = random.binomial(1, np.array(rates)[arm])
+    found = logged.monitor(table)
+    assert found["models"][0]["gain"] == pytest.approx(gain, abs=0.03)
+    assert found["alarms"] == ["In the last week, uniform play would have earned more."] * (
+        gain < 0
+    )
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("release", "12")
 def test_an_older_log_is_read_and_left_as_it_was(release):
     shutil.copy(Path(__file__).parents[1] / "stored" / release / "decisions.sqlite", "old.sqlite")

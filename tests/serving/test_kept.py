@@ -58,6 +58,14 @@ def test_what_cannot_be_kept_is_refused_and_not_logged(service, keep, words):
     assert exported(log) == []
 
 
+def test_two_spellings_of_a_name_make_one_column(service):
+    server, log = service
+    for name in ("User", "user"):
+        server.decide(ROW, keep={name: name})
+    assert [row["User"] for row in exported(log)] == ["User", "user"]
+    assert logged.fit("out.jsonl", **COLUMNS, model="new")["added"] == 2
+
+
 def test_kept_columns_are_features_only_by_name(service, capsys):
     server, log = service
     for number in range(20):

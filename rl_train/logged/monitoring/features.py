@@ -67,7 +67,7 @@ class _Column:
         if self._numbers is None:
             return False
         steps = np.diff(self._numbers[times.argsort(kind="stable")])
-        return bool(np.mean(steps < 0) < 0.01 and np.count_nonzero(steps > 0) > 2)
+        return bool(np.count_nonzero(steps > 0) > 2 and np.mean(steps < 0) < 0.01)
 
     def differ(self, before: np.ndarray, after: np.ndarray) -> bool:
         old, new, both = map(self._shares, (before, after, before | after))

@@ -32,7 +32,7 @@ DAYS = 60
 SAMPLE_ROWS, SAMPLE_COLUMNS = 500, 200
 """Features are read from about so many rows of each day."""
 
-_ENDED = 7 * DAY  # After so long a silence, a log is taken for that of a service that is over.
+_ENDED = 7 * DAY  # After so long a silence, a log is shown as of its last decision.
 _TEXT = 60
 
 
@@ -65,6 +65,10 @@ class History:
     features: dict[str, list[Any]]
     """For the decisions of `sample`: a number, a text or None."""
     notes: list[str] = field(default_factory=list)
+    silent_days: int = 0
+    """From `now` to the present, if the log shows that a real service made no decision in them."""
+    unseen_days: int = 0
+    """The same for a table, which may be just a part of the log."""
 
 
 def read(sources: Sequence[Any], names: Columns, now: float | None) -> History | None:
@@ -100,15 +104,19 @@ def _of_snapshots(snapshots: list[Snapshot], given: float | None) -> History | N
     days = [day for each in snapshots for day in each.count_by_day()]
     if not days:
         return None
-    last, present, notes = max(day[2] for day in days), time.time(), []
+    *_, last, is_simulated = max(days, key=lambda day: day[2])
+    present, notes, silent_days = time.time(), [], 0
     now = seen_until = max(present, last) if given is None else given
     if given is None and now - last > _ENDED:
+        now, silent_days = last, 0 if is_simulated else int((now - last) // DAY)
         notes.append(
-            f"The log ended {(now - last) // DAY:,.0f} days ago, and is judged as of then."
+            "The log's clock was made up, so it is judged as of its last decision."
+            if is_simulated
+            else "The figures are as of the last decision. To judge the service as it was then, "
+            f"give --now={np.datetime64(math.ceil(last), 's')}."
         )
-        now = last
     counts: Counter[int] = Counter()
-    for day, count, _ in days:
+    for day, count, *_ in days:
         counts[day] += count
 
     decisions, rewards, ids = array.array("d"), array.array("d"), set()
@@ -155,7 +163,7 @@ def _of_snapshots(snapshots: list[Snapshot], given: float | None) -> History | N
         for each, own in zip((arms, models, unknown), places, strict=True)
     )
     figures = now, times, earned, weights, late, played, served, met, arrivals
-    return History(*figures, np.array([*sample], np.intp), features, notes)
+    return History(*figures, np.array([*sample], np.intp), features, notes, silent_days)
 
 
 def _value(value: Any) -> float | str | None:
@@ -200,7 +208,9 @@ def _of_table(log: Log, given: float | None) -> History | None:
     features = {name: _column(table, name, rows[sample]) for name in names[:SAMPLE_COLUMNS]}
     played, served, met = map(labels, (log.roles["action"], columns.MODEL, columns.UNKNOWN))
     figures = now, times, rewards, weights, late, played, served, met
-    return History(*figures, Arrivals.at_once(now, times, rewards), sample, features, notes)
+    arrivals = Arrivals.at_once(now, times, rewards)
+    unseen_days = int((time.time() - now) // DAY) if given is None else 0
+    return History(*figures, arrivals, sample, features, notes, unseen_days=unseen_days)
 
 
 def _times(log: Log) -> np.ndarray:

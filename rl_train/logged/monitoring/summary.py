@@ -108,6 +108,8 @@ class Summary:
         self.week = Group.of("", history, np.flatnonzero(latest))
         found = health.judge(history.arrivals)
         self.alarms, self.detectable = list(found.alarms), found.detectable
+        if history.silent_days:
+            self.alarms.insert(0, f"No decision has been made for {history.silent_days:,} days.")
         if self.week.gain.interval(_NIGHTS)[1] < 0:
             self.alarms.append("In the last week, uniform play would have earned more.")
 
@@ -128,10 +130,13 @@ class Summary:
 
     def conclusion(self) -> str:
         start = f"Health at {date(self.history.now, 'm')} UTC:"
+        start = "Health:" if self.history.silent_days else start
         words = f"ALARM. {' '.join(self.alarms)}"
         if not self.alarms:
             words = "healthy."
-            if self.detectable is None:
+            if (days := self.history.unseen_days) > 1:
+                words = f"no alarm, but the table says nothing of the {days:,} days since."
+            elif self.detectable is None:
                 words = (
                     "no alarm, but it takes over a week of rewards to tell a fall from a weekend."
                 )
