@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+import signal
 import tempfile
 
 import hypothesis
@@ -29,6 +30,7 @@ def pytest_configure(config):
         STORAGE_EMULATOR_HOST="http://127.0.0.1:1",
     )
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
 
     # Compiling takes most of the tests' time, and XLA's older code generator halves that. It copies
     # the replay at every step, so users cannot have it. test_command.py and one test of the

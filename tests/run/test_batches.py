@@ -75,10 +75,10 @@ def test_a_games_default_length_is_for_each_agent_and_holds_when_it_goes_on(monk
 @pytest.mark.usefixtures("without_compiling")
 def test_gin_names_the_function_and_check_env_plays_it(capsys):
     Path("mine.py").write_text(
-        "import gin, toy_rows\ngame = gin.external_configurable(toy_rows.Leavers, 'game')"
+        "import gin, toy_rows\ngame = gin.external_configurable(toy_rows.Leavers, 'leavers')"
     )
     Path("game.gin").write_text(
-        "import mine\ntrain_eval.env = @GymFunction\nGymFunction.make = @game\n"
+        "import mine\ntrain_eval.env = @GymFunction\nGymFunction.make = @leavers\n"
         "train_eval.agent = @PPO"
     )
     rl_train.run_experiment("game.gin", mode="check_env", root_dir="run")

@@ -123,13 +123,8 @@ def exit_code(process):
 @pytest.mark.parametrize(
     ("number", "code"), [(signal.SIGTERM, -signal.SIGTERM), (signal.SIGINT, 1)]
 )
-def test_a_forked_simulator_ends_by_a_signal_that_is_meant_for_it(
-    monkeypatch, request, number, code
-):
+def test_a_forked_simulator_ends_by_a_signal_that_is_meant_for_it(monkeypatch, number, code):
     monkeypatch.setattr(signals, "_ECHO_SECONDS", 0.01)
-    # A shell's background job begins with SIGINT ignored.
-    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     with signals.stop_requests() as stop:
         assert exit_code(forked(signal.raise_signal, number)) == code
         simulator = forked(time.sleep, 600)
