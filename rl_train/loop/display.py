@@ -264,8 +264,8 @@ def _summary_lines(summary: Row) -> list[tuple[str, str]]:
         lines.append((name, "no value" if value is None else format(value, digits)))
     if "limits" in summary:
         limits = ", ".join(f"{key}_sum ≤ {limit:g}" for key, limit in summary["limits"].items())
-        verdict = {True: "kept", False: "NOT kept", None: "not checked"}[summary["within_limits"]]
-        lines.append(("limits", f"{verdict}: {limits}"))
+        verdicts = {True: "kept", False: "NOT shown to be kept", None: "not checked"}
+        lines.append(("limits", f"{verdicts[summary['within_limits']]}: {limits}"))
     if "cumulative_regret" in summary:
         regret, uniform = summary["cumulative_regret"], summary["uniform_regret"]
         share = f" ({regret / uniform:.2%} of uniform's)" if uniform else ""

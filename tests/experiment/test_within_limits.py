@@ -167,7 +167,7 @@ def test_a_run_that_finds_no_policy_says_so_wherever_it_is_used(capsys):
     assert summary["within_limits"] is False
     assert summary["simulator_steps"] <= 800
     assert "fuel_sum of 10 against 9" in summary["findings"][0]["detail"].replace("10.0", "10")
-    assert "NOT kept" in "".join(capsys.readouterr())
+    assert "NOT shown to be kept" in "".join(capsys.readouterr())
     with pytest.warns(RunWarning, match="found no policy within its limits"):
         rl_train.load_policy("run")
     figure = rl_train.show_curves("run")
