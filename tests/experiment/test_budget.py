@@ -1,6 +1,7 @@
 """Schedules that follow the budget with which a run began."""
 
 from functools import partial
+from pathlib import Path
 
 import pytest
 import tensorflow as tf
@@ -18,10 +19,11 @@ from rl_train import (
     run_experiment,
     train_eval,
 )
+from rl_train.agents import DQN
 from rl_train.components import steps_of
 from rl_train.components.schedules import with_budget
 from rl_train.configuration.registry import configurable
-from rl_train.envs import LinearBandit
+from rl_train.envs import DatasetBandit, LinearBandit
 from rl_train.errors import RunWarning
 from rl_train.loop.settings import Plan
 
@@ -149,6 +151,15 @@ def test_seeds_and_values_that_join_a_lengthened_study_take_its_first_budget():
         assert hands(f"study/runs/{new.folder}/seed_{seed}") == ticks(3, 4)
     with pytest.raises(UserError, match=r"train_eval\.budget: 2 there, 3 here"):
         study(2, "train_eval.num_steps = 3", "train_eval.budget = 3", swept=["Linear.end=[1]"])
+
+
+@pytest.mark.usefixtures("fake_driver")
+@pytest.mark.filterwarnings("ignore:The warm-up")
+def test_a_run_on_a_table_goes_on_to_one_pass_and_not_to_the_agents_default():
+    Path("t.csv").write_text("x,y\n" + "".join(f"{row},{'ab'[row % 2]}\n" for row in range(64)))
+    table = partial(DatasetBandit, "t.csv", "y")
+    for _ in range(2):
+        assert train_eval(table, DQN, root_dir="run", eval_episodes=0, quiet=True)["steps"] == 64
 
 
 def test_a_budget_that_nothing_follows_is_warned_of():
