@@ -156,6 +156,10 @@ class Evaluator(ABC):
         cut = min(cut, self.max_steps)
         return self._charged(seed, seed + (group << 32), step, player, cut, numbers, allowance)
 
+    def _place_of(self, number: int, run_seed: int, seed: int) -> int:
+        """Among recorded days, where those that are held out come after the evaluation's own."""
+        return number + self._episodes * (seed == held_out_seed(run_seed))
+
     def _charged(self, *arguments: Any) -> Episodes:
         """Takes those of `_play`."""
         played, allowance = self._play(*arguments), arguments[-1]
@@ -324,8 +328,7 @@ class HostEvaluator(Evaluator):
         prefers_new = allowance.replay > _LONGEST_REPLAY and not is_paid
         count = min(self._side_by_side, allowance.copies)
         with self._copies.to_evaluate(count, prefers_new) as (envs, is_new):
-            # Of recorded days, those that are held out come after the evaluation's own.
-            passed = first + allowance.skipped + self._episodes * (seed == held_out_seed(run_seed))
+            passed = self._place_of(first + allowance.skipped, run_seed, seed)
             for number in range(passed if is_new else 0):
                 envs[0].reset(host_envs.evaluation_seed(seed, number))
             yield envs

@@ -14,7 +14,6 @@ from rl_train.loop.evaluation import (
     Evaluator,
     Player,
     episode_keys,
-    held_out_seed,
     require_finite,
 )
 from rl_train.loop.host_programs import HostPrograms
@@ -49,8 +48,7 @@ class RowsEvaluator(Evaluator):
         """On which to play the episodes from `first` on."""
         with self._copies.to_evaluate(1, prefers_new=False) as ([checked], is_new):
             rows = CheckedRows(checked.env)
-            # Of recorded days, those that are held out come after the evaluation's own.
-            passed = first + self._episodes * (seed == held_out_seed(run_seed))
+            passed = self._place_of(first, run_seed, seed)
             for number in range(0, passed * is_new, self.in_a_round):
                 rows.reset(host_envs.evaluation_seed(seed, number))
             yield rows
