@@ -79,12 +79,14 @@ nav:
       - benchmarks/results/control.md
       - benchmarks/results/fitted_q.md
       - benchmarks/results/ppo.md
+      - benchmarks/results/batches.md
       - benchmarks/results/deep.md
       - benchmarks/results/regret.md
       - benchmarks/results/offline.md
       - benchmarks/results/limits.md
       - benchmarks/results/catalogue.md
       - benchmarks/results/trees.md
+      - benchmarks/results/wide_columns.md
       - benchmarks/results/exploration.md
       - benchmarks/results/calibration.md
       - benchmarks/results/monitor.md
