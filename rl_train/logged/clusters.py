@@ -74,4 +74,5 @@ def _likeness(rows: Rows, clusters: np.ndarray) -> float:
     errors = ranks - (np.bincount(rows.arms, ranks) / np.bincount(rows.arms).clip(1))[rows.arms]
     pairs = np.unique(clusters * rows.num_arms + rows.arms, return_inverse=True)[1]
     sums, squares, fourths = (np.bincount(pairs, errors**power) for power in (1, 2, 4))
-    return float(np.sum(sums**2 - squares)) / math.sqrt(2 * np.sum(squares**2 - fourths) + 1e-9)
+    variance = 2 * np.sum((squares**2 - fourths).clip(0))  # Rounding can take a lone row's below 0.
+    return float(np.sum(sums**2 - squares)) / math.sqrt(variance + 1e-9)
