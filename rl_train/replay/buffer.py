@@ -18,6 +18,7 @@ from rl_train.keys import Keys
 from rl_train.replay import frames
 from rl_train.replay.priorities import Priorities, PriorityIndex
 from rl_train.runtime import limits, memory
+from rl_train.runtime.xla import materialized
 
 _COPY_BYTES = 2**22
 _DRAWS = 8  # For each row of a batch, where some of the replay's rows are idle.
@@ -119,6 +120,7 @@ class ReplayBuffer:
             index = tf.gather(draws, tf.reduce_max(places, axis=1), batch_dims=1)
         else:
             index = keys.integers(tf.minimum(step, self.capacity), [size])
+        index = materialized(index)
         batch = self._sequences(index, step, length) if length else self._rows_at(index, step)
         if not self._priorities:
             return batch
@@ -245,16 +247,16 @@ class ReplayBuffer:
         storage = self._storage
         ahead = np.arange(self._n_step, dtype=np.int64) * self._num_envs
         first = tf.cast(index, tf.int64)[:, None]
-        rows = (first + ahead) % self.capacity
-        age = (step - 1 - first) % self.capacity
+        rows = materialized((first + ahead) % self.capacity)
+        age = materialized((step - 1 - first) % self.capacity)
         ended = tf.gather(storage.terminated, rows) | tf.gather(storage.truncated, rows)
         stops = ended | (ahead + self._num_envs > age)
         offsets = np.arange(self._n_step)
         if longest is not None:
             stops |= offsets + 1 >= longest[:, None]
-        last = tf.reduce_min(tf.where(stops, offsets, self._n_step - 1), axis=1)
+        last = materialized(tf.reduce_min(tf.where(stops, offsets, self._n_step - 1), axis=1))
         rewards = tf.gather(storage.reward, rows) * self._discount**offsets
-        final = self._batch(tf.gather(rows, last, batch_dims=1))
+        final = self._batch(materialized(tf.gather(rows, last, batch_dims=1)))
 
         def summed(costs: tf.Variable) -> tf.Tensor:
             weights = tf.where(offsets <= last[:, None], self._discount**offsets, 0)

@@ -1,5 +1,6 @@
 """Compiling with XLA."""
 
+import contextlib
 import contextvars
 import re
 import weakref
@@ -7,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 from tensorflow.python.framework import ops
 
 from rl_train.runtime import compilation_cache, program_names
@@ -62,7 +64,27 @@ def custom_gradient(function: Callable[..., Any]) -> Callable[..., tf.Tensor]:
 
 def is_compiling_for_cpu() -> bool:
     """Whether the ops that are made now go into a compiled program, on a machine with no GPU."""
-    return _tracing.get() and not tf.config.list_logical_devices("GPU")
+    is_traced = _tracing.get() and not tf.executing_eagerly()
+    return is_traced and not tf.config.list_logical_devices("GPU")
+
+
+def materialized(values: tf.Tensor) -> tf.Tensor:
+    """The same values, worked out once. XLA would do that again in each op that reads them."""
+    return gen_xla_ops.xla_optimization_barrier([values])[0] if is_compiling_for_cpu() else values
+
+
+with contextlib.suppress(KeyError):  # It has one already.
+    tf.RegisterGradient("XlaOptimizationBarrier")(lambda _, *upstream: upstream)
+
+
+def ascending(draws: tf.Tensor) -> tf.Tensor:
+    """A stable `argsort` of each row of float32 draws from `Keys.uniform`."""
+    if not is_compiling_for_cpu():
+        return tf.argsort(draws, stable=True)
+    # XLA sorts plain integers several times as fast as pairs.
+    count = draws.shape[-1]
+    codes = tf.cast(draws * 2**24, tf.int64) * count + tf.range(count, dtype=tf.int64)
+    return tf.cast(gen_xla_ops.xla_sort(codes) % count, tf.int32)
 
 
 def repeat(count: tf.Tensor, body: Callable[[], None]) -> None:

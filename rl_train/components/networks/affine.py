@@ -13,7 +13,7 @@ from rl_train.runtime import xla
 THIN = 8
 """A product over at most this many terms is written out, so that it fuses with its neighbours."""
 NARROW = 4
-"""The gradient of at most this many outputs is a matrix-vector product for each."""
+"""With at most this many outputs, each has matrix-vector products of its own."""
 TINY = 1_024
 """A product with at most this many multiplications is done before a library could start."""
 
@@ -37,7 +37,10 @@ def product(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
 def _fast_affine(
     inputs: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor
 ) -> tuple[tf.Tensor, Callable[[tf.Tensor], tuple[tf.Tensor, ...]]]:
+    inputs = xla.materialized(inputs)
+
     def backward(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        upstream = xla.materialized(upstream)
         downstream = _product(upstream, tf.transpose(kernel))
         if kernel.shape[1] <= NARROW:
             rows = [column[None] @ inputs for column in tf.unstack(upstream, axis=1)]
@@ -46,6 +49,9 @@ def _fast_affine(
         both = tf.pad(tf.transpose(inputs), [[0, 1], [0, 0]], constant_values=1) @ upstream
         return downstream, both[:-1], both[-1]
 
+    if kernel.shape[0] > THIN and 1 < kernel.shape[1] <= NARROW and inputs.shape[0] != 1:
+        columns = [inputs @ column for column in tf.split(kernel, kernel.shape[1], axis=1)]
+        return tf.concat(columns, 1) + bias, backward
     return _product(inputs, kernel) + bias, backward
 
 

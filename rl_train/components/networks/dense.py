@@ -8,7 +8,9 @@ import numpy as np
 import tensorflow as tf
 
 from rl_train import specs
+from rl_train.components.networks.affine import affine
 from rl_train.components.networks.base import Architecture, Layer, Network
+from rl_train.components.networks.layer_norm import centred_affine, scaled
 from rl_train.configuration.checks import Count
 from rl_train.configuration.registry import configurable
 from rl_train.keys import Keys
@@ -52,7 +54,8 @@ class DenseNetwork(Network):
         shapes = list(itertools.pairwise(widths))
         # With its gradient, the optimiser's moments and a checkpoint's copy of them.
         memory.require(8 * 4 * sum(map(math.prod, shapes)), f"A network with layers {widths}")
-        self._layers = [Layer(shape) for shape in shapes]
+        kind = centred_affine if layer_norm else affine
+        self._layers = [*(Layer(shape, kind) for shape in shapes[:-1]), Layer(shapes[-1])]
         *hidden, output = (layer.variables for layer in self._layers)
         self.variables = specs.named("hidden", hidden) | specs.named("output", output)
 
@@ -70,13 +73,8 @@ class DenseNetwork(Network):
         values = specs.flatten(self._input_spec, inputs)
         for layer in self._layers[:-1]:
             values = layer(values)
-            values = self._activation(_standardized(values) if self._layer_norm else values)
+            values = self._activation(scaled(values) if self._layer_norm else values)
         return values
-
-
-def _standardized(rows: tf.Tensor) -> tf.Tensor:
-    centred = rows - tf.reduce_mean(rows, axis=1, keepdims=True)
-    return centred * tf.math.rsqrt(tf.reduce_mean(centred**2, axis=1, keepdims=True) + 1e-5)
 
 
 def _rescaled(spec: tf.TensorSpec, values: tf.Tensor) -> tf.Tensor:
