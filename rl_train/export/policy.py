@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import weakref
 from collections.abc import Callable
 from pathlib import Path
@@ -25,6 +26,7 @@ from rl_train.loop import examples
 from rl_train.loop.setup import assign_all, make_agent
 from rl_train.loop.signature import Signature
 from rl_train.mirror import copies
+from rl_train.runtime.host_call import OneRow
 from rl_train.specs import Nest
 from rl_train.storage import provenance
 from rl_train.storage.checkpoints import EXAMPLES
@@ -119,16 +121,27 @@ class Policy:
         self.arms = signature.arms
         """For a table, the name of each action; otherwise None."""
         self._compiled = tf.function(self._act, autograph=False, reduce_retracing=True)
+        self._for_one: OneRow | None = None
+        spec, self._plain_layout = signature.observation_spec, None
+        is_array = not (tf.nest.is_nested(spec) or signature.encoder or self.has_memory)
+        if is_array and spec.dtype.is_floating and spec.shape.rank == 1:
+            self._plain_layout = tuple(spec.shape), spec.dtype.as_numpy_dtype
 
     def __call__(self, observation: Any, state: Any = None) -> Any:
+        if self._for_one and state is None and self._is_plain(observation):
+            return self._for_one(observation[None], ())
         batch, is_single = self._encode(observation)
-        size = len(tf.nest.flatten(batch)[0])
+        size = 1 if is_single else len(tf.nest.flatten(batch)[0])
         if state is None:
-            state = self._actor.initial_state(size)
+            state = self.initial_state(size) if self.has_memory else ()
         elif not self.has_memory:
             raise UserError("This policy has no memory, so it takes no state.")
         else:
             state = _as_state(self._actor.state_spec, state, [] if is_single else [size])
+        if is_single and not tf.config.functions_run_eagerly():
+            act = self._act if self.has_memory else lambda *given: self._act(*given)[0]
+            self._for_one = self._for_one or OneRow(act, (batch, state))
+            return self._for_one(batch, state)
         action, state = tf.nest.map_structure(
             lambda rows: rows.numpy()[0] if is_single else rows.numpy(),
             self._compiled(batch, state),
@@ -178,6 +191,14 @@ class Policy:
         keys, step = Keys(0).fold(rows), tf.constant(self.step, tf.int64)
         decision = self._actor.act(observation, state, keys, step)
         return self._signature.actions.for_env(decision.action), decision.state
+
+    def _is_plain(self, observation: Any) -> bool:
+        """Whether it is one finite vector that is already as the agent sees it."""
+        return (
+            type(observation) is np.ndarray
+            and (observation.shape, observation.dtype) == self._plain_layout
+            and all(map(math.isfinite, observation.tolist()))
+        )
 
     def _encode(self, observation: Any) -> tuple[Nest, bool]:
         """A batch as the agent sees it, and whether it was a single observation."""

@@ -22,11 +22,7 @@ Respond = Callable[[np.ndarray], Sequence[Any] | None]
 
 
 class Entry:
-    """A traced function, entered with NumPy arrays and none of `tf.function`'s work.
-
-    That work also stops the thread's gradient tapes for as long as the function runs, which would
-    leave an environment that is called back from it with no gradients.
-    """
+    """A traced function, entered with NumPy arrays and none of `tf.function`'s work."""
 
     def __init__(self, traced: Any) -> None:
         self._traced = traced  # The runtime forgets a function that is collected.
@@ -41,6 +37,22 @@ class Entry:
     def __call__(self, *arrays: Any) -> list[tf.Tensor]:
         inputs = [EagerTensor(array, self._host) for array in arrays] + self.captured
         return execute.execute(self._name, self._count, inputs, self._options, self._context)
+
+
+class OneRow:
+    """`function`, compiled for batches of one row that are like `arguments`. It gives that row of
+    each result. Several threads may call it at once.
+    """
+
+    def __init__(self, function: Callable[..., Any], arguments: Sequence[Any]) -> None:
+        like = tf.nest.map_structure(lambda each: tf.TensorSpec(each.shape, each.dtype), arguments)
+        traced = compiled(function).get_concrete_function(*like)
+        self._enter, self._results = Entry(traced), traced.structured_outputs
+
+    def __call__(self, *arguments: Any) -> Any:
+        rows = [each.numpy()[0] for each in self._enter(*tf.nest.flatten(arguments))]
+        is_nested = tf.nest.is_nested(self._results)  # Packing one array takes as long as the call.
+        return tf.nest.pack_sequence_as(self._results, rows) if is_nested else rows[0]
 
 
 class HostCall:
