@@ -79,11 +79,15 @@ class Actions:
         """For an environment that numbers them from `first`."""
         return self
 
+    @property
+    def are_as_env_takes(self) -> bool:
+        return self.spec is self.env_spec and not self.packing
+
     def for_env(self, action: Any) -> Any:
         """An agent's action or a batch, as a tensor or an array, as the environment takes it."""
         if self.packing:
             return self.packing.unpack(action)
-        return action if self.spec is self.env_spec else action + self.first
+        return action if self.are_as_env_takes else action + self.first
 
     def uniform(self, keys: Keys, mask: tf.Tensor | None = None) -> tf.Tensor:
         """A random action for each key: any allowed one, or any point within the bounds."""

@@ -113,7 +113,7 @@ def test_a_template_takes_every_binding_that_it_took(template):
     def in_effect(bindings):
         with (
             mock.patch("rl_train.loop.driver.HostCall"),  # Nothing need be traced.
-            mock.patch("rl_train.loop.driver.HostPrograms"),
+            mock.patch("rl_train.loop.host_programs.make"),
             opened(template, *bindings) as gin_plan,
             contextlib.closing(gin_plan.build(1, evaluates=False)) as experiment,
         ):

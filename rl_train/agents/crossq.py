@@ -64,6 +64,7 @@ class CrossQ(SoftAgent):
         "Rounds.steps": Default(Share, "round", fraction=4e-5, at_most=4),
         "Rounds.updates": 4,
         "Rounds.warmup_steps": _WARMUP,
+        "Rounds.overlap": True,
         "Replay.n_step": 2,
     }
     dataset_defaults = HEAD_START | {"CrossQ.random_steps": 0}

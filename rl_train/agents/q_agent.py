@@ -67,6 +67,7 @@ class QAgent(NeuralAgent):
         "train_eval.normalize_observations": "auto",
         "Rounds.steps": update_every(8),
         "Rounds.warmup_steps": Default(Share, "warmup", fraction=0.02, at_most=2_000),
+        "Rounds.overlap": True,
         "Replay.n_step": 3,
     }
     dataset_defaults = HEAD_START | {"epsilon/Linear.start": 0.2}

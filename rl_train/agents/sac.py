@@ -34,6 +34,7 @@ class SAC(SoftAgent):
         "train_eval.normalize_observations": "auto",
         "Rounds.steps": update_every(4),
         "Rounds.warmup_steps": WARMUP,
+        "Rounds.overlap": True,
         "Replay.n_step": 2,
     }
     dataset_defaults = HEAD_START | {"SAC.random_steps": 0}

@@ -86,6 +86,11 @@ def is_one_program(settings: Devices) -> bool:
     return not settings.spans_devices and settings.hosts == 1
 
 
+def as_program(settings: Devices, body: Callable[..., Any]) -> Callable[..., Any]:
+    """Compiled whole if XLA can hold it."""
+    return compiled(body) if is_one_program(settings) else tf.function(body, autograph=False)
+
+
 def run_part(settings: Devices, body: Callable[[], Any]) -> Any:
     """Runs a part of a step, compiled by itself where exchanges between hosts split it."""
     return compiled(body)() if settings.hosts > 1 and not settings.spans_devices else body()

@@ -29,6 +29,7 @@ _BOOKKEEPING = (
     "train_eval.checkpoints",
     "train_eval.profile_steps",
     "train_eval.workers",
+    "train_eval.call_back",
     BASELINE,
     "Checkpoints.",
     "GymEnv.info_metrics",

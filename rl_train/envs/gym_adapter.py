@@ -181,8 +181,8 @@ class GymAdapter(HostEnv):
         self.last_info = info
         if self._tap is not None:
             reward = self._tap.take()
-        reward, terminated, truncated = plain_outcome(reward, terminated, truncated)
         if self._all_allowed is not None:
+            reward, terminated, truncated = plain_outcome(reward, terminated, truncated)
             observation = self._with_mask(observation, is_last=terminated or truncated)
         elif self._expects_no_mask and type(info) is dict and info.get(MASK) is not None:
             raise UserError(

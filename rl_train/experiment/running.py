@@ -220,6 +220,7 @@ class Experiment(Runnable):
             **figures(self.trainer, folder, seed, last_row),
             **restart_checks.accepted_changes(folder),
             "parameters_sha256": self.trainer.parameters_sha256(),
+            "inner_loop": self.trainer.driver.kind,
             **self._machine(),
             **({"hosts": self.hosts.count} if self.hosts.count > 1 else {}),
         }

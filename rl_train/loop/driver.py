@@ -6,6 +6,7 @@ chunks. For a host environment the compiled body and Python take turns, once a s
 """
 
 import functools
+import math
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -16,21 +17,21 @@ from rl_train import specs
 from rl_train.actions import Actions, DiscreteActions
 from rl_train.components import exploration
 from rl_train.components.actor import Actor
-from rl_train.components.devices import is_one_program, run_part
+from rl_train.components.devices import as_program, run_part
 from rl_train.components.schedules import with_budget
 from rl_train.datasets.recording import Recording
 from rl_train.errors import UserError, warn
 from rl_train.interfaces import Agent, Bandit, Env, TensorEnv, Transition, VectorEnv
 from rl_train.keys import Keys
-from rl_train.loop import examples, matching
-from rl_train.loop.host_programs import HostPrograms
+from rl_train.loop import examples, host_programs, matching
 from rl_train.loop.learner import LearnerSettings, OfflineLearner, learner_class
 from rl_train.loop.metrics import Totals
 from rl_train.loop.settings import Plan
 from rl_train.loop.signature import Signature
 from rl_train.runtime import global_random
 from rl_train.runtime.host_call import HostCall
-from rl_train.runtime.xla import as_one_task, compiled, repeat
+from rl_train.runtime.host_loop import HostLoop
+from rl_train.runtime.xla import as_one_task, repeat
 from rl_train.specs import Nest
 from rl_train.vector import info_metrics, tensor_envs
 
@@ -38,6 +39,8 @@ _EXAMPLES = examples.MOST_ROWS, examples.MOST_BYTES
 
 
 class Driver(ABC):
+    kind = "compiled"
+    """How the steps are taken, for the summary's `inner_loop`."""
     _learner_class: Any = staticmethod(learner_class)
 
     def __init__(self, env: Env, agent: Agent, plan: Plan, has_idle_rows: bool = False) -> None:
@@ -205,8 +208,7 @@ class OfflineDriver(Driver):
 
     def __init__(self, recording: Recording, agent: Agent, plan: Plan) -> None:
         super().__init__(recording, agent, plan)
-        outside_xla = functools.partial(tf.function, autograph=False)
-        self._run = (compiled if is_one_program(plan.devices) else outside_xla)(self._advance_many)
+        self._run = as_program(plan.devices, self._advance_many)
 
     def run(self, num_steps: int) -> None:
         self._run(tf.constant(num_steps, tf.int64))
@@ -234,8 +236,7 @@ class TensorDriver(Driver):
         self._scored_until = specs.zero_variable(dtype=tf.int64)
         if self._num_rows:
             self._variables["scored_until"] = self._scored_until
-        outside_xla = functools.partial(tf.function, autograph=False)
-        self._run = (compiled if is_one_program(plan.devices) else outside_xla)(self._advance_many)
+        self._run = as_program(plan.devices, self._advance_many)
 
     def run(self, num_steps: int) -> None:
         self._run(tf.constant(num_steps // self._num_envs, tf.int64))
@@ -294,11 +295,14 @@ class HostDriver(Driver):
             more["stand_ins"] = tf.TensorSpec([plan.env_count], tf.int32)
         self._may_be_nan = not self._actions.is_exact
         self._act_alone = HostCall(self._act, [observation], compile_it=False)
-        self._learn_and_act = HostPrograms(plan, agent).make(
-            self._step_body,
+        self._learn_and_act = host_programs.make(
+            plan,
+            functools.partial(self._step_body, plan.rounds.overlap),
             [observation, step, more],
             specs.batched(self._actions.spec, plan.env_count),
+            meanwhile=self._catch_up if plan.rounds.overlap else None,
         )
+        self.kind = "call back" if isinstance(self._learn_and_act, HostLoop) else "call each step"
         self._steps_left = 0
 
     @global_random.borrowed()
@@ -348,7 +352,7 @@ class HostDriver(Driver):
             self._action = None
 
     def _is_sound(self, action: np.ndarray) -> bool:
-        return not self._may_be_nan or bool(np.isfinite(action).all())
+        return not self._may_be_nan or all(map(math.isfinite, action.ravel().tolist()))
 
     def _play(self, action: np.ndarray) -> list[Nest]:
         """Steps the environments, and gives the arguments of `_step_body`."""
@@ -367,6 +371,12 @@ class HostDriver(Driver):
     def _act(self, observation: Nest) -> tf.Tensor:
         return tf.cast(super()._act(observation), self._actions.spec.dtype)
 
-    def _step_body(self, observation: Nest, transition: Transition, more: Nest) -> tf.Tensor:
-        self.learner.learn(*self._part(lambda: self._record(transition, **more)))
+    def _step_body(
+        self, acts_first: bool, observation: Nest, transition: Transition, more: Nest
+    ) -> tf.Tensor:
+        take_in = self.learner.observe if acts_first else self.learner.learn
+        take_in(*self._part(lambda: self._record(transition, **more)))
         return self._part(lambda: self._act(observation))
+
+    def _catch_up(self) -> None:
+        self.learner.catch_up(self._step.value())

@@ -21,8 +21,8 @@ from rl_train.components.actor import Actor
 from rl_train.errors import TrainingError, warn
 from rl_train.interfaces import Bandit, Env, TensorEnv
 from rl_train.keys import Keys
+from rl_train.loop import host_programs
 from rl_train.loop.allowance import MOST_SIDE_BY_SIDE, UNLIMITED, Allowance, Ledger
-from rl_train.loop.host_programs import HostPrograms
 from rl_train.loop.settings import Evaluation, Plan
 from rl_train.loop.time_limits import LONGEST_TIME_LIMIT, TIME_LIMIT_ADVICE, time_limit
 from rl_train.runtime import global_random
@@ -281,7 +281,6 @@ class HostEvaluator(Evaluator):
         actor: Actor,
         episodes: int,
         plan: Plan,
-        programs: HostPrograms,
         side_by_side: int,
     ) -> None:
         super().__init__(copies.envs[0], actor, episodes, plan, side_by_side)
@@ -289,8 +288,8 @@ class HostEvaluator(Evaluator):
         observation, action = specs.batched(
             [self.env.observation_spec, self._actions.spec], side_by_side
         )
-        self._choose = programs.make(
-            self._act_in_group, [observation, tf.TensorSpec([5], tf.int64)], action
+        self._choose = host_programs.make(
+            plan, self._act_in_group, [observation, tf.TensorSpec([5], tf.int64)], action
         )
 
     @global_random.borrowed()

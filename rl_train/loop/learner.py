@@ -4,7 +4,6 @@ There is a kind of learner for each kind of sampler, and `learner_class` picks i
 """
 
 import dataclasses
-import functools
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
@@ -13,7 +12,7 @@ import tensorflow as tf
 
 from rl_train import specs
 from rl_train.components import wrappers
-from rl_train.components.devices import Devices, is_one_program, run_part
+from rl_train.components.devices import Devices, as_program, run_part
 from rl_train.components.schedules import steps_of, with_budget
 from rl_train.errors import UserError, warn
 from rl_train.interfaces import Agent, Batch, Transition, Update
@@ -22,7 +21,7 @@ from rl_train.loop.metrics import Metrics
 from rl_train.loop.settings import Rounds
 from rl_train.replay import Replay, ReplayBuffer
 from rl_train.replay.recorded import RecordedSteps
-from rl_train.runtime.xla import as_one_task, compiled, repeat
+from rl_train.runtime.xla import as_one_task, ascending, repeat
 from rl_train.samplers import Once, Rollout, Sampler, Sequences, Transitions
 from rl_train.specs import Nest
 
@@ -115,9 +114,7 @@ class Learner(ABC):
                 agent.discount,
                 n_step,
             )
-            outside_xla = functools.partial(tf.function, autograph=False)
-            make = compiled if is_one_program(settings.devices) else outside_xla
-            self._make_head_start = make(self._head_start)
+            self._make_head_start = as_program(settings.devices, self._head_start)
 
     def initialize(self, seed: int, first_step: int = 0) -> None:
         specs.assign([self.seed, self.first_step], [seed, first_step])
@@ -165,11 +162,19 @@ class Learner(ABC):
 
     def learn(self, transition: Transition, step: tf.Tensor) -> None:
         """Shows the agent what `store` has just taken in, and makes the updates that are due."""
-        if not self._agent.learns:
-            return
-        with with_budget(self._settings.budget):
-            self._agent.observe(transition, step)
-            self._make_due_updates(step + self._settings.num_envs)
+        self.observe(transition, step)
+        self.catch_up(step + self._settings.num_envs)
+
+    def observe(self, transition: Transition, step: tf.Tensor) -> None:
+        if self._agent.learns:
+            with with_budget(self._settings.budget):
+                self._agent.observe(transition, step)
+
+    def catch_up(self, step: tf.Tensor) -> None:
+        """Makes the updates that are due once `step` steps have been taken."""
+        if self._agent.learns:
+            with with_budget(self._settings.budget):
+                self._make_due_updates(step)
 
     def update(self, batch: Batch, step: tf.Tensor) -> None:
         """Every update of every agent is made here."""
@@ -364,7 +369,7 @@ class RolloutLearner(Learner):
         pieces = rollout.map(lambda rows: tf.reshape(rows, [*shape, *rows.shape[2:]]))
         size = count // sampler.minibatches
         draws = self._keys().fold("shuffle").uniform([sampler.epochs, count])
-        order = tf.argsort(draws, stable=True)[:, : size * sampler.minibatches]
+        order = ascending(draws)[:, : size * sampler.minibatches]
         order, first = tf.reshape(order, [-1, size]), self.updates.value()
 
         def update() -> None:

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from rl_train import specs
 from rl_train.components.actor import Actor
+from rl_train.loop import host_programs
 from rl_train.loop.allowance import Allowance
 from rl_train.loop.evaluation import (
     Episodes,
@@ -16,7 +17,6 @@ from rl_train.loop.evaluation import (
     episode_keys,
     require_finite,
 )
-from rl_train.loop.host_programs import HostPrograms
 from rl_train.loop.settings import Plan
 from rl_train.runtime import global_random
 from rl_train.specs import Nest
@@ -29,9 +29,7 @@ from rl_train.vector.row_checks import CheckedRows
 class RowsEvaluator(Evaluator):
     """A round costs the same however many of its rows count, so an allowance buys whole rounds."""
 
-    def __init__(
-        self, copies: Copies, actor: Actor, episodes: int, plan: Plan, programs: HostPrograms
-    ) -> None:
+    def __init__(self, copies: Copies, actor: Actor, episodes: int, plan: Plan) -> None:
         env = copies.envs[0]
         assert env.row_simulator is not None
         self.width = size = env.row_simulator.size
@@ -39,8 +37,8 @@ class RowsEvaluator(Evaluator):
         self._copies, self.in_a_round = copies, 1 if env.row_simulator.are_agents else size
         flag = tf.TensorSpec((), tf.bool)
         *rows, action = specs.batched([env.observation_spec, flag, self._actions.spec], size)
-        self._choose = programs.make(
-            self._act_on_rows, [*rows, tf.TensorSpec([5], tf.int64)], action
+        self._choose = host_programs.make(
+            plan, self._act_on_rows, [*rows, tf.TensorSpec([5], tf.int64)], action
         )
 
     @contextlib.contextmanager

@@ -97,6 +97,10 @@ class Rounds:
     """The updates on `train_eval.dataset` alone, before the first step."""
     imitation_steps: Count | Share = 1
     """Over these the data set's actions cease to hold the policy back."""
+    overlap: bool = False
+    """Whether a host environment's next action is chosen before the updates that are due. It then
+    steps while they are made. The bits are the same on any number of cores.
+    """
 
     def updates_due(self, step: tf.Tensor) -> tf.Tensor:
         """How many updates a run has made when it has taken `step` steps."""
@@ -166,6 +170,10 @@ class Plan:
     num_envs: BatchSize | tuple[BatchSize, ...] = 1
     """Of several, the first that divides the budget, so that the run ends on its very step."""
     workers: Workers = field(default_factory=Workers)
+    call_back: bool = True
+    """Whether the compiled loop calls a host environment, where it can. Without that, Python calls
+    TensorFlow at each step, which is slower and gives the same bits.
+    """
     normalize_observations: bool | Literal["auto"] = False
     action_masks: bool = True
     """Whether to use those that a Gymnasium environment gives by a method or in `info`."""

@@ -20,7 +20,6 @@ from rl_train.errors import UserError, warn
 from rl_train.interfaces import Agent, Bandit, Env, HostEnv, TensorEnv
 from rl_train.loop.allowance import MOST_SIDE_BY_SIDE
 from rl_train.loop.evaluation import Evaluator, HostEvaluator, TensorEvaluator
-from rl_train.loop.host_programs import HostPrograms
 from rl_train.loop.matching import InEnvironment
 from rl_train.loop.row_evaluation import RowsEvaluator
 from rl_train.loop.settings import Plan
@@ -215,14 +214,13 @@ class Setup:
         if factory:
             copies = Copies(env, lambda: self._make_env(factory), Probe())  # It lends none.
         assert copies is not None
-        programs = HostPrograms(plan, self.agent)
         if env.row_simulator:
-            return RowsEvaluator(copies, self.player, episodes, plan, programs)
+            return RowsEvaluator(copies, self.player, episodes, plan)
         # Copies side by side are faster, and right only where the probe has shown them to be.
         if copies.lends and not self.probe.shares_simulator:
             count = min(episodes, MOST_SIDE_BY_SIDE, plan.env_count)
         copies.grow_to(1 if plan.workers.processes else count)
-        return HostEvaluator(copies, self.player, episodes, plan, programs, count)
+        return HostEvaluator(copies, self.player, episodes, plan, count)
 
 
 def make_agent(plan: Plan, signature: Signature, devices: Devices | None = None) -> Agent:

@@ -1,13 +1,15 @@
-"""A compiled loop that calls Python once a step, in place of Python calling TensorFlow.
+"""A compiled loop that takes turns with Python, in place of Python calling TensorFlow at each step.
 
-Entering TensorFlow takes hundreds of microseconds, and a call back takes a few. Whenever one goes
-unanswered, the loop ends and Python enters it again, so the bits never depend on which happened.
+Entering TensorFlow takes hundreds of microseconds, and a turn takes about ten. XLA may move a
+program to a thread of its own at any point, while signals and OpenGL need an environment to stay on
+the caller's. So another thread enters the program, and the two wake each other in turn.
 """
 
 import ctypes
 import functools
-import itertools
-from collections.abc import Callable, Iterable, Sequence
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -17,10 +19,13 @@ from rl_train.runtime import xla_callback
 from rl_train.runtime.host_call import Entry, Respond
 from rl_train.runtime.xla import compiled
 
-# A call that a signal cuts short leaves old bytes in its results, some of them written over by
-# other ops. So an answer is marked (turn, -turn), where no turn has been in memory before.
-_TURNS = itertools.count(0x5EED_CA11_0000_0000, 2**32)
-_TURN, _MARK = tf.TensorSpec((), tf.int64), tf.TensorSpec([2], tf.int64)
+# A program keeps its variables locked, and an environment may be waiting for one of them, as in
+# self-play. So a program that is kept waiting ends, and is entered again when the step has come.
+_PATIENCE_NANOSECONDS = 10_000_000
+_IMPATIENT_TURNS = 100
+"""Then it does not wait for so many steps, which costs about as much as the patience did."""
+
+_FLAG = tf.TensorSpec((), tf.bool)
 
 
 def is_possible() -> bool:
@@ -32,78 +37,153 @@ def is_possible() -> bool:
 
 
 class HostLoop:
-    """As `HostCall.repeat`, but `respond` must not touch a variable that `function` uses.
-
-    `respond` runs on the caller's thread alone, which signals need, and simulators that use OpenGL.
-    """
+    """As `HostCall.repeat`, with the same bits. `meanwhile` runs beside `respond`."""
 
     def __init__(
-        self, function: Callable[..., tf.Tensor], arguments: list[Any], result: tf.TensorSpec
+        self,
+        function: Callable[..., tf.Tensor],
+        arguments: list[Any],
+        result: tf.TensorSpec,
+        meanwhile: Callable[[], None] | None = None,
     ) -> None:
-        self._specs = [_MARK, *tf.nest.flatten(arguments)]
         self._arguments, self._result = arguments, result
 
-        def loop(ticket: tf.Tensor, first_turn: tf.Tensor) -> list[tf.Tensor]:
-            def take_turn(_: tf.Tensor, turn: tf.Tensor, value: tf.Tensor) -> list[tf.Tensor]:
-                mark, *leaves = xla_callback.call(ticket, value, self._specs)
-                inputs = tf.nest.pack_sequence_as(arguments, leaves)
-                is_answered = (mark[0] == turn) & (mark[1] == -turn)
-                # A loop of one pass or none: a branch could make XLA copy the replay.
-                _, value = tf.while_loop(
-                    lambda is_due, _: is_due,
-                    lambda *_: [False, tf.ensure_shape(function(*inputs), result.shape)],
-                    [is_answered, value],
-                )
-                return [is_answered, turn + 1, value]
+        def loop(asking: tf.Tensor, telling: tf.Tensor) -> tf.Tensor:
+            def take_step(inputs: list[Any]) -> tf.Tensor:
+                value = tf.ensure_shape(function(*inputs), result.shape)
+                if meanwhile:
+                    is_told, _ = xla_callback.call(telling, value, [_FLAG, _FLAG])
+                    _once_if(is_told, lambda _: meanwhile() or value, value)
+                return value
 
-            start = [True, first_turn, tf.zeros(result.shape, result.dtype)]
-            return tf.while_loop(lambda goes_on, *_: goes_on, take_turn, start)[1:]
+            def take_turn(_: tf.Tensor, value: tf.Tensor) -> list[tf.Tensor]:
+                leaves = xla_callback.call(asking, value, tf.nest.flatten([_FLAG, arguments]))
+                is_answered, inputs = tf.nest.pack_sequence_as([_FLAG, arguments], leaves)
+                return [is_answered, _once_if(is_answered, lambda _: take_step(inputs), value)]
 
-        self._enter = Entry(compiled(loop).get_concrete_function(_TURN, _TURN))
+            start = [True, tf.zeros(result.shape, result.dtype)]
+            return tf.while_loop(lambda goes_on, _: goes_on, take_turn, start)[1]
 
-    def locks_only(self, variables: Iterable[tf.Variable]) -> bool:
-        """Whether these include every variable, table or other resource that `function` uses."""
-        handles = {id(variable.handle) for variable in variables}
-        return all(
-            id(each) in handles for each in self._enter.captured if each.dtype == tf.resource
-        )
+        ticket = tf.TensorSpec((), tf.int64)
+        self._enter = Entry(compiled(loop).get_concrete_function(ticket, ticket))
 
     def repeat(self, arguments: Sequence[Any], respond: Respond) -> np.ndarray:
-        while True:
-            result, is_done = self._run(arguments, respond)
-            if is_done or (following := respond(result)) is None:
-                return result
-            arguments = following
+        turns = _Turns(self._arguments, self._result)
+        with ThreadPoolExecutor(1) as thread:
+            try:
+                program = thread.submit(turns.run_program, self._enter)
+                following: Sequence[Any] | None = arguments
+                while following is not None and (result := turns.take(following)) is not None:
+                    following = respond(result)
+            finally:
+                turns.end()
+            program.result()
+        assert result is not None
+        return result
 
-    def _run(self, first: Sequence[Any], respond: Respond) -> tuple[np.ndarray, bool]:
-        """The last result, and whether `respond` has had it."""
-        turn = first_turn = next(_TURNS)
-        is_done, count = False, len(self._specs)
+
+def _once_if(is_due: tf.Tensor, body: Callable[[tf.Tensor], tf.Tensor], value: tf.Tensor) -> Any:
+    """A loop of one pass or none: a branch could make XLA copy the replay."""
+    return tf.while_loop(lambda due, _: due, lambda _, last: [False, body(last)], [is_due, value])[
+        1
+    ]
+
+
+class _Bell:
+    """A C semaphore. With one of Python's, a thread would wake only to wait for the interpreter."""
+
+    def __init__(self) -> None:
+        self._state, self._deadline = (ctypes.c_long * 8)(), (ctypes.c_long * 2)()
+        _libc(ctypes.CDLL).sem_init(self._state, 0, 0)
+        self.ring = functools.partial(_libc(ctypes.CDLL).sem_post, self._state)
+        self.ring_and_go_on = functools.partial(_libc(ctypes.PyDLL).sem_post, self._state)
+        """It keeps the interpreter, which the woken thread might not give back for a long time."""
+        self._wait, self._wait_until = _libc(ctypes.CDLL).sem_wait, _libc(ctypes.CDLL).sem_timedwait
+
+    def wait(self) -> None:
+        while self._wait(self._state):  # A signal has come, and its handler runs here.
+            pass
+
+    def rings_within(self, nanoseconds: int) -> bool:
+        self._deadline[0], self._deadline[1] = divmod(time.time_ns() + nanoseconds, 10**9)
+        return not self._wait_until(self._state, self._deadline)
+
+
+class _Turns:
+    """What the two threads hand each other in one `repeat`."""
+
+    def __init__(self, arguments: list[Any], result: tf.TensorSpec) -> None:
+        self._to_program, self._to_caller = _Bell(), _Bell()
+        self._arguments: Sequence[Any] | None = None
+        self._result: np.ndarray | None = None
+        self._is_told = False
+        self._is_new, self._is_over, self._impatient_turns = True, False, 0
+        leaves = tf.nest.flatten(arguments)
+        self._count = 1 + len(leaves)
 
         @functools.cache
-        def arrays_at(*addresses: int) -> tuple[np.ndarray, np.ndarray, list[Any]]:
-            value, mark, *leaves = map(_array_at, addresses, [self._result, *self._specs])
-            return value, mark, tf.nest.pack_sequence_as(self._arguments, leaves)
+        def arrays_at(operand: int, *addresses: int) -> tuple[np.ndarray, Any, list[Any]]:
+            flag, *inputs = map(_array_at, addresses, [_FLAG, *leaves])
+            return _array_at(operand, result), flag, tf.nest.pack_sequence_as(arguments, inputs)
 
-        def answer(results: Any, operand: int, is_callers_thread: bool) -> None:
-            nonlocal turn, is_done
-            value, mark, buffers = arrays_at(operand, *results[:count])
-            mark[0] = mark[1] = 0
-            arguments: Sequence[Any] | None = first
-            if turn != first_turn:
-                if not is_callers_thread:
+        self._arrays_at = arrays_at
+        self._result_at = functools.cache(functools.partial(_array_at, spec=result))
+
+    def take(self, arguments: Sequence[Any]) -> np.ndarray | None:
+        """The program's result, or None if it has failed."""
+        self._arguments = arguments
+        self._to_program.ring()
+        self._to_caller.wait()
+        return self._result
+
+    def end(self) -> None:
+        self._arguments = None
+        self._to_program.ring()
+
+    def run_program(self, enter: Entry) -> None:
+        try:
+            while not self._is_over:
+                self._to_program.wait()
+                self._is_new = True
+                with (
+                    xla_callback.answered_by(self._ask) as asking,
+                    xla_callback.answered_by(self._tell) as telling,
+                ):
+                    enter(np.array(asking, np.int64), np.array(telling, np.int64))
+        except BaseException:
+            self._result = None
+            self._to_caller.ring()
+            raise
+
+    def _tell(self, results: Any, operand: int) -> None:
+        ctypes.c_bool.from_address(results[0]).value = True
+        self._result, self._is_told = self._result_at(operand).copy(), True
+        self._to_caller.ring_and_go_on()
+
+    def _ask(self, results: Any, operand: int) -> None:
+        result, is_answered, buffers = self._arrays_at(operand, *results[: self._count])
+        is_answered[...] = False
+        if not self._is_new:
+            if not self._is_told:
+                self._result = result.copy()
+                self._to_caller.ring()
+            if self._impatient_turns:
+                self._impatient_turns -= 1
+                if not self._to_program.rings_within(0):
                     return
-                if is_done := (arguments := respond(value.copy())) is None:
-                    return
+            elif not self._to_program.rings_within(_PATIENCE_NANOSECONDS):
+                self._impatient_turns = _IMPATIENT_TURNS
+                return
+        if (arguments := self._arguments) is None:
+            self._is_over = True
+        else:
             _fill(buffers, arguments)
-            mark[0], mark[1] = turn, -turn
-            turn += 1
+            is_answered[...], self._is_new, self._is_told = True, False, False
 
-        with xla_callback.answered_by(answer) as ticket:
-            end, result = self._enter(*(np.array(n, np.int64) for n in (ticket, first_turn)))
-        if end.numpy() != turn + 1:
-            raise RuntimeError("The compiled loop has taken a step that Python did not give it.")
-        return result.numpy(), is_done
+
+@functools.cache
+def _libc(kind: type[ctypes.CDLL]) -> ctypes.CDLL:
+    return kind(None)
 
 
 def _fill(buffers: Any, values: Any) -> None:
@@ -111,7 +191,7 @@ def _fill(buffers: Any, values: Any) -> None:
     for key, buffer in buffers.items() if isinstance(buffers, dict) else enumerate(buffers):
         if type(buffer) is np.ndarray:
             buffer[...] = values[key]
-        else:
+        elif buffer:
             _fill(buffer, values[key])
 
 

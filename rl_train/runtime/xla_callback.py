@@ -8,20 +8,20 @@ import contextlib
 import ctypes
 import functools
 import itertools
-import sys
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 
 from rl_train.runtime.xla import compiled
 
-Handler = Callable[[Any, Any, bool], None]
-"""Takes the addresses of the results' buffers and of the operand's, and whether it is on the thread
-that began the program. XLA may move a program to a thread of its own at any point.
+Handler = Callable[[Any, Any], None]
+"""Takes the addresses of the results' buffers and of the operand's. It runs on any thread, with the
+program's variables locked, and with the smallest floats taken for zero.
 """
 
 _TARGET = b"rl_train_callback"
@@ -29,25 +29,21 @@ _REGISTRY = "_ZN3xla24CustomCallTargetRegistry"
 _GLOBAL = f"{_REGISTRY}6GlobalEv"
 _REGISTER = f"{_REGISTRY}8RegisterERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEEPvS8_"
 _ADDRESSES = ctypes.POINTER(ctypes.c_void_p)
-_FloatSettings = ctypes.c_char * 64  # Room for C's fenv_t.
 
 
 @dataclass
 class _Listener:
     handler: Handler
-    thread: int = field(default_factory=threading.get_ident)
-    float_settings: Any = field(default_factory=_FloatSettings)
     error: BaseException | None = None
 
 
 _listeners: dict[int, _Listener] = {}
 _tickets = itertools.count()
+_thread = threading.local()
 
 
 def call(ticket: tf.Tensor, operand: tf.Tensor, results: list[tf.TensorSpec]) -> list[tf.Tensor]:
     """The op. It needs two results or more, which hold anything unless the handler fills them."""
-    from tensorflow.compiler.tf2xla.ops import gen_xla_ops
-
     return gen_xla_ops.xla_custom_call_v2(
         [operand, ticket],
         call_target_name=_TARGET,
@@ -60,51 +56,28 @@ def call(ticket: tf.Tensor, operand: tf.Tensor, results: list[tf.TensorSpec]) ->
 
 @contextlib.contextmanager
 def answered_by(handler: Handler) -> Iterator[int]:
-    """Gives the ticket for `call`. The handler's exception is raised when the block ends. The
-    handler must not touch the program's variables, which are locked.
-    """
-    ticket, listener, hook = next(_tickets), _Listener(handler), sys.unraisablehook
-
-    def keep_interrupt(unraisable: Any) -> None:
-        """A signal that came while XLA worked is raised on entering `_answer`, before its `try`."""
-        trace = unraisable.exc_traceback
-        if trace and trace.tb_frame.f_code is _answer.__code__:
-            listener.error = unraisable.exc_value
-        else:
-            hook(unraisable)
-
-    _libm().fegetenv(listener.float_settings)
-    with contextlib.ExitStack() as undo:
-        _listeners[ticket] = listener
-        undo.callback(_listeners.pop, ticket)
-        if threading.current_thread() is threading.main_thread():
-            undo.callback(setattr, sys, "unraisablehook", hook)
-            sys.unraisablehook = keep_interrupt
+    """Gives the ticket for `call`. The handler's exception is raised when the block ends."""
+    _listeners[ticket := next(_tickets)] = listener = _Listener(handler)
+    try:
         yield ticket
+    finally:
+        del _listeners[ticket]
     if listener.error:
         raise listener.error
 
 
 def _answer(results: Any, operands: Any) -> None:
     listener = _listeners[ctypes.c_int64.from_address(operands[1]).value]
-    # XLA has the processor take the smallest floats for zero, which would change NumPy's results.
-    libm, theirs = _libm(), _FloatSettings()
-    libm.fegetenv(theirs)
     try:
-        libm.fesetenv(listener.float_settings)
-        listener.handler(results, operands[0], threading.get_ident() == listener.thread)
+        listener.handler(results, operands[0])
     except BaseException as error:  # It cannot pass through XLA.
         listener.error = error
-    finally:
-        libm.fesetenv(theirs)
+    if not _thread.__dict__:
+        # Or Python would make its state for a thread of XLA's anew at every call.
+        _thread.state = ctypes.pythonapi.PyGILState_Ensure()
 
 
 _C_FUNCTION = ctypes.CFUNCTYPE(None, _ADDRESSES, _ADDRESSES)(_answer)
-
-
-@functools.cache
-def _libm() -> ctypes.PyDLL:
-    return ctypes.PyDLL("libm.so.6")
 
 
 class _String(ctypes.Structure):

@@ -23,7 +23,7 @@ IN_RESULTS = frozenset(
     | {"experiment", "overrides", "source_step"}
     | {"random_return", "random_cut_at", "best_step", "best_eval_return", "findings"}
     | {"recommended_step", "last_eval_return", "eval_seed", "accepted_changes"}
-    | {"baseline_return", "baseline_cut_at", "simulator_steps"}
+    | {"baseline_return", "baseline_cut_at", "simulator_steps", "inner_loop"}
     | {"limits", "within_limits"}
 )
 

@@ -1,5 +1,6 @@
 """Holds a host environment to its own specs at every step, and names the part at fault."""
 
+import math
 import reprlib
 from collections.abc import Mapping
 from typing import Any
@@ -31,13 +32,15 @@ class CheckedEnv:
 
     def __init__(self, env: HostEnv, warns: bool = False) -> None:
         self.env = env
-        self._streams = global_random.Streams(attributes.has_users_code(env))
+        self._streams = global_random.Streams(has_users_code := attributes.has_users_code(env))
+        self._may_draw = has_users_code or not env.forgets_at_reset
         self._generators = env.unseeded_generators
         self._observation = conformer(env.observation_spec)
+        self._plain_layout = self._observation.plain_layout
         self._has_mask = masks.has_mask(env.observation_spec)
         self._actions = Actions.of(env.action_spec)
-        self._watches_bounds = warns
-        self._steps = 0
+        self._takes_as_given = self._actions.are_as_env_takes
+        self._steps, self._next_look = 0, 0 if warns else math.inf
         self.tally = info_metrics.InfoTally(env.logged_info_keys, env.limited_info_keys)
 
     def reset(self, seed: int) -> Nest:
@@ -48,17 +51,20 @@ class CheckedEnv:
         return self._to_act_on(self.env.reset(seed))
 
     def step(self, action: np.ndarray) -> tuple[Nest, float, bool, bool]:
-        self._streams.put_in_place()
+        """It runs at every step of every copy, so the usual case makes few calls."""
+        if self._may_draw:
+            self._streams.put_in_place()
         if type(action) is np.ndarray:  # The environment may write to it, as it cannot to a scalar.
             action = action.copy()
-        result = self.env.step(self._actions.for_env(action))
+        result = self.env.step(action if self._takes_as_given else self._actions.for_env(action))
         if not isinstance(result, _SEQUENCES) or len(result) != 4:
             raise UserError(
                 f"{type(self.env).__name__}.step must return (observation, reward, terminated, "
                 f"truncated), and returned {reprlib.repr(result)}."
             )
         raw, reward, terminated, truncated = result
-        reward, terminated, truncated = plain_outcome(reward, terminated, truncated)
+        if type(reward) is not float or terminated is not False or truncated is not False:
+            reward, terminated, truncated = plain_outcome(reward, terminated, truncated)
         if self.tally.keys:
             self.tally.add(self.env.info_to_log())
         if terminated or truncated:
@@ -67,6 +73,10 @@ class CheckedEnv:
             if truncated and self._has_mask and not self._actions.allows_any(last[masks.MASK]):
                 last[masks.MASK][...] = 1  # Its value is that of an episode that could go on.
             return last, reward, terminated, truncated
+        self._steps += 1
+        is_plain = type(raw) is np.ndarray and (raw.shape, raw.dtype) == self._plain_layout
+        if is_plain and self._steps < self._next_look:
+            return raw.copy(), reward, False, False
         return self._to_act_on(raw), reward, False, False
 
     def figures(self) -> Figures:
@@ -87,15 +97,14 @@ class CheckedEnv:
         observation = self._observation(raw)
         if self._has_mask and not self._actions.allows_any(observation[masks.MASK]):
             raise UserError(f"The environment's {masks.MASK} {EMPTY_MASK}")
-        if self._watches_bounds:
-            self._steps += 1
-            if self._steps < _FIRST_STEPS or self._steps % _BOUNDS_EVERY == 0:
-                self._warn_of_bounds(observation)
+        if self._steps >= self._next_look:
+            self._next_look = self._steps + (_BOUNDS_EVERY if self._steps >= _FIRST_STEPS else 0)
+            self._warn_of_bounds(observation)
         return observation
 
     def _warn_of_bounds(self, observation: Nest) -> None:
         if words := self._observation.out_of_bounds(observation):
-            self._watches_bounds = False
+            self._next_look = math.inf
             warn(f"The environment's {words} Correct the space: inputs may be scaled by it.")
 
 
@@ -111,7 +120,9 @@ EMPTY_MASK = (
 
 
 def plain_outcome(reward: Any, terminated: Any, truncated: Any) -> tuple[float, bool, bool]:
-    if type(reward) is not float:
+    if isinstance(reward, float):
+        reward = float(reward)
+    else:
         try:
             reward = np.asarray(reward, float).item()
         except (TypeError, ValueError):
@@ -155,6 +166,9 @@ class _Array:
             with np.errstate(all="ignore"):
                 slack = _BOUNDS_SLACK * np.where(np.isfinite(high - low), high - low, 1)
             self._bounds = low, high, low - slack, high + slack
+        needs_more = self._choices is not None or self._categories is not None
+        self.plain_layout = None if needs_more else (self._shape, self._dtype)
+        """An array that has it needs only to be copied."""
 
     def __call__(self, value: Any, is_last: bool = False) -> np.ndarray:
         """A copy: an environment may write its next observation over this one."""
@@ -211,6 +225,8 @@ class _Array:
 
 
 class _Parts:
+    plain_layout = None
+
     def __init__(self, name: str, spec: dict[str, Nest] | tuple[Nest, ...]) -> None:
         self._name, self._is_dict = name, isinstance(spec, dict)
         items = spec.items() if isinstance(spec, dict) else enumerate(spec)

@@ -48,22 +48,21 @@ class _Episode:
     """An open episode, as the seed and actions that lead to it."""
 
     def __init__(self, env: CheckedEnv, number: int, seed: int) -> None:
-        self._env = env
+        self.env = env
         self.number = number
         self.actions: list[np.ndarray] = []
         self.total_reward = 0.0
         self.observation = env.reset(seed)
 
-    def step(self, action: np.ndarray) -> tuple[Nest, float, bool, bool]:
-        result = self._env.step(action)
-        self.observation = result[0]
-        self.actions.append(action)
-        self.total_reward += result[1]
-        return result
-
     def replay(self, actions: np.ndarray) -> bool:
         """Whether the episode is still open after these actions."""
-        return not any(any(self.step(action)[2:]) for action in actions)
+        for action in actions:
+            self.observation, reward, *endings = self.env.step(action)
+            self.actions.append(action)
+            self.total_reward += reward
+            if any(endings):
+                return False
+        return True
 
     def outcome(self) -> dict[str, np.ndarray]:
         return {
@@ -82,7 +81,7 @@ class HostVectorEnv(VectorEnv):
         self._envs = {
             index: CheckedEnv(env, warns=index == 0) for index, env in enumerate(envs, first)
         }
-        self.single_env = envs[0]
+        self.single_env, self._first = envs[0], first
         self._no_endings = (np.zeros(len(envs), bool),) * 2
         self._seed = 0
         self._episodes: dict[int, _Episode] = {}
@@ -100,22 +99,28 @@ class HostVectorEnv(VectorEnv):
         self._observe()
 
     def step(self, actions: np.ndarray) -> Transition:
-        observation, results, ended = self.observation, [], []
+        observation, endings = self.observation, self._no_endings
+        seen, rewards, self.final_figures = [], [], []
         # By index: an array ends its iteration with an IndexError, whose message is slow to make.
-        for place, (index, episode) in enumerate(self._episodes.items()):
-            results.append(result := episode.step(actions[place]))
-            if result[2] or result[3]:
-                ended.append(self._envs[index].figures())
+        for place, episode in enumerate(self._episodes.values()):
+            episode.observation, paid, terminated, truncated = episode.env.step(
+                action := actions[place]
+            )
+            episode.actions.append(action)
+            episode.total_reward += paid
+            seen.append(episode.observation)
+            rewards.append(paid)
+            if terminated or truncated:
+                if not self.final_figures:
+                    endings = endings[0].copy(), endings[1].copy()
+                endings[0][place], endings[1][place] = terminated, truncated
+                self.final_figures.append(episode.env.figures())
+                index = self._first + place
                 self._episodes[index] = self._begin(index, episode.number + 1)
-        next_observations, rewards, terminated, truncated = zip(*results, strict=True)
-        next_observation = stack(next_observations)
-        self.final_figures = ended
-        if ended:
+        self.observation = next_observation = stack(seen)
+        if self.final_figures:
             self._observe()
-            endings = np.array(terminated, bool), np.array(truncated, bool)
-        else:
-            self.observation, endings = next_observation, self._no_endings
-        reward = np.array(rewards, np.float64)
+        reward = np.array(rewards)
         costs: Nest = ()
         if self.single_env.limited_info_keys:
             costs = np.array([env.tally.costs for env in self._envs.values()])

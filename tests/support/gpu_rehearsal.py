@@ -15,9 +15,9 @@ import tensorflow as tf
 import toy_envs
 
 from rl_train import CNN, GRU, MLP, Devices, Priorities, Replay, Rounds, agents, envs
+from rl_train.components.devices import is_one_program
 from rl_train.export.policy import Policy
-from rl_train.loop import driver, evaluation
-from rl_train.loop.host_programs import HostPrograms
+from rl_train.loop import driver, evaluation, host_programs
 from rl_train.loop.settings import Evaluation, Plan
 from rl_train.loop.signature import Signature
 from rl_train.loop.trainer import Trainer
@@ -113,19 +113,22 @@ class Idle:
 
 
 def skipping_programs():
-    make = HostPrograms.make
+    make, as_program = host_programs.make, driver.as_program
 
-    def trace_if_uncompiled(programs, function, arguments, action):
-        if not programs._whole:
-            make(programs, function, arguments, action)
+    def skip_if_compiled(devices, body):
+        return (lambda *_: None) if is_one_program(devices) else as_program(devices, body)
+
+    def trace_if_uncompiled(plan, function, arguments, action, meanwhile=None):
+        if not is_one_program(plan.devices):
+            make(plan, function, arguments, action, meanwhile)
         return Idle(action)
 
     episodes = [tf.ones([2], dtype) for dtype in (tf.float64, tf.int64)]
     episodes += [tf.zeros([2], tf.bool), tf.zeros([])]
     patches = contextlib.ExitStack()
     for owner, name, replacement in (
-        (HostPrograms, "make", trace_if_uncompiled),
-        (driver, "compiled", lambda function: lambda *_: None),
+        (host_programs, "make", trace_if_uncompiled),
+        (driver, "as_program", skip_if_compiled),
         (evaluation, "compiled", lambda function: lambda *_: episodes),
     ):
         patches.enter_context(mock.patch.object(owner, name, replacement))
