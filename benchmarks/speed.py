@@ -10,6 +10,7 @@ import math
 import os
 import shutil
 import signal
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -17,7 +18,7 @@ import threading
 import time
 from pathlib import Path
 
-from speed_cases import LIBRARIES, RUN_LENGTHS, SECTIONS, TARGETS, Results, library_label
+from speed_cases import LIBRARIES, RUN_LENGTHS, SAC_SMALL, SECTIONS, TARGETS, Results, library_label
 
 HERE = Path(__file__).resolve().parent
 PEERS_PYTHON = HERE.parent / ".venv-peers/bin/python"
@@ -86,7 +87,7 @@ def run_pinned(command, cores, env, limit):
     return figures
 
 
-def measure(case, seed, flags, patience=1):
+def measure(case, seed, results, flags, patience=1):
     python = sys.executable if case.library in IN_OUR_ENVIRONMENT else PEERS_PYTHON
     target = TARGETS.get(case.name)
     with tempfile.TemporaryDirectory() as folder:
@@ -94,6 +95,10 @@ def measure(case, seed, flags, patience=1):
         command += [f"--seed={seed}", f"--threads={case.cores}", f"--replay={case.replay}"]
         command += [f"--seconds={0 if case.warm else flags.seconds}", f"--root_dir={folder}"]
         command += [] if target is None else [f"--target={target}"]
+        if case.name == "slow_simulator":
+            if not (rates := results.values(SAC_SMALL, "rate")):
+                sys.exit("slow_simulator needs the rate of sac_small. Measure --only=rates first.")
+            command.append(f"--step_seconds={1 / statistics.median(rates):.7f}")
         env = environment(case.cores, cache_for(case, flags.root_dir))
         limit = HUNG_SECONDS + flags.seconds if target is None else patience * flags.limit
         figures = run_pinned(command, case.cores, env, limit)
@@ -107,7 +112,7 @@ def measure(case, seed, flags, patience=1):
 def fill_cache(case, seed, results, flags):
     """A cold run that was stopped may not have compiled everything for the warm one."""
     if case.warm and any("stopped_at" in run for run in results.of(case._replace(warm=False))[-1:]):
-        measure(case, seed, flags, patience=2)
+        measure(case, seed, results, flags, patience=2)
 
 
 def is_due(case, repeat, results, flags):
@@ -149,7 +154,7 @@ def parse_flags():
     add("--again", action="store_true", help="first forget the results of what is chosen")
     add("--repeats", type=int, default=3)
     add("--seeds", type=int, default=3, help="for the time to a target")
-    add("--seconds", type=float, default=2.0, help="the steady window")
+    add("--seconds", type=float, default=3.0, help="the steady window")
     add("--limit", type=float, default=30.0, help="seconds allowed for reaching a target")
     add("--root_dir", type=Path, default=Path("runs/speed"))
     add("--output", type=Path, default=HERE / "results", help="the folder to publish in")
@@ -173,7 +178,7 @@ def main():
             for case in cases:
                 if is_due(case, repeat, results, flags):
                     fill_cache(case, repeat, results, flags)
-                    figures = measure(case, repeat, flags)
+                    figures = measure(case, repeat, results, flags)
                     results.add(case, {"seed": repeat, **figures})
                     show(case, figures)
     if "publish" in flags.only:

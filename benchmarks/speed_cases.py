@@ -11,6 +11,7 @@ LIBRARIES = {
     "sb3": "Stable-Baselines3",
     "sbx": "SBX",
     "rejax": "rejax",
+    "rltools": "RLtools",
     "mabwiser": "MABWiser",
     "vowpal_wabbit": "Vowpal Wabbit",
     "gymnasium": "bare environments",
@@ -32,6 +33,7 @@ class Case(NamedTuple):
     replay: int = REPLAY
 
 
+SAC_SMALL = Case("sac_small", "rl_train")
 WORKLOADS = [
     *(Case("dqn_small", library) for library in ("rl_train", "tf_agents", "sb3", "sbx", "rejax")),
     Case("dqn_small", "rejax", replay=1_000),
@@ -39,6 +41,9 @@ WORKLOADS = [
     *(Case("dqn_small_gym_8", library) for library in ("rl_train", "sb3")),
     *(Case("ppo_small", library) for library in ("rl_train", "rejax")),
     *(Case("ppo_gym", name) for name in ("rl_train", "tf_agents", "sb3", "sbx", "gymnasium")),
+    *(Case("ppo_pendulum_gym", name) for name in ("rl_train", "rltools", "gymnasium")),
+    SAC_SMALL,
+    *(Case("sac_small_gym", library) for library in ("rl_train", "rltools")),
     *(Case("sac_large", library) for library in ("rl_train", "sb3", "sbx", "rejax")),
     *(Case("linucb", name) for name in ("rl_train", "tf_agents", "mabwiser", "vowpal_wabbit")),
 ]
@@ -49,7 +54,23 @@ AGAIN = Case("dqn_small_again", "rl_train")
 SGEMM = Case("baseline", "sgemm")
 IMPORT = Case("baseline", "tensorflow")
 FULL_REPLAYS = [Case("full_replay", "rl_train", replay=size) for size in (REPLAY, 10 * REPLAY)]
+OWN_PARTS = [Case(name, "rl_train") for name in ("own_agent", "own_network")]
+SLOW_SIMULATOR = Case("slow_simulator", "rl_train")
+BARE = {"CartPole": Case("ppo_gym", "gymnasium"), "Pendulum": Case("ppo_pendulum_gym", "gymnasium")}
+DEFAULTS = {"DQN": "CartPole", "C51": "CartPole", "PPO": "CartPole"} | dict.fromkeys(
+    ("SAC", "CrossQ"), "Pendulum"
+)
+ACTING = ("DQN", "PPO", "SAC")
 RUN_LENGTHS = [Case("short_run", "rl_train"), Case("long_run", "rl_train")]
+
+
+def with_defaults(agent):
+    """On the compiled task, and on Gymnasium's."""
+    return [Case(f"defaults_{agent.lower()}{end}", "rl_train") for end in ("", "_gym")]
+
+
+def acting(agent):
+    return [Case(f"action_{agent.lower()}", library) for library in ("rl_train", "sb3")]
 
 
 def shown_workloads():
@@ -80,7 +101,12 @@ SECTIONS = {
     "rates": [
         *_with_two_cores([SGEMM, IMPORT, *_with_warm(WORKLOADS, ("rl_train", "sbx", "rejax"))]),
         AGAIN,
+        *OWN_PARTS,
+        SLOW_SIMULATOR,
+        SLOW_SIMULATOR._replace(cores=2),
     ],
+    "defaults": [case for agent in DEFAULTS for case in with_defaults(agent)],
+    "actions": [case for agent in ACTING for case in acting(agent)],
     "target": list(
         _with_warm(
             [Case(task, name) for task in TARGETS for name in ("rl_train", "sb3", "sbx", "rejax")],
@@ -116,9 +142,10 @@ def update_flops(workload):
     if workload.startswith("dqn_small"):
         forward, backward = _products(64, 4, 64, 64, 2)
         return 2 * forward + backward
-    if workload == "sac_large":
-        actor_forward, actor_backward = _products(256, 3, 256, 256, 2)
-        forward, backward = _products(256, 4, 256, 256, 1)
+    if workload.startswith("sac_"):
+        batch, width = (256, 256) if workload == "sac_large" else (100, 64)
+        actor_forward, actor_backward = _products(batch, 3, width, width, 2)
+        forward, backward = _products(batch, 4, width, width, 1)
         # A critic runs for the target, its own loss and the actor's, and back to the action.
         return 2 * actor_forward + actor_backward + 2 * (4 * forward + backward)
     return None

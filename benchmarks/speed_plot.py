@@ -54,7 +54,7 @@ def draw(results, path):
         if results.of(case)
     ]
     with plots.styled():
-        figure = Figure(figsize=(12, 8.5), layout="constrained")
+        figure = Figure(figsize=(12, 10), layout="constrained")
         left, right = figure.subplots(1, 2, width_ratios=(5, 4))
         draw_rows(left, rates, "{:,.0f}".format)
         left.set(title="Steady rate: higher is better", xlabel="Steps a second (log scale)")

@@ -6,18 +6,25 @@ from statistics import median
 import speed_plot
 from page import write_results
 from speed_cases import (
+    ACTING,
     AGAIN,
+    BARE,
+    DEFAULTS,
     FULL_REPLAYS,
     IMPORT,
+    OWN_PARTS,
     RUN_LENGTHS,
     SECTIONS,
     SGEMM,
+    SLOW_SIMULATOR,
     TASKS,
     WORKLOADS,
     Case,
+    acting,
     library_label,
     shown_workloads,
     update_flops,
+    with_defaults,
     workload_label,
 )
 
@@ -32,6 +39,8 @@ RATE_PEERS = [
     ("ppo_small", [Case("ppo_small", "rejax")]),
     ("ppo_gym", [Case("ppo_gym", "sb3")]),
     ("ppo_gym", [Case("ppo_gym", "gymnasium")]),
+    ("ppo_pendulum_gym", [Case("ppo_pendulum_gym", "rltools")]),
+    ("sac_small_gym", [Case("sac_small_gym", "rltools")]),
     ("sac_large", [Case("sac_large", "sbx")]),
     ("sac_large", [Case("sac_large", "sb3")]),
     ("linucb", [Case("linucb", "tf_agents")]),
@@ -85,6 +94,34 @@ def rates(results):
     return table("Steady rate", columns, rows, note)
 
 
+def defaults(results):
+    rows = []
+    for agent, task in DEFAULTS.items():
+        if all(rates := [middle(results, case) for case in (*with_defaults(agent), BARE[task])]):
+            compiled, on_gym, bare = (1e6 / rate for rate in rates)
+            times = (f"{each:,.1f}" for each in (on_gym, compiled, bare))
+            rows.append([f"{agent}, {task}", *times, f"{on_gym / (compiled + bare):.2f}×"])
+    columns = [
+        "Agent",
+        "Gymnasium's task",
+        "Compiled task",
+        "Bare environment",
+        "Against their sum",
+    ]
+    return table("The defaults", columns, rows, "Microseconds for a step, on one core.")
+
+
+def actions(results):
+    rows = []
+    for agent in ACTING:
+        if all(rates := [middle(results, case) for case in acting(agent)]):
+            times = (f"{1e6 / rate:,.0f}" for rate in rates)
+            rows.append([agent, *times, f"{rates[0] / rates[1]:.2f}×"])
+    columns = ["Agent", "rl_train", "Stable-Baselines3", "Rate against it"]
+    note = "Microseconds for one action, on one core. Each library has its default network."
+    return table("A loaded policy", columns, rows, note)
+
+
 def start_up(results):
     rows = [
         [
@@ -94,7 +131,9 @@ def start_up(results):
             MISSING if case.warm else f"{middle(results, case, 'peak_mb'):,.0f}",
         ]
         for case in SECTIONS["rates"]
-        if results.values(case, "first_step") and case.cores == 1 and case != AGAIN
+        if results.values(case, "first_step")
+        and case._replace(warm=False) in (IMPORT, *WORKLOADS)
+        and case.library != "rltools"  # It keeps what it has compiled, so it has no cold start.
     ]
     columns = ["Workload", "Library", "Seconds to the first step", "Peak memory, MB"]
     return table("Start-up and memory", columns, rows, "On one core.")
@@ -132,6 +171,13 @@ def rate_summary(results):
             "The small workloads: rate with two cores free",
             f"{min(gains):.2f}× to {max(gains):.2f}×",
         )
+    shipped = middle(results, Case("dqn_small_gym", "rl_train"))
+    for case in OWN_PARTS:
+        if shipped and (own := middle(results, case)):
+            yield f"{case.name}: rate against dqn_small_gym", f"{own / shipped:.2f}×"
+    one, two = (middle(results, SLOW_SIMULATOR._replace(cores=cores)) for cores in (1, 2))
+    if one and two:
+        yield "slow_simulator: rate on two cores against one", f"{two / one:.2f}×"
     if again := middle(results, AGAIN):
         yield "dqn_small: rate against itself", f"{again / middle(results, WORKLOADS[0]):.2f}×"
 
@@ -192,7 +238,9 @@ def scaling(results):
 
 def publish(results, folder):
     """Replaces the results in speed.md, and speed.png."""
-    parts = [part(results) for part in (summary, rates, start_up, targets, scaling)]
+    parts = [
+        part(results) for part in (summary, rates, defaults, actions, start_up, targets, scaling)
+    ]
     tables = "\n\n".join(filter(None, parts))
     print(f"\n{tables}")
     write_results(folder / "speed.md", tables)

@@ -22,6 +22,7 @@ def parse_flags():
     add("--seed", type=int, default=0)
     add("--replay", type=int, default=100_000)
     add("--threads", type=int, default=1)
+    add("--step_seconds", type=float, help="what a slow simulator's step takes")
     add("--root_dir", help="for rl_train")
     return parser.parse_args()
 

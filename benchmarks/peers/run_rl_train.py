@@ -4,9 +4,11 @@ import json
 import sys
 from pathlib import Path
 
+import numpy as np
 from protocol import EVAL_EPISODES, Stopwatch, parse_flags, report
 
-from rl_train import run
+import rl_train
+from rl_train import agents, envs, run
 from rl_train.loop import display
 
 # A case's file in gin/speed/, and its bindings.
@@ -23,7 +25,19 @@ CASES = {
     "full_replay": ("dqn_small", {}),
     "short_run": ("dqn_small", {"train_eval.num_steps": 30_000}),
     "long_run": ("dqn_small", {"train_eval.num_steps": 300_000}),
+    "ppo_pendulum_gym": ("ppo_gym", {"GymEnv.id": "'Pendulum-v1'"}),
+    "own_agent": ("dqn_small_gym", {"train_eval.agent": "@OwnAgent"}),
+    "own_network": ("dqn_small_gym", {"DQN.network": "@OwnArchitecture()"}),
+    "slow_simulator": ("sac_small_gym", {"GymEnv.wrappers": "[@Slow]"}),
 }
+TASKS = {
+    agents.DQN: "CartPole",
+    agents.C51: "CartPole",
+    agents.PPO: "CartPole",
+    agents.SAC: "Pendulum",
+    agents.CrossQ: "Pendulum",
+}
+AGENTS = {agent.__name__.lower(): agent for agent in TASKS}
 
 
 def time_steps(seconds, after):
@@ -37,11 +51,41 @@ def time_steps(seconds, after):
     display.RunDisplay.update = update
 
 
+def time_defaults(flags):
+    """A default run's schedules, once its warm-up is over, and without evaluation."""
+    _, name, *on_gym = flags.case.split("_")
+    agent = AGENTS[name]
+    time_steps(flags.seconds, after=2_000 if agent is agents.CrossQ else 10_000)
+    rl_train.train_eval(
+        f"{TASKS[agent]}-v1" if on_gym else getattr(envs, TASKS[agent]),
+        agent,
+        root_dir=flags.root_dir,
+        seed=flags.seed,
+        num_steps=10**9,
+        budget=agent.loop_defaults["train_eval.num_steps"],
+        eval_episodes=0,
+        checkpoint_every=None,
+    )
+
+
+def time_actions(flags):
+    agent = AGENTS[flags.case.removeprefix("action_")]
+    env, options = getattr(envs, TASKS[agent]), {"num_steps": 2_048, "eval_episodes": 0}
+    rl_train.train_eval(env, agent, root_dir=flags.root_dir, **options)
+    policy = rl_train.load_policy(flags.root_dir)
+    observation = np.full(env().observation_spec.shape, 0.1, np.float32)
+    Stopwatch(flags.seconds).repeat(lambda: policy(observation), 1)
+
+
 def main():
     flags = parse_flags()
+    if special := {"defaults": time_defaults, "action": time_actions}.get(flags.case.split("_")[0]):
+        special(flags)
     name, bindings = CASES.get(flags.case, (flags.case, {}))
     if flags.case == "full_replay":
         bindings |= {"Replay.capacity": flags.replay, "Rounds.warmup_steps": flags.replay}
+    if flags.case == "slow_simulator":
+        bindings["Slow.seconds"] = flags.step_seconds
     if flags.target is not None:
         bindings["EarlyStopping.target"] = flags.target
         bindings["train_eval.eval_episodes"] = EVAL_EPISODES
@@ -53,6 +97,8 @@ def main():
     if name == "sac_large":  # The others run as a user's would, with the default.
         arguments.append(f"--threads={flags.threads}")
     arguments += [f"--gin_bindings={key} = {value}" for key, value in bindings.items()]
+    if flags.case in ("own_agent", "own_network", "slow_simulator"):
+        arguments.insert(1, "--gin_bindings=import users_parts")
     if status := run.main(arguments):
         sys.exit(status)
     summary = json.loads(Path(flags.root_dir, "summary.json").read_text())

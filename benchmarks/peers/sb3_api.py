@@ -75,6 +75,7 @@ CASES = {
     "cartpole": ("DQN", "CartPole-v1", 1, ZOO_CARTPOLE),
     "pendulum": ("SAC", "Pendulum-v1", 1, ZOO_PENDULUM),
     "ppo_gym": ("PPO", "CartPole-v1", 8, PPO_SMALL),
+    "ppo_pendulum_gym": ("PPO", "Pendulum-v1", 8, PPO_SMALL),
     "cartpole_ppo": ("PPO", "CartPole-v1", 8, ZOO_CARTPOLE_PPO),
     "pendulum_ppo": ("PPO", "Pendulum-v1", 4, ZOO_PENDULUM_PPO),
 }
@@ -127,7 +128,18 @@ class UntilTarget(BaseCallback):
         return float(returns.mean())
 
 
+def time_actions(library, flags):
+    """With its default network."""
+    name = flags.case.removeprefix("action_")
+    env_id = "Pendulum-v1" if name == "sac" else "CartPole-v1"
+    model = getattr(library, name.upper())("MlpPolicy", env_id, device="cpu")
+    observation = model.observation_space.sample()
+    Stopwatch(flags.seconds).repeat(lambda: model.predict(observation, deterministic=True), 1)
+
+
 def run(library, flags, **policy_settings):
+    if flags.case.startswith("action_"):
+        time_actions(library, flags)
     algorithm, env_id, num_envs, settings = CASES[flags.case]
     settings = dict(settings)
     policy_settings["net_arch"] = settings.pop("net_arch")
