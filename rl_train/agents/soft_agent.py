@@ -26,6 +26,7 @@ from rl_train.configuration.registry import Default
 from rl_train.errors import UserError
 from rl_train.interfaces import Batch, Decision, NeuralAgent, Update
 from rl_train.keys import Keys
+from rl_train.runtime.xla import materialized
 from rl_train.specs import Nest, Variables
 
 WARMUP = Default(Share, "warmup", fraction=0.05, at_most=10_000)
@@ -139,7 +140,7 @@ class SoftAgent(NeuralAgent, CapsPenalties):
         return Decision(tf.where(step < steps_of(self.random_steps), random, self._action(sampled)))
 
     def gradients(self, batch: Batch, keys: Keys) -> tuple[dict[str, Gradients], Update]:
-        noise = tf.unstack(keys.normal([2, self._size]), axis=1)
+        noise = tf.unstack(materialized(keys.normal([2, self._size])), axis=1)
         temperature = tf.exp(self._log_temperature) * self._scale.reward_size()
         seen, next_seen = self._seen(batch.observation), self._seen(batch.next_observation)
         taken, reward = self._unit(batch.action), self.penalties(batch.reward)
