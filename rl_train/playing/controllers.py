@@ -23,7 +23,7 @@ from rl_train.actions import Packing, leaves_of
 from rl_train.components import masks
 from rl_train.configuration import gin_files
 from rl_train.datasets.recording import Recording
-from rl_train.errors import UserError, did_you_mean, message_of, warn
+from rl_train.errors import UserError, did_you_mean, message_of
 from rl_train.interfaces import Env
 from rl_train.loop.signature import Signature
 from rl_train.playing.observations import NamedRow, Observations, as_columns, columns_of
@@ -210,11 +210,10 @@ class _Function(Controller):
     def check_rows(self) -> None:
         before = self._state_before
         if before is not None and (changed := before.items() ^ self._state().items()):
-            self._state_before = None
-            warn(
+            raise UserError(
                 f"The policy {self.name!r} changes {min(path for path, _ in changed)} as it plays, "
-                "and all rows share that. If its actions depend on it, its figures are wrong: make "
-                "it an object with a reset() method, and each row gets a copy."
+                "and all rows would share that. Make it an object with a reset() method, and each "
+                "row gets a copy."
             )
 
     def _copy(self) -> Any:

@@ -106,7 +106,7 @@ def test_each_row_has_its_own_copy_of_a_controller_with_memory():
         calls[0] += 1
         return calls[0] % 2
 
-    with pytest.warns(RunWarning, match="changes calls as it plays, and all rows share that"):
+    with pytest.raises(rl_train.UserError, match="changes calls as it plays, and all rows would"):
         rl_train.evaluate(counting, Leavers, episodes=2, quiet=True)
 
 
