@@ -53,6 +53,18 @@ class Player(enum.IntEnum):
     IDLE = 2
 
 
+class Request(NamedTuple):
+    """The episodes with these `numbers` among those of `seed`, or as many as are affordable."""
+
+    run_seed: int
+    seed: int
+    step: int
+    player: Player
+    max_steps: int
+    numbers: range
+    allowance: Allowance = UNLIMITED
+
+
 class Episodes(NamedTuple):
     returns: np.ndarray
     lengths: np.ndarray
@@ -111,11 +123,12 @@ class Evaluator(ABC):
     ) -> Row:
         """`seed` draws other episodes than the run's own, of the same problem."""
         seed = run_seed if seed is None else seed
-        play = functools.partial(self._charged, run_seed, seed, step, Player.AGENT)
+        request = functools.partial(Request, run_seed, seed, step, Player.AGENT)
         if self._scouted != run_seed:
             self.max_steps = self._first_cut
         self.info.initialize()
-        returns, lengths, cut, *_ = play(self.max_steps, range(self._episodes), allowance)
+        played = self._charged(request(self.max_steps, range(self._episodes), allowance))
+        returns, lengths, cut, *_ = played
         if cut.any() and self._is_default_cut and self._scouted != run_seed:
             self._scouted, scout = run_seed, int(cut.argmax())
             if self.ledger and np.isfinite(self.ledger.ceiling):
@@ -124,7 +137,7 @@ class Evaluator(ABC):
                     "eval_return covers only those. A run of this length affords no more, unless "
                     f"you set train_eval.eval_episodes. {TIME_LIMIT_ADVICE}"
                 )
-            elif not play(self._patience, range(scout, scout + 1), UNLIMITED).is_cut.any():
+            elif not self._charged(request(self._patience, range(scout, scout + 1))).is_cut.any():
                 self.max_steps = self._patience
                 return self.evaluate(run_seed, step, seed, allowance)
             else:
@@ -154,32 +167,22 @@ class Evaluator(ABC):
         count = max(self._side_by_side, min(self._episodes, MOST_SIDE_BY_SIDE))
         numbers = range(count if allowance is UNLIMITED else _MOST_SAMPLED)
         cut = min(cut, self.max_steps)
-        return self._charged(seed, seed + (group << 32), step, player, cut, numbers, allowance)
+        starts = seed + (group << 32)
+        return self._charged(Request(seed, starts, step, player, cut, numbers, allowance))
 
     def _place_of(self, number: int, run_seed: int, seed: int) -> int:
         """Among recorded days, where those that are held out come after the evaluation's own."""
         return number + self._episodes * (seed == held_out_seed(run_seed))
 
-    def _charged(self, *arguments: Any) -> Episodes:
-        """Takes those of `_play`."""
-        played, allowance = self._play(*arguments), arguments[-1]
+    def _charged(self, request: Request) -> Episodes:
+        played, allowance = self._play(request), request.allowance
         self.steps += self.width * (steps := played.steps or int(played.lengths.sum()))
         if self.ledger and np.isfinite(allowance.steps):
             self.ledger.spent += steps + allowance.copies * allowance.replay
         return played
 
     @abstractmethod
-    def _play(
-        self,
-        run_seed: int,
-        seed: int,
-        step: int,
-        player: Player,
-        max_steps: int,
-        numbers: range,
-        allowance: Allowance,
-    ) -> Episodes:
-        """The episodes with these numbers, or the first of them."""
+    def _play(self, request: Request) -> Episodes: ...
 
     def _act(
         self, observation: Nest, keys: Keys, step: tf.Tensor, time: tf.Tensor, player: tf.Tensor
@@ -226,16 +229,8 @@ class TensorEvaluator(Evaluator):
         super().__init__(env, actor, episodes, plan, episodes)
         self._compiled_play = compiled(self._play_all)
 
-    def _play(
-        self,
-        run_seed: int,
-        seed: int,
-        step: int,
-        player: Player,
-        max_steps: int,
-        numbers: range,
-        allowance: Allowance,
-    ) -> Episodes:
+    def _play(self, request: Request) -> Episodes:
+        run_seed, seed, step, player, max_steps, numbers, _ = request
         keys = start_keys(self.env, run_seed, seed)
         state = tensor_envs.initial_state(self.env, keys, self._episodes)
         played = self._compiled_play(state, np.array([seed, step, player, max_steps]))
@@ -293,23 +288,15 @@ class HostEvaluator(Evaluator):
         )
 
     @global_random.borrowed()
-    def _play(
-        self,
-        run_seed: int,
-        seed: int,
-        step: int,
-        player: Player,
-        max_steps: int,
-        numbers: range,
-        allowance: Allowance,
-    ) -> Episodes:
+    def _play(self, request: Request) -> Episodes:
+        run_seed, seed, _, player, max_steps, numbers, allowance = request
         groups, so_far, longest = [], list[int](), min(max_steps, self.longest)
         with self.copies(run_seed, seed, numbers.start, allowance) as envs:
             while count := allowance.next_group(so_far, len(numbers), longest):
                 wanted = numbers[len(so_far) :][:count]
                 for first in wanted[:: len(envs)]:
                     group = envs[: wanted.stop - first]
-                    groups.append(self._play_group(group, seed, step, player, max_steps, first))
+                    groups.append(self._play_group(group, request, first))
                     so_far += groups[-1].lengths.tolist()
                     if len(numbers) == self._episodes and player == Player.AGENT:
                         for env in group:
@@ -332,16 +319,9 @@ class HostEvaluator(Evaluator):
                 envs[0].reset(host_envs.evaluation_seed(seed, number))
             yield envs
 
-    def _play_group(
-        self,
-        envs: list[CheckedEnv],
-        seed: int,
-        step: int,
-        player: Player,
-        max_steps: int,
-        first: int,
-    ) -> Episodes:
+    def _play_group(self, envs: list[CheckedEnv], request: Request, first: int) -> Episodes:
         """`first` is the number of its first episode."""
+        _, seed, step, player, max_steps, *_ = request
         size = len(envs)
         observations = [
             env.reset(host_envs.evaluation_seed(seed, first + index))

@@ -9,11 +9,11 @@ import tensorflow as tf
 from rl_train import specs
 from rl_train.components.actor import Actor
 from rl_train.loop import host_programs
-from rl_train.loop.allowance import Allowance
 from rl_train.loop.evaluation import (
     Episodes,
     Evaluator,
     Player,
+    Request,
     episode_keys,
     require_finite,
 )
@@ -52,16 +52,8 @@ class RowsEvaluator(Evaluator):
             yield rows
 
     @global_random.borrowed()
-    def _play(
-        self,
-        run_seed: int,
-        seed: int,
-        step: int,
-        player: Player,
-        max_steps: int,
-        numbers: range,
-        allowance: Allowance,
-    ) -> Episodes:
+    def _play(self, request: Request) -> Episodes:
+        run_seed, seed, step, player, max_steps, numbers, allowance = request
         logs = len(numbers) == self._episodes and player == Player.AGENT
         numbers = numbers[: int(min(allowance.most, len(numbers)))]
         fewest = -(-allowance.purpose.fewest // self.in_a_round)
