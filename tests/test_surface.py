@@ -19,7 +19,7 @@ UNDOCUMENTED = tuple(
 )
 
 
-@pytest.fixture(params=["1", "2"])
+@pytest.fixture(params=["1", "2", "3"])
 def released(request):
     return json.loads((Path(__file__).parent / f"stored/{request.param}/surface.json").read_bytes())
 
