@@ -184,8 +184,8 @@ def test_update_learns_new_categories_and_keeps_what_it_knew(arms):
 
 def test_a_user_who_never_gets_one_arm_twice_is_still_a_cluster(capsys):
     """No two rows share a user and an arm, so their likeness is zero, give or take rounding."""
-    for seed in range(4):
-        log, random = uniform_log(3000, seed)
-        log["offer"], log["user_id"] = ["A", "B", "C"] * 1000, np.arange(3000) // 3
-        judged(log.assign(reward=random.binomial(1, 0.2, 3000), propensity=1 / 3))
-    assert capsys.readouterr().out.count("1,000 clusters of 'user_id'") == 4
+    for seed in range(6):
+        log, random = uniform_log(2400, seed)
+        log["offer"], log["user_id"] = ["A", "B", "C"] * 800, np.arange(2400) // 3
+        judged(log.assign(reward=random.binomial(1, 0.2, 2400), propensity=1 / 3))
+    assert capsys.readouterr().out.count("800 clusters of 'user_id'") == 6

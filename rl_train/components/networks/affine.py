@@ -19,8 +19,9 @@ TINY = 1_024
 
 
 def affine(inputs: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+    """`inputs @ kernel + bias` for matrices, as the shipped networks do it. It trains faster."""
     if xla.is_compiling_for_cpu():
-        return _fast_affine(inputs, kernel, bias)
+        return _fast_affine(*map(tf.convert_to_tensor, (inputs, kernel, bias)))
     return inputs @ kernel + bias
 
 
