@@ -118,7 +118,7 @@ def actions(results):
             times = (f"{1e6 / rate:,.0f}" for rate in rates)
             rows.append([agent, *times, f"{rates[0] / rates[1]:.2f}×"])
     columns = ["Agent", "rl_train", "Stable-Baselines3", "Rate against it"]
-    note = "Microseconds for one action, on one core. Each library has its default network."
+    note = "Microseconds for one float32 observation, on one core, with each default network."
     return table("A loaded policy", columns, rows, note)
 
 

@@ -224,6 +224,13 @@ def scatter(variables: Nest, rows: tf.Tensor, values: Nest) -> None:
         variable.scatter_update(tf.IndexedSlices(value, indices))
 
 
+def is_finite(array: np.ndarray) -> bool:
+    """For a few numbers, Python is done before NumPy could start."""
+    if array.size > 32:
+        return bool(np.isfinite(array).all())
+    return all(map(math.isfinite, array.ravel().tolist()))
+
+
 def clear(variables: Nest) -> None:
     for variable in tf.nest.flatten(variables):
         variable.assign(tf.zeros(variable.shape, variable.dtype), read_value=False)

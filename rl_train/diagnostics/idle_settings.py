@@ -6,7 +6,7 @@ from typing import Any
 from rl_train.agents import LinUCB
 from rl_train.components import wrappers
 from rl_train.configuration.registry import is_own, settings_of
-from rl_train.interfaces import Bandit, HostEnv
+from rl_train.interfaces import Bandit
 from rl_train.loop.setup import Setup
 from rl_train.samplers import Once, Rollout
 
@@ -69,8 +69,6 @@ def _candidates(setup: Setup) -> Iterator[_Idle]:
         reason = f"{name} learns from the data set alone, with one update a step"
         yield plan.replay, ("capacity",), reason
         yield plan.rounds, ("steps", "updates", "warmup_steps"), reason
-    if plan.offline or not isinstance(setup.env, HostEnv):
-        yield plan.rounds, ("overlap",), "the run steps no host environment"
     if not plan.dataset:
         yield plan.rounds, ("head_start", "imitation_steps"), "train_eval.dataset is not set"
     if plan.early_stopping.patience is None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import math
 import weakref
 from collections.abc import Callable
 from pathlib import Path
@@ -124,11 +123,12 @@ class Policy:
         self._for_one: OneRow | None = None
         spec, self._plain_layout = signature.observation_spec, None
         is_array = not (tf.nest.is_nested(spec) or signature.encoder or self.has_memory)
-        if is_array and spec.dtype.is_floating and spec.shape.rank == 1:
+        if is_array and spec.dtype.is_floating and spec.shape.rank:
             self._plain_layout = tuple(spec.shape), spec.dtype.as_numpy_dtype
 
     def __call__(self, observation: Any, state: Any = None) -> Any:
-        if self._for_one and state is None and self._is_plain(observation):
+        may_compile = not tf.config.functions_run_eagerly()  # A forked worker cannot.
+        if may_compile and self._for_one and state is None and self._is_plain(observation):
             return self._for_one(observation[None], ())
         batch, is_single = self._encode(observation)
         size = 1 if is_single else len(tf.nest.flatten(batch)[0])
@@ -138,7 +138,7 @@ class Policy:
             raise UserError("This policy has no memory, so it takes no state.")
         else:
             state = _as_state(self._actor.state_spec, state, [] if is_single else [size])
-        if is_single and not tf.config.functions_run_eagerly():
+        if is_single and may_compile:
             act = self._act if self.has_memory else lambda *given: self._act(*given)[0]
             self._for_one = self._for_one or OneRow(act, (batch, state))
             return self._for_one(batch, state)
@@ -193,11 +193,11 @@ class Policy:
         return self._signature.actions.for_env(decision.action), decision.state
 
     def _is_plain(self, observation: Any) -> bool:
-        """Whether it is one finite vector that is already as the agent sees it."""
+        """Whether it is one finite array that is already as the agent sees it."""
         return (
             type(observation) is np.ndarray
             and (observation.shape, observation.dtype) == self._plain_layout
-            and all(map(math.isfinite, observation.tolist()))
+            and specs.is_finite(observation)
         )
 
     def _encode(self, observation: Any) -> tuple[Nest, bool]:

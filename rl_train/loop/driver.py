@@ -6,7 +6,6 @@ chunks. For a host environment the compiled body and Python take turns, once a s
 """
 
 import functools
-import math
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -352,7 +351,7 @@ class HostDriver(Driver):
             self._action = None
 
     def _is_sound(self, action: np.ndarray) -> bool:
-        return not self._may_be_nan or all(map(math.isfinite, action.ravel().tolist()))
+        return not self._may_be_nan or specs.is_finite(action)
 
     def _play(self, action: np.ndarray) -> list[Nest]:
         """Steps the environments, and gives the arguments of `_step_body`."""

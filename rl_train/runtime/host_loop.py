@@ -53,13 +53,13 @@ class HostLoop:
                 value = tf.ensure_shape(function(*inputs), result.shape)
                 if meanwhile:
                     is_told, _ = xla_callback.call(telling, value, [_FLAG, _FLAG])
-                    _once_if(is_told, lambda _: meanwhile() or value, value)
+                    _once_if(is_told, meanwhile)
                 return value
 
             def take_turn(_: tf.Tensor, value: tf.Tensor) -> list[tf.Tensor]:
                 leaves = xla_callback.call(asking, value, tf.nest.flatten([_FLAG, arguments]))
                 is_answered, inputs = tf.nest.pack_sequence_as([_FLAG, arguments], leaves)
-                return [is_answered, _once_if(is_answered, lambda _: take_step(inputs), value)]
+                return [is_answered, *_once_if(is_answered, lambda: take_step(inputs), value)]
 
             start = [True, tf.zeros(result.shape, result.dtype)]
             return tf.while_loop(lambda goes_on, _: goes_on, take_turn, start)[1]
@@ -82,11 +82,13 @@ class HostLoop:
         return result
 
 
-def _once_if(is_due: tf.Tensor, body: Callable[[tf.Tensor], tf.Tensor], value: tf.Tensor) -> Any:
-    """A loop of one pass or none: a branch could make XLA copy the replay."""
-    return tf.while_loop(lambda due, _: due, lambda _, last: [False, body(last)], [is_due, value])[
-        1
-    ]
+def _once_if(is_due: tf.Tensor, body: Callable[[], Any], *otherwise: tf.Tensor) -> list[tf.Tensor]:
+    """What `body` gives, if anything. It is a loop, as a branch could make XLA copy the replay."""
+
+    def once(*_: tf.Tensor) -> list[Any]:
+        return [False, body()][: 1 + len(otherwise)]
+
+    return tf.while_loop(lambda due, *_: due, once, [is_due, *otherwise])[1:]
 
 
 class _Bell:

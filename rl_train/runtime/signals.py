@@ -181,7 +181,9 @@ os.register_at_fork(
 
 
 class _Progress:
-    """Tells a hang from slow work: in a hang, this package waits for one and the same call."""
+    """Tells a hang from slow work: in a hang, this package waits for one and the same call, other
+    than to its own compiled program.
+    """
 
     def __init__(self, pipe: int) -> None:
         self._pipe = pipe
@@ -191,7 +193,8 @@ class _Progress:
 
     def answer(self, number: int, frame: FrameType | None) -> None:
         call = _outgoing_call(frame)
-        if _saves or (call != self._call and not self._has_given_up):
+        awaits_program = frame and frame.f_globals.get("__name__") == "rl_train.runtime.host_loop"
+        if _saves or ((awaits_program or call != self._call) and not self._has_given_up):
             self._call, self._since = call, time.monotonic()
             with contextlib.suppress(OSError):
                 os.write(self._pipe, watchdog.ALIVE)

@@ -17,7 +17,7 @@ from rl_train.agents import DQN, PPO, SAC
 from rl_train.envs import GymEnv
 from rl_train.loop.settings import Plan
 from rl_train.loop.trainer import Trainer
-from rl_train.runtime import host_loop, limits
+from rl_train.runtime import host_loop, limits, signals
 from rl_train.runtime.host_call import HostCall
 from rl_train.runtime.host_loop import HostLoop
 
@@ -154,6 +154,21 @@ def test_python_answers_while_the_program_goes_on(endless_patience):
         loop = HostLoop(lambda row: row + 1, [ROW], ROW, meanwhile)
         loop.repeat([np.ones(2)], lambda _: answered.release() or next(steps))
     assert heard == [True] * 3
+
+
+def test_a_slow_program_is_not_taken_for_a_hang(add_up, monkeypatch):
+    monkeypatch.setattr(signals, "HANG_SECONDS", 0.0)
+    enter, caller = add_up.loop._enter, threading.get_ident()
+
+    def slowly(*tickets):
+        for _ in range(4):
+            time.sleep(0.05)
+            signal.pthread_kill(caller, signal.SIGURG)
+        return enter(*tickets)
+
+    asked = signals.handling(signals._Progress(pipe=-1).answer, signal.SIGURG)
+    with asked, mock.patch.object(add_up.loop, "_enter", slowly):
+        assert add_up(lambda total: None) == 1
 
 
 def test_later_work_that_does_nothing_holds_nothing_up():
