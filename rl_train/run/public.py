@@ -92,6 +92,7 @@ def train_eval(
     early_stopping: EarlyStopping | None = None,
     warm_start: WarmStart | None = None,
     workers: Workers | None = None,
+    call_back: bool = True,
     devices: Devices | None = None,
     profile_steps: tuple[int, ...] = (),
     threads: int | None = None,

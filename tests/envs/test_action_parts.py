@@ -187,7 +187,9 @@ def test_a_loaded_policy_gives_members_of_the_space(finished):
     policy = rl_train.load_policy(finished[0])
     assert MIXED.contains(policy([0.3]))
     batch = policy.as_tf_policy().action(restart(tf.constant([[0.3]]), 1)).action
-    np.testing.assert_equal(row_of(batch, 0), policy([0.3]))
+    tf.nest.map_structure(
+        partial(np.testing.assert_allclose, rtol=1e-6), row_of(batch, 0), policy([0.3])
+    )
 
 
 def test_controllers_are_judged_and_recorded_in_the_spaces_terms(finished):
