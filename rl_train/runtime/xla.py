@@ -69,8 +69,13 @@ def is_compiling_for_cpu() -> bool:
 
 
 def materialized(values: tf.Tensor) -> tf.Tensor:
-    """The same values, worked out once. XLA would do that again in each op that reads them."""
-    return gen_xla_ops.xla_optimization_barrier([values])[0] if is_compiling_for_cpu() else values
+    """The same values, worked out once. XLA would do that again in each op that reads them.
+
+    That is for one thread alone: with the barriers, a wide network gains nothing from a second.
+    """
+    if is_compiling_for_cpu() and tf.config.threading.get_intra_op_parallelism_threads() == 1:
+        return gen_xla_ops.xla_optimization_barrier([values])[0]
+    return values
 
 
 with contextlib.suppress(KeyError):  # It has one already.
