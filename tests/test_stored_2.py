@@ -10,7 +10,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
-from harness import rows, run, study_in_this_process
+from harness import assert_final_policy_as_released, rows, run, study_in_this_process
 
 from rl_train import MLP, Checkpoints, UserError, load_policy, logged, report, train_eval
 from rl_train.agents import PPO
@@ -42,12 +42,7 @@ def assert_rows(root, released):
 
 def assert_ended_as_released(root):
     assert_rows(root, figures(root)["rows"])
-    with (
-        np.load(f"{root}/checkpoints/step_{256:012d}/policy.npz") as policy,
-        np.load(f"{root}.final_policy.npz") as expected,
-    ):
-        for name, array in expected.items():
-            np.testing.assert_allclose(policy[name], array, rtol=1e-3, atol=1e-4)
+    assert_final_policy_as_released(root)
 
 
 @pytest.mark.parametrize("root", ["function", "lambda", "with_key"])

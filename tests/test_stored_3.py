@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import rows, study_in_this_process
+from harness import assert_final_policy_as_released, rows, study_in_this_process
 
 from rl_train import load_policy, logged, report
 from rl_train.serving import DecisionLog, Server
@@ -58,12 +58,7 @@ def test_an_unfinished_run_goes_on_under_the_same_call(root, tank):
     tank.call(root, on_row=logged_now.append)
     assert [row["step"] for row in logged_now] == [192, 256]
     assert_rows(root, figures(root)["rows"])
-    with (
-        np.load(f"{root}/checkpoints/step_{256:012d}/policy.npz") as policy,
-        np.load(f"{root}.final_policy.npz") as expected,
-    ):
-        for name, array in expected.items():
-            np.testing.assert_allclose(policy[name], array, rtol=1e-3, atol=1e-4)
+    assert_final_policy_as_released(root)
 
 
 def test_a_mirror_gives_its_policy(tmp_path):

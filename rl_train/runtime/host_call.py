@@ -27,7 +27,7 @@ class Entry:
     def __init__(self, traced: Any) -> None:
         self._traced = traced  # The runtime forgets a function that is collected.
         self._name, self._count = traced.name.decode(), len(traced.outputs)
-        self.captured: list[tf.Tensor] = traced.captured_inputs
+        self._captured: list[tf.Tensor] = traced.captured_inputs
         self._context = context.context()
         # This process's own comes first. With no name, a tensor would be copied there.
         self._host = tf.config.list_logical_devices("CPU")[0].name
@@ -35,7 +35,7 @@ class Entry:
         self._options = tuple(itertools.chain(*options.items()))
 
     def __call__(self, *arrays: Any) -> list[tf.Tensor]:
-        inputs = [EagerTensor(array, self._host) for array in arrays] + self.captured
+        inputs = [EagerTensor(array, self._host) for array in arrays] + self._captured
         return execute.execute(self._name, self._count, inputs, self._options, self._context)
 
 

@@ -105,6 +105,16 @@ def rows(root_dir):
     return [without_timings(row) for row in RunFolder(root_dir).rows()]
 
 
+def assert_final_policy_as_released(root):
+    """For a run from tests/stored that has gone on to step 256."""
+    with (
+        np.load(f"{root}/checkpoints/step_{256:012d}/policy.npz") as policy,
+        np.load(f"{root}.final_policy.npz") as expected,
+    ):
+        for name, array in expected.items():
+            np.testing.assert_allclose(policy[name], array, rtol=1e-3, atol=1e-4)
+
+
 def without_timings(row):
     return {name: value for name, value in row.items() if name not in TIMINGS}
 
